@@ -1,0 +1,71 @@
+//! What readers record about an entry: when it was last used, and how often.
+
+const COUNT_BITS: u32 = 2;
+const MAX_COUNT: u16 = (1 << COUNT_BITS) - 1;
+
+/// A shard's coarse time, counted in admissions. It wraps.
+///
+/// Its bits are those of an [`Access`] that has the highest count in this era, so that a reader
+/// learns from one comparison that it has nothing to write.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) struct Era(pub u16);
+
+impl Era {
+    pub(super) const FIRST: Era = Era(MAX_COUNT);
+
+    pub(super) fn next(self) -> Era {
+        Era(self.0.wrapping_add(1 << COUNT_BITS))
+    }
+
+    /// The era as a 14-bit number.
+    pub(super) fn number(self) -> u32 {
+        u32::from(self.0 >> COUNT_BITS)
+    }
+
+    /// Eras from `earlier` to this one.
+    pub(super) fn since(self, earlier: Era) -> u32 {
+        Era(self.0.wrapping_sub(earlier.0 & !MAX_COUNT)).number()
+    }
+}
+
+/// The era of an entry's last use (14 bits) above a saturating count of its hits (2 bits).
+///
+/// Readers and the policy race on it. A lost update costs a little accuracy and nothing else.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) struct Access(pub u16);
+
+impl Access {
+    /// The record of an entry admitted in `era`.
+    #[inline]
+    pub(crate) fn new(era: Era) -> Access {
+        Access(era.0 & !MAX_COUNT)
+    }
+
+    /// The record after a hit in `era`, or `None` if the hit changes nothing.
+    #[inline]
+    pub(crate) fn after_hit(self, era: Era) -> Option<Access> {
+        if self.0 == era.0 {
+            return None;
+        }
+        Some(Access::new(era).with_count((self.count() + 1).min(MAX_COUNT)))
+    }
+
+    /// A rank for listing the hottest keys: by count, then by recency. Higher is hotter.
+    pub(crate) fn heat(self, era: Era) -> u32 {
+        u32::from(self.count()) << 16 | (u32::from(u16::MAX) - era.since(self.era()))
+    }
+
+    pub(super) fn era(self) -> Era {
+        Era(self.0 | MAX_COUNT)
+    }
+
+    #[inline]
+    pub(super) fn count(self) -> u16 {
+        self.0 & MAX_COUNT
+    }
+
+    #[inline]
+    pub(super) fn with_count(self, count: u16) -> Access {
+        Access(self.0 & !MAX_COUNT | count)
+    }
+}

@@ -1,0 +1,157 @@
+//! FIFO queues that share one pool of small chunks.
+//!
+//! Entries move between the queues all the time, so a ring buffer each would need room for both
+//! extremes. Here a chunk that one queue has drained is the next that either fills.
+
+use super::Handle;
+
+/// Slots in a chunk. The last holds no item: its `hash` is the index of the next chunk.
+const CHUNK: u32 = 32;
+const LINK: u32 = CHUNK - 1;
+const NO_CHUNK: u32 = u32::MAX;
+
+/// A handle and 16 bits for the policy's own use, in 8 bytes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Item {
+    hash: u32,
+    id: u16,
+    pub(super) note: u16,
+}
+
+impl Item {
+    #[inline]
+    pub(super) fn new(Handle { hash, id }: Handle, note: u16) -> Item {
+        Item { hash, id, note }
+    }
+
+    #[inline]
+    pub(super) fn handle(self) -> Handle {
+        Handle {
+            hash: self.hash,
+            id: self.id,
+        }
+    }
+}
+
+/// The storage behind any number of [`Queue`]s.
+#[repr(C)]
+pub(super) struct Pool {
+    free: u32,
+    slots: Vec<Item>,
+}
+
+impl Pool {
+    pub(super) const fn new() -> Pool {
+        Pool {
+            free: NO_CHUNK,
+            slots: Vec::new(),
+        }
+    }
+
+    /// A pool that holds `items` in two queues without growing.
+    pub(super) fn with_room_for(items: u32) -> Pool {
+        let chunks = if items == 0 { 0 } else { items / LINK + 4 };
+        Pool {
+            free: NO_CHUNK,
+            slots: Vec::with_capacity(chunks as usize * CHUNK as usize),
+        }
+    }
+
+    #[inline]
+    fn link(&mut self, slot: u32) -> &mut u32 {
+        &mut self.slots[(slot | LINK) as usize].hash
+    }
+
+    #[cold]
+    fn take_chunk(&mut self) -> u32 {
+        if self.free != NO_CHUNK {
+            let chunk = self.free;
+            self.free = *self.link(chunk);
+            return chunk;
+        }
+        let used = self.slots.len();
+        let chunk = u32::try_from(used).expect("a shard holds fewer than 2^32 entries");
+        if used == self.slots.capacity() {
+            // Growing by an eighth leaves little slack in a full cache.
+            let chunks = used / CHUNK as usize / 8 + 1;
+            self.slots.reserve_exact(chunks * CHUNK as usize);
+        }
+        self.slots.resize(used + CHUNK as usize, Item::default());
+        chunk
+    }
+
+    /// Frees the chunk that holds `slot`, and returns the chunk that followed it.
+    #[cold]
+    fn release_chunk(&mut self, slot: u32) -> u32 {
+        let free = std::mem::replace(&mut self.free, slot & !LINK);
+        std::mem::replace(self.link(slot), free)
+    }
+
+    #[cfg(test)]
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.slots.capacity() * size_of::<Item>()
+    }
+}
+
+/// A FIFO of items. Every call takes the same [`Pool`].
+pub(super) struct Queue {
+    head: u32,
+    /// The slot to fill next. On a link slot, a chunk must be added first.
+    tail: u32,
+    len: u32,
+}
+
+impl Queue {
+    pub(super) const fn new() -> Queue {
+        Queue {
+            head: NO_CHUNK,
+            tail: NO_CHUNK,
+            len: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> u32 {
+        self.len
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, pool: &mut Pool, item: Item) {
+        if self.tail & LINK == LINK {
+            let chunk = pool.take_chunk();
+            match self.tail {
+                NO_CHUNK => self.head = chunk,
+                tail => *pool.link(tail) = chunk,
+            }
+            self.tail = chunk;
+        }
+        pool.slots[self.tail as usize] = item;
+        self.tail += 1;
+        self.len += 1;
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self, pool: &mut Pool) -> Option<Item> {
+        self.len = self.len.checked_sub(1)?;
+        if self.head & LINK == LINK {
+            self.head = pool.release_chunk(self.head);
+        }
+        let item = pool.slots[self.head as usize];
+        self.head += 1;
+        Some(item)
+    }
+
+    /// The item `ahead` places behind the front, for `ahead` less than a chunk.
+    #[inline]
+    pub(super) fn peek(&self, pool: &Pool, ahead: u32) -> Option<Item> {
+        debug_assert!(ahead < LINK);
+        if ahead >= self.len {
+            return None;
+        }
+        let slot = match ((self.head & LINK) + ahead).checked_sub(LINK) {
+            None => self.head + ahead,
+            Some(beyond) => pool.slots[(self.head | LINK) as usize].hash + beyond,
+        };
+        Some(pool.slots[slot as usize])
+    }
+}
