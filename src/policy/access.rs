@@ -18,17 +18,20 @@ impl Era {
     }
 
     /// The era as a 14-bit number.
-    pub(super) fn number(self) -> u32 {
-        u32::from(self.0 >> COUNT_BITS)
+    #[inline]
+    pub(super) fn number(self) -> u16 {
+        self.0 >> COUNT_BITS
     }
 
-    /// Eras from `earlier` to this one.
-    pub(super) fn since(self, earlier: Era) -> u32 {
-        Era(self.0.wrapping_sub(earlier.0 & !MAX_COUNT)).number()
+    /// Eras from the one numbered `earlier` to this one.
+    #[inline]
+    pub(super) fn since(self, earlier: u16) -> u16 {
+        self.0.wrapping_sub(earlier << COUNT_BITS) >> COUNT_BITS
     }
 }
 
-/// The era of an entry's last use (14 bits) above a saturating count of its hits (2 bits).
+/// The era of an entry's last use (14 bits) above a saturating count (2 bits) of its hits
+/// since the policy last looked at it.
 ///
 /// Readers and the policy race on it. A lost update costs a little accuracy and nothing else.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -52,11 +55,13 @@ impl Access {
 
     /// A rank for listing the hottest keys: by count, then by recency. Higher is hotter.
     pub(crate) fn heat(self, era: Era) -> u32 {
-        u32::from(self.count()) << 16 | (u32::from(u16::MAX) - era.since(self.era()))
+        u32::from(self.count()) << 16 | u32::from(u16::MAX - self.idle(era))
     }
 
-    pub(super) fn era(self) -> Era {
-        Era(self.0 | MAX_COUNT)
+    /// Eras since the last use.
+    #[inline]
+    pub(super) fn idle(self, now: Era) -> u16 {
+        now.since(self.0 >> COUNT_BITS)
     }
 
     #[inline]

@@ -1,79 +1,172 @@
 //! An approximate memory of recent evictions, four bytes each.
+//!
+//! Ghosts live in sets of eight, half a cache line, newest first. A set is chosen by the top bits
+//! of the hash and a ghost is recognised by a fingerprint, so about one new key in a thousand is
+//! mistaken for one. That costs a little accuracy and nothing else.
+
+use super::Era;
 
 const WAYS: usize = 8;
-const ERA_BITS: u32 = 10;
-const ERA_MASK: u32 = (1 << ERA_BITS) - 1;
-const IDLE_MASK: u32 = (1 << 9) - 1;
-const FINGERPRINT: u32 = !0 << 20;
+/// One eviction in this many pushes a ghost into its set's last way. That way thus keeps a sample
+/// for much longer, which is how a loop of up to about ten times the shard's size gets noticed.
+const LONG_MEMORY_PERIOD: u8 = 16;
+
+// A ghost, from the top bit down. An empty way is 0, which no fingerprint is.
+const FINGERPRINT: u32 = !0 << 19;
+const FROM_MAIN: u32 = 1 << 18;
+const VETERAN: u32 = 1 << 17;
+const LAST_USE_SHIFT: u32 = DEPTH_BITS;
+const LAST_USE_MASK: u16 = (1 << 10) - 1;
+const DEPTH_BITS: u32 = 7;
+const DEPTH_MASK: u32 = (1 << DEPTH_BITS) - 1;
+
+/// The [`Ghost::depth`] reached after as many evictions as the shard has entries.
+pub(super) const FULL_DEPTH: u32 = 32;
+/// Shards smaller than this count depth as if they were this large, so that low depths occur.
+const MIN_DEPTH_SCALE: u32 = 64;
+/// Eras after which a probation ghost's depth may have wrapped.
+const DEPTH_WRAP_ERAS: u16 = 192;
 
 /// What is remembered of an evicted entry.
 #[derive(Clone, Copy)]
 pub(super) struct Ghost {
-    /// Eras since it was evicted.
-    pub(super) gone: u32,
-    /// Eras from its last use to its eviction.
-    pub(super) idle: u32,
+    /// Eras since its last use.
+    pub(super) idle: u16,
+    /// Later evictions from the same queue: how much longer that queue needed to be to keep it.
+    pub(super) depth: u32,
     pub(super) from_main: bool,
+    pub(super) veteran: bool,
 }
 
-#[derive(Clone, Copy)]
-#[repr(align(32))]
-struct Set([u32; WAYS]);
-
+/// The ghosts of one shard, two and a half for each entry.
+#[repr(C)]
 pub(super) struct Ghosts {
-    sets: Vec<Set>,
+    /// Evictions from probation and from main, scaled so that the top bits count in depths.
+    clocks: [u32; 2],
+    recorded: u8,
+    /// Words to skip so that no set straddles a cache line.
+    padding: u8,
+    clock_step: u32,
+    sized_for: u32,
+    sets: u32,
+    words: Box<[u32]>,
 }
 
+#[inline]
 fn fingerprint(hash: u32) -> u32 {
-    (hash.wrapping_mul(0x9E37_79B1) & FINGERPRINT).max(1 << 20)
+    // The product's top bits depend on the whole hash, not only on the bits that chose the set.
+    (hash.wrapping_mul(0x9E37_79B1) & FINGERPRINT).max(FINGERPRINT.wrapping_neg())
 }
 
 impl Ghosts {
-    pub(super) const fn new() -> Ghosts {
-        Ghosts { sets: Vec::new() }
-    }
-
-    pub(super) fn fit(&mut self, residents: u32) {
-        let wanted = residents as usize * 5 / 2 / WAYS + 1;
-        if wanted.abs_diff(self.sets.len()) > self.sets.len() / 3 {
-            self.sets = vec![Set([0; WAYS]); wanted];
+    /// Remembers nothing and allocates nothing.
+    pub(super) fn none() -> Ghosts {
+        Ghosts {
+            clocks: [0; 2],
+            recorded: 0,
+            padding: 0,
+            clock_step: 0,
+            sized_for: 0,
+            sets: 0,
+            words: Box::default(),
         }
     }
 
-    pub(super) fn is_allocated(&self) -> bool {
-        !self.sets.is_empty()
+    pub(super) fn sized_for(entries: u32) -> Ghosts {
+        let sets = entries / 4 + entries / 16 + 2;
+        // Plain zeroed words come from the allocator untouched, so a large array causes no pause.
+        let words = vec![0; (sets as usize + 1) * WAYS].into_boxed_slice();
+        let padding = words.as_ptr().addr().wrapping_neg() / size_of::<u32>() % WAYS;
+        Ghosts {
+            padding: padding as u8,
+            clock_step: (FULL_DEPTH << (u32::BITS - DEPTH_BITS)) / entries.max(MIN_DEPTH_SCALE),
+            sized_for: entries,
+            sets,
+            words,
+            ..Ghosts::none()
+        }
+    }
+
+    /// Whether the size is about right for `entries`. Resizing forgets every ghost, so the margin
+    /// is wider than the swing that dead handles and purges cause.
+    #[inline]
+    pub(super) fn suit(&self, entries: u32) -> bool {
+        let smaller = entries.min(self.sized_for);
+        self.sets > 0 && entries.abs_diff(self.sized_for) <= smaller / 2 + 8
     }
 
     #[inline]
     fn set(&mut self, hash: u32) -> Option<&mut [u32; WAYS]> {
-        let index = (u64::from(hash) * self.sets.len() as u64) >> 32;
-        self.sets.get_mut(index as usize).map(|set| &mut set.0)
+        let set = ((u64::from(hash) * u64::from(self.sets)) >> 32) as usize;
+        self.words
+            .get_mut(usize::from(self.padding) + set * WAYS..)?
+            .first_chunk_mut()
     }
 
     #[inline]
-    pub(super) fn record(&mut self, hash: u32, now: u32, idle: u32, from_main: bool) {
+    fn clock(&self, from_main: bool) -> u32 {
+        self.clocks[usize::from(from_main)] >> (u32::BITS - DEPTH_BITS)
+    }
+
+    /// Remembers an entry that was last used `idle` eras before `now`.
+    #[inline]
+    pub(super) fn record(
+        &mut self,
+        hash: u32,
+        now: Era,
+        idle: u16,
+        from_main: bool,
+        veteran: bool,
+    ) {
+        let clock = &mut self.clocks[usize::from(from_main)];
+        *clock = clock.wrapping_add(self.clock_step);
+        self.recorded = self.recorded.wrapping_add(1);
+        let shift_all = self.recorded.is_multiple_of(LONG_MEMORY_PERIOD);
+        // The cap leaves half the range for the ghost to age in before it wraps.
+        let last_use = now.number().wrapping_sub(idle.min(LAST_USE_MASK / 2)) & LAST_USE_MASK;
+        let word = fingerprint(hash)
+            | if from_main { FROM_MAIN } else { 0 }
+            | if veteran { VETERAN } else { 0 }
+            | u32::from(last_use) << LAST_USE_SHIFT
+            | self.clock(from_main);
         if let Some(set) = self.set(hash) {
-            set.copy_within(..WAYS - 1, 1);
-            set[0] = fingerprint(hash)
-                | u32::from(from_main) << 19
-                | idle.min(IDLE_MASK) << ERA_BITS
-                | now & ERA_MASK;
+            let [a, b, c, d, e, f, g, oldest] = *set;
+            *set = [word, a, b, c, d, e, f, if shift_all { g } else { oldest }];
         }
     }
 
+    /// Removes and returns the ghost of `hash`.
     #[inline]
-    pub(super) fn take(&mut self, hash: u32, now: u32) -> Option<Ghost> {
+    pub(super) fn take(&mut self, hash: u32, now: Era) -> Option<Ghost> {
+        let fingerprint = fingerprint(hash);
+        let matches = |word: &u32| word & FINGERPRINT == fingerprint;
         let set = self.set(hash)?;
-        let way = set
-            .iter()
-            .position(|word| word & FINGERPRINT == fingerprint(hash))?;
+        // Most keys have no ghost, and a test without branches is vectorised.
+        if !set.iter().fold(false, |any, word| any | matches(word)) {
+            return None;
+        }
+        let way = set.iter().position(matches)?;
         let word = set[way];
         set.copy_within(way + 1.., way);
         set[WAYS - 1] = 0;
+
+        let from_main = word & FROM_MAIN != 0;
+        let idle = now.number().wrapping_sub((word >> LAST_USE_SHIFT) as u16) & LAST_USE_MASK;
+        let depth = if from_main || idle < DEPTH_WRAP_ERAS {
+            self.clock(from_main).wrapping_sub(word) & DEPTH_MASK
+        } else {
+            DEPTH_MASK
+        };
         Some(Ghost {
-            gone: now.wrapping_sub(word) & ERA_MASK,
-            idle: word >> ERA_BITS & IDLE_MASK,
-            from_main: word >> 19 & 1 == 1,
+            idle,
+            depth,
+            from_main,
+            veteran: word & VETERAN != 0,
         })
+    }
+
+    #[cfg(test)]
+    pub(super) fn heap_bytes(&self) -> usize {
+        size_of_val(&*self.words)
     }
 }

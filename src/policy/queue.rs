@@ -10,17 +10,19 @@ const CHUNK: u32 = 32;
 const LINK: u32 = CHUNK - 1;
 const NO_CHUNK: u32 = u32::MAX;
 
-/// A handle and 16 bits for the policy's own use, in 8 bytes.
+/// A handle and what the policy knows of its entry, in 8 bytes.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Item {
     hash: u32,
     id: u16,
-    pub(super) note: u16,
+    /// The stamp, above the veteran bit.
+    note: u16,
 }
 
 impl Item {
     #[inline]
-    pub(super) fn new(Handle { hash, id }: Handle, note: u16) -> Item {
+    pub(super) fn new(Handle { hash, id }: Handle, stamp: u16, veteran: bool) -> Item {
+        let note = stamp << 1 | u16::from(veteran);
         Item { hash, id, note }
     }
 
@@ -31,11 +33,28 @@ impl Item {
             id: self.id,
         }
     }
+
+    /// In probation, the number of the era of admission. In main, the laps of credit left.
+    #[inline]
+    pub(super) fn stamp(self) -> u16 {
+        self.note >> 1
+    }
+
+    #[inline]
+    pub(super) fn with_stamp(self, stamp: u16) -> Item {
+        Item::new(self.handle(), stamp, self.is_veteran())
+    }
+
+    /// Whether the key has been hit in main, or has come back as a ghost.
+    #[inline]
+    pub(super) fn is_veteran(self) -> bool {
+        self.note & 1 == 1
+    }
 }
 
-/// The storage behind any number of [`Queue`]s.
-#[repr(C)]
+/// The storage behind the [`Queue`]s.
 pub(super) struct Pool {
+    /// The first of a linked list of unused chunks.
     free: u32,
     slots: Vec<Item>,
 }
@@ -48,12 +67,25 @@ impl Pool {
         }
     }
 
-    /// A pool that holds `items` in two queues without growing.
-    pub(super) fn with_room_for(items: u32) -> Pool {
+    /// Moves `queues`, which must be all that use this pool, to a smaller one if a third is idle.
+    pub(super) fn shrink(&mut self, queues: [&mut Queue; 2]) {
+        let items = queues[0].len + queues[1].len;
+        // Either end of either queue may leave most of a chunk unused.
         let chunks = if items == 0 { 0 } else { items / LINK + 4 };
-        Pool {
+        let needed = chunks as usize * CHUNK as usize;
+        if self.slots.capacity() <= needed + needed / 2 {
+            return;
+        }
+        let smaller = Pool {
             free: NO_CHUNK,
-            slots: Vec::with_capacity(chunks as usize * CHUNK as usize),
+            slots: Vec::with_capacity(needed),
+        };
+        let mut old_pool = std::mem::replace(self, smaller);
+        for queue in queues {
+            let mut old_queue = std::mem::replace(queue, Queue::new());
+            while let Some(item) = old_queue.pop(&mut old_pool) {
+                queue.push(self, item);
+            }
         }
     }
 

@@ -1,0 +1,332 @@
+use super::*;
+use fastrand::Rng;
+use std::collections::HashMap;
+
+/// Entries by handle, with switches for the ways a real shard can be awkward.
+#[derive(Default)]
+struct Table {
+    entries: HashMap<u64, Access>,
+    keys: HashMap<(u32, u16), u64>,
+    loading: Vec<u64>,
+    /// Every entry looks as if a reader had just hit it in this era.
+    hammered: Option<Era>,
+    finds: usize,
+}
+
+impl Residents for Table {
+    type Found = u64;
+
+    fn find(&mut self, handle: Handle) -> Option<u64> {
+        self.finds += 1;
+        self.keys.get(&(handle.hash, handle.id)).copied()
+    }
+
+    fn access(&self, key: u64) -> Access {
+        self.hammered
+            .map_or(self.entries[&key], |era| Access(era.0))
+    }
+
+    fn set_access(&mut self, key: u64, access: Access) {
+        self.entries.insert(key, access);
+    }
+
+    fn is_loading(&self, key: u64) -> bool {
+        self.loading.contains(&key)
+    }
+
+    fn prefetch(&self, _: Handle) {}
+}
+
+struct Shard {
+    policy: Policy,
+    table: Table,
+    handles: HashMap<u64, Handle>,
+    admissions: u16,
+    capacity: usize,
+}
+
+impl Shard {
+    fn new(capacity: usize) -> Shard {
+        Shard {
+            policy: Policy::new(),
+            table: Table::default(),
+            handles: HashMap::new(),
+            admissions: 0,
+            capacity,
+        }
+    }
+
+    /// A shard that holds the keys below `capacity`.
+    fn full(capacity: usize) -> Shard {
+        let mut shard = Shard::new(capacity);
+        shard.hit_ratio(0..capacity as u64);
+        shard
+    }
+
+    /// Gets `key`, and inserts it on a miss. Returns whether it was a hit.
+    fn request(&mut self, key: u64) -> bool {
+        let era = self.policy.era();
+        if let Some(access) = self.table.entries.get_mut(&key) {
+            *access = access.after_hit(era).unwrap_or(*access);
+            return true;
+        }
+        while self.handles.len() >= self.capacity {
+            self.evict().expect("a full shard has a victim");
+        }
+        self.admissions = self.admissions.wrapping_add(1);
+        // The bits that choose the shard are the same for all its keys.
+        let handle = Handle {
+            hash: Rng::with_seed(key).u32(..) & !63,
+            id: self.admissions & 0xFFF,
+        };
+        self.handles.insert(key, handle);
+        self.table.keys.insert((handle.hash, handle.id), key);
+        self.table.entries.insert(key, Access::new(era));
+        self.policy.admit(handle, &mut self.table);
+        false
+    }
+
+    fn evict(&mut self) -> Option<u64> {
+        let key = self.policy.victim(&mut self.table)?;
+        self.remove(key);
+        Some(key)
+    }
+
+    fn remove(&mut self, key: u64) {
+        if let Some(handle) = self.handles.remove(&key) {
+            self.table.keys.remove(&(handle.hash, handle.id));
+            self.table.entries.remove(&key);
+        }
+    }
+
+    fn hit_ratio(&mut self, keys: impl IntoIterator<Item = u64>) -> f64 {
+        let hits: Vec<bool> = keys.into_iter().map(|key| self.request(key)).collect();
+        hits.iter().filter(|&&hit| hit).count() as f64 / hits.len() as f64
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.policy.pool.heap_bytes() + self.policy.ghosts.heap_bytes()
+    }
+}
+
+fn laps(keys: std::ops::Range<u64>, laps: usize) -> impl Iterator<Item = u64> {
+    std::iter::repeat_n(keys, laps).flatten()
+}
+
+/// Keys below `keys` with a popularity close to Zipf's.
+fn skewed(keys: u64, requests: usize) -> impl Iterator<Item = u64> {
+    let mut rng = Rng::with_seed(1);
+    (0..requests).map(move |_| (keys as f64).powf(rng.f64()) as u64)
+}
+
+#[test]
+fn repeated_hits_stop_writing_until_the_next_era() {
+    for era in [Era::FIRST, Era(u16::MAX)] {
+        let states: Vec<_> =
+            std::iter::successors(Some(Access::new(era)), |access| access.after_hit(era))
+                .take(9)
+                .collect();
+        assert_eq!(states.len(), 4);
+        assert!(states.is_sorted_by(|a, b| a.heat(era) < b.heat(era)));
+
+        let (hot, next) = (states[3], era.next());
+        let renewed = hot.after_hit(next).unwrap();
+        assert_eq!((hot.idle(next), renewed.idle(next)), (1, 0));
+        assert!(renewed.heat(next) > hot.heat(next));
+        assert_eq!(renewed.after_hit(next), None);
+    }
+}
+
+#[test]
+fn queues_that_share_a_pool_keep_their_order() {
+    let mut rng = Rng::with_seed(2);
+    let mut pool = Pool::new();
+    let mut queues = [Queue::new(), Queue::new()];
+    let mut models = [(); 2].map(|()| std::collections::VecDeque::new());
+    let hash = |item: Item| item.handle().hash;
+    for step in 0..40_000 {
+        let which = rng.usize(..2);
+        let (queue, model) = (&mut queues[which], &mut models[which]);
+        let growing = step / 4_000 % 2 == 0;
+        if rng.u32(..10) < if growing { 7 } else { 3 } {
+            queue.push(&mut pool, Item::new(Handle { hash: step, id: 0 }, 0, false));
+            model.push_back(step);
+        } else {
+            assert_eq!(queue.pop(&mut pool).map(hash), model.pop_front());
+        }
+        let ahead = rng.u32(..31);
+        assert_eq!(
+            queue.peek(&pool, ahead).map(hash),
+            model.get(ahead as usize).copied()
+        );
+        if step % 500 == 0 {
+            pool.shrink(queues.each_mut());
+        }
+    }
+}
+
+#[test]
+fn a_scan_leaves_the_working_set_alone() {
+    let mut shard = Shard::new(500);
+    shard.hit_ratio(laps(0..400, 3));
+    shard.hit_ratio(1_000..11_000);
+    assert!(shard.hit_ratio(0..400) > 0.97);
+}
+
+#[test]
+fn a_scan_that_reads_each_key_twice_does_too() {
+    let mut shard = Shard::new(500);
+    shard.hit_ratio(laps(0..400, 3));
+    shard.hit_ratio((1_000..3_000).flat_map(|key| [key, key]));
+    assert!(shard.hit_ratio(0..400) > 0.97);
+}
+
+#[test]
+fn a_loop_keeps_a_resident_part() {
+    for length in [600, 1_000, 2_500] {
+        // The shard starts full of other keys, which the loop has to displace.
+        let mut shard = Shard::full(500);
+        let keys = 10_000..10_000 + length;
+        shard.hit_ratio(laps(keys.clone(), 12));
+        let (ratio, best) = (shard.hit_ratio(laps(keys, 3)), 500.0 / length as f64);
+        assert!(ratio > 0.85 * best, "loop of {length}: {ratio}");
+    }
+}
+
+#[test]
+fn a_new_working_set_replaces_a_hot_one() {
+    let mut shard = Shard::new(500);
+    for start in [0, 1_000, 2_000, 3_000] {
+        shard.hit_ratio(laps(start..start + 400, 5));
+        assert!(shard.hit_ratio(laps(start..start + 400, 3)) > 0.97);
+    }
+}
+
+#[test]
+fn probation_grows_when_only_recency_counts() {
+    // Each key is used twice, with 300 other keys in between.
+    let pairs = |keys: std::ops::Range<u64>| keys.flat_map(|key| [key, key - 150]);
+    let mut shard = Shard::new(500);
+    shard.hit_ratio(pairs(1_000..11_000));
+    assert!(shard.hit_ratio(pairs(11_000..13_000)) > 0.48);
+}
+
+#[test]
+fn popular_keys_stay_at_any_capacity() {
+    for capacity in (1..=10).chain([100, 1_000]) {
+        let mut shard = Shard::new(capacity);
+        let ratio = shard.hit_ratio(skewed(10_000, 10_000));
+        assert_eq!(shard.policy.len(), capacity);
+        let best = (capacity as f64 + 1.0).ln() / 10_000f64.ln();
+        let share = if capacity < 100 { 0.15 } else { 0.75 };
+        assert!(ratio > share * best, "capacity {capacity}: {ratio}");
+        // Whatever fits ends up resident.
+        let keys = 20_000..20_000 + capacity as u64 * 4 / 5 + 1;
+        shard.hit_ratio(laps(keys.clone(), 20));
+        assert_eq!(shard.hit_ratio(keys), 1.0, "capacity {capacity}");
+    }
+}
+
+#[test]
+fn loops_survive_the_wrapping_of_eras() {
+    let mut shard = Shard::new(100);
+    let mut wraps = 0;
+    shard.hit_ratio(laps(0..200, 2));
+    for _ in 0..400 {
+        let before = shard.policy.era();
+        assert!(shard.hit_ratio(0..200) > 0.4);
+        wraps += u32::from(shard.policy.era().0 < before.0);
+    }
+    assert!(wraps > 0);
+}
+
+#[test]
+fn dead_handles_are_skipped_and_forgotten() {
+    let mut shard = Shard::full(1_000);
+    (0..1_000)
+        .filter(|&key| key != 700)
+        .for_each(|key| shard.remove(key));
+    assert_eq!(shard.policy.len(), 1_000);
+    assert_eq!(shard.evict(), Some(700));
+    assert_eq!(shard.evict(), None);
+    assert_eq!(shard.policy.len(), 0);
+}
+
+#[test]
+fn no_live_handle_is_ever_lost() {
+    let mut rng = Rng::with_seed(3);
+    let mut shard = Shard::new(200);
+    for _ in 0..30_000 {
+        match rng.u32(..1_000) {
+            0 => shard.capacity = rng.usize(1..400),
+            1..4 => {
+                shard.policy.purge(&mut shard.table);
+                assert_eq!(shard.policy.len(), shard.handles.len());
+            }
+            4..200 => shard.remove(rng.u64(..600)),
+            _ => _ = shard.request(rng.u64(..600)),
+        }
+    }
+    while shard.evict().is_some() {}
+    assert!(shard.handles.is_empty());
+}
+
+#[test]
+fn duplicate_handles_each_yield_a_victim() {
+    let handle = Handle { hash: 0, id: 0 };
+    let (mut policy, mut table) = (Policy::new(), Table::default());
+    table.keys.insert((0, 0), 7);
+    table.entries.insert(7, Access::new(policy.era()));
+    for admitted in 0..1_000 {
+        if admitted >= 100 {
+            assert_eq!(policy.victim(&mut table), Some(7));
+        }
+        policy.admit(handle, &mut table);
+    }
+    assert_eq!(
+        std::iter::from_fn(|| policy.victim(&mut table)).count(),
+        100
+    );
+}
+
+#[test]
+fn work_is_bounded_while_readers_hit_everything() {
+    let mut shard = Shard::full(2_000);
+    for key in 2_000..2_300 {
+        shard.table.hammered = Some(shard.policy.era());
+        shard.table.finds = 0;
+        shard.request(key);
+        assert!(shard.table.finds <= (PATIENCE + 1 + RIVAL_STEPS) as usize);
+    }
+}
+
+#[test]
+fn loading_entries_go_last_but_do_go() {
+    for capacity in [2, 10, 50] {
+        for idle in 0..capacity {
+            let mut shard = Shard::full(capacity as usize);
+            shard.table.loading = (0..capacity).filter(|&key| key != idle).collect();
+            assert_eq!(shard.evict(), Some(idle));
+            shard.table.finds = 0;
+            assert!(shard.evict().is_some());
+            assert!(shard.table.finds <= 2 * PATIENCE as usize + 1);
+        }
+    }
+}
+
+#[test]
+fn memory_follows_the_length() {
+    assert_eq!(Shard::new(10_000).heap_bytes(), 0);
+    let mut shard = Shard::full(10_000);
+    assert_eq!(shard.policy.ghosts.heap_bytes(), 0);
+    shard.hit_ratio(skewed(10_000_000, 60_000));
+    assert!(shard.heap_bytes() <= 20 * 10_000, "{}", shard.heap_bytes());
+
+    shard.capacity = 1_000;
+    shard.request(u64::MAX);
+    assert!(shard.heap_bytes() <= 36 * 1_000, "{}", shard.heap_bytes());
+
+    shard.table.keys.clear();
+    shard.policy.purge(&mut shard.table);
+    assert_eq!(shard.heap_bytes(), 0);
+}
