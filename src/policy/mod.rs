@@ -15,7 +15,7 @@
 //!   it never was, so the resident part of the loop stays and hits.
 //! - **The target** follows the ghosts. A key that returns soon after its eviction shows that its
 //!   queue was too short, and moves the boundary. Where only recency counts, probation grows to
-//!   most of the shard.
+//!   most of the shard. It shrinks again when all of main is in use.
 //! - **While the cache has room**, probation overflows into main.
 
 mod access;
@@ -49,6 +49,8 @@ const NEAR_STEP: u32 = 3 * TARGET_UNIT;
 const FAR_DEPTH: u32 = FULL_DEPTH * 3 / 4;
 const FAR_STEP_UP: u32 = 2;
 const FAR_STEP_DOWN: u32 = 3;
+/// What probation yields when a ghost finds no idle entry in main.
+const BUSY_MAIN_STEP: u32 = TARGET_UNIT;
 
 /// Names an entry without pointing to it, so it may outlive the entry.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -301,16 +303,17 @@ impl Policy {
         } else {
             0
         };
-        if ghost.depth > FAR_DEPTH {
-            return;
-        }
-        self.set_target(if ghost.from_main {
-            self.target.saturating_sub(near + FAR_STEP_DOWN)
-        } else {
-            // The ghosts of a loop are no fresher than main, and a longer probation would not help.
-            let far = if clearly_fresher { FAR_STEP_UP } else { 0 };
-            self.target.saturating_add(near + far)
-        });
+        let within_reach = ghost.depth <= FAR_DEPTH;
+        let (up, down) = match (ghost.from_main, within_reach) {
+            // Main has nothing to give up, as in a loop. It then evicts nothing, so no ghost of
+            // its own would ever win space back from probation.
+            (false, _) if rival_idle == 0 => (0, BUSY_MAIN_STEP),
+            (false, true) if clearly_fresher => (near + FAR_STEP_UP, 0),
+            (false, true) => (near, 0),
+            (true, true) => (0, near + FAR_STEP_DOWN),
+            (_, false) => return,
+        };
+        self.set_target(self.target.saturating_add(up).saturating_sub(down));
     }
 
     /// Moves main's hand to its next victim and returns that entry's idle time in eras, or 0 if

@@ -183,7 +183,7 @@ fn a_scan_that_reads_each_key_twice_does_too() {
 
 #[test]
 fn a_loop_keeps_a_resident_part() {
-    for length in [600, 1_000, 2_500] {
+    for length in [510, 600, 1_000, 2_500] {
         // The shard starts full of other keys, which the loop has to displace.
         let mut shard = Shard::full(500);
         let keys = 10_000..10_000 + length;
@@ -203,12 +203,15 @@ fn a_new_working_set_replaces_a_hot_one() {
 }
 
 #[test]
-fn probation_grows_when_only_recency_counts() {
+fn probation_grows_for_recency_and_shrinks_for_a_loop() {
     // Each key is used twice, with 300 other keys in between.
     let pairs = |keys: std::ops::Range<u64>| keys.flat_map(|key| [key, key - 150]);
     let mut shard = Shard::new(500);
     shard.hit_ratio(pairs(1_000..11_000));
     assert!(shard.hit_ratio(pairs(11_000..13_000)) > 0.48);
+
+    shard.hit_ratio(laps(20_000..20_600, 15));
+    assert!(shard.hit_ratio(20_000..20_600) > 0.75);
 }
 
 #[test]
