@@ -1,1 +1,37 @@
-//! A lock-free in-process cache that turns a stampede into one load.
+#![doc = include_str!("../README.md")]
+
+mod builder;
+mod cache;
+mod counters;
+mod engine;
+mod entry;
+mod flight;
+mod hash;
+mod housekeeper;
+mod item;
+mod lifetime;
+mod load;
+mod loading;
+mod owner;
+mod park;
+mod policy;
+mod reclaim;
+mod signal;
+mod state;
+mod stats;
+mod sync;
+mod table;
+mod time;
+mod util;
+
+pub use builder::{BuildError, Builder};
+pub use cache::{Cache, Pinned};
+pub use engine::{RemovalCause, Update};
+pub use hash::{DefaultHasher, RandomState};
+pub use item::{Item, Previous, Served, Source};
+pub use load::{Claim, Lease, LoadError, LoadOptions, Waiter};
+#[cfg(feature = "tokio")]
+pub use loading::tokio_spawner;
+pub use loading::{Loader, LoadingCache, Progress, Schedule, Task, WarmUp};
+pub use stats::Stats;
+pub use time::{Clock, MockClock};

@@ -98,9 +98,7 @@ impl Ghosts {
     #[inline]
     fn set(&mut self, hash: u32) -> Option<&mut [u32; WAYS]> {
         let set = ((u64::from(hash) * u64::from(self.sets)) >> 32) as usize;
-        self.words
-            .get_mut(usize::from(self.padding) + set * WAYS..)?
-            .first_chunk_mut()
+        self.words.get_mut(usize::from(self.padding) + set * WAYS..)?.first_chunk_mut()
     }
 
     #[inline]
@@ -157,12 +155,7 @@ impl Ghosts {
         } else {
             DEPTH_MASK
         };
-        Some(Ghost {
-            idle,
-            depth,
-            from_main,
-            veteran: word & VETERAN != 0,
-        })
+        Some(Ghost { idle, depth, from_main, veteran: word & VETERAN != 0 })
     }
 
     #[cfg(test)]

@@ -134,9 +134,9 @@ impl Policy {
 
         match self.ghosts.take(handle.hash, self.era) {
             Some(ghost) => self.readmit(handle, ghost, residents),
-            None => self
-                .probation
-                .push(&mut self.pool, Item::new(handle, self.era.number(), false)),
+            None => {
+                self.probation.push(&mut self.pool, Item::new(handle, self.era.number(), false))
+            }
         }
         if has_room
             && self.probation.len() > self.target()
@@ -162,11 +162,8 @@ impl Policy {
             // When all of main seems busy, an unproven entry is the smaller loss.
             let keep_in_probation = if patient { self.target() } else { 1 };
             let from_main = self.probation.len() < keep_in_probation && self.main.len() > 0;
-            let item = if from_main {
-                self.pop_main(residents)
-            } else {
-                self.pop_probation(residents)
-            }?;
+            let item =
+                if from_main { self.pop_main(residents) } else { self.pop_probation(residents) }?;
 
             let survivor = if from_main && patient && item.stamp() > 0 {
                 item.with_stamp(item.stamp() - 1)
@@ -178,17 +175,12 @@ impl Policy {
                 if patient && access.count() > 0 && (from_main || self.outlived_burst(item, access))
                 {
                     residents.set_access(found, access.with_count(0));
-                    if from_main {
-                        credited(item, access)
-                    } else {
-                        item.with_stamp(0)
-                    }
+                    if from_main { credited(item, access) } else { item.with_stamp(0) }
                 } else if steps < 2 * PATIENCE && residents.is_loading(found) {
                     item.with_stamp(0)
                 } else {
                     let (hash, idle) = (item.handle().hash, access.idle(self.era));
-                    self.ghosts
-                        .record(hash, self.era, idle, from_main, item.is_veteran());
+                    self.ghosts.record(hash, self.era, idle, from_main, item.is_veteran());
                     return Some(found);
                 }
             };
@@ -248,9 +240,8 @@ impl Policy {
     fn resize(&mut self) {
         self.ghosts = Ghosts::sized_for(self.size());
         self.pool.shrink([&mut self.probation, &mut self.main]);
-        self.admissions_left_in_era = self
-            .admissions_left_in_era
-            .min(self.size() / ERAS_PER_TURNOVER);
+        self.admissions_left_in_era =
+            self.admissions_left_in_era.min(self.size() / ERAS_PER_TURNOVER);
         self.set_target(self.target);
     }
 
@@ -291,18 +282,12 @@ impl Policy {
         let main_has_room = self.probation.len() > self.target() + self.size() / 64;
         if wins || main_has_room {
             let credit = u16::from(ghost.veteran);
-            self.main
-                .push(&mut self.pool, Item::new(handle, credit, true));
+            self.main.push(&mut self.pool, Item::new(handle, credit, true));
         } else {
-            self.probation
-                .push(&mut self.pool, Item::new(handle, self.era.number(), true));
+            self.probation.push(&mut self.pool, Item::new(handle, self.era.number(), true));
         }
 
-        let near = if ghost.depth <= NEAR_DEPTH {
-            NEAR_STEP
-        } else {
-            0
-        };
+        let near = if ghost.depth <= NEAR_DEPTH { NEAR_STEP } else { 0 };
         let within_reach = ghost.depth <= FAR_DEPTH;
         let (up, down) = match (ghost.from_main, within_reach) {
             // Main has nothing to give up, as in a loop. It then evicts nothing, so no ghost of

@@ -28,10 +28,7 @@ impl Item {
 
     #[inline]
     pub(super) fn handle(self) -> Handle {
-        Handle {
-            hash: self.hash,
-            id: self.id,
-        }
+        Handle { hash: self.hash, id: self.id }
     }
 
     /// In probation, the number of the era of admission. In main, the laps of credit left.
@@ -61,10 +58,7 @@ pub(super) struct Pool {
 
 impl Pool {
     pub(super) const fn new() -> Pool {
-        Pool {
-            free: NO_CHUNK,
-            slots: Vec::new(),
-        }
+        Pool { free: NO_CHUNK, slots: Vec::new() }
     }
 
     /// Moves `queues`, which must be all that use this pool, to a smaller one if a third is idle.
@@ -76,10 +70,7 @@ impl Pool {
         if self.slots.capacity() <= needed + needed / 2 {
             return;
         }
-        let smaller = Pool {
-            free: NO_CHUNK,
-            slots: Vec::with_capacity(needed),
-        };
+        let smaller = Pool { free: NO_CHUNK, slots: Vec::with_capacity(needed) };
         let mut old_pool = std::mem::replace(self, smaller);
         for queue in queues {
             let mut old_queue = std::mem::replace(queue, Queue::new());
@@ -135,11 +126,7 @@ pub(super) struct Queue {
 
 impl Queue {
     pub(super) const fn new() -> Queue {
-        Queue {
-            head: NO_CHUNK,
-            tail: NO_CHUNK,
-            len: 0,
-        }
+        Queue { head: NO_CHUNK, tail: NO_CHUNK, len: 0 }
     }
 
     #[inline]

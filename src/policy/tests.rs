@@ -22,8 +22,7 @@ impl Residents for Table {
     }
 
     fn access(&self, key: u64) -> Access {
-        self.hammered
-            .map_or(self.entries[&key], |era| Access(era.0))
+        self.hammered.map_or(self.entries[&key], |era| Access(era.0))
     }
 
     fn set_access(&mut self, key: u64, access: Access) {
@@ -75,10 +74,8 @@ impl Shard {
         }
         self.admissions = self.admissions.wrapping_add(1);
         // The bits that choose the shard are the same for all its keys.
-        let handle = Handle {
-            hash: Rng::with_seed(key).u32(..) & !63,
-            id: self.admissions & 0xFFF,
-        };
+        let handle =
+            Handle { hash: Rng::with_seed(key).u32(..) & !63, id: self.admissions & 0xFFF };
         self.handles.insert(key, handle);
         self.table.keys.insert((handle.hash, handle.id), key);
         self.table.entries.insert(key, Access::new(era));
@@ -155,10 +152,7 @@ fn queues_that_share_a_pool_keep_their_order() {
             assert_eq!(queue.pop(&mut pool).map(hash), model.pop_front());
         }
         let ahead = rng.u32(..31);
-        assert_eq!(
-            queue.peek(&pool, ahead).map(hash),
-            model.get(ahead as usize).copied()
-        );
+        assert_eq!(queue.peek(&pool, ahead).map(hash), model.get(ahead as usize).copied());
         if step % 500 == 0 {
             pool.shrink(queues.each_mut());
         }
@@ -246,9 +240,7 @@ fn loops_survive_the_wrapping_of_eras() {
 #[test]
 fn dead_handles_are_skipped_and_forgotten() {
     let mut shard = Shard::full(1_000);
-    (0..1_000)
-        .filter(|&key| key != 700)
-        .for_each(|key| shard.remove(key));
+    (0..1_000).filter(|&key| key != 700).for_each(|key| shard.remove(key));
     assert_eq!(shard.policy.len(), 1_000);
     assert_eq!(shard.evict(), Some(700));
     assert_eq!(shard.evict(), None);
@@ -286,10 +278,7 @@ fn duplicate_handles_each_yield_a_victim() {
         }
         policy.admit(handle, &mut table);
     }
-    assert_eq!(
-        std::iter::from_fn(|| policy.victim(&mut table)).count(),
-        100
-    );
+    assert_eq!(std::iter::from_fn(|| policy.victim(&mut table)).count(), 100);
 }
 
 #[test]

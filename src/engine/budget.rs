@@ -1,0 +1,75 @@
+//! One capacity for all shards.
+//!
+//! A change is booked just after the CAS that made it, so a total can be off by
+//! one entry for each writer, even below zero. Relaxed throughout: the totals
+//! publish nothing, and each writer learns its own debt from its own addition.
+
+use crate::sync::{AtomicI64, AtomicU64, Ordering};
+use crate::util::Padded;
+
+pub(super) struct Budget {
+    capacity: AtomicU64,
+    weighted: bool,
+    used: Padded<Used>,
+}
+
+struct Used {
+    weight: AtomicI64,
+    /// Kept only where it differs from the weight.
+    entries: AtomicI64,
+}
+
+impl Budget {
+    pub fn new(weighted: bool) -> Self {
+        let used = Padded(Used { weight: AtomicI64::new(0), entries: AtomicI64::new(0) });
+        Self { capacity: AtomicU64::new(0), weighted, used }
+    }
+
+    #[inline]
+    pub fn is_weighted(&self) -> bool {
+        self.weighted
+    }
+
+    #[inline]
+    pub fn capacity(&self) -> u64 {
+        self.capacity.load(Ordering::Relaxed)
+    }
+
+    pub fn set_capacity(&self, capacity: u64) {
+        self.capacity.store(capacity, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn weight(&self) -> i64 {
+        self.used.weight.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn entries(&self) -> i64 {
+        if self.weighted { self.used.entries.load(Ordering::Relaxed) } else { self.weight() }
+    }
+
+    /// How far over capacity the cache would be with `more` weight.
+    #[inline]
+    pub fn excess_with(&self, more: i64) -> i64 {
+        self.beyond_capacity(self.weight() + more)
+    }
+
+    /// Books a change, and returns the part of the excess that it caused.
+    #[inline]
+    pub fn book(&self, weight: i64, entries: i64) -> i64 {
+        if self.weighted && entries != 0 {
+            self.used.entries.fetch_add(entries, Ordering::Relaxed);
+        }
+        if weight == 0 {
+            return 0;
+        }
+        let total = self.used.weight.fetch_add(weight, Ordering::Relaxed) + weight;
+        self.beyond_capacity(total).min(weight)
+    }
+
+    #[inline]
+    fn beyond_capacity(&self, weight: i64) -> i64 {
+        weight - self.capacity().min(1 << 62) as i64
+    }
+}

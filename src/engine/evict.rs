@@ -1,0 +1,265 @@
+//! Keeping to the budget.
+//!
+//! A writer evicts no more than it added, from its own shard if that has its
+//! share of the entries and otherwise from the fullest. In a full cache an
+//! admission and its eviction cancel out, and the budget is not written at all.
+
+use std::collections::VecDeque;
+
+use super::{Engine, Locked, Reader, RemovalCause, Writer};
+use crate::entry::{EntryRef, Live, State};
+use crate::policy::{Access, Handle, Policy, Residents};
+use crate::table::Found;
+
+/// How many keys without a value one shard remembers an error for.
+const REMEMBERED_ERRORS: usize = 1024;
+/// A weighted cache frees retired entries in batches of at most 1/16 of its
+/// capacity, counted in 128ths of a batch.
+const RETIRED_SHARES: u64 = 16 * 128;
+
+/// What a shard keeps under its lock.
+#[repr(C)]
+pub(crate) struct Ledger {
+    pub(super) policy: Policy,
+    /// Dead handles that the last purge could not tell from live ones.
+    undead: usize,
+    /// Placeholders that hold an error, oldest first.
+    failed: VecDeque<Handle>,
+}
+
+impl Ledger {
+    pub(super) fn new() -> Self {
+        Self { policy: Policy::new(), undead: 0, failed: VecDeque::new() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Patience {
+    Wait,
+    None,
+}
+
+impl Patience {
+    #[inline(always)]
+    pub fn lock<'g, K, V>(self, writer: Writer<'g, K, V>, hash: u32) -> Option<Locked<'g, K, V>> {
+        match self {
+            Self::Wait => Some(writer.lock(hash)),
+            Self::None => writer.try_lock(hash),
+        }
+    }
+}
+
+#[inline(always)]
+fn handle<K, V>(entry: EntryRef<'_, K, V>) -> Handle {
+    Handle { hash: entry.hash(), id: entry.id() }
+}
+
+/// The policy's view of a shard.
+struct Shard<'g, K, V> {
+    reader: Reader<'g, K, V>,
+}
+
+impl<'g, K, V> Residents for Shard<'g, K, V> {
+    type Found = Found<'g, K, V>;
+
+    #[inline(always)]
+    fn find(&mut self, handle: Handle) -> Option<Self::Found> {
+        let is_it = |entry: EntryRef<'_, K, V>| entry.id() == handle.id && !entry.is_placeholder();
+        self.reader.find(handle.hash, |live| is_it(live.entry()))
+    }
+
+    #[inline(always)]
+    fn access(&self, found: Self::Found) -> Access {
+        Access(found.entry().access())
+    }
+
+    #[inline(always)]
+    fn set_access(&mut self, found: Self::Found, access: Access) {
+        found.entry().set_access(access.0);
+    }
+
+    #[inline(always)]
+    fn is_loading(&self, found: Self::Found) -> bool {
+        matches!(found.state(), State::Loading(_))
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, handle: Handle) {
+        self.reader.prefetch_bucket(handle.hash);
+    }
+}
+
+impl<K, V> Engine<K, V> {
+    /// Hands a new entry to the policy and makes room for it.
+    #[inline(always)]
+    pub(super) fn enrol<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        mut locked: Locked<'g, K, V>,
+        entry: EntryRef<'g, K, V>,
+        patience: Patience,
+    ) {
+        let (hash, weight) = (entry.hash(), i64::from(entry.weight()));
+        let needed = self.budget.excess_with(weight).min(weight);
+        // One victim is the rule, and needs no allocation.
+        let (mut first, mut others) = (None, Vec::new());
+        let (mut freed, mut victims) = (0, 0);
+        while freed < needed
+            && self.has_its_share(hash, victims)
+            && let Some(victim) = self.evict(writer, &mut locked)
+        {
+            freed += i64::from(victim.entry().weight());
+            victims += 1;
+            others.extend(first.replace(victim));
+        }
+
+        let policy = &mut locked.extra().policy;
+        policy.admit(handle(entry), &mut Shard { reader: *writer });
+        let era = policy.era();
+        if era.0 != self.table.era(hash) {
+            locked.set_era(era.0);
+            entry.set_access(Access::new(era).0);
+        }
+        self.purge_if_due(writer, &mut locked, hash);
+        let debt = self.budget.book(weight - freed, 1 - victims);
+        drop(locked);
+
+        self.pay(writer, hash, debt, patience);
+        for victim in others.into_iter().chain(first) {
+            self.announce(victim, RemovalCause::Evicted);
+        }
+    }
+
+    /// Whether the shard holds at least three quarters of an even share.
+    #[inline(always)]
+    fn has_its_share(&self, hash: u32, unbooked_victims: i64) -> bool {
+        let if_all_were_alike = self.table.occupied(hash) * self.table.shard_count();
+        if_all_were_alike as i64 * 4 >= (self.budget.entries() - unbooked_victims) * 3
+    }
+
+    /// Removes the policy's next victim. The caller books and announces it.
+    #[inline(always)]
+    fn evict<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        locked: &mut Locked<'g, K, V>,
+    ) -> Option<Live<'g, K, V>> {
+        loop {
+            let mut victim = Some(locked.extra().policy.victim(&mut Shard { reader: *writer })?);
+            // The policy has let go of the key, so an overwrite cannot save it.
+            while let Some(found) = victim {
+                if writer.remove(found).is_ok() {
+                    self.free_heavy_soon(writer, found.entry());
+                    return Some(found.live);
+                }
+                victim = found.again();
+            }
+        }
+    }
+
+    /// Evicts `debt` weight, or less if that is enough for the cache to fit.
+    #[inline(always)]
+    pub(super) fn pay(&self, writer: Writer<'_, K, V>, hash: u32, debt: i64, patience: Patience) {
+        if debt > 0 {
+            self.evict_until_fits(writer, hash, 0, debt, patience);
+        }
+    }
+
+    /// Evicts up to `limit` weight to make room for `more`. False if it found no victim.
+    #[inline(never)]
+    pub(super) fn evict_until_fits(
+        &self,
+        writer: Writer<'_, K, V>,
+        hash: u32,
+        more: i64,
+        mut limit: i64,
+        patience: Patience,
+    ) -> bool {
+        while limit > 0 && self.budget.excess_with(more) > 0 {
+            let own = hash % self.table.shard_count() as u32;
+            // On a tie, spare the shard that has just taken an entry.
+            let fullest = self.shards().max_by_key(|&at| (self.table.occupied(at), at != own));
+            let victim = fullest.into_iter().chain(self.shards()).find_map(|shard| {
+                let mut locked = patience.lock(writer, shard)?;
+                // Another writer may have made room while we waited.
+                if self.budget.excess_with(more) <= 0 {
+                    return Some(None);
+                }
+                let victim = self.evict(writer, &mut locked)?;
+                self.budget.book(-i64::from(victim.entry().weight()), -1);
+                Some(Some(victim))
+            });
+            let Some(victim) = victim else { return false };
+            if let Some(victim) = victim {
+                limit -= i64::from(victim.entry().weight());
+                self.announce(victim, RemovalCause::Evicted);
+            }
+        }
+        true
+    }
+
+    pub(super) fn record_capacity(&self, capacity: u64) {
+        self.budget.set_capacity(capacity);
+        if !self.budget.is_weighted() {
+            self.table.expect(capacity.try_into().unwrap_or(usize::MAX));
+        }
+    }
+
+    pub fn set_capacity(&self, capacity: u64) {
+        self.record_capacity(capacity);
+        self.shed_excess();
+    }
+
+    /// One entry to a pin, so that memory comes back along the way.
+    pub(super) fn shed_excess(&self) {
+        let mut excess = self.budget.excess_with(0).min(self.budget.entries());
+        while excess > 0
+            && self.budget.excess_with(0) > 0
+            && self.table.write(|writer| self.evict_until_fits(writer, 0, 0, 1, Patience::Wait))
+        {
+            excess -= 1;
+        }
+    }
+
+    /// Keeps the weight that waits for readers small beside the capacity.
+    #[inline(always)]
+    pub(super) fn free_heavy_soon(&self, writer: Writer<'_, K, V>, retired: EntryRef<'_, K, V>) {
+        if self.budget.is_weighted() {
+            let shares = u64::from(retired.weight()) * RETIRED_SHARES / self.capacity().max(1);
+            writer.hurry(shares.try_into().unwrap_or(usize::MAX));
+        }
+    }
+
+    /// Invalidation and expiry leave their handles in the policy. Drops them
+    /// once they are a quarter of the live ones.
+    #[inline(always)]
+    pub(super) fn purge_if_due<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        locked: &mut Locked<'g, K, V>,
+        hash: u32,
+    ) {
+        let (ledger, occupied) = (locked.extra(), self.table.occupied(hash));
+        if ledger.policy.len() > occupied + occupied / 4 + ledger.undead + 32 {
+            ledger.policy.purge(&mut Shard { reader: *writer });
+            ledger.undead = ledger.policy.len().saturating_sub(occupied);
+        }
+    }
+
+    /// Counts a placeholder among those that hold an error, and forgets the oldest.
+    pub(super) fn remember_error<'g>(&self, writer: Writer<'g, K, V>, entry: EntryRef<'g, K, V>) {
+        let mut locked = writer.lock(entry.hash());
+        let failed = &mut locked.extra().failed;
+        failed.push_back(handle(entry));
+        for _ in 0..failed.len().saturating_sub(REMEMBERED_ERRORS).min(4) {
+            let Some(oldest) = failed.pop_front() else { break };
+            let is_it =
+                |entry: EntryRef<'_, K, V>| entry.id() == oldest.id && entry.is_placeholder();
+            if let Some(found) = writer.find(oldest.hash, |live| is_it(live.entry()))
+                && (matches!(found.state(), State::Loading(_)) || writer.remove(found).is_err())
+            {
+                failed.push_back(oldest);
+            }
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Reads. They take no lock, and a repeated hit writes nothing shared.
+
+use std::borrow::Borrow;
+use std::cmp::Reverse;
+
+use super::{Engine, Reader, find};
+use crate::counters::Count;
+use crate::entry::{EntryRef, Live};
+use crate::policy::{Access, Era};
+use crate::reclaim::{Pin, prefetch};
+use crate::table::Glance;
+
+impl<K, V> Engine<K, V> {
+    /// The key's value, if it is fresh.
+    #[inline(always)]
+    pub fn get<'g, Q>(&'g self, pin: &'g Pin, hash: u32, key: &Q) -> Option<&'g V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let reader = self.table.read(pin);
+        match reader.glance(hash) {
+            Glance::Candidate(entry) if let Some(value) = self.hit_on(entry, hash, key) => {
+                Some(value)
+            }
+            Glance::Absent => self.miss(),
+            _ => self.get_by_search(reader, hash, key),
+        }
+    }
+
+    /// The key's value, if it is fresh and no loading call needs a second look.
+    #[inline(always)]
+    pub fn plain_hit<'g, Q>(&'g self, pin: &'g Pin, hash: u32, key: &Q) -> Option<&'g V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let reader = self.table.read(pin);
+        match reader.glance(hash) {
+            Glance::Candidate(entry) if let Some(value) = self.hit_on(entry, hash, key) => {
+                Some(value)
+            }
+            _ => self.plain_hit_by_search(reader, hash, key),
+        }
+    }
+
+    #[inline(always)]
+    fn hit_on<'g, Q>(&self, entry: EntryRef<'g, K, V>, hash: u32, key: &Q) -> Option<&'g V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        if entry.key().borrow() != key {
+            return None;
+        }
+        let value = entry.plainly_fresh(|| self.clock.tick())?;
+        self.note_use(entry, hash);
+        self.count_read(Count::Hits);
+        Some(value)
+    }
+
+    #[inline(never)]
+    fn get_by_search<'g, Q>(&self, reader: Reader<'g, K, V>, hash: u32, key: &Q) -> Option<&'g V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let Some(found) = find(reader, hash, key) else { return self.miss() };
+        let Some(value) = self.fresh_value(found.live) else { return self.miss() };
+        self.note_use(found.entry(), hash);
+        self.count_read(Count::Hits);
+        self.postpone_idleness(found.entry());
+        Some(value)
+    }
+
+    #[inline(never)]
+    fn plain_hit_by_search<'g, Q>(
+        &self,
+        reader: Reader<'g, K, V>,
+        hash: u32,
+        key: &Q,
+    ) -> Option<&'g V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let entry = find(reader, hash, key)?.entry();
+        let value = entry.plainly_fresh(|| self.clock.now())?;
+        self.note_use(entry, hash);
+        self.count_read(Count::Hits);
+        Some(value)
+    }
+
+    /// As `get`, but leaves no trace.
+    pub fn peek<'g, Q>(&'g self, pin: &'g Pin, hash: u32, key: &Q) -> Option<&'g V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        self.fresh_value(find(self.table.read(pin), hash, key)?.live)
+    }
+
+    #[inline(always)]
+    pub(super) fn fresh_value<'g>(&self, live: Live<'g, K, V>) -> Option<&'g V> {
+        let now = self.clock.now();
+        if live.word().is_fresh_at(now) || self.life(live)?.is_fresh(now) {
+            live.entry().value()
+        } else {
+            None
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn note_use(&self, entry: EntryRef<'_, K, V>, hash: u32) {
+        if let Some(access) = Access(entry.access()).after_hit(Era(self.table.era(hash))) {
+            entry.set_access(access.0);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn postpone_idleness(&self, entry: EntryRef<'_, K, V>) {
+        if self.settings.expiry.idle.is_some() {
+            entry.use_at(self.clock.now());
+        }
+    }
+
+    #[inline(always)]
+    pub fn count_read(&self, count: Count) {
+        if self.settings.counts_hits {
+            self.counters.bump(count);
+        }
+    }
+
+    #[inline(always)]
+    fn miss<T>(&self) -> Option<T> {
+        self.count_read(Count::Misses);
+        None
+    }
+
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, pin: &Pin, hash: u32) {
+        self.table.read(pin).prefetch_bucket(hash);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_entry(&self, pin: &Pin, hash: u32) {
+        if let Glance::Candidate(entry) = self.table.read(pin).glance(hash) {
+            prefetch(entry.cell().as_ptr());
+        }
+    }
+
+    /// The fresh entries of one shard.
+    pub fn fresh_in<'g>(
+        &'g self,
+        pin: &'g Pin,
+        shard: u32,
+    ) -> impl Iterator<Item = (&'g K, &'g V)> {
+        let entries = self.table.read(pin).scan(shard).into_iter();
+        entries.filter_map(|found| Some((found.entry().key(), self.fresh_value(found.live)?)))
+    }
+
+    /// Up to `limit` keys with a value to serve, hottest first.
+    pub fn hottest<'g>(&'g self, pin: &'g Pin, limit: usize) -> impl Iterator<Item = &'g K> {
+        let mut ranked = Vec::new();
+        for shard in self.shards() {
+            let entries = self.table.read(pin).scan(shard).into_iter();
+            let era = Era(self.table.era(shard));
+            let heat = |entry: EntryRef<'g, K, V>| (Access(entry.access()).heat(era), entry.key());
+            ranked.extend(entries.filter(|f| !self.is_gone(f.live)).map(|f| heat(f.entry())));
+            ranked.sort_by_key(|(heat, _)| Reverse(*heat));
+            ranked.truncate(limit);
+        }
+        ranked.into_iter().map(|(_, key)| key)
+    }
+
+    /// The mean number of buckets that a hit visits, and that a miss does.
+    #[cfg(feature = "internals")]
+    pub fn probe_lengths(&self, pin: &Pin) -> (f64, f64) {
+        let mean = |case: usize| {
+            let shards = self.shards().map(|shard| self.table.read(pin).probe_lengths(shard)[case]);
+            let (buckets, cases) = shards.fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+            buckets as f64 / cases as f64
+        };
+        (mean(0), mean(1))
+    }
+}

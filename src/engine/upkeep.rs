@@ -1,0 +1,79 @@
+//! The work that needs no traffic: removing expired entries and returning memory.
+
+use std::cell::Cell;
+
+use parking_lot::ReentrantMutex;
+
+use super::{Engine, RemovalCause, Writer};
+use crate::entry::{Live, State};
+use crate::flight::History;
+use crate::table::Found;
+use crate::time::Nanos;
+
+/// Lets one thread at a time do the upkeep, so that it is complete on return.
+/// A listener may ask for it again. Holds the number of entries last seen.
+pub(super) type Turn = ReentrantMutex<Cell<usize>>;
+
+impl<K, V> Engine<K, V> {
+    pub fn maintain(&self) {
+        let last_len = self.upkeep.lock();
+        let swept = self.sweep(self.clock.exact().min(self.clock.tick()));
+        self.shed_excess();
+        if last_len.replace(self.len()) != self.len() || swept {
+            for shard in self.shards() {
+                self.table.write(|writer| {
+                    let mut locked = writer.lock(shard);
+                    self.purge_if_due(writer, &mut locked, shard);
+                    locked.shrink();
+                });
+            }
+        }
+        self.table.reclaim();
+    }
+
+    /// False if nothing was due.
+    fn sweep(&self, now: Nanos) -> bool {
+        if !self.table.begin_sweep(now) {
+            return false;
+        }
+        for shard in self.shards() {
+            let mut next = Some(0);
+            while let Some(first) = next {
+                next = self.table.write(|writer| {
+                    writer.sweep_step(shard, first, now, |found| self.expire(writer, found, now))
+                });
+            }
+        }
+        true
+    }
+
+    /// Removes the entry if its time has come, and says when it is next due.
+    fn expire<'g>(&self, writer: Writer<'g, K, V>, found: Found<'g, K, V>, now: Nanos) -> Nanos {
+        let mut current = Some(found);
+        while let Some(found) = current {
+            let end = self.end_of(found.live);
+            if end > now {
+                return end;
+            }
+            if self.discard(writer, found, RemovalCause::Expired).is_ok() {
+                break;
+            }
+            current = found.again();
+        }
+        Nanos::MAX
+    }
+
+    /// When the entry has nothing left to offer.
+    pub(super) fn end_of(&self, live: Live<'_, K, V>) -> Nanos {
+        let gone_at = self.life(live).map_or(0, |life| life.gone_at);
+        match live.state() {
+            // However late, its result is stored if nobody took over.
+            State::Loading(_) => Nanos::MAX,
+            // The count of failures has to outlast the pause.
+            State::Stale(History { failure: Some(failure), .. }) => {
+                gone_at.max(failure.retry_at + self.settings.backoff.longest)
+            }
+            _ => gone_at,
+        }
+    }
+}

@@ -1,0 +1,311 @@
+//! Storing a value: lock-free over a present key, under the shard's lock for a new one.
+
+use std::sync::Arc;
+
+use super::evict::Patience;
+use super::{Engine, RemovalCause, Writer, find};
+use crate::entry::{Content, State};
+use crate::flight::Outcome;
+use crate::item::{Handling, Item};
+use crate::lifetime::{Stamp, Terms};
+use crate::policy::{Access, Era};
+use crate::table::{Absence, Found};
+use crate::time::Nanos;
+
+/// What [`Cache::update`](crate::Cache::update) is to do with a key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Update<V> {
+    /// Change nothing.
+    Keep,
+    /// Store this value with a new TTL, and with the tags of the fresh value that it replaces.
+    Set(V),
+    /// Invalidate the key.
+    Remove,
+}
+
+/// One write, across its retries.
+pub(super) struct Attempt {
+    hash: u32,
+    patience: Patience,
+    handling: Handling,
+    absence: Absence,
+    /// The shard's lock was taken, and there was no patience to wait.
+    gave_up: bool,
+}
+
+impl Attempt {
+    #[inline(always)]
+    pub fn new(hash: u32, handling: Handling) -> Self {
+        let absence = Absence::default();
+        Self { hash, patience: Patience::Wait, handling, absence, gave_up: false }
+    }
+}
+
+impl<K: Eq, V> Engine<K, V> {
+    #[inline(always)]
+    pub fn insert(&self, hash: u32, key: K, value: V) {
+        let Some(plain) = self.plain else { return self.insert_item(hash, key, value.into()) };
+        let stamp = plain.stamp(self.clock.now());
+        self.table.write(
+            #[inline(always)]
+            |writer| {
+                let _ = self.put(writer, (key, value), &stamp, Attempt::new(hash, Handling::Store));
+            },
+        );
+    }
+
+    #[inline(never)]
+    pub fn insert_item(&self, hash: u32, key: K, item: Item<V>) {
+        let stamp = self.stamp(&key, &item.value, item.terms, 0);
+        // Only a lease can know that the value it replaces is the same.
+        let handling =
+            if item.handling == Handling::Transient { item.handling } else { Handling::Store };
+        let attempt = Attempt::new(hash, handling);
+        self.table.write(|writer| drop(self.put(writer, (key, item.value), &stamp, attempt)));
+    }
+
+    /// Makes room first, since a debt could not be paid without waiting.
+    pub fn try_insert(&self, hash: u32, key: K, value: V) -> Result<(), (K, V)> {
+        let stamp = self.stamp(&key, &value, Terms::default(), 0);
+        self.table.write(|writer| {
+            let old = find(*writer, hash, &key).filter(|found| !found.entry().is_placeholder());
+            let growth = i64::from(stamp.weight) - old.map_or(0, |f| f.entry().weight().into());
+            let needs_room = growth > 0 && self.can_hold(&stamp);
+            if needs_room && !self.evict_until_fits(writer, hash, growth, i64::MAX, Patience::None)
+            {
+                return Err((key, value));
+            }
+            let attempt =
+                Attempt { patience: Patience::None, ..Attempt::new(hash, Handling::Store) };
+            self.put(writer, (key, value), &stamp, attempt)
+        })
+    }
+
+    /// Fails only without patience.
+    #[inline(always)]
+    fn put(
+        &self,
+        writer: Writer<'_, K, V>,
+        mut pair: (K, V),
+        stamp: &Stamp,
+        mut attempt: Attempt,
+    ) -> Result<(), (K, V)> {
+        loop {
+            let found = find(*writer, attempt.hash, &pair.0);
+            match self.store(writer, found, pair, stamp, &mut attempt) {
+                Ok(()) => {
+                    supersede(found);
+                    return Ok(());
+                }
+                Err(back) if attempt.gave_up => return Err(back),
+                Err(back) => pair = back,
+            }
+        }
+    }
+
+    /// Stores the pair unless the key has a fresh value, which it shows to `present`.
+    pub fn insert_if_absent<R>(
+        &self,
+        hash: u32,
+        mut pair: (K, V),
+        present: impl FnOnce(&V) -> R,
+    ) -> Option<R> {
+        let stamp = self.stamp(&pair.0, &pair.1, Terms::default(), 0);
+        let mut attempt = Attempt::new(hash, Handling::Store);
+        self.table.write(|writer| {
+            loop {
+                let found = find(*writer, hash, &pair.0);
+                if let Some(value) = found.and_then(|found| self.fresh_value(found.live)) {
+                    return Some(present(value));
+                }
+                match self.store(writer, found, pair, &stamp, &mut attempt) {
+                    Ok(()) => break supersede(found),
+                    Err(back) => pair = back,
+                }
+            }
+            None
+        })
+    }
+
+    /// Applies `decide`'s answer if the key has not changed since, or asks again.
+    pub fn update(
+        &self,
+        hash: u32,
+        mut key: K,
+        mut decide: impl FnMut(Option<&V>) -> Update<V>,
+    ) -> Option<V>
+    where
+        V: Clone,
+    {
+        let mut attempt = Attempt::new(hash, Handling::Store);
+        self.table.write(|writer| {
+            loop {
+                let found = find(*writer, hash, &key);
+                let current = found.and_then(|found| self.fresh_value(found.live));
+                match (decide(current), found) {
+                    (Update::Keep, _) => return current.cloned(),
+                    (Update::Remove, None) => return None,
+                    (Update::Remove, Some(found)) => {
+                        if self.discard(writer, found, RemovalCause::Invalidated).is_ok() {
+                            return None;
+                        }
+                    }
+                    (Update::Set(value), _) => {
+                        let extras = current.and(found).and_then(|found| found.entry().extras());
+                        let tags = extras.and_then(|extras| extras.tags.as_ref().map(Arc::clone));
+                        let stamp = self.stamp(&key, &value, Terms { tags, ..Terms::default() }, 0);
+                        match self.store(writer, found, (key, value.clone()), &stamp, &mut attempt)
+                        {
+                            Ok(()) => supersede(found),
+                            Err(back) => {
+                                key = back.0;
+                                continue;
+                            }
+                        }
+                        return Some(value);
+                    }
+                }
+            }
+        })
+    }
+}
+
+impl<K, V> Engine<K, V> {
+    /// Runs the user's weigher and TTL function.
+    pub(super) fn stamp(&self, key: &K, value: &V, mut terms: Terms, load_time: Nanos) -> Stamp {
+        let settings = &self.settings;
+        // Weightless entries would be unbounded in number.
+        let weight = settings.weigher.as_ref().map_or(1, |weigh| weigh(key, value).max(1));
+        terms.ttl = terms.ttl.or_else(|| settings.ttl_of.as_ref()?(key, value));
+        settings.expiry.stamp(self.clock.now(), terms, weight, load_time)
+    }
+
+    #[inline(always)]
+    fn can_hold(&self, stamp: &Stamp) -> bool {
+        u64::from(stamp.weight) <= self.budget.capacity()
+    }
+
+    /// Puts the pair in place of exactly what was `found`, or gives it back.
+    #[inline(always)]
+    pub(super) fn store<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        found: Option<Found<'g, K, V>>,
+        pair: (K, V),
+        stamp: &Stamp,
+        attempt: &mut Attempt,
+    ) -> Result<(), (K, V)> {
+        if attempt.handling == Handling::Transient || !self.can_hold(stamp) {
+            return self.turn_away(writer, found, pair, attempt.handling);
+        }
+        match found {
+            Some(found) if !found.entry().is_placeholder() => {
+                self.overwrite(writer, found, pair, stamp, attempt)
+            }
+            placeholder => self.admit(writer, placeholder, pair, stamp, attempt),
+        }
+    }
+
+    /// A value that is not kept still outdates the old one.
+    #[cold]
+    fn turn_away<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        found: Option<Found<'g, K, V>>,
+        pair: (K, V),
+        handling: Handling,
+    ) -> Result<(), (K, V)> {
+        if found.is_some_and(|found| self.discard(writer, found, RemovalCause::Replaced).is_err()) {
+            return Err(pair);
+        }
+        if handling != Handling::Transient {
+            self.report(&pair.0, &pair.1, RemovalCause::Evicted);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn overwrite<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        found: Found<'g, K, V>,
+        pair: (K, V),
+        stamp: &Stamp,
+        attempt: &Attempt,
+    ) -> Result<(), (K, V)> {
+        let (old, hash) = (found.entry(), attempt.hash);
+        let access = Access(old.access());
+        let access = access.after_hit(Era(self.table.era(hash))).unwrap_or(access);
+        writer.replace(found, pair, stamp, access.0)?;
+
+        let word = found.live.word();
+        let only_postponed = stamp.tail.is_none()
+            && old.size() == 0
+            && word.is_fresh_at(stamp.born)
+            && !word.is_fresh_at(stamp.until);
+        if !only_postponed || self.budget.is_weighted() || self.settings.listener.is_some() {
+            self.after_overwrite(writer, found, (stamp.weight, stamp.gone_at), attempt);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn after_overwrite<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        old: Found<'g, K, V>,
+        (weight, gone_at): (u32, Nanos),
+        attempt: &Attempt,
+    ) {
+        writer.ends_sooner(attempt.hash, gone_at);
+        let debt = self.budget.book(i64::from(weight) - i64::from(old.entry().weight()), 0);
+        self.free_heavy_soon(writer, old.entry());
+        self.pay(writer, attempt.hash, debt, attempt.patience);
+        if attempt.handling != Handling::Unchanged {
+            self.announce(old.live, RemovalCause::Replaced);
+        }
+    }
+
+    /// Gives a value to a key that has none, and hands it to the policy.
+    #[inline(never)]
+    fn admit<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        placeholder: Option<Found<'g, K, V>>,
+        pair: (K, V),
+        stamp: &Stamp,
+        attempt: &mut Attempt,
+    ) -> Result<(), (K, V)> {
+        let hash = attempt.hash;
+        let Some(mut locked) = attempt.patience.lock(writer, hash) else {
+            attempt.gave_up = true;
+            return Err(pair);
+        };
+        let access = Access::new(locked.extra().policy.era()).0;
+        let entry = match placeholder {
+            Some(found) => {
+                let entry = writer.replace(found, pair, stamp, access)?;
+                writer.ends_sooner(hash, stamp.gone_at);
+                entry
+            }
+            None if locked.confirm(&mut attempt.absence) => {
+                locked.admit(pair.0, Content::Value(pair.1, stamp), access, stamp.gone_at)
+            }
+            None => return Err(pair),
+        };
+        self.enrol(writer, locked, entry, attempt.patience);
+        Ok(())
+    }
+}
+
+/// Sends the waiters of a load that a write has fenced to the written value.
+#[inline(always)]
+fn supersede<K, V>(found: Option<Found<'_, K, V>>) {
+    if let Some(found) = found
+        && !found.live.word().is_fresh_at(0)
+        && let State::Loading(flight) = found.state()
+    {
+        flight.outcome.finish(Outcome::Superseded);
+    }
+}

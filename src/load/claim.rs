@@ -1,0 +1,134 @@
+//! The state machine as users see it through `Cache::claim`.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Core, Lease};
+use crate::counters::Count;
+use crate::engine::{Request, Verdict};
+use crate::flight::{Failure, Fault, Flight, Outcome};
+use crate::item::Source;
+use crate::park::{Caller, block_on};
+use crate::time::{Clock, Nanos};
+
+/// What [`Cache::claim`](crate::Cache::claim) found.
+#[derive(Debug)]
+#[must_use = "a dropped lease gives up the load"]
+#[non_exhaustive]
+pub enum Claim<K, V> {
+    /// A value within its TTL.
+    Fresh(V),
+    /// A value within a stale window. Another caller is reloading it, or the key is backing off.
+    Stale(V),
+    /// The key needs loading, and this caller is the one to do it.
+    Lease(Lease<K, V>),
+    /// There is nothing to serve. Another caller is loading, or the key is backing off.
+    Wait(Waiter<V>),
+}
+
+/// A place among those who wait for a key. It does not keep the cache alive.
+///
+/// ```
+/// # use herdless::{Cache, Claim};
+/// let cache = Cache::new(10);
+/// let Claim::Lease(lease) = cache.claim(&1) else { panic!() };
+/// let Claim::Wait(waiter) = cache.claim(&1) else { panic!() };
+/// lease.publish("one");
+/// assert_eq!(waiter.wait(), Some("one"));
+/// ```
+pub struct Waiter<V> {
+    awaited: Awaited<V>,
+    clock: Clock,
+    /// When claiming again may help.
+    until: Nanos,
+}
+
+enum Awaited<V> {
+    Flight(Arc<Flight<V>>),
+    Retry(Fault),
+}
+
+impl<V: Clone> Waiter<V> {
+    /// Blocks until the load ends, and returns its value if it brought one.
+    ///
+    /// `None` means "claim again": the load failed or was given up, or the lease,
+    /// the backoff or the cache's `wait_timeout` ran out.
+    pub fn wait(&self) -> Option<V> {
+        block_on(self.wait_as(Caller::Thread))
+    }
+
+    /// As [`wait`](Self::wait), for a task.
+    pub async fn wait_async(&self) -> Option<V> {
+        self.wait_as(Caller::Task).await
+    }
+
+    async fn wait_as(&self, caller: Caller) -> Option<V> {
+        let Awaited::Flight(flight) = &self.awaited else {
+            caller.sleep(&self.clock, self.until).await;
+            return None;
+        };
+        match caller.wait(&flight.outcome, &self.clock, self.until).await? {
+            Outcome::Loaded(value) => Some(value.clone()),
+            _ => None,
+        }
+    }
+
+    /// The error that the load ended with or that the key is backing off from, if it is an `E`.
+    pub fn error<E: Send + Sync + 'static>(&self) -> Option<Arc<E>> {
+        let fault = match &self.awaited {
+            Awaited::Retry(fault) => fault,
+            Awaited::Flight(flight) => match flight.outcome.result()? {
+                Outcome::Failed(fault) => fault,
+                _ => return None,
+            },
+        };
+        let Fault::Error(error) = fault else { return None };
+        error.clone().downcast().ok()
+    }
+}
+
+impl<V> fmt::Debug for Waiter<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let backing_off = matches!(self.awaited, Awaited::Retry(_));
+        f.debug_struct("Waiter").field("backing_off", &backing_off).finish_non_exhaustive()
+    }
+}
+
+impl<K, V: Clone> Core<K, V> {
+    pub fn claim<Q>(&self, hash: u32, key: &Q) -> Claim<K, V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        let engine = &*self.engine;
+        let wait = |awaited, until: Nanos| {
+            let until = until.min(engine.clock.exact() + engine.settings.wait_timeout);
+            Claim::Wait(Waiter { awaited, clock: engine.clock.clone(), until })
+        };
+        let claim = match engine.claim(hash, key, &Request::PLAIN) {
+            Verdict::Serve(served) if served.source == Source::Fresh => Claim::Fresh(served.value),
+            Verdict::Serve(served) => Claim::Stale(served.value),
+            Verdict::Lead(won) => {
+                let mut lease = Lease::new(self, hash, won);
+                lease.begin();
+                Claim::Lease(lease)
+            }
+            Verdict::Follow(flight) => {
+                engine.counters.bump(Count::Coalesced);
+                let until = engine.next_look(&flight);
+                wait(Awaited::Flight(flight), until)
+            }
+            Verdict::BackOff(Failure { fault, retry_at, .. }) => {
+                wait(Awaited::Retry(fault), retry_at)
+            }
+            Verdict::Recursive => unreachable!("a plain request runs no load"),
+        };
+        engine.count_read(match claim {
+            Claim::Fresh(_) => Count::Hits,
+            Claim::Stale(_) => Count::StaleHits,
+            Claim::Lease(_) | Claim::Wait(_) => Count::Misses,
+        });
+        claim
+    }
+}

@@ -1,0 +1,36 @@
+//! Loading, written once for threads and tasks, on top of the engine's claim.
+
+mod bulk;
+mod call;
+mod claim;
+mod error;
+mod gate;
+mod lease;
+mod options;
+mod running;
+
+use std::sync::Arc;
+
+pub(crate) use call::{Answer, Call, Followed, Step, Target};
+pub use claim::{Claim, Waiter};
+pub use error::LoadError;
+pub(crate) use gate::{Gate, Place};
+pub use lease::Lease;
+pub(crate) use lease::Ticket;
+pub use options::LoadOptions;
+pub(crate) use running::{Running, running_here};
+
+use crate::engine::Engine;
+use crate::owner::Owner;
+
+/// All of a cache but its hasher.
+pub(crate) struct Core<K, V> {
+    pub engine: Owner<Engine<K, V>>,
+    /// `Some` if the number of running loads is capped.
+    pub gate: Option<Arc<Gate>>,
+}
+
+/// Tells the caches apart that a thread is loading for.
+fn address<K, V>(engine: &Engine<K, V>) -> usize {
+    std::ptr::from_ref(engine).addr()
+}

@@ -1,0 +1,29 @@
+//! Memory for entries: where it comes from, and when it may be used again.
+//!
+//! crossbeam-epoch is trusted with one thing only, a signal that a batch has
+//! outlived every reader. The cache owns the batches, so destructors run on
+//! writers or the housekeeper, never on a reader, and never after the cache.
+
+mod arena;
+mod epoch;
+mod slab;
+mod spread;
+mod stripe;
+
+pub(crate) use arena::Arena;
+pub(crate) use epoch::{Pin, pin};
+pub(crate) use spread::Spread;
+pub(crate) use stripe::{Retired, Stock};
+
+/// Asks the processor to fetch the line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 has SSE.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

@@ -1,0 +1,147 @@
+//! A bucket's control word: seven one-byte tags and an overflow count.
+//!
+//! The count says how many entries were placed beyond this bucket on their way
+//! from it or from an earlier one. Removal lowers it again, so churn leaves no
+//! tombstones. At 255 it sticks until the table is rebuilt.
+
+use crate::sync::{AtomicU64, Ordering};
+
+pub(super) const LANES: usize = 7;
+
+const LOW_BITS: u64 = 0x0001_0101_0101_0101;
+const HIGH_BITS: u64 = LOW_BITS << 7;
+const OVERFLOW_SHIFT: u32 = 56;
+const STUCK: u64 = 0xff;
+
+/// Eight bits of a hash, above those that pick the shard. Never zero.
+#[derive(Clone, Copy)]
+pub(super) struct Tag(u8);
+
+impl Tag {
+    #[inline(always)]
+    pub fn of(hash: u32) -> Self {
+        Self(((hash >> super::SHARD_BITS) as u8).max(1))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Control(u64);
+
+impl Control {
+    /// The lanes that hold `tag`, and now and then a later lane that does not.
+    #[inline(always)]
+    pub fn matching(self, tag: Tag) -> Lanes {
+        zero_bytes(self.0 ^ (LOW_BITS * u64::from(tag.0)))
+    }
+
+    #[inline]
+    pub fn first_vacant(self) -> Option<usize> {
+        zero_bytes(self.0).next()
+    }
+
+    #[inline(always)]
+    pub fn has_overflowed(self) -> bool {
+        self.overflow() != 0
+    }
+
+    #[inline(always)]
+    fn overflow(self) -> u64 {
+        self.0 >> OVERFLOW_SHIFT
+    }
+}
+
+/// Exact up to the first zero byte; a borrow can mark a 1 above it.
+#[inline(always)]
+fn zero_bytes(word: u64) -> Lanes {
+    Lanes(word.wrapping_sub(LOW_BITS) & !word & HIGH_BITS)
+}
+
+pub(super) struct Lanes(u64);
+
+impl Iterator for Lanes {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        // The mask is a no-op that lets the compiler see the lane is in range.
+        let lanes = std::num::NonZero::new(self.0 & HIGH_BITS)?;
+        self.0 &= self.0 - 1;
+        Some(lanes.trailing_zeros() as usize / 8)
+    }
+}
+
+/// Only the holder of the shard's lock sets tags and raises the count. Any
+/// thread may clear a tag and lower the count.
+pub(super) struct AtomicControl(AtomicU64);
+
+impl AtomicControl {
+    pub fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    #[inline(always)]
+    pub fn load(&self) -> Control {
+        // Acquire: a set tag shows its slot filled, and a clear one emptied.
+        Control(self.0.load(Ordering::Acquire))
+    }
+
+    #[inline]
+    pub fn set(&self, lane: usize, tag: Tag) {
+        // Release: see `load`.
+        self.0.fetch_or(u64::from(tag.0) << (lane * 8), Ordering::Release);
+    }
+
+    #[inline]
+    pub fn clear(&self, lane: usize) {
+        // Release: see `load`.
+        self.0.fetch_and(!(0xff << (lane * 8)), Ordering::Release);
+    }
+
+    pub fn raise_overflow(&self) {
+        self.change_overflow(|word| word + (1 << OVERFLOW_SHIFT));
+    }
+
+    pub fn lower_overflow(&self) {
+        self.change_overflow(|word| word - (1 << OVERFLOW_SHIFT));
+    }
+
+    fn change_overflow(&self, change: fn(u64) -> u64) {
+        // Release: a reader that stops here because the count fell also sees
+        // the removal, or the move, that lowered it.
+        let _ = self.0.try_update(Ordering::Release, Ordering::Relaxed, |word| {
+            (Control(word).overflow() != STUCK).then(|| change(word))
+        });
+    }
+}
+
+#[cfg(all(test, not(herdless_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_tag_is_found_in_every_lane_and_never_in_the_count() {
+        for tag in (1..=255).map(Tag) {
+            let control = AtomicControl::new();
+            (0..tag.0).for_each(|_| control.raise_overflow());
+            for lane in 0..LANES {
+                assert_eq!(control.load().first_vacant(), Some(lane));
+                control.set(lane, tag);
+                assert!(control.load().matching(tag).take(lane + 1).eq(0..=lane));
+                assert!(control.load().matching(tag).all(|found| found < LANES));
+            }
+            assert_eq!(control.load().first_vacant(), None);
+            control.clear(3);
+            assert_eq!(control.load().first_vacant(), Some(3));
+        }
+    }
+
+    #[test]
+    fn the_count_returns_to_zero_unless_it_stuck() {
+        for (raises, stuck) in [(254, false), (300, true)] {
+            let control = AtomicControl::new();
+            (0..raises).for_each(|_| control.raise_overflow());
+            (0..raises).for_each(|_| control.lower_overflow());
+            assert_eq!(control.load().has_overflowed(), stuck);
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The sharded open-addressing table. It knows nothing of eviction or loading.
+//!
+//! 1. A key's entries form a chain through their state words. The slot holds
+//!    the oldest, and the word at the chain's end is the truth.
+//! 2. Whoever makes a word terminal sees to it that the slot moves past that
+//!    entry. Anyone may help, and the thread whose CAS does it retires the entry.
+//! 3. Only the holder of a shard's lock fills a slot, so no key is there twice.
+//! 4. A resize moves one slot at a time. Whoever meets a moved slot goes on in
+//!    the next generation, so it stops neither readers nor writers.
+//!
+//! A [`Found`] must be given only to a [`Writer`] of the table it came from.
+
+mod control;
+mod expiry;
+mod generation;
+mod locked;
+mod reader;
+mod writer;
+
+use std::sync::Arc;
+
+use generation::Generation;
+pub(crate) use locked::{Absence, Locked};
+pub(crate) use reader::{Found, Glance, Reader};
+pub(crate) use writer::Writer;
+
+use crate::entry::{Entry, EntryRef, Step};
+use crate::reclaim::{Arena, Pin};
+use crate::sync::{AtomicPtr, AtomicU16, AtomicU64, AtomicUsize, Mutex, Ordering};
+use crate::time::Nanos;
+use crate::util::Padded;
+
+/// The low bits of a hash, which pick the shard.
+const SHARD_BITS: u32 = 6;
+pub(crate) const MAX_SHARDS: usize = 1 << SHARD_BITS;
+
+/// `L` is what else each shard keeps under its lock.
+pub(crate) struct Table<K, V, L> {
+    /// A power of two of them.
+    shards: Box<[Shard<K, V, L>]>,
+    /// How many entries a shard is likely to end up with. Relaxed: a hint.
+    expected: AtomicUsize,
+    arena: Arena<K, V>,
+    /// No later than any group's deadline, so an idle table is skipped at a glance.
+    earliest: Padded<AtomicU64>,
+}
+
+#[repr(C)]
+struct Shard<K, V, L> {
+    /// Owns one count of an `Arc`.
+    current: AtomicPtr<Generation<K, V>>,
+    /// A figure that hits need, kept on the line that they load anyway.
+    /// Relaxed: an old one costs only accuracy.
+    era: AtomicU16,
+    writes: Padded<Writes<L>>,
+}
+
+#[repr(C)]
+struct Writes<L> {
+    /// Never less than the number of tags set in the current generation.
+    occupied: AtomicUsize,
+    lock: Mutex<Guarded<L>>,
+}
+
+#[repr(C)]
+struct Guarded<L> {
+    admissions: u64,
+    extra: L,
+}
+
+impl<K, V, L> Table<K, V, L> {
+    pub fn new(shards: usize, mut extra: impl FnMut() -> L) -> Self {
+        assert!(shards.is_power_of_two() && shards <= MAX_SHARDS);
+        let shard = |_| Shard {
+            current: AtomicPtr::new(
+                Arc::into_raw(Arc::new(Generation::new(1, Nanos::MAX))).cast_mut(),
+            ),
+            era: AtomicU16::new(0),
+            writes: Padded(Writes {
+                occupied: AtomicUsize::new(0),
+                lock: Mutex::new(Guarded { admissions: 0, extra: extra() }),
+            }),
+        };
+        Self {
+            shards: (0..shards).map(shard).collect(),
+            expected: AtomicUsize::new(usize::MAX),
+            arena: Arena::new(),
+            earliest: Padded(AtomicU64::new(Nanos::MAX)),
+        }
+    }
+
+    /// Says how many entries the table will hold when full, so that its last
+    /// growth fits them closely. Allocates nothing.
+    pub fn expect(&self, entries: usize) {
+        self.expected.store(entries / self.shards.len(), Ordering::Relaxed);
+        self.arena.limit_batches(entries / 16);
+    }
+
+    #[inline(always)]
+    pub fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// Shards are named by hash; the hashes `0..shard_count()` name each once.
+    #[inline(always)]
+    fn shard(&self, hash: u32) -> &Shard<K, V, L> {
+        // SAFETY: the length is a power of two, so the masked index is below it.
+        unsafe { self.shards.get_unchecked(hash as usize & (self.shards.len() - 1)) }
+    }
+
+    /// About how many entries and placeholders the shard of `hash` holds.
+    #[inline]
+    pub fn occupied(&self, hash: u32) -> usize {
+        // Acquire: a lower count comes with the cleared tags behind it.
+        self.shard(hash).writes.occupied.load(Ordering::Acquire)
+    }
+
+    #[inline(always)]
+    pub fn era(&self, hash: u32) -> u16 {
+        self.shard(hash).era.load(Ordering::Relaxed)
+    }
+
+    /// Looks at what a shard keeps under its lock.
+    pub fn inspect<R>(&self, hash: u32, look: impl FnOnce(&L) -> R) -> R {
+        look(&self.shard(hash).writes.lock.lock().extra)
+    }
+
+    #[inline(always)]
+    pub fn read<'g>(&'g self, _pin: &'g Pin) -> Reader<'g, K, V, L> {
+        Reader::new(self)
+    }
+
+    /// Runs `write` under a pin. Destructors of older garbage may run after it.
+    #[inline(always)]
+    pub fn write<R>(&self, write: impl FnOnce(Writer<'_, K, V, L>) -> R) -> R {
+        self.arena.write(
+            #[inline(always)]
+            |pin, stock| write(Writer::new(self.read(pin), stock)),
+        )
+    }
+
+    /// Frees what no reader can still see.
+    pub fn reclaim(&self) {
+        self.arena.reclaim();
+    }
+}
+
+impl<K, V, L> Drop for Table<K, V, L> {
+    fn drop(&mut self) {
+        for shard in &self.shards {
+            // SAFETY: the shard owns this count. Relaxed: `&mut self` is exclusive.
+            let generation = unsafe { Arc::from_raw(shard.current.load(Ordering::Relaxed)) };
+            for place in generation.all_places() {
+                let mut next = place.slot.load().cell();
+                while let Some(cell) = next.take() {
+                    // SAFETY: linked entries are not retired, each is linked
+                    // once, and no reader is left.
+                    unsafe {
+                        match EntryRef::new(cell).step() {
+                            Step::Live(live) => drop(writer::record_of::<V>(live.word())),
+                            Step::Replaced(successor) => next = Some(successor.cell()),
+                            Step::Removed => {}
+                        }
+                        Entry::destroy(cell);
+                    }
+                }
+            }
+        }
+    }
+}
