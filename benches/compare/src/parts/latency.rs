@@ -1,0 +1,132 @@
+//! Percentiles of single operations, beside busy writers and while the table grows.
+
+use std::mem::ManuallyDrop;
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use hdrhistogram::Histogram;
+
+use crate::Context;
+use crate::common::driver::{Build, Op, hasher};
+use crate::common::keys::{self, CHUNK, Stream};
+use crate::common::workload::{Prepared, Workload};
+use crate::jobs::{Figures, Job};
+
+const WRITERS: usize = 3;
+const WINDOW: Duration = Duration::from_millis(250);
+const FIRST_ENTRIES: usize = CHUNK;
+const GROWN_ENTRIES: usize = 500_000;
+
+pub fn plan(context: &Context) -> Vec<Job> {
+    type Measure = fn(Build<u64>, u64) -> Result<Figures>;
+    let scenarios: [(_, Measure); 2] = [("writers", beside_writers), ("growth", during_growth)];
+    let mut jobs = Vec::new();
+    for (workload, measure) in scenarios {
+        for &entrant in &context.entrants {
+            let measure = Box::new(move |seed| measure(entrant.numbers, seed));
+            jobs.push(Job { cache: entrant.name, workload, rounds: 3, measure });
+        }
+    }
+    jobs
+}
+
+/// Times are collected a chunk at a time, so the histogram stays out of the timed loop.
+struct Recorder {
+    histogram: Histogram<u64>,
+    times: Vec<Duration>,
+}
+
+impl Recorder {
+    fn new() -> Self {
+        let histogram = Histogram::new(3).expect("three digits are allowed");
+        Self { histogram, times: vec![Duration::ZERO; CHUNK] }
+    }
+
+    fn record<T>(&mut self, keys: &[u64], time: impl FnOnce(&[u64], &mut [Duration]) -> T) -> T {
+        let outcome = time(keys, &mut self.times);
+        for time in &self.times[..keys.len()] {
+            self.histogram += time.as_nanos() as u64;
+        }
+        outcome
+    }
+
+    fn figures(&self, name: &str) -> Figures {
+        let quantiles =
+            [("p50", 0.5), ("p99", 0.99), ("p99.9", 0.999), ("p99.99", 0.9999), ("max", 1.0)];
+        let figure = |(label, quantile)| {
+            (format!("{name} {label}"), self.histogram.value_at_quantile(quantile) as f64)
+        };
+        quantiles.map(figure).to_vec()
+    }
+}
+
+/// Tells other threads to stop, even if this one panics.
+struct StopOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        // Relaxed: the flag carries no data.
+        self.0.store(true, Relaxed);
+    }
+}
+
+/// One thread times reads, then writes, while three others overwrite the same keys.
+fn beside_writers(build: Build<u64>, seed: u64) -> Result<Figures> {
+    let Prepared { cache, mut streams } = Workload::Overwrite.prepare(build, WRITERS + 1, seed)?;
+    let cache = ManuallyDrop::new(cache);
+    let mut timed = streams.remove(0);
+    let (ready, stop) = (Barrier::new(WRITERS + 1), AtomicBool::new(false));
+    let (mut reads, mut writes, mut misses) = (Recorder::new(), Recorder::new(), 0);
+    thread::scope(|scope| {
+        for stream in &mut streams {
+            scope.spawn(|| {
+                ready.wait();
+                while !stop.load(Relaxed) {
+                    cache.run(Op::Insert, stream.next_chunk());
+                }
+            });
+        }
+        let _stop = StopOnDrop(&stop);
+        ready.wait();
+        let start = Instant::now();
+        while start.elapsed() < WINDOW {
+            misses += reads.record(timed.next_chunk(), |keys, times| cache.time_gets(keys, times));
+        }
+        let start = Instant::now();
+        while start.elapsed() < WINDOW {
+            writes.record(timed.next_chunk(), |keys, times| cache.time_inserts(keys, times));
+        }
+    });
+    ensure!(misses == 0, "{misses} reads of resident keys missed");
+    Ok([reads.figures("writers, read"), writes.figures("writers, write")].concat())
+}
+
+/// One thread times the inserts that fill a cache, and another times reads of its first entries.
+fn during_growth(build: Build<u64>, seed: u64) -> Result<Figures> {
+    let cache = ManuallyDrop::new(build(4 * GROWN_ENTRIES, hasher(seed)));
+    let keys = keys::shuffled(GROWN_ENTRIES, seed);
+    let (first, rest) = keys.split_at(FIRST_ENTRIES);
+    cache.run(Op::Insert, first);
+    let mut timed = Stream::new(first.to_vec());
+    let (ready, stop) = (Barrier::new(2), AtomicBool::new(false));
+    let (mut reads, mut writes, mut misses) = (Recorder::new(), Recorder::new(), 0);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            ready.wait();
+            while !stop.load(Relaxed) {
+                misses +=
+                    reads.record(timed.next_chunk(), |keys, times| cache.time_gets(keys, times));
+            }
+        });
+        let _stop = StopOnDrop(&stop);
+        ready.wait();
+        for chunk in rest.chunks(CHUNK) {
+            writes.record(chunk, |keys, times| cache.time_inserts(keys, times));
+        }
+    });
+    ensure!(misses == 0, "{misses} reads of resident keys missed");
+    Ok([reads.figures("growth, read"), writes.figures("growth, write")].concat())
+}
