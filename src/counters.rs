@@ -1,10 +1,9 @@
 //! Event counts, kept for each thread so that counting shares no cache line.
 
 use std::cell::Cell;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::reclaim::Spread;
+use crate::sync::{AtomicBool, AtomicU64, LazyLock, Ordering, thread_local};
 use crate::util::Padded;
 
 #[derive(Clone, Copy, Debug)]

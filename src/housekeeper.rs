@@ -30,7 +30,8 @@ pub(crate) fn register(chore: impl Fn() + Send + Sync + 'static) -> Registration
     rota.serial += 1;
     let serial = rota.serial;
     rota.chores.insert(serial, Arc::new(chore));
-    if !rota.has_thread {
+    // A model schedules all of its threads itself.
+    if !rota.has_thread && !cfg!(herdless_loom) {
         // If no thread can start, the next cache tries again.
         rota.has_thread = thread::Builder::new().name("herdless-upkeep".into()).spawn(run).is_ok();
     }

@@ -9,14 +9,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
-
 use crate::signal::Signal;
-use crate::sync::spin_loop;
+use crate::sync::{Condvar, Mutex, spin_loop};
 use crate::time::{Clock, Nanos};
 
 /// A few microseconds: about what parking and waking would cost.
-const SPINS: u32 = 100;
+const SPINS: u32 = if cfg!(herdless_loom) { 1 } else { 100 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Caller {

@@ -10,6 +10,8 @@ use std::pin::pin;
 use std::task::Poll;
 use std::thread;
 
+use crate::sync::thread_local;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Running {
     pub(super) cache: usize,

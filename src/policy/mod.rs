@@ -34,7 +34,7 @@ const BURST_ERAS: u16 = 4;
 
 /// Steps after which a search for a victim stops sparing entries for their hits. After twice as
 /// many it stops sparing those that are loading.
-const PATIENCE: u32 = 64;
+const PATIENCE: u32 = if cfg!(herdless_loom) { 1 } else { 64 };
 /// Steps that a returning ghost may move main's hand in search of its rival.
 const RIVAL_STEPS: u32 = 8;
 /// How far down a queue entries are prefetched.

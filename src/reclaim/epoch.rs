@@ -1,11 +1,9 @@
 //! The crate's own epoch collector. Being private, it runs no other crate's
 //! garbage on our readers.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use crossbeam_epoch::{Collector, Guard, LocalHandle};
-
-use crate::sync::{AtomicU64, Ordering, thread_local};
+use crate::sync::{AtomicU64, Collector, Guard, LazyLock, LocalHandle, Ordering, thread_local};
 
 static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);
 

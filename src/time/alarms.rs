@@ -6,10 +6,9 @@ use std::task::Waker;
 use std::thread;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
 use super::Nanos;
 use super::ticker::real_time;
+use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::util::contain_panic;
 
 #[derive(Default)]

@@ -4,7 +4,6 @@ mod alarms;
 mod ticker;
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::task::Waker;
 use std::time::Duration;
@@ -12,6 +11,7 @@ use std::time::Duration;
 pub(crate) use alarms::Alarm;
 use alarms::Alarms;
 
+use crate::sync::{AtomicU64, Ordering};
 use crate::util::Padded;
 
 /// A point on a cache's clock, or a span of it.
