@@ -11,6 +11,7 @@ use crate::hash::RandomState;
 use crate::housekeeper;
 use crate::load::{Core, Gate};
 use crate::loading::{Loader, LoadingCache};
+use crate::observe::{Meter, Tracer};
 use crate::owner::Owner;
 use crate::time::{Clock, nanos};
 
@@ -31,6 +32,7 @@ pub struct Builder<K, V, S = RandomState> {
 }
 
 struct Plan<K, V> {
+    name: String,
     capacity: u64,
     settings: Settings<K, V>,
     clock: Option<Clock>,
@@ -41,6 +43,7 @@ struct Plan<K, V> {
 impl<K, V> Builder<K, V> {
     pub(crate) fn new(capacity: u64) -> Self {
         let plan = Plan {
+            name: "unnamed".into(),
             capacity,
             settings: Settings::default(),
             clock: None,
@@ -183,6 +186,13 @@ where
         self
     }
 
+    /// The `cache` label of its metrics and field of its spans and events, with the
+    /// `metrics` and `tracing` features. Caches with one name add up. Default `unnamed`.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.plan.name = name.into();
+        self
+    }
+
     /// Takes a [`Clock`] or a [`MockClock`](crate::MockClock). Default [`Clock::coarse`].
     pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
         self.plan.clock = Some(clock.into());
@@ -203,10 +213,16 @@ where
         plan.check()?;
         let clock = plan.clock.unwrap_or_else(Clock::coarse);
         let engine = Owner::new(Engine::new(plan.capacity, plan.settings, clock, *CORES));
-        let visitor = engine.visitor();
-        let upkeep = housekeeper::register(move || _ = visitor.visit(Engine::maintain));
+        let (meter, tracer) = (Meter::new(&plan.name, &engine), Tracer::new(&plan.name));
+        let (visitor, upkeep_meter) = (engine.visitor(), meter.clone());
+        let upkeep = housekeeper::register(move || {
+            visitor.visit(|engine| {
+                engine.maintain();
+                upkeep_meter.export(engine);
+            });
+        });
         let gate = plan.max_concurrent_loads.map(|loads| Gate::new(loads, plan.max_queued_loads));
-        Ok(Cache::from_parts(hasher, Core { engine, gate }, upkeep))
+        Ok(Cache::from_parts(hasher, Core { engine, gate, meter, tracer }, upkeep))
     }
 
     /// Builds a cache that owns its loader.

@@ -12,6 +12,7 @@ mod item;
 mod lifetime;
 mod load;
 mod loading;
+mod observe;
 mod owner;
 mod park;
 mod policy;

@@ -123,12 +123,13 @@ impl<K, V, S> Cache<K, V, S> {
     }
 
     /// Removes expired entries, drops removed ones that no reader can still see,
-    /// and returns spare memory.
+    /// returns spare memory, and with the `metrics` feature updates the metrics.
     ///
     /// A background thread does this every second. Call it in a test after
     /// moving a [`MockClock`](crate::MockClock), and in a child process after `fork`.
     pub fn maintain(&self) {
         self.engine().maintain();
+        self.core().meter.export(self.engine());
     }
 
     /// The counts so far.

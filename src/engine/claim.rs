@@ -83,6 +83,7 @@ pub(crate) struct Won<K, V> {
     pub previous: Option<Previous<V>>,
     /// `Some` if the caller could take the previous value instead.
     pub servable_as: Option<Source>,
+    pub is_takeover: bool,
 }
 
 enum Decision<K, V> {
@@ -213,7 +214,7 @@ impl<K, V: Clone> Engine<K, V> {
             self.counters.add(Count::Takeovers, ran_out.into());
             holder.outcome.finish(Outcome::Superseded);
         }
-        Some(Won { flight, key, previous, servable_as })
+        Some(Won { flight, key, previous, servable_as, is_takeover: ran_out })
     }
 
     fn claim_absent<Q>(
@@ -235,7 +236,7 @@ impl<K, V: Clone> Engine<K, V> {
             return None;
         }
         locked.admit(for_placeholder, Content::Placeholder(flight.clone()), 0, Nanos::MAX);
-        Some(Won { flight, key, previous: None, servable_as: None })
+        Some(Won { flight, key, previous: None, servable_as: None, is_takeover: false })
     }
 
     /// What the key has now for a caller whose load failed or is late.

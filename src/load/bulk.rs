@@ -98,7 +98,8 @@ impl<K: Hash + Eq, V: Clone> Call<'_, K, V> {
         let keys = led.iter().map(|(slot, _)| slot.target.key().to_owned()).collect();
         let loads: Vec<_> = led.iter().map(|(_, lease)| lease.as_running()).collect();
         let rows = async { load(keys).await.map(HashMap::<K, V>::from_iter) };
-        let result = running::inside(&loads, rows).await;
+        let result =
+            running::inside(&loads, self.core.tracer.clone().around(led.len(), rows)).await;
         drop(place);
         match result {
             Ok(Ok(rows)) => {

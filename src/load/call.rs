@@ -60,7 +60,7 @@ pub(super) enum Refusal<V, E> {
 }
 
 pub(crate) struct Call<'c, K, V> {
-    core: &'c Core<K, V>,
+    pub(super) core: &'c Core<K, V>,
     caller: Caller,
     options: LoadOptions,
     /// The caller is one of this cache's loaders, and may be holding the cap.
@@ -155,6 +155,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
 
     fn timed_out<E>(&self) -> LoadError<E> {
         self.core.engine.counters.bump(Count::Timeouts);
+        self.core.tracer.timed_out();
         LoadError::Timeout
     }
 
@@ -213,7 +214,10 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             return Ok(None);
         };
         gate.enter(is_needed).map(Some).ok_or_else(|| {
-            self.core.engine.counters.add(Count::Overloads, is_needed.into());
+            if is_needed {
+                self.core.engine.counters.bump(Count::Overloads);
+                self.core.tracer.overloaded();
+            }
             LoadError::Overloaded
         })
     }

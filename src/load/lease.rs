@@ -13,6 +13,7 @@ use crate::counters::Count;
 use crate::engine::{Engine, Won};
 use crate::flight::{Fault, Flight, Outcome};
 use crate::item::{Item, Previous, Source};
+use crate::observe::{Meter, Tracer};
 use crate::owner::Visitor;
 use crate::time::Nanos;
 
@@ -30,6 +31,7 @@ pub struct Lease<K, V> {
     /// `Some` if the holder could take the previous value instead.
     pub(crate) servable_as: Option<Source>,
     cache: usize,
+    meter: Meter,
     /// `Some` while the load counts as in flight.
     began: Option<Nanos>,
     releases_on_drop: bool,
@@ -40,17 +42,24 @@ pub(crate) struct Ticket<K, V> {
     engine: Visitor<Engine<K, V>>,
     hash: u32,
     pub flight: Arc<Flight<V>>,
+    pub tracer: Tracer,
 }
 
 impl<K, V> Clone for Ticket<K, V> {
     fn clone(&self) -> Self {
-        Self { engine: self.engine.clone(), hash: self.hash, flight: self.flight.clone() }
+        Self {
+            engine: self.engine.clone(),
+            hash: self.hash,
+            flight: self.flight.clone(),
+            tracer: self.tracer.clone(),
+        }
     }
 }
 
 impl<K, V> Ticket<K, V> {
     /// Shares `fault` with the waiters. With `backs_off`, the key remembers it too.
     pub fn fail(&self, fault: Fault, backs_off: bool) {
+        self.tracer.failed(&fault, self.flight.history.life.is_some());
         self.engine.visit(|engine| {
             engine.counters.bump(Count::Failures);
             engine.counters.add(Count::RefreshFailures, self.flight.history.life.is_some().into());
@@ -78,12 +87,17 @@ impl<K, V> Ticket<K, V> {
 
 impl<K, V> Lease<K, V> {
     pub(super) fn new(core: &Core<K, V>, hash: u32, won: Won<K, V>) -> Self {
+        if won.is_takeover {
+            core.tracer.took_over(won.flight.takeovers);
+        }
+        let tracer = core.tracer.clone();
         Self {
-            ticket: Ticket { engine: core.engine.visitor(), hash, flight: won.flight },
+            ticket: Ticket { engine: core.engine.visitor(), hash, flight: won.flight, tracer },
             key: Some(won.key),
             previous: won.previous,
             servable_as: won.servable_as,
             cache: address(&core.engine),
+            meter: core.meter.clone(),
             began: None,
             releases_on_drop: true,
         }
@@ -155,7 +169,7 @@ impl<K, V> Lease<K, V> {
         outer.push(self.as_running());
         let previous = self.previous.take();
         // In a block of its own, so that a panic in building the future is caught too.
-        running::inside(&outer, async { load(previous).await }).await
+        running::inside(&outer, self.ticket.tracer.around(1, async { load(previous).await })).await
     }
 
     /// Returns the value, and whether the lease was still valid.
@@ -164,10 +178,13 @@ impl<K, V> Lease<K, V> {
         V: Clone,
     {
         let (load_time, value) = (self.count_end(), item.value.clone());
-        let Ticket { engine, hash, flight } = &self.ticket;
+        let Ticket { engine, hash, flight, tracer } = &self.ticket;
         let published = self.key.take().and_then(|key| {
             engine.visit(|engine| engine.publish(*hash, flight, key, item, load_time))
         });
+        if published == Some(false) {
+            tracer.fenced();
+        }
         flight.outcome.finish_with(|anybody_waits| {
             let copy = anybody_waits.then(|| catch_unwind(AssertUnwindSafe(|| value.clone())).ok());
             copy.flatten().map_or(Outcome::Superseded, Outcome::Loaded)
@@ -178,7 +195,7 @@ impl<K, V> Lease<K, V> {
     /// Ends a load that found no value for the key.
     pub(super) fn complete_as_missing(mut self) {
         self.count_end();
-        let Ticket { engine, hash, flight } = &self.ticket;
+        let Ticket { engine, hash, flight, .. } = &self.ticket;
         engine.visit(|engine| engine.publish_absence(*hash, flight));
         flight.outcome.finish(Outcome::Missing);
     }
@@ -202,7 +219,7 @@ impl<K, V> Lease<K, V> {
             engine.counters.bump(Count::LoadsEnded);
             load_time
         });
-        load_time.unwrap_or(0)
+        load_time.inspect(|load_time| self.meter.load_ended(*load_time)).unwrap_or(0)
     }
 }
 

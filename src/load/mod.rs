@@ -21,6 +21,7 @@ pub use options::LoadOptions;
 pub(crate) use running::{Running, running_here};
 
 use crate::engine::Engine;
+use crate::observe::{Meter, Tracer};
 use crate::owner::Owner;
 
 /// All of a cache but its hasher.
@@ -28,6 +29,14 @@ pub(crate) struct Core<K, V> {
     pub engine: Owner<Engine<K, V>>,
     /// `Some` if the number of running loads is capped.
     pub gate: Option<Arc<Gate>>,
+    pub meter: Meter,
+    pub tracer: Tracer,
+}
+
+impl<K, V> Drop for Core<K, V> {
+    fn drop(&mut self) {
+        self.meter.close(&self.engine);
+    }
 }
 
 /// Tells the caches apart that a thread is loading for.

@@ -210,7 +210,7 @@ where
     fn job(
         &self,
         call: &mut Call<'_, K, V>,
-        lease: Lease<K, V>,
+        mut lease: Lease<K, V>,
     ) -> Result<Job<K, V, E>, LoadError<E>> {
         let engine = &self.cache.core().engine;
         let place = call.reserve(lease.servable_as.is_none())?;
@@ -219,6 +219,7 @@ where
         if place.as_ref().is_some_and(|place| place.turn().is_some()) {
             lease.hold_until(queue_until);
         }
+        lease.ticket.tracer.send_to_background(lease.servable_as.is_none());
         Ok(Job {
             loader: self.loader.clone(),
             clock: engine.clock.clone(),

@@ -1,0 +1,147 @@
+//! Feeds the `metrics` recorder from a cache's own counts.
+//!
+//! Only changes are sent, to gauges too, so caches that share a name add up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::{Counter, Gauge, Histogram, Unit};
+use parking_lot::Mutex;
+
+use crate::engine::Engine;
+use crate::stats::Stats;
+use crate::time::Nanos;
+
+/// A metric's name, its description, and where its value is.
+type Spec<T> = (&'static str, &'static str, fn(&T) -> u64);
+
+const READS: &[Spec<Stats>] = &[
+    ("herdless_hits_total", "Reads answered at once with a fresh value", |s| s.hits),
+    ("herdless_stale_hits_total", "Reads answered at once with a stale value", |s| s.stale_hits),
+    ("herdless_misses_total", "Reads that found nothing, loaded or waited", |s| s.misses),
+];
+
+const EVENTS: &[Spec<Stats>] = &[
+    ("herdless_loads_total", "Loads begun", |s| s.loads),
+    ("herdless_load_failures_total", "Loads that failed or timed out", |s| s.load_failures),
+    ("herdless_refresh_failures_total", "Failed loads of a held value", |s| s.refresh_failures),
+    ("herdless_coalesced_total", "Calls that waited for another's load", |s| s.coalesced),
+    ("herdless_timeouts_total", "Calls that reached their deadline", |s| s.timeouts),
+    ("herdless_overloads_total", "Calls that found the queue of loads full", |s| s.overloads),
+    ("herdless_takeovers_total", "Leases that ran out and were taken over", |s| s.takeovers),
+    ("herdless_fenced_total", "Results not stored for want of a valid lease", |s| s.fenced),
+    ("herdless_evictions_total", "Values removed for lack of room", |s| s.evictions),
+    ("herdless_expiries_total", "Values that outlived their last window", |s| s.expiries),
+];
+
+const LEVELS: &[Spec<Levels>] = &[
+    ("herdless_entries", "Values held", |l| l.entries),
+    ("herdless_weight", "Total weight of the values held", |l| l.weight),
+    ("herdless_capacity", "Most entries, or most weight, kept", |l| l.capacity),
+    ("herdless_loads_in_flight", "Loads begun and not yet ended", |l| l.loads_in_flight),
+];
+
+const LOAD_DURATION: &str = "herdless_load_duration_seconds";
+
+/// A gauge is an `f64`, whose sums would stop being exact after a capacity of `u64::MAX`.
+const HIGHEST_LEVEL: u64 = 1 << 48;
+
+#[derive(Default)]
+struct Levels {
+    entries: u64,
+    weight: u64,
+    capacity: u64,
+    loads_in_flight: u64,
+}
+
+struct Feed<H, T> {
+    handle: H,
+    read: fn(&T) -> u64,
+    sent: u64,
+}
+
+struct Feeds {
+    counters: Vec<Feed<Counter, Stats>>,
+    gauges: Vec<Feed<Gauge, Levels>>,
+}
+
+impl Feeds {
+    /// Sends a change of zero too, so that no recorder drops the metric as idle.
+    fn send(&mut self, stats: &Stats, levels: &Levels) {
+        for Feed { handle, read, sent } in &mut self.counters {
+            let total = read(stats);
+            handle.increment(total - *sent);
+            *sent = total;
+        }
+        for Feed { handle, read, sent } in &mut self.gauges {
+            let level = read(levels).min(HIGHEST_LEVEL);
+            match level.checked_sub(*sent) {
+                Some(rise) => handle.increment(rise as f64),
+                None => handle.decrement((*sent - level) as f64),
+            }
+            *sent = level;
+        }
+    }
+}
+
+/// One cache's handles to the recorder.
+#[derive(Clone)]
+pub(crate) struct Meter(Arc<Handles>);
+
+struct Handles {
+    load_duration: Histogram,
+    /// `None` once the cache is dropped. Counts are read under this lock, so
+    /// that none is older than the last one sent.
+    feeds: Mutex<Option<Feeds>>,
+}
+
+impl Meter {
+    /// Registers with the current recorder, and sends it the first levels.
+    pub fn new<K, V>(cache: &str, engine: &Engine<K, V>) -> Self {
+        let labels = [("cache", cache.to_owned())];
+        // A series that is absent misleads less than one that stays at zero.
+        let reads = if engine.settings.counts_hits { READS } else { &[] };
+        let counters = reads.iter().chain(EVENTS).map(|&(name, description, read)| {
+            metrics::describe_counter!(name, Unit::Count, description);
+            Feed { handle: metrics::counter!(name, &labels), read, sent: 0 }
+        });
+        let gauges = LEVELS.iter().map(|&(name, description, read)| {
+            metrics::describe_gauge!(name, description);
+            Feed { handle: metrics::gauge!(name, &labels), read, sent: 0 }
+        });
+        metrics::describe_histogram!(LOAD_DURATION, Unit::Seconds, "How long loads took");
+        let meter = Self(Arc::new(Handles {
+            load_duration: metrics::histogram!(LOAD_DURATION, &labels),
+            feeds: Mutex::new(Some(Feeds {
+                counters: counters.collect(),
+                gauges: gauges.collect(),
+            })),
+        }));
+        meter.export(engine);
+        meter
+    }
+
+    pub fn export<K, V>(&self, engine: &Engine<K, V>) {
+        if let Some(feeds) = &mut *self.0.feeds.lock() {
+            let stats = Stats::of(&engine.counters);
+            let levels = Levels {
+                entries: engine.len() as u64,
+                weight: engine.weight(),
+                capacity: engine.capacity(),
+                loads_in_flight: stats.loads_in_flight,
+            };
+            feeds.send(&stats, &levels);
+        }
+    }
+
+    /// Sends the last counts, and takes this cache's share out of the gauges.
+    pub fn close<K, V>(&self, engine: &Engine<K, V>) {
+        if let Some(mut feeds) = self.0.feeds.lock().take() {
+            feeds.send(&Stats::of(&engine.counters), &Levels::default());
+        }
+    }
+
+    pub fn load_ended(&self, load_time: Nanos) {
+        self.0.load_duration.record(Duration::from_nanos(load_time));
+    }
+}

@@ -1,0 +1,21 @@
+//! What a cache tells the `metrics` and `tracing` crates. No hit comes here.
+//!
+//! Each feature's module has a twin that does nothing, so that callers need no `cfg`.
+
+#[cfg(feature = "metrics")]
+mod metrics;
+#[cfg(not(feature = "metrics"))]
+mod no_metrics;
+#[cfg(not(feature = "tracing"))]
+mod no_tracing;
+#[cfg(feature = "tracing")]
+mod tracing;
+
+#[cfg(feature = "metrics")]
+pub(crate) use self::metrics::Meter;
+#[cfg(not(feature = "metrics"))]
+pub(crate) use self::no_metrics::Meter;
+#[cfg(not(feature = "tracing"))]
+pub(crate) use self::no_tracing::Tracer;
+#[cfg(feature = "tracing")]
+pub(crate) use self::tracing::Tracer;
