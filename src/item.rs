@@ -115,11 +115,13 @@ pub struct Served<V> {
     pub source: Source,
     /// The time since it was stored; zero if it was loaded.
     pub age: Duration,
+    /// Whether it was loaded, and this call waited for a load that another caller started.
+    pub coalesced: bool,
 }
 
 impl<V> Served<V> {
     pub(crate) fn loaded(value: V) -> Self {
-        Self { value, source: Source::Loaded, age: Duration::ZERO }
+        Self { value, source: Source::Loaded, age: Duration::ZERO, coalesced: false }
     }
 }
 

@@ -260,6 +260,7 @@ impl<K, V: Clone> Engine<K, V> {
             value: entry.value()?.clone(),
             source: source(life, now),
             age: age(life, now),
+            coalesced: false,
         })
     }
 }

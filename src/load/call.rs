@@ -196,7 +196,9 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         let error = match self.wait(target, &flight.outcome, deadline.min(next_look)).await {
             Err(stale) => return Followed::Done(Ok(stale)),
             Ok(Some(Outcome::Loaded(value))) => {
-                return Followed::Done(Ok(Served::loaded(value.clone())));
+                let served =
+                    Served { coalesced: target.has_followed, ..Served::loaded(value.clone()) };
+                return Followed::Done(Ok(served));
             }
             Ok(Some(Outcome::Missing)) => return Followed::Missing,
             Ok(Some(Outcome::Abandoned)) => return Followed::Abandoned,

@@ -233,7 +233,7 @@ where
 /// What the holder of a lease for a refresh can take at once.
 fn old_value<K, V: Clone>(lease: &Lease<K, V>) -> Option<Served<V>> {
     let (source, previous) = lease.servable_as.zip(lease.previous())?;
-    Some(Served { value: previous.value.clone(), source, age: previous.age })
+    Some(Served { value: previous.value.clone(), source, age: previous.age, coalesced: false })
 }
 
 impl<K, V, E, S> Clone for LoadingCache<K, V, E, S> {
