@@ -1,5 +1,7 @@
 //! The public face: [`Cache`], whose calls hash a key and hand it on.
 
+#[cfg(feature = "internals")]
+mod check;
 mod load;
 mod read;
 mod view;

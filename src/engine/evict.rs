@@ -24,7 +24,7 @@ pub(crate) struct Ledger {
     /// Dead handles that the last purge could not tell from live ones.
     undead: usize,
     /// Placeholders that hold an error, oldest first.
-    failed: VecDeque<Handle>,
+    pub(super) failed: VecDeque<Handle>,
 }
 
 impl Ledger {

@@ -4,6 +4,8 @@
 //! weighers, listeners, destructors) runs outside the shard locks.
 
 mod budget;
+#[cfg(feature = "internals")]
+mod check;
 mod claim;
 mod evict;
 mod invalidate;

@@ -120,6 +120,11 @@ impl Policy {
         self.size() as usize
     }
 
+    #[cfg(feature = "internals")]
+    pub(crate) fn handles(&self) -> impl Iterator<Item = Handle> {
+        self.probation.iter(&self.pool).chain(self.main.iter(&self.pool)).map(Item::handle)
+    }
+
     /// Takes charge of a new entry. If the cache is full, evict first.
     #[inline]
     pub(crate) fn admit(&mut self, handle: Handle, residents: &mut impl Residents) {

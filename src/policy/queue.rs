@@ -160,6 +160,18 @@ impl Queue {
         Some(item)
     }
 
+    #[cfg(feature = "internals")]
+    pub(super) fn iter(&self, pool: &Pool) -> impl Iterator<Item = Item> {
+        let mut next = self.head;
+        (0..self.len).map(move |_| {
+            if next & LINK == LINK {
+                next = pool.slots[next as usize].hash;
+            }
+            next += 1;
+            pool.slots[next as usize - 1]
+        })
+    }
+
     /// The item `ahead` places behind the front, for `ahead` less than a chunk.
     #[inline]
     pub(super) fn peek(&self, pool: &Pool, ahead: u32) -> Option<Item> {

@@ -50,6 +50,18 @@ impl Control {
     }
 }
 
+#[cfg(feature = "internals")]
+impl Control {
+    pub fn lane_holds(self, lane: usize, tag: Option<Tag>) -> bool {
+        self.0.to_le_bytes()[lane] == tag.map_or(0, |tag| tag.0)
+    }
+
+    /// Whether the count is right for a bucket that so many entries have `passed`.
+    pub fn counts(self, passed: u64) -> bool {
+        [passed, STUCK].contains(&self.overflow())
+    }
+}
+
 /// Exact up to the first zero byte; a borrow can mark a 1 above it.
 #[inline(always)]
 fn zero_bytes(word: u64) -> Lanes {

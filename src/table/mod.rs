@@ -10,6 +10,8 @@
 //!
 //! A [`Found`] must be given only to a [`Writer`] of the table it came from.
 
+#[cfg(feature = "internals")]
+mod check;
 mod control;
 mod expiry;
 mod generation;
