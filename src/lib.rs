@@ -36,3 +36,7 @@ pub use loading::tokio_spawner;
 pub use loading::{Loader, LoadingCache, Progress, Schedule, Task, WarmUp};
 pub use stats::Stats;
 pub use time::{Clock, MockClock};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/observability.md")]
+mod observability_page {}
