@@ -1,0 +1,95 @@
+//! An HTTP service that caches product pages from PostgreSQL. See `docs/service.md`.
+
+mod catalog;
+mod database;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use axum::Router;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, put};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tokio::net::TcpListener;
+
+use crate::catalog::{Catalog, Mode};
+use crate::database::Database;
+
+const USAGE: &str = "usage: herdless-service --database URL [--listen ADDRESS:PORT] \
+                     [--ttl SECONDS] [--cache herdless|look-aside|off]";
+
+const LOAD_TIME_BUCKETS: [f64; 8] = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0];
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let mut args = pico_args::Arguments::from_env();
+    if args.contains(["-h", "--help"]) {
+        println!("{USAGE}");
+        return Ok(());
+    }
+    let database = args.value_from_str("--database").context(USAGE)?;
+    let listen = args.opt_value_from_str("--listen").context(USAGE)?;
+    let ttl = args.opt_value_from_str("--ttl").context(USAGE)?.unwrap_or(60);
+    let mode = args.opt_value_from_str("--cache").context(USAGE)?.unwrap_or(Mode::Herdless);
+    let unknown = args.finish();
+    ensure!(unknown.is_empty(), "unknown arguments {unknown:?}\n{USAGE}");
+
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    // Before the cache, which registers its metrics as it is built.
+    let metrics = install_prometheus()?;
+    let catalog = Catalog::new(Database::new(database)?, Duration::from_secs(ttl), mode)?;
+    let routes = Router::new()
+        .route("/products/{id}", get(show))
+        .route("/products/{id}/name", put(rename))
+        .route("/metrics", get(async move || metrics.render()))
+        .with_state(catalog);
+
+    let listen = listen.unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, 3000)));
+    let listener =
+        TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    println!("listening on http://{}", listener.local_addr()?);
+    Ok(axum::serve(listener, routes).await?)
+}
+
+fn install_prometheus() -> anyhow::Result<PrometheusHandle> {
+    let handle = PrometheusBuilder::new().set_buckets(&LOAD_TIME_BUCKETS)?.install_recorder()?;
+    let for_upkeep = handle.clone();
+    // Unscraped, the recorder would keep every load time.
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            for_upkeep.run_upkeep();
+        }
+    });
+    Ok(handle)
+}
+
+async fn show(State(catalog): State<Catalog>, Path(id): Path<i64>) -> Response {
+    match catalog.page(id).await {
+        Ok((Some(page), status)) => {
+            ([("cache-status", status), ("content-type", "application/json")], page).into_response()
+        }
+        Ok((None, status)) => (StatusCode::NOT_FOUND, [("cache-status", status)]).into_response(),
+        Err(error) => unavailable(&error),
+    }
+}
+
+async fn rename(State(catalog): State<Catalog>, Path(id): Path<i64>, name: String) -> Response {
+    if !(1..=200).contains(&name.chars().count()) || name.contains('\0') {
+        let rule = "a name has 1 to 200 characters, and no NUL\n";
+        return (StatusCode::BAD_REQUEST, rule).into_response();
+    }
+    match catalog.rename(id, name).await {
+        Ok(true) => StatusCode::NO_CONTENT.into_response(),
+        Ok(false) => StatusCode::NOT_FOUND.into_response(),
+        Err(error) => unavailable(&error),
+    }
+}
+
+fn unavailable(error: &anyhow::Error) -> Response {
+    tracing::error!("request failed: {error:#}");
+    (StatusCode::SERVICE_UNAVAILABLE, "the database is unavailable\n").into_response()
+}
