@@ -84,6 +84,7 @@ class Service(unittest.TestCase):
         page = ask(url, "/products/1").body
         self.database.stop()
         self.addCleanup(self.database.start)
+        self.assertEqual(ask(url, "/products/1/name", put="Lost").code, 503)
         self.assertEqual(ask(url, "/products/1"), (200, "herdless; hit; detail=stale", page))
         self.assertEqual(ask(url, "/products/2").code, 503)
         self.await_metric(url, 'herdless_refresh_failures_total{cache="pages"} 1')

@@ -97,9 +97,11 @@ impl Catalog {
 
     /// False if there is no such product.
     pub async fn rename(self, id: i64, name: String) -> anyhow::Result<bool> {
+        // With no connection nothing is written, so the page stays to cover the outage.
+        let writer = self.database.writer().await?;
         // A task of its own, or a client that hangs up would cancel the invalidation.
         let write = tokio::spawn(async move {
-            let renamed = self.database.rename(id, &name).await;
+            let renamed = writer.rename(id, &name).await;
             // After an error too, since the commit may have happened. This fences
             // any load that read the old name.
             self.pages.cache().invalidate(&id);

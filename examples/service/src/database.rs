@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use deadpool_postgres::tokio_postgres::{Config, NoTls};
-use deadpool_postgres::{Manager, Pool, Runtime};
+use deadpool_postgres::{Client, Manager, Pool, Runtime};
 
 const CONNECTIONS: usize = 16;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(2);
@@ -35,8 +35,17 @@ impl Database {
         Ok(row.map(|row| row.get::<_, String>(0).into()))
     }
 
+    pub async fn writer(&self) -> anyhow::Result<Writer> {
+        Ok(Writer(self.0.get().await?))
+    }
+}
+
+/// A connection to write on. A failure to get one has certainly changed nothing.
+pub struct Writer(Client);
+
+impl Writer {
     /// False if there is no such product.
     pub async fn rename(&self, id: i64, name: &str) -> anyhow::Result<bool> {
-        Ok(self.0.get().await?.execute(RENAME, &[&id, &name]).await? == 1)
+        Ok(self.0.execute(RENAME, &[&id, &name]).await? == 1)
     }
 }
