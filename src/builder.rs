@@ -187,7 +187,8 @@ where
     }
 
     /// The `cache` label of its metrics and field of its spans and events, with the
-    /// `metrics` and `tracing` features. Caches with one name add up. Default `unnamed`.
+    /// `metrics` and `tracing` features, and its name in [a failure's line](Loader::on_failure) on
+    /// standard error. Caches with one name add up. Default `unnamed`.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.plan.name = name.into();
         self
@@ -235,7 +236,8 @@ where
     ) -> Result<LoadingCache<K, V, E, S>, BuildError> {
         let cap = &mut self.plan.max_concurrent_loads;
         let threads = loader.is_blocking().then(|| *cap.get_or_insert(BLOCKING_LOADS));
-        Ok(LoadingCache::new(self.build()?, loader, threads))
+        let name = self.plan.name.clone();
+        Ok(LoadingCache::new(self.build()?, name, loader, threads))
     }
 }
 

@@ -6,12 +6,15 @@ use std::task::Wake;
 use super::Loader;
 use crate::flight::{Fault, Outcome};
 use crate::load::{Lease, LoadError, Place, Running, Ticket};
+use crate::observe::Notice;
 use crate::park::{Caller, unless};
 use crate::signal::Signal;
 use crate::time::{Clock, Nanos, nanos};
 
 pub(super) struct Job<K, V, E> {
     pub loader: Arc<Loader<K, V, E>>,
+    /// `Some` if a failure might reach no caller.
+    pub notice: Option<Arc<Notice>>,
     pub clock: Clock,
     pub lease: Lease<K, V>,
     pub place: Option<Place>,
@@ -26,7 +29,7 @@ where
 {
     /// `outer` are the loads that wait for this one.
     pub async fn run(self, outer: Vec<Running>) {
-        let Self { loader, clock, mut lease, place, queue_until } = self;
+        let Self { loader, notice, clock, mut lease, place, queue_until } = self;
         let has_turn = match place.as_ref().and_then(Place::turn) {
             Some(turn) => Caller::Task.wait(turn, &clock, queue_until).await.is_some(),
             None => true,
@@ -36,7 +39,7 @@ where
         }
 
         let (key, ticket) = (lease.key().clone(), lease.ticket.clone());
-        let watchdog = Arc::new(Watchdog { loader, key, ticket, ended: Signal::new() });
+        let watchdog = Arc::new(Watchdog { loader, notice, key, ticket, ended: Signal::new() });
         let Watchdog { loader, key, ended, .. } = &*watchdog;
         let _alarm = clock.alarm(clock.exact() + nanos(loader.timeout), watchdog.clone().into());
         let load = lease.run(outer, |previous| (loader.load)(key.clone(), previous));
@@ -56,7 +59,7 @@ where
         };
         // The same loader would panic again, so here a panic backs off too.
         lease.end_with(fault, true);
-        loader.report(key, &error);
+        watchdog.report(&error);
     }
 }
 
@@ -64,17 +67,24 @@ where
 /// blocking loader cannot be polled meanwhile.
 struct Watchdog<K, V, E> {
     loader: Arc<Loader<K, V, E>>,
+    notice: Option<Arc<Notice>>,
     key: K,
     ticket: Ticket<K, V>,
     /// Whichever of the load and the alarm sets this ends the lease.
     ended: Signal<()>,
 }
 
+impl<K, V, E> Watchdog<K, V, E> {
+    fn report(&self, error: &LoadError<E>) {
+        self.loader.report(&self.key, error, self.notice.as_deref());
+    }
+}
+
 impl<K, V, E> Wake for Watchdog<K, V, E> {
     fn wake(self: Arc<Self>) {
         if self.ended.finish(()) {
             self.ticket.fail(Fault::Timeout, true);
-            self.loader.report(&self.key, &LoadError::Timeout);
+            self.report(&LoadError::Timeout);
         }
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crate::item::{Item, Previous};
 use crate::load::LoadError;
+use crate::observe::Notice;
 use crate::util::contain_panic;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -79,6 +80,9 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
 
     /// Calls `report` once for each load that fails, panics or times out, even if
     /// every caller got a stale value. Keep it short: it may run on the timer thread.
+    ///
+    /// Without it a failed refresh prints a line on standard error, at most once a
+    /// minute, unless the `tracing` feature is on and has a subscriber to warn.
     pub fn on_failure(
         mut self,
         report: impl Fn(&K, &LoadError<E>) + Send + Sync + 'static,
@@ -99,9 +103,11 @@ impl<K, V, E> Loader<K, V, E> {
         }
     }
 
-    pub(super) fn report(&self, key: &K, error: &LoadError<E>) {
+    pub(super) fn report(&self, key: &K, error: &LoadError<E>, last_resort: Option<&Notice>) {
         if let Some(report) = &self.on_failure {
             contain_panic(|| report(key, error));
+        } else if let Some(notice) = last_resort {
+            notice.refresh_failed(error);
         }
     }
 }

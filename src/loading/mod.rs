@@ -24,6 +24,7 @@ use crate::item::Served;
 use crate::load::{
     Answer, Call, Followed, Lease, LoadError, LoadOptions, Step, Target, running_here,
 };
+use crate::observe::Notice;
 use crate::park::{Caller, block_on};
 
 /// A cache with one loader for all its keys. From
@@ -47,6 +48,7 @@ use crate::park::{Caller, block_on};
 pub struct LoadingCache<K, V, E, S = RandomState> {
     cache: Cache<K, V, S>,
     loader: Arc<Loader<K, V, E>>,
+    notice: Arc<Notice>,
     /// `Some` for a blocking loader.
     pool: Option<Arc<Pool>>,
 }
@@ -54,12 +56,14 @@ pub struct LoadingCache<K, V, E, S = RandomState> {
 impl<K, V, E, S> LoadingCache<K, V, E, S> {
     pub(crate) fn new(
         cache: Cache<K, V, S>,
+        name: String,
         loader: Loader<K, V, E>,
         loads: Option<usize>,
     ) -> Self {
         // One more thread, for the tasks that only keep time.
         let pool = loads.map(|loads| Pool::new(loads.saturating_add(1)));
-        Self { cache, loader: Arc::new(loader), pool }
+        let notice = Arc::new(Notice::new(name, cache.core().engine.clock.clone()));
+        Self { cache, loader: Arc::new(loader), notice, pool }
     }
 
     /// The cache itself, for every call that does not use the loader.
@@ -150,7 +154,7 @@ where
         // Nobody waits for this load, so it has no claim on a loader's place.
         call.is_nested = false;
         if let Step::<_, _, E>::Lead(lease) = call.claim(&mut Target::uncounted(hash, key))
-            && let Ok(job) = self.job(&mut call, lease)
+            && let Ok(job) = self.job(&mut call, lease, false)
         {
             self.spawn(Task::new(job.run(Vec::new())));
         }
@@ -175,14 +179,14 @@ where
                 Step::Lead(lease) => {
                     call.count(&mut target, lease.servable_as);
                     if let Some(served) = old_value(&lease) {
-                        if let Ok(job) = self.job(&mut call, lease) {
+                        if let Ok(job) = self.job(&mut call, lease, false) {
                             self.spawn(Task::new(job.run(Vec::new())));
                         }
                         return Ok(served);
                     }
                     let flight = lease.ticket.flight.clone();
                     flight.outcome.join();
-                    match self.job(&mut call, lease) {
+                    match self.job(&mut call, lease, true) {
                         Err(overloaded) => return call.fall_back(&target, overloaded),
                         // The pool may have no thread left but this one.
                         Ok(job)
@@ -211,6 +215,7 @@ where
         &self,
         call: &mut Call<'_, K, V>,
         mut lease: Lease<K, V>,
+        is_awaited: bool,
     ) -> Result<Job<K, V, E>, LoadError<E>> {
         let engine = &self.cache.core().engine;
         let place = call.reserve(lease.servable_as.is_none())?;
@@ -219,9 +224,11 @@ where
         if place.as_ref().is_some_and(|place| place.turn().is_some()) {
             lease.hold_until(queue_until);
         }
-        lease.ticket.tracer.send_to_background(lease.servable_as.is_none());
+        lease.ticket.tracer.send_to_background(is_awaited);
+        let may_go_unseen = !is_awaited || lease.previous().is_some();
         Ok(Job {
             loader: self.loader.clone(),
+            notice: may_go_unseen.then(|| self.notice.clone()),
             clock: engine.clock.clone(),
             lease,
             place,
@@ -238,7 +245,12 @@ fn old_value<K, V: Clone>(lease: &Lease<K, V>) -> Option<Served<V>> {
 
 impl<K, V, E, S> Clone for LoadingCache<K, V, E, S> {
     fn clone(&self) -> Self {
-        Self { cache: self.cache.clone(), loader: self.loader.clone(), pool: self.pool.clone() }
+        Self {
+            cache: self.cache.clone(),
+            loader: self.loader.clone(),
+            notice: self.notice.clone(),
+            pool: self.pool.clone(),
+        }
     }
 }
 

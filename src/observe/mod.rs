@@ -1,4 +1,4 @@
-//! What a cache tells the `metrics` and `tracing` crates. No hit comes here.
+//! What a cache tells the `metrics` and `tracing` crates, or standard error. No hit comes here.
 //!
 //! Each feature's module has a twin that does nothing, so that callers need no `cfg`.
 
@@ -8,6 +8,7 @@ mod metrics;
 mod no_metrics;
 #[cfg(not(feature = "tracing"))]
 mod no_tracing;
+mod notice;
 #[cfg(feature = "tracing")]
 mod tracing;
 
@@ -17,5 +18,6 @@ pub(crate) use self::metrics::Meter;
 pub(crate) use self::no_metrics::Meter;
 #[cfg(not(feature = "tracing"))]
 pub(crate) use self::no_tracing::Tracer;
+pub(crate) use self::notice::Notice;
 #[cfg(feature = "tracing")]
 pub(crate) use self::tracing::Tracer;

@@ -10,6 +10,10 @@ impl Tracer {
         Self
     }
 
+    pub fn has_subscriber() -> bool {
+        false
+    }
+
     pub fn send_to_background(&mut self, _is_awaited: bool) {}
 
     pub fn around<F: Future>(&mut self, _keys: usize, load: F) -> F {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use tracing::{Id, Instrument, Span, debug, debug_span, warn};
+use tracing::subscriber::NoSubscriber;
+use tracing::{Id, Instrument, Span, debug, debug_span, dispatcher, warn};
 
 use crate::flight::Fault;
 
@@ -19,6 +20,11 @@ pub(crate) struct Tracer {
 impl Tracer {
     pub fn new(cache: &str) -> Self {
         Self { cache: cache.into(), span: Span::none(), is_background: false }
+    }
+
+    /// Another crate may have turned the feature on in a program that has none.
+    pub fn has_subscriber() -> bool {
+        dispatcher::get_default(|current| !current.is::<NoSubscriber>())
     }
 
     fn open(&self, parent: Option<Id>, keys: usize) -> Span {
