@@ -1,5 +1,6 @@
 //! The steps that claim, load and wait.
 
+use std::future::ready;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -145,12 +146,18 @@ impl World<'_> {
             };
         }
 
+        // Half the keys take the blocking form, unless it would never return.
+        let blocks = key.is_multiple_of(2) && expected.is_ready();
         if is_plain {
-            let load = || async { answer.map(|(value, _)| value).ok_or(error) };
-            let got = poll_once(cache.get_or_load_async(&key, load));
+            let load = || answer.map(|(value, _)| value).ok_or(error);
+            let got = if blocks {
+                Poll::Ready(cache.get_or_load(&key, load))
+            } else {
+                poll_once(cache.get_or_load_async(&key, || ready(load())))
+            };
             return assert_eq!(got.map_ok(|value| value.id), expected.map_ok(|(id, _)| id));
         }
-        let load = |old: Option<Previous<Value>>| async move {
+        let load = |old: Option<Previous<Value>>| {
             let Verdict::Lead { previous, .. } = verdict else { panic!("expected {verdict:?}") };
             assert_eq!(old.map(|old| old.value().id), previous);
             clock.advance(Duration::from_nanos(elapsed));
@@ -161,7 +168,11 @@ impl World<'_> {
             Accept::Fresh => LoadOptions::new().fresh_only(),
             Accept::Reloaded => LoadOptions::new().reload(),
         };
-        let got = poll_once(cache.get_or_load_with_async(&key, options, load));
+        let got = if blocks {
+            Poll::Ready(cache.get_or_load_with(&key, options, load))
+        } else {
+            poll_once(cache.get_or_load_with_async(&key, options, |old| ready(load(old))))
+        };
         assert_eq!(got.map_ok(|served| (served.value.id, served.source)), expected);
     }
 

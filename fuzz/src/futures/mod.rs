@@ -1,0 +1,307 @@
+//! Async calls and background loads, polled and dropped in any order.
+//!
+//! No model predicts the results. Instead each result must have a cause, a future that was
+//! not woken must have nothing to do, and at the end all must finish with the clock stopped.
+
+mod backend;
+mod calls;
+mod executor;
+
+use std::time::Duration;
+
+use arbitrary::Arbitrary;
+use backend::{Backend, Error, Order, Origin};
+use calls::Options;
+use executor::Job;
+use herdless::{Loader, LoadingCache, MockClock, Schedule};
+
+use crate::{Collider, Key, Script, Shards, Value};
+
+const KEYS: Key = 4;
+/// The key that bulk loaders leave out.
+const MISSING: Key = KEYS - 1;
+/// Bounds the time of one input.
+const MOST_JOBS: usize = 24;
+
+type Loading = LoadingCache<Key, Value, Error, Collider>;
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub struct Span(u8);
+
+impl Span {
+    /// For ever is longer than any run.
+    fn millis(self) -> u64 {
+        if self.0 < 128 { u64::from(self.0 % 32) } else { u32::MAX.into() }
+    }
+
+    fn duration(self) -> Duration {
+        if self.0 < 128 { Duration::from_millis(self.millis()) } else { Duration::MAX }
+    }
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub struct Setup {
+    hasher: Collider,
+    capacity: Option<u8>,
+    ttl: Span,
+    revalidate: Span,
+    if_error: Span,
+    lease: Span,
+    wait_timeout: Span,
+    load_timeout: Span,
+    backoff: Span,
+    cap: u8,
+    queue: u8,
+    ending: Ending,
+}
+
+impl Setup {
+    fn cap(self) -> Option<usize> {
+        Some(usize::from(self.cap % 4)).filter(|cap| *cap > 0)
+    }
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug, PartialEq)]
+enum Ending {
+    /// Every loader answers, and every call must return.
+    Finish,
+    /// The callers and the cache go, and then the background loads finish.
+    Orphan,
+    DropEverything,
+}
+
+#[derive(Arbitrary, Debug)]
+pub enum Step {
+    Call { key: u8, options: Options, owned: bool },
+    PlainCall { key: u8, owned: bool },
+    Many([u8; 3]),
+    Background(Background),
+    Poll(u8),
+    PollAllWoken,
+    Drop(u8),
+    Order(u8, Order),
+    Advance(u8),
+    Write(u8, Write),
+}
+
+#[derive(Arbitrary, Debug)]
+pub enum Background {
+    Refresh(u8),
+    WarmUp { concurrency: u8 },
+    Schedule(Span),
+    Unschedule,
+}
+
+#[derive(Arbitrary, Debug)]
+pub enum Write {
+    Insert,
+    Invalidate,
+    MarkStale,
+    Clear,
+    RetainOthers,
+    Maintain,
+}
+
+struct World {
+    backend: Backend,
+    clock: MockClock,
+    jobs: Vec<Job>,
+    schedule: Option<Schedule>,
+}
+
+fn build(setup: Setup, backend: &Backend, clock: &MockClock) -> Loading {
+    let (for_tasks, for_loads) = (backend.clone(), backend.clone());
+    let loader = Loader::spawned(
+        move |task| {
+            let mut record = for_tasks.record();
+            let origin = Origin { turn: record.turn, is_nested: record.is_in_loader };
+            record.spawned.push(Job::new(task, Some(origin)));
+        },
+        move |key, _| {
+            let origin = for_loads.record().task_origin;
+            for_loads.clone().load(key, origin)
+        },
+    );
+    let mut builder = (Shards::One.builder(setup.hasher, false).clock(clock.clone()))
+        .ttl(setup.ttl.duration())
+        .stale_while_revalidate(setup.revalidate.duration())
+        .stale_if_error(setup.if_error.duration())
+        .lease(setup.lease.duration())
+        .wait_timeout(setup.wait_timeout.duration())
+        .backoff(setup.backoff.duration(), setup.backoff.duration())
+        .max_queued_loads((setup.queue % 8).into());
+    if let Some(cap) = setup.cap() {
+        builder = builder.max_concurrent_loads(cap);
+    }
+    let cache = builder.build_loading(loader.timeout(setup.load_timeout.duration())).unwrap();
+    cache.cache().set_capacity(setup.capacity.map_or(u64::MAX, |entries| (entries % 4).into()));
+    cache
+}
+
+pub fn run(Script { setup, steps }: Script<Setup, Step>) {
+    let (backend, clock) = (Backend::new(setup), MockClock::new());
+    let cache = build(setup, &backend, &clock);
+    backend.record().cache = Some(cache.clone());
+    let mut world = World { backend: backend.clone(), clock, jobs: Vec::new(), schedule: None };
+    cache.cache().without_upkeep(|| {
+        for step in steps {
+            world.step(&cache, step);
+            world.check(&cache);
+        }
+        world.schedule = None;
+        if setup.ending == Ending::Finish {
+            world.finish();
+            world.check(&cache);
+            assert_eq!(cache.cache().stats().loads_in_flight, 0);
+            world.fill_the_cap(&cache, setup.cap().unwrap_or(0));
+        }
+    });
+    backend.record().cache = None;
+    drop(cache);
+    if setup.ending == Ending::Orphan {
+        world.jobs.retain(|job| job.spawned.is_some());
+        world.finish();
+    }
+    drop(world);
+    assert!(backend.record().running.is_empty(), "a loader outlived its future");
+    backend.record().mint.assert_all_dropped();
+}
+
+impl World {
+    fn step(&mut self, cache: &Loading, step: Step) {
+        let (backend, key) = (self.backend.clone(), |key: u8| Key::from(key) % KEYS);
+        backend.record().turn += 1;
+        match step {
+            Step::Call { key: which, options, owned } => {
+                self.start(calls::one(backend, cache.clone(), key(which), options, owned, None));
+            }
+            Step::PlainCall { key, owned } => {
+                self.step(cache, Step::Call { key, options: Options::default(), owned });
+            }
+            Step::Many(keys) => {
+                self.start(calls::many(backend, cache.clone(), keys.map(key).into(), MISSING));
+            }
+            Step::Background(Background::Refresh(which)) => {
+                backend.record().fence(key(which));
+                cache.refresh(&key(which));
+            }
+            Step::Background(Background::WarmUp { concurrency }) => {
+                let (keys, concurrency) = ((0..KEYS).collect(), (concurrency % 4).into());
+                self.start(calls::warm_up(backend, cache.clone(), keys, concurrency));
+            }
+            Step::Background(Background::Schedule(period)) => {
+                backend.record().had_schedule = true;
+                self.schedule = Some(cache.warm_up(0..2).every(period.duration()));
+            }
+            Step::Background(Background::Unschedule) => self.schedule = None,
+            Step::Poll(which) => self.pick(which).into_iter().for_each(|index| self.poll(index)),
+            Step::PollAllWoken => self.poll_all_woken(),
+            Step::Drop(which) => {
+                if let Some(job) = self.pick(which).map(|index| self.jobs.remove(index)) {
+                    backend.record().dropped_a_task |= job.spawned.is_some();
+                }
+            }
+            Step::Order(which, order) => {
+                let mut record = backend.record();
+                let which = usize::from(which) % record.running.len().max(1);
+                record.order(which, Some(order));
+            }
+            Step::Advance(millis) => {
+                backend.record().now += u64::from(millis % 32);
+                self.clock.advance(Duration::from_millis((millis % 32).into()));
+            }
+            Step::Write(which, write) => self.write(cache.cache(), key(which), write),
+        }
+        self.jobs.append(&mut self.backend.record().spawned);
+    }
+
+    fn write(&self, cache: &crate::Cache, key: Key, write: Write) {
+        // None of these calls runs a loader or a spawner, which would need the record.
+        let mut record = self.backend.record();
+        let every_key = 0..2 * KEYS;
+        match write {
+            Write::Insert => {
+                record.outdate(key);
+                cache.insert(key, record.value(key, None));
+            }
+            Write::Invalidate => {
+                record.outdate(key);
+                cache.invalidate(&key);
+            }
+            Write::MarkStale => {
+                record.fence(key);
+                cache.mark_stale(&key);
+            }
+            Write::Clear => {
+                every_key.for_each(|key| record.outdate(key));
+                cache.invalidate_all();
+            }
+            Write::RetainOthers => {
+                record.outdate(key);
+                every_key.for_each(|key| record.fence(key));
+                cache.retain(|other, _| *other != key);
+            }
+            Write::Maintain => cache.maintain(),
+        }
+    }
+
+    fn start(&mut self, call: impl Future<Output = ()> + Send + 'static) {
+        if self.jobs.len() < MOST_JOBS {
+            self.jobs.push(Job::new(call, None));
+            self.poll(self.jobs.len() - 1);
+        }
+    }
+
+    fn pick(&self, which: u8) -> Option<usize> {
+        usize::from(which).checked_rem(self.jobs.len())
+    }
+
+    fn poll(&mut self, index: usize) {
+        let (job, mut record) = (&mut self.jobs[index], self.backend.record());
+        record.turn += 1;
+        record.task_origin = job.spawned.unwrap_or_default();
+        let (was_woken, before) = (job.is_woken(), record.progress);
+        drop(record);
+        let has_ended = job.poll();
+        if has_ended {
+            self.jobs.remove(index);
+        }
+        let mut record = self.backend.record();
+        let got_anywhere = has_ended || record.progress != before || !record.spawned.is_empty();
+        assert!(was_woken || !got_anywhere, "a wake-up was lost");
+        self.jobs.append(&mut record.spawned);
+    }
+
+    fn poll_all_woken(&mut self) {
+        while let Some(index) = self.jobs.iter().position(Job::is_woken) {
+            self.poll(index);
+        }
+    }
+
+    fn finish(&mut self) {
+        let mut record = self.backend.record();
+        record.standing_order = Some(Order::Succeed);
+        (0..record.running.len()).for_each(|which| record.order(which, None));
+        drop(record);
+        self.poll_all_woken();
+        assert_eq!(self.jobs.len(), 0, "futures are stuck");
+        self.backend.record().standing_order = None;
+    }
+
+    /// Shows that no place under the cap was lost.
+    fn fill_the_cap(&mut self, cache: &Loading, cap: usize) {
+        for key in (2 * KEYS..).take(cap) {
+            let (backend, options) = (self.backend.clone(), Options::default());
+            self.start(calls::one(backend, cache.clone(), key, options, false, None));
+        }
+        assert_eq!(self.backend.record().running.len(), cap, "a place under the cap was lost");
+    }
+
+    fn check(&self, cache: &Loading) {
+        let (cache, record) = (cache.cache(), self.backend.record());
+        cache.check_invariants(|key, value| {
+            value.inspect(|value| record.check_value(*key, record.turn + 1, value));
+        });
+        assert!(cache.weight() <= cache.capacity());
+    }
+}
