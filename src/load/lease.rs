@@ -1,7 +1,8 @@
 //! The right to load one key, and every way that it ends.
 //!
 //! Each ending first changes the state word and then tells the waiters, so a
-//! waiter that looks again never finds the flight that has just ended.
+//! waiter that looks again never finds the flight that has just ended. The end
+//! is counted between the two, so the statistics agree with what callers see.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -59,17 +60,21 @@ impl<K, V> Clone for Ticket<K, V> {
 impl<K, V> Ticket<K, V> {
     /// Shares `fault` with the waiters. With `backs_off`, the key remembers it too.
     pub fn fail(&self, fault: Fault, backs_off: bool) {
-        self.tracer.failed(&fault, self.flight.history.life.is_some());
+        self.record_failure(&fault, backs_off);
+        self.flight.outcome.finish(Outcome::Failed(fault));
+    }
+
+    fn record_failure(&self, fault: &Fault, backs_off: bool) {
+        self.tracer.failed(fault, self.flight.history.life.is_some());
         self.engine.visit(|engine| {
             engine.counters.bump(Count::Failures);
             engine.counters.add(Count::RefreshFailures, self.flight.history.life.is_some().into());
             if backs_off {
-                engine.fail(self.hash, &self.flight, &fault);
+                engine.fail(self.hash, &self.flight, fault);
             } else {
                 engine.release(self.hash, &self.flight);
             }
         });
-        self.flight.outcome.finish(Outcome::Failed(fault));
     }
 
     /// Leaves the key as the claim found it.
@@ -177,7 +182,7 @@ impl<K, V> Lease<K, V> {
     where
         V: Clone,
     {
-        let (load_time, value) = (self.count_end(), item.value.clone());
+        let (load_time, value) = (self.load_time(), item.value.clone());
         let Ticket { engine, hash, flight, tracer } = &self.ticket;
         let published = self.key.take().and_then(|key| {
             engine.visit(|engine| engine.publish(*hash, flight, key, item, load_time))
@@ -185,7 +190,8 @@ impl<K, V> Lease<K, V> {
         if published == Some(false) {
             tracer.fenced();
         }
-        flight.outcome.finish_with(|anybody_waits| {
+        self.count_end();
+        self.ticket.flight.outcome.finish_with(|anybody_waits| {
             let copy = anybody_waits.then(|| catch_unwind(AssertUnwindSafe(|| value.clone())).ok());
             copy.flatten().map_or(Outcome::Superseded, Outcome::Loaded)
         });
@@ -194,15 +200,16 @@ impl<K, V> Lease<K, V> {
 
     /// Ends a load that found no value for the key.
     pub(super) fn complete_as_missing(mut self) {
-        self.count_end();
         let Ticket { engine, hash, flight, .. } = &self.ticket;
         engine.visit(|engine| engine.publish_absence(*hash, flight));
-        flight.outcome.finish(Outcome::Missing);
+        self.count_end();
+        self.ticket.flight.outcome.finish(Outcome::Missing);
     }
 
     pub(crate) fn end_with(mut self, fault: Fault, backs_off: bool) {
+        self.ticket.record_failure(&fault, backs_off);
         self.count_end();
-        self.ticket.fail(fault, backs_off);
+        self.ticket.flight.outcome.finish(Outcome::Failed(fault));
     }
 
     /// For a load that the holder of a [`Ticket`] ends.
@@ -210,16 +217,23 @@ impl<K, V> Lease<K, V> {
         self.releases_on_drop = false;
     }
 
-    /// Returns how long the load took.
-    fn count_end(&mut self) -> Nanos {
-        let Some(began) = self.began.take() else { return 0 };
+    /// How long the load has run.
+    fn load_time(&self) -> Nanos {
+        let since = |began| self.ticket.engine.visit(|e| e.clock.exact().saturating_sub(began));
+        self.began.and_then(since).unwrap_or(0)
+    }
+
+    fn count_end(&mut self) {
+        let Some(began) = self.began.take() else { return };
         let load_time = self.ticket.engine.visit(|engine| {
             let load_time = engine.clock.exact().saturating_sub(began);
             engine.counters.add(Count::LoadMicros, load_time / 1000);
             engine.counters.bump(Count::LoadsEnded);
             load_time
         });
-        load_time.inspect(|load_time| self.meter.load_ended(*load_time)).unwrap_or(0)
+        if let Some(load_time) = load_time {
+            self.meter.load_ended(load_time);
+        }
     }
 }
 
