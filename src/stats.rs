@@ -22,6 +22,9 @@ pub struct Stats {
     pub loads: u64,
     /// Loads begun and not yet ended.
     pub loads_in_flight: u64,
+    /// Loads now waiting for a place under the [cap](crate::Builder::max_concurrent_loads).
+    /// A bulk load counts once.
+    pub loads_queued: u64,
     /// The total time of the loads that have ended.
     pub load_time: Duration,
     /// Loads that ended in an error, a panic or their timeout.
@@ -54,6 +57,8 @@ impl Stats {
             misses: total(Count::Misses),
             loads,
             loads_in_flight: loads.saturating_sub(ended),
+            // The gate knows this one.
+            loads_queued: 0,
             load_time: Duration::from_micros(total(Count::LoadMicros)),
             load_failures: total(Count::Failures),
             refresh_failures: total(Count::RefreshFailures),

@@ -136,7 +136,8 @@ impl<K, V, S> Cache<K, V, S> {
 
     /// The counts so far.
     pub fn stats(&self) -> Stats {
-        Stats::of(&self.engine().counters)
+        let queued = self.core().gate.as_ref().map_or(0, |gate| gate.queued());
+        Stats { loads_queued: queued as u64, ..Stats::of(&self.engine().counters) }
     }
 
     /// The mean number of buckets that a hit visits, and that a miss does.

@@ -95,7 +95,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     }
 
     /// Does not wait. The caller counts a lease's read, with [`count`](Self::count).
-    pub fn claim<Q, E>(&self, target: &mut Target<'_, Q>) -> Step<K, V, E>
+    pub fn claim<Q, E>(&mut self, target: &mut Target<'_, Q>) -> Step<K, V, E>
     where
         K: Borrow<Q>,
         Q: Eq + ToOwned<Owned = K> + ?Sized,
@@ -121,6 +121,9 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
                 Step::Done(self.fall_back(target, error))
             }
             Verdict::Follow(flight) => {
+                // The wait starts before the statistics show it, so that whoever
+                // then moves a mock clock moves it towards the deadline.
+                self.began();
                 let is_first = !std::mem::replace(&mut target.has_followed, true);
                 engine.counters.add(Count::Coalesced, is_first.into());
                 Step::Follow(flight)
@@ -211,10 +214,11 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
 
     /// Takes a place at the load cap, if there is a cap. A refresh that nobody
     /// `needs` never queues, and a loader's own loads use the loader's place.
-    pub fn reserve<E>(&self, is_needed: bool) -> Result<Option<Place>, LoadError<E>> {
+    pub fn reserve<E>(&mut self, is_needed: bool) -> Result<Option<Place>, LoadError<E>> {
         let Some(gate) = self.core.gate.as_ref().filter(|_| !(self.is_nested && is_needed)) else {
             return Ok(None);
         };
+        self.began();
         gate.enter(is_needed).map(Some).ok_or_else(|| {
             if is_needed {
                 self.core.engine.counters.bump(Count::Overloads);

@@ -36,6 +36,10 @@ impl Gate {
         self.is_full.load(Ordering::Relaxed)
     }
 
+    pub fn queued(&self) -> usize {
+        if self.is_full() { self.line.lock().waiting.len() } else { 0 }
+    }
+
     /// `None` if there is no room to run, and no wish or room to queue.
     pub fn enter(self: &Arc<Self>, would_queue: bool) -> Option<Place> {
         let mut line = self.line.lock();
