@@ -63,11 +63,11 @@ pub(crate) struct Identity {
 pub(crate) enum Content<'a, V> {
     Value(V, &'a Stamp),
     /// No value yet, only the load that will bring one.
-    Placeholder(Arc<Flight<V>>),
+    Placeholder(&'a Arc<Flight<V>>),
 }
 
 impl<V> Content<'_, V> {
-    #[inline]
+    #[inline(always)]
     pub fn size(&self) -> usize {
         match self {
             Self::Value(_, Stamp { tail: Some((_, Some(_))), .. }) => 2,
@@ -98,7 +98,7 @@ impl<K, V> Entry<K, V> {
                 (Phase::Fresh { until: stamp.until }, info, MaybeUninit::new(value))
             }
             Content::Placeholder(flight) => {
-                let flight = Arc::into_raw(flight).expose_provenance();
+                let flight = Arc::into_raw(flight.clone()).expose_provenance();
                 (Phase::Loading { flight }, info | PLACEHOLDER, MaybeUninit::uninit())
             }
         };
@@ -294,6 +294,13 @@ impl<'g, K, V> EntryRef<'g, K, V> {
         // SAFETY: the word holds an entry's address. A chain is retired from its
         // head on, so the successor is retired no earlier than this entry.
         Step::Replaced(unsafe { Self::new(NonNull::new_unchecked(cell)) })
+    }
+
+    /// This entry, if nobody has claimed, marked, replaced or removed it.
+    #[inline(always)]
+    pub fn in_fresh_phase(self) -> Option<Live<'g, K, V>> {
+        let word = self.get().state.load();
+        matches!(word.phase(), Phase::Fresh { .. }).then_some(Live { entry: self, word })
     }
 
     /// The key's current entry, or `None` if the key was removed.

@@ -1,5 +1,6 @@
 //! The deadlines of one value, and the settings that they are computed from.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use crate::time::{FOREVER, Nanos};
@@ -151,10 +152,11 @@ pub(crate) struct Plain {
 }
 
 impl Plain {
-    #[inline]
-    pub fn stamp(self, born: Nanos) -> Stamp {
+    /// It owns nothing. Saying so lets the compiler keep it in registers.
+    #[inline(always)]
+    pub fn stamp(self, born: Nanos) -> ManuallyDrop<Stamp> {
         let (until, gone_at) = (born + self.until, born + self.gone_at);
-        Stamp { born, until, gone_at, weight: 1, tail: None }
+        ManuallyDrop::new(Stamp { born, until, gone_at, weight: 1, tail: None })
     }
 }
 
@@ -203,7 +205,7 @@ impl Expiry {
         let times_loads = self.early_refresh > 0.0 && load_time > 0;
         let is_usual = !has_extras && !times_loads && terms.ttl.is_none() && weight == 1;
         if is_usual && let Some(plain) = self.plain() {
-            return plain.stamp(born);
+            return ManuallyDrop::into_inner(plain.stamp(born));
         }
         let ttl = match terms.ttl {
             Some(own) => self.jittered(own, -fastrand::f64()).min(own),

@@ -235,7 +235,7 @@ impl<K, V: Clone> Engine<K, V> {
         if !locked.confirm(absence) {
             return None;
         }
-        locked.admit(for_placeholder, Content::Placeholder(flight.clone()), 0, Nanos::MAX);
+        locked.admit(for_placeholder, Content::Placeholder(&flight), 0, Nanos::MAX);
         Some(Won { flight, key, previous: None, servable_as: None, is_takeover: false })
     }
 

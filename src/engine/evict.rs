@@ -7,9 +7,10 @@
 use std::collections::VecDeque;
 
 use super::{Engine, Locked, Reader, RemovalCause, Writer};
+use crate::counters::Count;
 use crate::entry::{EntryRef, Live, State};
 use crate::policy::{Access, Handle, Policy, Residents};
-use crate::table::Found;
+use crate::table::{Found, Glance};
 
 /// How many keys without a value one shard remembers an error for.
 const REMEMBERED_ERRORS: usize = 1024;
@@ -64,8 +65,15 @@ impl<'g, K, V> Residents for Shard<'g, K, V> {
 
     #[inline(always)]
     fn find(&mut self, handle: Handle) -> Option<Self::Found> {
-        let is_it = |entry: EntryRef<'_, K, V>| entry.id() == handle.id && !entry.is_placeholder();
-        self.reader.find(handle.hash, |live| is_it(live.entry()))
+        match self.reader.glance(handle.hash) {
+            Glance::Candidate(likely)
+                if let Some(found) = likely.fresh_to_write()
+                    && self::handle(found.entry()) == handle =>
+            {
+                Some(found)
+            }
+            _ => search(self.reader, handle),
+        }
     }
 
     #[inline(always)]
@@ -89,6 +97,25 @@ impl<'g, K, V> Residents for Shard<'g, K, V> {
     }
 }
 
+#[inline(never)]
+fn search<'g, K, V>(reader: Reader<'g, K, V>, handle: Handle) -> Option<Found<'g, K, V>> {
+    let is_it = |entry: EntryRef<'_, K, V>| entry.id() == handle.id && !entry.is_placeholder();
+    reader.find(handle.hash, |live| is_it(live.entry()))
+}
+
+/// Asks for the lines that an admission writes all at once. Each atomic step
+/// would otherwise wait for one of them.
+#[inline(always)]
+pub(super) fn prefetch_for_admission<'g, K, V>(
+    reader: Reader<'g, K, V>,
+    locked: &mut Locked<'g, K, V>,
+    hash: u32,
+) {
+    if let Some(victim) = locked.extra().policy.prefetch_for(hash) {
+        reader.prefetch_bucket_to_write(victim.hash);
+    }
+}
+
 impl<K, V> Engine<K, V> {
     /// Hands a new entry to the policy and makes room for it.
     #[inline(always)]
@@ -97,43 +124,63 @@ impl<K, V> Engine<K, V> {
         writer: Writer<'g, K, V>,
         mut locked: Locked<'g, K, V>,
         entry: EntryRef<'g, K, V>,
+        weight: u32,
         patience: Patience,
     ) {
-        let (hash, weight) = (entry.hash(), i64::from(entry.weight()));
+        let (hash, weight) = (entry.hash(), i64::from(weight));
         let needed = self.budget.excess_with(weight).min(weight);
         // One victim is the rule, and needs no allocation.
         let (mut first, mut others) = (None, Vec::new());
         let (mut freed, mut victims) = (0, 0);
-        while freed < needed
-            && self.has_its_share(hash, victims)
+        if needed > 0
+            && self.has_its_share(&locked, 0)
             && let Some(victim) = self.evict(writer, &mut locked)
         {
-            freed += i64::from(victim.entry().weight());
-            victims += 1;
-            others.extend(first.replace(victim));
+            (first, freed, victims) = (Some(victim), i64::from(victim.entry().weight()), 1);
+            // Every entry weighs 1 at least.
+            while weight > 1
+                && freed < needed
+                && self.has_its_share(&locked, victims)
+                && let Some(victim) = self.evict(writer, &mut locked)
+            {
+                freed += i64::from(victim.entry().weight());
+                victims += 1;
+                others.push(victim);
+            }
         }
 
         let policy = &mut locked.extra().policy;
         policy.admit(handle(entry), &mut Shard { reader: *writer });
         let era = policy.era();
-        if era.0 != self.table.era(hash) {
-            locked.set_era(era.0);
+        if locked.set_era(era.0) {
             entry.set_access(Access::new(era).0);
         }
-        self.purge_if_due(writer, &mut locked, hash);
+        self.purge_if_due(writer, &mut locked);
         let debt = self.budget.book(weight - freed, 1 - victims);
         drop(locked);
 
         self.pay(writer, hash, debt, patience);
-        for victim in others.into_iter().chain(first) {
+        if let Some(first) = first {
+            self.announce_eviction(first);
+        }
+        for victim in others {
+            self.announce_eviction(victim);
+        }
+    }
+
+    #[inline(always)]
+    fn announce_eviction(&self, victim: Live<'_, K, V>) {
+        if self.settings.listener.is_none() && victim.word().is_fresh_at(self.clock.tick()) {
+            self.counters.bump(Count::Evictions);
+        } else {
             self.announce(victim, RemovalCause::Evicted);
         }
     }
 
     /// Whether the shard holds at least three quarters of an even share.
     #[inline(always)]
-    fn has_its_share(&self, hash: u32, unbooked_victims: i64) -> bool {
-        let if_all_were_alike = self.table.occupied(hash) * self.table.shard_count();
+    fn has_its_share(&self, locked: &Locked<'_, K, V>, unbooked_victims: i64) -> bool {
+        let if_all_were_alike = locked.occupied() * self.table.shard_count();
         if_all_were_alike as i64 * 4 >= (self.budget.entries() - unbooked_victims) * 3
     }
 
@@ -233,13 +280,8 @@ impl<K, V> Engine<K, V> {
     /// Invalidation and expiry leave their handles in the policy. Drops them
     /// once they are a quarter of the live ones.
     #[inline(always)]
-    pub(super) fn purge_if_due<'g>(
-        &self,
-        writer: Writer<'g, K, V>,
-        locked: &mut Locked<'g, K, V>,
-        hash: u32,
-    ) {
-        let (ledger, occupied) = (locked.extra(), self.table.occupied(hash));
+    pub(super) fn purge_if_due<'g>(&self, writer: Writer<'g, K, V>, locked: &mut Locked<'g, K, V>) {
+        let (occupied, ledger) = (locked.occupied(), locked.extra());
         if ledger.policy.len() > occupied + occupied / 4 + ledger.undead + 32 {
             ledger.policy.purge(&mut Shard { reader: *writer });
             ledger.undead = ledger.policy.len().saturating_sub(occupied);

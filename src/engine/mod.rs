@@ -56,7 +56,7 @@ pub(crate) struct Engine<K, V> {
 impl<K, V> Engine<K, V> {
     pub fn new(capacity: u64, settings: Settings<K, V>, clock: Clock, cores: usize) -> Self {
         let weighted = settings.weigher.is_some();
-        let for_cores = cores as u64 * 4;
+        let for_cores = cores as u64 * 8;
         let shards = if weighted {
             // The number of entries is unknown, so assume heavy ones.
             for_cores.min(capacity / LARGE_SHARD)

@@ -8,7 +8,7 @@ use crate::counters::Count;
 use crate::entry::{EntryRef, Live};
 use crate::policy::{Access, Era};
 use crate::reclaim::{Pin, prefetch};
-use crate::table::Glance;
+use crate::table::{Candidate, Glance};
 
 impl<K, V> Engine<K, V> {
     /// The key's value, if it is fresh.
@@ -20,9 +20,7 @@ impl<K, V> Engine<K, V> {
     {
         let reader = self.table.read(pin);
         match reader.glance(hash) {
-            Glance::Candidate(entry) if let Some(value) = self.hit_on(entry, hash, key) => {
-                Some(value)
-            }
+            Glance::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => Some(value),
             Glance::Absent => self.miss(),
             _ => self.get_by_search(reader, hash, key),
         }
@@ -37,24 +35,23 @@ impl<K, V> Engine<K, V> {
     {
         let reader = self.table.read(pin);
         match reader.glance(hash) {
-            Glance::Candidate(entry) if let Some(value) = self.hit_on(entry, hash, key) => {
-                Some(value)
-            }
+            Glance::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => Some(value),
             _ => self.plain_hit_by_search(reader, hash, key),
         }
     }
 
     #[inline(always)]
-    fn hit_on<'g, Q>(&self, entry: EntryRef<'g, K, V>, hash: u32, key: &Q) -> Option<&'g V>
+    fn hit_on<'g, Q>(&self, likely: &Candidate<'g, K, V>, key: &Q) -> Option<&'g V>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
+        let entry = likely.entry;
         if entry.key().borrow() != key {
             return None;
         }
         let value = entry.plainly_fresh(|| self.clock.tick())?;
-        self.note_use(entry, hash);
+        note_use_in(entry, Era(likely.era()));
         self.count_read(Count::Hits);
         Some(value)
     }
@@ -112,9 +109,7 @@ impl<K, V> Engine<K, V> {
 
     #[inline(always)]
     pub(super) fn note_use(&self, entry: EntryRef<'_, K, V>, hash: u32) {
-        if let Some(access) = Access(entry.access()).after_hit(Era(self.table.era(hash))) {
-            entry.set_access(access.0);
-        }
+        note_use_in(entry, Era(self.table.era(hash)));
     }
 
     #[inline(always)]
@@ -138,14 +133,14 @@ impl<K, V> Engine<K, V> {
     }
 
     #[inline(always)]
-    pub fn prefetch_bucket(&self, pin: &Pin, hash: u32) {
-        self.table.read(pin).prefetch_bucket(hash);
+    pub fn prefetch_bucket(&self, hash: u32) {
+        self.table.prefetch_bucket(hash);
     }
 
     #[inline(always)]
     pub fn prefetch_entry(&self, pin: &Pin, hash: u32) {
-        if let Glance::Candidate(entry) = self.table.read(pin).glance(hash) {
-            prefetch(entry.cell().as_ptr());
+        if let Glance::Candidate(likely) = self.table.read(pin).glance(hash) {
+            prefetch(likely.entry.cell().as_ptr());
         }
     }
 
@@ -182,5 +177,12 @@ impl<K, V> Engine<K, V> {
             buckets as f64 / cases as f64
         };
         (mean(0), mean(1))
+    }
+}
+
+#[inline(always)]
+fn note_use_in<K, V>(entry: EntryRef<'_, K, V>, era: Era) {
+    if let Some(access) = Access(entry.access()).after_hit(era) {
+        entry.set_access(access.0);
     }
 }

@@ -23,7 +23,7 @@ impl<K, V> Engine<K, V> {
             for shard in self.shards() {
                 self.table.write(|writer| {
                     let mut locked = writer.lock(shard);
-                    self.purge_if_due(writer, &mut locked, shard);
+                    self.purge_if_due(writer, &mut locked);
                     locked.shrink();
                 });
             }

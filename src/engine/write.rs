@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::evict::Patience;
+use super::evict::{Patience, prefetch_for_admission};
 use super::{Engine, RemovalCause, Writer, find};
-use crate::entry::{Content, State};
+use crate::entry::{Content, EntryRef, State};
 use crate::flight::Outcome;
 use crate::item::{Handling, Item};
-use crate::lifetime::{Stamp, Terms};
+use crate::lifetime::{Plain, Stamp, Terms};
 use crate::policy::{Access, Era};
-use crate::table::{Absence, Found};
+use crate::table::{Absence, Candidate, Found, Glance};
 use crate::time::Nanos;
 
 /// What [`Cache::update`](crate::Cache::update) is to do with a key.
@@ -46,13 +46,78 @@ impl<K: Eq, V> Engine<K, V> {
     #[inline(always)]
     pub fn insert(&self, hash: u32, key: K, value: V) {
         let Some(plain) = self.plain else { return self.insert_item(hash, key, value.into()) };
-        let stamp = plain.stamp(self.clock.now());
+        self.table.prefetch_bucket_to_write(hash);
+        let now = self.clock.now();
         self.table.write(
             #[inline(always)]
             |writer| {
-                let _ = self.put(writer, (key, value), &stamp, Attempt::new(hash, Handling::Store));
+                let rest = match writer.glance(hash) {
+                    Glance::Candidate(likely) => {
+                        self.postpone(writer, &likely, (key, value), &plain.stamp(now))
+                    }
+                    Glance::Absent => self.admit_plain(writer, hash, (key, value), plain, now),
+                    Glance::Unsure => Err((key, value)),
+                };
+                if let Err(pair) = rest {
+                    self.put_plain(writer, hash, pair, plain, now);
+                }
             },
         );
+    }
+
+    /// The usual overwrite: a fresh value gives way to one that ends no sooner,
+    /// so neither the budget nor the sweep has to know. Gives back any other.
+    #[inline(always)]
+    fn postpone<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        likely: &Candidate<'g, K, V>,
+        pair: (K, V),
+        stamp: &Stamp,
+    ) -> Result<(), (K, V)> {
+        let Some(found) = likely.fresh_to_write() else { return Err(pair) };
+        let (old, word) = (found.entry(), found.live.word());
+        if !word.is_fresh_at(stamp.born)
+            || word.is_fresh_at(stamp.until)
+            || old.size() != 0
+            || *old.key() != pair.0
+        {
+            return Err(pair);
+        }
+        writer.replace(found, pair, stamp, access_after_overwrite(old, likely.era()))?;
+        if self.settings.listener.is_some() {
+            self.announce(found.live, RemovalCause::Replaced);
+        }
+        Ok(())
+    }
+
+    /// The usual admission, compiled for an entry of weight 1 with no tail.
+    #[inline(never)]
+    fn admit_plain(
+        &self,
+        writer: Writer<'_, K, V>,
+        hash: u32,
+        pair: (K, V),
+        plain: Plain,
+        now: Nanos,
+    ) -> Result<(), (K, V)> {
+        let stamp = plain.stamp(now);
+        if !self.can_hold(&stamp) {
+            return Err(pair);
+        }
+        self.admit(writer, None, pair, &stamp, &mut Attempt::new(hash, Handling::Store))
+    }
+
+    #[inline(never)]
+    fn put_plain(
+        &self,
+        writer: Writer<'_, K, V>,
+        hash: u32,
+        pair: (K, V),
+        plain: Plain,
+        now: Nanos,
+    ) {
+        let _ = self.put(writer, pair, &plain.stamp(now), Attempt::new(hash, Handling::Store));
     }
 
     #[inline(never)]
@@ -203,7 +268,7 @@ impl<K, V> Engine<K, V> {
             Some(found) if !found.entry().is_placeholder() => {
                 self.overwrite(writer, found, pair, stamp, attempt)
             }
-            placeholder => self.admit(writer, placeholder, pair, stamp, attempt),
+            placeholder => self.admit_any(writer, placeholder, pair, stamp, attempt),
         }
     }
 
@@ -234,10 +299,9 @@ impl<K, V> Engine<K, V> {
         stamp: &Stamp,
         attempt: &Attempt,
     ) -> Result<(), (K, V)> {
-        let (old, hash) = (found.entry(), attempt.hash);
-        let access = Access(old.access());
-        let access = access.after_hit(Era(self.table.era(hash))).unwrap_or(access);
-        writer.replace(found, pair, stamp, access.0)?;
+        let old = found.entry();
+        let access = access_after_overwrite(old, self.table.era(attempt.hash));
+        writer.replace(found, pair, stamp, access)?;
 
         let word = found.live.word();
         let only_postponed = stamp.tail.is_none()
@@ -267,8 +331,20 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    /// Gives a value to a key that has none, and hands it to the policy.
     #[inline(never)]
+    fn admit_any<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        placeholder: Option<Found<'g, K, V>>,
+        pair: (K, V),
+        stamp: &Stamp,
+        attempt: &mut Attempt,
+    ) -> Result<(), (K, V)> {
+        self.admit(writer, placeholder, pair, stamp, attempt)
+    }
+
+    /// Gives a value to a key that has none, and hands it to the policy.
+    #[inline(always)]
     fn admit<'g>(
         &self,
         writer: Writer<'g, K, V>,
@@ -278,10 +354,12 @@ impl<K, V> Engine<K, V> {
         attempt: &mut Attempt,
     ) -> Result<(), (K, V)> {
         let hash = attempt.hash;
+        self.table.prefetch_lock(hash);
         let Some(mut locked) = attempt.patience.lock(writer, hash) else {
             attempt.gave_up = true;
             return Err(pair);
         };
+        prefetch_for_admission(*writer, &mut locked, hash);
         let access = Access::new(locked.extra().policy.era()).0;
         let entry = match placeholder {
             Some(found) => {
@@ -294,9 +372,16 @@ impl<K, V> Engine<K, V> {
             }
             None => return Err(pair),
         };
-        self.enrol(writer, locked, entry, attempt.patience);
+        self.enrol(writer, locked, entry, stamp.weight, attempt.patience);
         Ok(())
     }
+}
+
+/// An overwrite counts as a use.
+#[inline(always)]
+fn access_after_overwrite<K, V>(old: EntryRef<'_, K, V>, era: u16) -> u16 {
+    let access = Access(old.access());
+    access.after_hit(Era(era)).unwrap_or(access).0
 }
 
 /// Sends the waiters of a load that a write has fenced to the written value.

@@ -5,6 +5,7 @@
 //! mistaken for one. That costs a little accuracy and nothing else.
 
 use super::Era;
+use crate::reclaim::prefetch_to_write;
 
 const WAYS: usize = 8;
 /// One eviction in this many pushes a ghost into its set's last way. That way thus keeps a sample
@@ -95,10 +96,22 @@ impl Ghosts {
         self.sets > 0 && entries.abs_diff(self.sized_for) <= smaller / 2 + 8
     }
 
+    /// The index of the first word of the set for `hash`.
+    #[inline]
+    fn start_of_set(&self, hash: u32) -> usize {
+        let set = ((u64::from(hash) * u64::from(self.sets)) >> 32) as usize;
+        usize::from(self.padding) + set * WAYS
+    }
+
     #[inline]
     fn set(&mut self, hash: u32) -> Option<&mut [u32; WAYS]> {
-        let set = ((u64::from(hash) * u64::from(self.sets)) >> 32) as usize;
-        self.words.get_mut(usize::from(self.padding) + set * WAYS..)?.first_chunk_mut()
+        let start = self.start_of_set(hash);
+        self.words.get_mut(start..)?.first_chunk_mut()
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, hash: u32) {
+        prefetch_to_write(self.words.as_ptr().wrapping_add(self.start_of_set(hash)));
     }
 
     #[inline]
@@ -137,13 +150,18 @@ impl Ghosts {
     #[inline]
     pub(super) fn take(&mut self, hash: u32, now: Era) -> Option<Ghost> {
         let fingerprint = fingerprint(hash);
-        let matches = |word: &u32| word & FINGERPRINT == fingerprint;
         let set = self.set(hash)?;
-        // Most keys have no ghost, and a test without branches is vectorised.
-        if !set.iter().fold(false, |any, word| any | matches(word)) {
+        // Most keys have no ghost, and a sum without branches is vectorised.
+        if set.iter().map(|word| u32::from(word & FINGERPRINT == fingerprint)).sum::<u32>() == 0 {
             return None;
         }
-        let way = set.iter().position(matches)?;
+        self.take_known(hash, now)
+    }
+
+    #[inline(never)]
+    fn take_known(&mut self, hash: u32, now: Era) -> Option<Ghost> {
+        let set = self.set(hash)?;
+        let way = set.iter().position(|word| word & FINGERPRINT == fingerprint(hash))?;
         let word = set[way];
         set.copy_within(way + 1.., way);
         set[WAYS - 1] = 0;

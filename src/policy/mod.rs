@@ -39,6 +39,8 @@ const PATIENCE: u32 = if cfg!(herdless_loom) { 1 } else { 64 };
 const RIVAL_STEPS: u32 = 8;
 /// How far down a queue entries are prefetched.
 const LOOKAHEAD: u32 = 2;
+/// A smaller shard is likely to be in the processor's caches already.
+const LARGE_MAIN: u32 = 4096;
 
 /// The target is kept in eighths of an entry.
 const TARGET_UNIT: u32 = 8;
@@ -125,8 +127,17 @@ impl Policy {
         self.probation.iter(&self.pool).chain(self.main.iter(&self.pool)).map(Item::handle)
     }
 
+    /// Starts to fetch what admitting `hash` will write, and names the likely victim.
+    #[inline(always)]
+    pub(crate) fn prefetch_for(&self, hash: u32) -> Option<Handle> {
+        self.ghosts.prefetch(hash);
+        let victim = self.probation.peek(&self.pool, 0)?.handle();
+        self.ghosts.prefetch(victim.hash);
+        Some(victim)
+    }
+
     /// Takes charge of a new entry. If the cache is full, evict first.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&mut self, handle: Handle, residents: &mut impl Residents) {
         // With weights, a full cache too admits a few entries in a row without evicting.
         let has_room = self.admissions_since_eviction > self.size() / 32 + 8;
@@ -154,9 +165,11 @@ impl Policy {
     /// Chooses an entry to evict and forgets its handle. `None` only if no live handle is left.
     ///
     /// It passes over a bounded number of live entries, whatever readers do meanwhile.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn victim<R: Residents>(&mut self, residents: &mut R) -> Option<R::Found> {
-        if !self.ghosts.suit(self.size()) && self.size() > 0 {
+        // While admissions and evictions alternate, the length stands still.
+        let is_steady = self.admissions_since_eviction == 1 && self.admissions_left_in_era > 0;
+        if !is_steady && !self.ghosts.suit(self.size()) && self.size() > 0 {
             self.resize();
         }
         self.admissions_since_eviction = 0;
@@ -252,7 +265,9 @@ impl Policy {
 
     #[inline]
     fn pop_probation(&mut self, residents: &impl Residents) -> Option<Item> {
-        if let Some(soon) = self.probation.peek(&self.pool, LOOKAHEAD) {
+        if self.main.len() >= LARGE_MAIN
+            && let Some(soon) = self.probation.peek(&self.pool, LOOKAHEAD)
+        {
             residents.prefetch(soon.handle());
         }
         self.probation.pop(&mut self.pool)
@@ -278,6 +293,7 @@ impl Policy {
     }
 
     /// Admits a key that was evicted not long ago, and learns from that mistake.
+    #[inline(never)]
     fn readmit(&mut self, handle: Handle, ghost: Ghost, residents: &mut impl Residents) {
         let rival_idle = self.rival_idle(residents);
         let clearly_fresher = ghost.idle + ghost.idle / 2 < rival_idle;

@@ -49,10 +49,11 @@ impl<K, V> Arena<K, V> {
     #[inline(always)]
     pub fn write<R>(&self, write: impl FnOnce(&Pin, &RefCell<Stock<K, V>>) -> R) -> R {
         let last = LAST_STRIPE.try_with(Cell::get).unwrap_or(0);
-        let stock = self.stripes.get(last).try_take().unwrap_or_else(|| self.take_another());
+        let usual = self.stripes.get_near(last).and_then(Stripe::try_take);
+        let stock = usual.unwrap_or_else(|| self.take_another());
         let pin = pin();
         let result = write(&pin, &stock);
-        if stock.borrow().pressure() >= self.batch_len.load(Ordering::Relaxed) {
+        if stock.borrow_mut().pressure() >= self.batch_len.load(Ordering::Relaxed) {
             self.turn_over(stock, pin);
         }
         result

@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::slab::{self, Slab};
-use super::{Pin, prefetch};
+use super::{Pin, prefetch_to_write};
 use crate::entry::{Entry, SIZES};
 use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
 use crate::util::contain_panic;
@@ -78,7 +78,7 @@ impl<K, V> Stock<K, V> {
     pub(super) fn allocate(&mut self, size: usize, depot: &Depot) -> NonNull<Entry<K, V>> {
         let cell = self.slabs[size].free.pop().unwrap_or_else(|| self.refill(size, depot));
         if let Some(next) = self.slabs[size].free.last() {
-            prefetch(next.as_ptr());
+            prefetch_to_write(next.as_ptr());
         }
         slab::unpoison(cell, Entry::<K, V>::LAYOUTS[size].size());
         cell.cast()

@@ -4,19 +4,23 @@ use std::sync::Arc;
 
 use super::control::LANES;
 use super::generation::{Generation, Link};
-use super::{Guarded, Writer};
+use super::{Glance, Shard, Writer};
 use crate::entry::{Content, EntryRef, Identity};
-use crate::reclaim::Retired;
-use crate::sync::{MutexGuard, Ordering};
+use crate::reclaim::{Retired, prefetch};
+use crate::sync::{Mutex, MutexGuard, Ordering, spin_loop};
 use crate::time::Nanos;
 
-/// How many entries ten buckets hold before the table grows: 60% of the slots.
-const ENTRIES_IN_TEN_BUCKETS: usize = LANES * 6;
+/// How many entries ten buckets hold before the table grows: 70% of the slots.
+const ENTRIES_IN_TEN_BUCKETS: usize = LANES * 7;
+
+/// How often to try a shard's lock before yielding: about as long as an admission holds it.
+const TRIES: u32 = if cfg!(herdless_loom) { 0 } else { 16 };
 
 pub(crate) struct Locked<'g, K, V, L> {
     writer: Writer<'g, K, V, L>,
     hash: u32,
-    guard: MutexGuard<'g, Guarded<L>>,
+    shard: &'g Shard<K, V, L>,
+    guard: MutexGuard<'g, L>,
 }
 
 /// What a caller knows about a key that its lookup did not find.
@@ -31,35 +35,64 @@ pub(crate) struct Absence {
 
 impl<'g, K, V, L> Writer<'g, K, V, L> {
     /// Locks the shard of `hash`.
-    #[inline]
+    #[inline(always)]
     pub fn lock(self, hash: u32) -> Locked<'g, K, V, L> {
-        Locked { writer: self, hash, guard: self.table.shard(hash).writes.lock.lock() }
+        let shard = self.table.shard(hash);
+        let lock = &shard.writes.lock;
+        let guard = lock.try_lock().unwrap_or_else(|| spin_then_lock(lock));
+        Locked { writer: self, hash, shard, guard }
     }
 
     pub fn try_lock(self, hash: u32) -> Option<Locked<'g, K, V, L>> {
-        Some(Locked { writer: self, hash, guard: self.table.shard(hash).writes.lock.try_lock()? })
+        let shard = self.table.shard(hash);
+        Some(Locked { writer: self, hash, shard, guard: shard.writes.lock.try_lock()? })
     }
+}
+
+/// The mutex alone gives up the core after a few pauses, which costs more than the wait.
+#[cold]
+fn spin_then_lock<T>(lock: &Mutex<T>) -> MutexGuard<'_, T> {
+    let after_a_pause = |_| {
+        (0..6).for_each(|_| spin_loop());
+        lock.try_lock()
+    };
+    (0..TRIES).find_map(after_a_pause).unwrap_or_else(|| lock.lock())
 }
 
 impl<'g, K, V, L> Locked<'g, K, V, L> {
     #[inline(always)]
     pub fn extra(&mut self) -> &mut L {
-        &mut self.guard.extra
+        &mut self.guard
     }
 
-    #[inline]
-    pub fn set_era(&self, era: u16) {
-        if self.writer.table.era(self.hash) != era {
-            self.writer.table.shard(self.hash).era.store(era, Ordering::Relaxed);
+    /// As [`Table::occupied`](super::Table::occupied).
+    #[inline(always)]
+    pub fn occupied(&self) -> usize {
+        self.shard.writes.occupied()
+    }
+
+    /// Shows readers the shard's era. True if it is a new one.
+    #[inline(always)]
+    pub fn set_era(&self, era: u16) -> bool {
+        let is_new = self.shard.era.load(Ordering::Relaxed) != era;
+        if is_new {
+            self.shard.era.store(era, Ordering::Relaxed);
         }
+        is_new
     }
 
     /// Whether the key is still absent. If not sure, look it up again.
-    #[inline]
+    #[inline(always)]
     pub fn confirm(&self, absence: &mut Absence) -> bool {
-        let admissions = Some(self.guard.admissions);
+        matches!(self.writer.glance_in(self.shard, self.hash), Glance::Absent)
+            || self.confirm_by_search(absence)
+    }
+
+    #[inline(always)]
+    fn confirm_by_search(&self, absence: &mut Absence) -> bool {
+        let admissions = Some(self.shard.writes.admissions.load(Ordering::Relaxed));
         std::mem::replace(&mut absence.as_of_admission, admissions) == admissions
-            || self.writer.find(self.hash, |_| true).is_none()
+            || !self.writer.holds_hash(self.hash)
     }
 
     /// Adds a key whose absence was confirmed, to be looked at by a sweep at `due`.
@@ -72,35 +105,20 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
         due: Nanos,
     ) -> EntryRef<'g, K, V> {
         let (writer, hash) = (self.writer, self.hash);
-        // Acquire: see `Table::occupied`.
-        let occupied = writer.table.shard(hash).writes.occupied.fetch_add(1, Ordering::Acquire) + 1;
-        if occupied * 10 > writer.generation(hash).buckets().len() * ENTRIES_IN_TEN_BUCKETS {
-            self.grow(occupied);
+        let occupied = self.occupied() + 1;
+        let mut generation = writer.generation_of(self.shard);
+        if occupied * 10 > generation.buckets().len() * ENTRIES_IN_TEN_BUCKETS {
+            writer.grow(hash, occupied);
+            generation = writer.generation_of(self.shard);
         }
-        self.guard.admissions += 1;
-        let id = self.guard.admissions as u16;
+        let admissions = self.shard.writes.admissions.load(Ordering::Relaxed) + 1;
+        self.shard.writes.admissions.store(admissions, Ordering::Relaxed);
+        let id = admissions as u16;
         let cell = writer.create(Identity { hash, id, access }, key, content);
-        let generation = writer.generation(hash);
         generation.fill(hash, Link::to(cell));
         writer.lower_deadline(generation, hash, due);
         // SAFETY: linked under our pin.
         unsafe { EntryRef::new(cell) }
-    }
-
-    /// Doubles, but stops just above the expected size and creeps on from there.
-    #[cold]
-    fn grow(&mut self, occupied: usize) {
-        let expected = self.writer.table.expected.load(Ordering::Relaxed);
-        // Shards fill unevenly, by about the square root of their size.
-        let ample = expected.saturating_add(expected.isqrt() * 3);
-        let entries = if occupied <= ample {
-            if occupied * 3 > ample { ample } else { occupied * 2 }
-        } else if occupied < ample.saturating_mul(2) {
-            occupied + occupied / 4
-        } else {
-            occupied * 2
-        };
-        self.resize(entries);
     }
 
     /// Gives back a table that is mostly empty.
@@ -108,17 +126,37 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
         let occupied = self.writer.table.occupied(self.hash);
         let buckets = self.writer.generation(self.hash).buckets().len();
         if buckets > 4 && occupied * 10 * 6 < buckets * ENTRIES_IN_TEN_BUCKETS {
-            self.resize(occupied * 2);
+            self.writer.resize(self.hash, occupied * 2);
         }
+    }
+}
+
+/// For the holder of the shard's lock.
+impl<K, V, L> Writer<'_, K, V, L> {
+    #[inline(never)]
+    fn holds_hash(self, hash: u32) -> bool {
+        self.find(hash, |_| true).is_some()
+    }
+
+    /// Grows by half: while most lookups hit, a dense table that stays in the
+    /// processor's caches matters more than short probes. A full cache sees many
+    /// misses, so the growth that reaches the expected size leaves half the slots free.
+    #[cold]
+    fn grow(self, hash: u32, occupied: usize) {
+        let expected = self.table.expected.load(Ordering::Relaxed);
+        // Shards fill unevenly, by about the square root of their size.
+        let ample = expected.saturating_add((expected.isqrt() * 3).max(expected / 5 * 2));
+        let entries = occupied + occupied / 2;
+        let is_last = occupied < ample && entries >= expected - expected / 16;
+        self.resize(hash, if is_last { ample } else { entries });
     }
 
     /// `entries` is at least the number of occupied slots.
-    fn resize(&mut self, entries: usize) {
-        let writer = self.writer;
-        let shard = writer.table.shard(self.hash);
+    fn resize(self, hash: u32, entries: usize) {
+        let shard = self.table.shard(hash);
         // Relaxed: only the holder of the lock changes it.
         let old_owner = shard.current.load(Ordering::Relaxed);
-        let old = writer.generation(self.hash);
+        let old = self.generation(hash);
         let buckets = (entries * 10).div_ceil(ENTRIES_IN_TEN_BUCKETS).max(1);
         // All groups start out due, and the next sweep works out their deadlines.
         let new_owner = Arc::into_raw(Arc::new(Generation::new(buckets, 0))).cast_mut();
@@ -127,12 +165,17 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
         // Release: publishes the empty buckets.
         old.next.store(new_owner, Ordering::Release);
 
+        let mut ahead = old.all_places().skip(2 * LANES);
         for from in old.all_places() {
+            // Each entry is read for its hash, and they lie all over memory.
+            if let Some(cell) = ahead.next().and_then(|place| place.slot.load().cell()) {
+                prefetch(cell.as_ptr());
+            }
             // Frozen in both generations while it is in both, an entry cannot be
             // retired through one while the other still links it.
             let frozen = loop {
                 let link = from.slot.load();
-                match writer.entry(link) {
+                match self.entry(link) {
                     Some(entry) if from.slot.swing(link, link.frozen()) => {
                         break Some((entry, link));
                     }
@@ -144,15 +187,16 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
                 let to = new.fill(entry.hash(), link.frozen());
                 from.slot.swap(Link::MOVED);
                 to.slot.swap(link);
-                writer.tidy(to);
+                self.tidy(to);
             }
         }
 
         // Release: publishes the filled buckets.
         shard.current.store(new_owner, Ordering::Release);
-        writer.table.lower_earliest(0);
+        shard.hint.point_at(new);
+        self.table.lower_earliest(0);
         // SAFETY: the shard's count, which we have just taken from it.
-        writer.stock.borrow_mut().retire_record(unsafe { Retired::new(old_owner) });
-        writer.hurry(usize::MAX);
+        self.stock.borrow_mut().retire_record(unsafe { Retired::new(old_owner) });
+        self.hurry(usize::MAX);
     }
 }

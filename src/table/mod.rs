@@ -21,13 +21,13 @@ mod writer;
 
 use std::sync::Arc;
 
-use generation::Generation;
+use generation::{Generation, Hint};
 pub(crate) use locked::{Absence, Locked};
-pub(crate) use reader::{Found, Glance, Reader};
+pub(crate) use reader::{Candidate, Found, Glance, Reader};
 pub(crate) use writer::Writer;
 
 use crate::entry::{Entry, EntryRef, Step};
-use crate::reclaim::{Arena, Pin};
+use crate::reclaim::{Arena, Pin, prefetch, prefetch_to_write};
 use crate::sync::{AtomicPtr, AtomicU16, AtomicU64, AtomicUsize, Mutex, Ordering};
 use crate::time::Nanos;
 use crate::util::Padded;
@@ -40,6 +40,8 @@ pub(crate) const MAX_SHARDS: usize = 1 << SHARD_BITS;
 pub(crate) struct Table<K, V, L> {
     /// A power of two of them.
     shards: Box<[Shard<K, V, L>]>,
+    /// One less than their number.
+    shard_mask: u32,
     /// How many entries a shard is likely to end up with. Relaxed: a hint.
     expected: AtomicUsize,
     arena: Arena<K, V>,
@@ -54,20 +56,27 @@ struct Shard<K, V, L> {
     /// A figure that hits need, kept on the line that they load anyway.
     /// Relaxed: an old one costs only accuracy.
     era: AtomicU16,
+    hint: Hint,
     writes: Padded<Writes<L>>,
 }
 
 #[repr(C)]
 struct Writes<L> {
-    /// Never less than the number of tags set in the current generation.
-    occupied: AtomicUsize,
-    lock: Mutex<Guarded<L>>,
+    /// Slots filled so far. Relaxed: written under the lock, before the slot is.
+    admissions: AtomicU64,
+    /// Slots emptied so far, each counted after its tag is cleared.
+    departures: AtomicU64,
+    lock: Mutex<L>,
 }
 
-#[repr(C)]
-struct Guarded<L> {
-    admissions: u64,
-    extra: L,
+impl<L> Writes<L> {
+    /// Under the lock, never less than the number of tags set in the current generation.
+    #[inline(always)]
+    fn occupied(&self) -> usize {
+        // Acquire: a departure comes with its cleared tag, and with its admission.
+        let departures = self.departures.load(Ordering::Acquire);
+        (self.admissions.load(Ordering::Relaxed) - departures) as usize
+    }
 }
 
 impl<K, V, L> Table<K, V, L> {
@@ -78,13 +87,16 @@ impl<K, V, L> Table<K, V, L> {
                 Arc::into_raw(Arc::new(Generation::new(1, Nanos::MAX))).cast_mut(),
             ),
             era: AtomicU16::new(0),
+            hint: Hint::default(),
             writes: Padded(Writes {
-                occupied: AtomicUsize::new(0),
-                lock: Mutex::new(Guarded { admissions: 0, extra: extra() }),
+                admissions: AtomicU64::new(0),
+                departures: AtomicU64::new(0),
+                lock: Mutex::new(extra()),
             }),
         };
         Self {
             shards: (0..shards).map(shard).collect(),
+            shard_mask: shards as u32 - 1,
             expected: AtomicUsize::new(usize::MAX),
             arena: Arena::new(),
             earliest: Padded(AtomicU64::new(Nanos::MAX)),
@@ -106,15 +118,14 @@ impl<K, V, L> Table<K, V, L> {
     /// Shards are named by hash; the hashes `0..shard_count()` name each once.
     #[inline(always)]
     fn shard(&self, hash: u32) -> &Shard<K, V, L> {
-        // SAFETY: the length is a power of two, so the masked index is below it.
-        unsafe { self.shards.get_unchecked(hash as usize & (self.shards.len() - 1)) }
+        // SAFETY: the mask is below the length.
+        unsafe { self.shards.get_unchecked((hash & self.shard_mask) as usize) }
     }
 
     /// About how many entries and placeholders the shard of `hash` holds.
     #[inline]
     pub fn occupied(&self, hash: u32) -> usize {
-        // Acquire: a lower count comes with the cleared tags behind it.
-        self.shard(hash).writes.occupied.load(Ordering::Acquire)
+        self.shard(hash).writes.occupied()
     }
 
     #[inline(always)]
@@ -122,9 +133,28 @@ impl<K, V, L> Table<K, V, L> {
         self.shard(hash).era.load(Ordering::Relaxed)
     }
 
+    /// Starts to fetch the home bucket of `hash`. Needs no pin, so it can overlap one.
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, hash: u32) {
+        prefetch(self.shard(hash).hint.home_bucket(hash));
+    }
+
+    #[inline(always)]
+    pub fn prefetch_bucket_to_write(&self, hash: u32) {
+        prefetch_to_write(self.shard(hash).hint.home_bucket(hash));
+    }
+
+    /// Starts to fetch the lock of the shard of `hash`, and what lies beside it.
+    #[inline(always)]
+    pub fn prefetch_lock(&self, hash: u32) {
+        let lines = (&raw const self.shard(hash).writes).cast::<[u8; 64]>();
+        prefetch_to_write(lines);
+        prefetch_to_write(lines.wrapping_add(1));
+    }
+
     /// Looks at what a shard keeps under its lock.
     pub fn inspect<R>(&self, hash: u32, look: impl FnOnce(&L) -> R) -> R {
-        look(&self.shard(hash).writes.lock.lock().extra)
+        look(&self.shard(hash).writes.lock.lock())
     }
 
     #[inline(always)]

@@ -2,12 +2,12 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::Table;
 use super::control::Tag;
 use super::generation::{Generation, Link, Place};
+use super::{Shard, Table};
 use crate::entry::{EntryRef, Live, State};
-use crate::reclaim::prefetch;
-use crate::sync::Ordering;
+use crate::reclaim::prefetch_to_write;
+use crate::sync::{AtomicU16, Ordering};
 
 /// A table, and a pin that lasts for `'g`.
 pub(crate) struct Reader<'g, K, V, L> {
@@ -55,10 +55,31 @@ impl<'g, K, V> Found<'g, K, V> {
 
 /// What the likeliest slot alone tells about a hash.
 pub(crate) enum Glance<'g, K, V> {
-    /// Probably the key's entry, though perhaps a replaced one.
-    Candidate(EntryRef<'g, K, V>),
+    Candidate(Candidate<'g, K, V>),
     Absent,
     Unsure,
+}
+
+/// Probably the key's entry, though perhaps a replaced one.
+pub(crate) struct Candidate<'g, K, V> {
+    pub entry: EntryRef<'g, K, V>,
+    place: Place<'g, K, V>,
+    era: &'g AtomicU16,
+}
+
+impl<'g, K, V> Candidate<'g, K, V> {
+    /// As [`Table::era`].
+    #[inline(always)]
+    pub fn era(&self) -> u16 {
+        self.era.load(Ordering::Relaxed)
+    }
+
+    /// The entry, if its state word is in the fresh phase, for a caller that will change it.
+    #[inline(always)]
+    pub fn fresh_to_write(&self) -> Option<Found<'g, K, V>> {
+        prefetch_to_write(self.entry.cell().as_ptr());
+        Some(Found { live: self.entry.in_fresh_phase()?, place: self.place })
+    }
 }
 
 impl<'g, K, V, L> Reader<'g, K, V, L> {
@@ -69,9 +90,14 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
 
     #[inline(always)]
     pub(super) fn generation(self, hash: u32) -> &'g Generation<K, V> {
+        self.generation_of(self.table.shard(hash))
+    }
+
+    #[inline(always)]
+    pub(super) fn generation_of(self, shard: &'g Shard<K, V, L>) -> &'g Generation<K, V> {
         // SAFETY: a generation is retired only after it stops being current,
         // and we are pinned. Acquire pairs with the Release that made it current.
-        unsafe { &*self.table.shard(hash).current.load(Ordering::Acquire) }
+        unsafe { &*shard.current.load(Ordering::Acquire) }
     }
 
     /// The entry behind a link that was loaded from this table under this pin.
@@ -88,17 +114,22 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
 
     #[inline(always)]
     pub fn glance(self, hash: u32) -> Glance<'g, K, V> {
-        let bucket = self.generation(hash).home_bucket(hash);
+        self.glance_in(self.table.shard(hash), hash)
+    }
+
+    #[inline(always)]
+    pub(super) fn glance_in(self, shard: &'g Shard<K, V, L>, hash: u32) -> Glance<'g, K, V> {
+        let generation = self.generation_of(shard);
+        let bucket = generation.home_bucket(hash);
         let control = bucket.control.load();
-        match control.matching(Tag::of(hash)).next() {
-            Some(lane) => match bucket.slots[lane].load().thawed_cell() {
-                // SAFETY: as in `entry`.
-                Some(cell) => Glance::Candidate(unsafe { EntryRef::new(cell) }),
-                None => Glance::Unsure,
-            },
-            None if control.has_overflowed() => Glance::Unsure,
-            None => Glance::Absent,
-        }
+        let Some(lane) = control.matching(Tag::of(hash)).next() else {
+            return if control.has_overflowed() { Glance::Unsure } else { Glance::Absent };
+        };
+        let slot = &bucket.slots[lane];
+        let Some(cell) = slot.load().thawed_cell() else { return Glance::Unsure };
+        // SAFETY: as in `entry`.
+        let entry = unsafe { EntryRef::new(cell) };
+        Glance::Candidate(Candidate { entry, place: Place { generation, slot }, era: &shard.era })
     }
 
     /// The live entry with this hash that `matches`.
@@ -135,7 +166,12 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
 
     #[inline(always)]
     pub fn prefetch_bucket(self, hash: u32) {
-        prefetch(self.generation(hash).home_bucket(hash));
+        self.table.prefetch_bucket(hash);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_bucket_to_write(self, hash: u32) {
+        self.table.prefetch_bucket_to_write(hash);
     }
 
     /// Every live entry of a shard. One that is there throughout is listed

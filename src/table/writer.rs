@@ -100,7 +100,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         stamp: &Stamp,
         access: u16,
     ) -> Result<EntryRef<'g, K, V>, (K, V)> {
-        let old = found.entry();
+        let (old, old_size) = (found.entry(), found.entry().size());
         let content = Content::Value(value, stamp);
         let size = content.size();
         let cell = self.create(Identity { hash: old.hash(), id: old.id(), access }, key, content);
@@ -114,7 +114,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
             }
         }
         self.retire_record(found.live.word());
-        self.unlink(found, Link::to(cell));
+        self.unlink(found, old_size, Link::to(cell));
         // SAFETY: published under our pin.
         Ok(unsafe { EntryRef::new(cell) })
     }
@@ -123,7 +123,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     pub fn remove(self, found: Found<'g, K, V>) -> Result<(), Raced> {
         found.live.state_word().remove(found.live.word())?;
         self.retire_record(found.live.word());
-        self.unlink(found, Link::EMPTY);
+        self.unlink(found, found.entry().size(), Link::EMPTY);
         Ok(())
     }
 
@@ -163,26 +163,32 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
 
     /// Moves the slot past an entry that we made terminal, to `next`.
     #[inline(always)]
-    fn unlink(self, found: Found<'g, K, V>, next: Link<K, V>) {
-        if !self.swing(found.place, found.entry(), next) {
+    fn unlink(self, found: Found<'g, K, V>, size: usize, next: Link<K, V>) {
+        if !self.swing(found.place, found.entry(), size, next) {
             self.unlink_contended(found.place, found.entry().hash());
         }
     }
 
-    /// `next` is what `entry`'s terminal word leads to.
+    /// `next` is what `entry`'s terminal word leads to, and `size` is its size.
     #[inline(always)]
-    fn swing(self, place: Place<'g, K, V>, entry: EntryRef<'g, K, V>, next: Link<K, V>) -> bool {
+    fn swing(
+        self,
+        place: Place<'g, K, V>,
+        entry: EntryRef<'g, K, V>,
+        size: usize,
+        next: Link<K, V>,
+    ) -> bool {
         if !place.slot.swing(Link::to(entry.cell()), next) {
             return false;
         }
         if next.thawed_cell().is_none() {
             place.vacate(entry.hash());
-            // Release: see `Table::occupied`.
-            self.table.shard(entry.hash()).writes.occupied.fetch_sub(1, Ordering::Release);
+            // Release: see `Writes::occupied`.
+            self.table.shard(entry.hash()).writes.departures.fetch_add(1, Ordering::Release);
         }
         // SAFETY: an entry has one link that is not frozen, and our CAS removed
         // it. Entries before it in the chain were unlinked earlier.
-        unsafe { self.stock.borrow_mut().retire(entry.cell(), entry.size()) };
+        unsafe { self.stock.borrow_mut().retire(entry.cell(), size) };
         true
     }
 
@@ -211,7 +217,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
                 Step::Removed => Link::EMPTY,
             };
             if link.thawed_cell().is_some() {
-                self.swing(place, entry, next);
+                self.swing(place, entry, entry.size(), next);
             } else if place.slot.swing(link, link) {
                 // The resizer's next swap acquires this write, so it sees the
                 // terminal word when it tidies the slot.
