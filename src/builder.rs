@@ -223,7 +223,15 @@ where
             });
         });
         let gate = plan.max_concurrent_loads.map(|loads| Gate::new(loads, plan.max_queued_loads));
-        Ok(Cache::from_parts(hasher, Core { engine, gate, meter, tracer }, upkeep))
+        let core = Core {
+            engine,
+            gate,
+            #[cfg(feature = "remote")]
+            tier: Default::default(),
+            meter,
+            tracer,
+        };
+        Ok(Cache::from_parts(hasher, core, upkeep))
     }
 
     /// Builds a cache that owns its loader.

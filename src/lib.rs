@@ -17,6 +17,8 @@ mod owner;
 mod park;
 mod policy;
 mod reclaim;
+#[cfg(feature = "remote")]
+pub mod remote;
 mod signal;
 mod state;
 mod stats;

@@ -51,7 +51,7 @@ impl Lifetime {
     }
 
     /// Where early refresh begins: never in the first half of the TTL.
-    fn horizon(&self) -> Nanos {
+    pub fn horizon(&self) -> Nanos {
         let lead = (self.mean_lead as f64 * EARLY_REFRESH_HORIZON) as Nanos;
         self.expires - lead.min(self.expires.saturating_sub(self.born) / 2)
     }

@@ -95,6 +95,11 @@ impl<K, V, S> Cache<K, V, S> {
         short_hash(&self.shared.hasher, key)
     }
 
+    #[cfg(feature = "remote")]
+    pub(crate) fn hasher(&self) -> &S {
+        &self.shared.hasher
+    }
+
     /// The number of values held, counting stale ones and expired ones that the
     /// upkeep has yet to remove. Each write in progress can put it off by one.
     pub fn len(&self) -> usize {

@@ -8,6 +8,7 @@ use crate::entry::{EntryRef, Live, State};
 use crate::flight::History;
 use crate::state::Raced;
 use crate::table::Found;
+use crate::time::Nanos;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mark {
@@ -24,7 +25,35 @@ impl<K, V> Engine<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
+        self.cut_off(hash, 0);
+        self.drop_copy(hash, key)
+    }
+
+    /// As [`invalidate`](Self::invalidate), but a fleet's store may bring the value back.
+    pub fn drop_copy<Q>(&self, hash: u32, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
         self.remove_where(hash, key, |_| true, |live| !self.is_gone(live)).unwrap_or(false)
+    }
+
+    /// Keeps a fleet's store from giving the key a value whose load began over `grace` ago.
+    /// Must come before the change that it protects.
+    #[inline]
+    #[cfg_attr(not(feature = "remote"), expect(unused_variables))]
+    pub fn cut_off(&self, hash: u32, grace: Nanos) {
+        #[cfg(feature = "remote")]
+        if let Some(cutoffs) = self.cutoffs.get() {
+            cutoffs.set(hash, grace);
+        }
+    }
+
+    fn cut_off_all(&self) {
+        #[cfg(feature = "remote")]
+        if let Some(cutoffs) = self.cutoffs.get() {
+            cutoffs.set_all();
+        }
     }
 
     /// Removes the key if its value `matches`. A load that has no old value is left alone.
@@ -33,7 +62,13 @@ impl<K, V> Engine<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let matches = |live: Live<'_, K, V>| live.entry().value().is_some_and(&mut matches);
+        let matches = |live: Live<'_, K, V>| {
+            live.entry()
+                .value()
+                .filter(|value| matches(value))
+                .inspect(|_| self.cut_off(hash, 0))
+                .is_some()
+        };
         self.remove_where(hash, key, matches, |live| !self.is_gone(live)).unwrap_or(false)
     }
 
@@ -44,6 +79,7 @@ impl<K, V> Engine<K, V> {
         Q: Eq + ?Sized,
         V: Clone,
     {
+        self.cut_off(hash, 0);
         self.remove_where(hash, key, |_| true, |live| self.fresh_value(live).cloned())?
     }
 
@@ -74,6 +110,9 @@ impl<K, V> Engine<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
+        if mark == Mark::Stale {
+            self.cut_off(hash, 0);
+        }
         self.table.write(|writer| {
             while let Some(found) = find(*writer, hash, key) {
                 if self.mark_found(writer, found, mark).is_ok() {
@@ -98,13 +137,21 @@ impl<K, V> Engine<K, V> {
         self.rest(writer, found, history)
     }
 
+    /// For copies that may have missed a fleet's invalidations.
+    #[cfg(feature = "remote")]
+    pub fn mark_all_stale(&self) {
+        self.for_each(|writer, found| self.mark_found(writer, found, Mark::Stale));
+    }
+
     pub fn invalidate_all(&self) {
+        self.cut_off_all();
         self.for_each(|writer, found| self.discard(writer, found, RemovalCause::Invalidated));
     }
 
     /// Removes the entries that `reject` names, and fences every other load,
     /// since what it will bring cannot be asked about yet.
     pub fn invalidate_where(&self, mut reject: impl FnMut(EntryRef<'_, K, V>, &V) -> bool) {
+        self.cut_off_all();
         self.for_each(|writer, found| {
             if found.entry().value().is_some_and(|value| reject(found.entry(), value)) {
                 return self.discard(writer, found, RemovalCause::Invalidated);

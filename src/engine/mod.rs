@@ -51,6 +51,9 @@ pub(crate) struct Engine<K, V> {
     budget: Budget,
     pub counters: Counters,
     upkeep: upkeep::Turn,
+    /// Set once the cache is shared with a fleet.
+    #[cfg(feature = "remote")]
+    pub cutoffs: std::sync::OnceLock<std::sync::Arc<crate::remote::Cutoffs>>,
 }
 
 impl<K, V> Engine<K, V> {
@@ -71,6 +74,8 @@ impl<K, V> Engine<K, V> {
             budget: Budget::new(weighted),
             counters: Counters::default(),
             upkeep: upkeep::Turn::default(),
+            #[cfg(feature = "remote")]
+            cutoffs: Default::default(),
         };
         engine.record_capacity(capacity);
         engine

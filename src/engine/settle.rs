@@ -72,9 +72,13 @@ impl<K, V> Engine<K, V> {
 
     /// Ends a lease and leaves the key as the claim found it.
     pub fn release(&self, hash: u32, flight: &Flight<V>) {
+        self.release_with(hash, flight, &flight.history);
+    }
+
+    pub fn release_with(&self, hash: u32, flight: &Flight<V>, history: &History) {
         self.table.write(|writer| {
             while let Some(found) = leased(*writer, hash, flight)
-                && self.rest(writer, found, flight.history.clone()).is_err()
+                && self.rest(writer, found, history.clone()).is_err()
             {}
         });
     }

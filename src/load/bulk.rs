@@ -16,13 +16,13 @@ use crate::flight::Fault;
 
 type KeyResult<V, E> = Result<Option<V>, LoadError<E>>;
 
-struct Slot<'k, Q: ?Sized, V, E> {
-    target: Target<'k, Q>,
+pub(super) struct Slot<'k, Q: ?Sized, V, E> {
+    pub target: Target<'k, Q>,
     result: Option<KeyResult<V, E>>,
 }
 
 impl<Q: ?Sized, V, E> Slot<'_, Q, V, E> {
-    fn answer(&mut self, answer: Answer<V, E>) {
+    pub fn answer(&mut self, answer: Answer<V, E>) {
         self.result = Some(answer.map(|served| Some(served.value)));
     }
 }
@@ -89,6 +89,8 @@ impl<K: Hash + Eq, V: Clone> Call<'_, K, V> {
                     .for_each(|slot| slot.answer(self.fall_back(&slot.target, error.clone())));
             }
         };
+        #[cfg(feature = "remote")]
+        let (slots, leases) = self.consult_many(slots, leases).await;
         let mut led: Vec<_> = slots.into_iter().zip(leases).collect();
         led.retain_mut(|(_, lease)| lease.begin());
         if led.is_empty() {
@@ -100,6 +102,8 @@ impl<K: Hash + Eq, V: Clone> Call<'_, K, V> {
         let rows = async { load(keys).await.map(HashMap::<K, V>::from_iter) };
         let result =
             running::inside(&loads, self.core.tracer.clone().around(led.len(), rows)).await;
+        #[cfg(feature = "remote")]
+        let result = super::fleet::report_many(&mut led, result).await;
         drop(place);
         match result {
             Ok(Ok(rows)) => {

@@ -17,7 +17,7 @@ pub(crate) type Answer<V, E> = Result<Served<V>, LoadError<E>>;
 
 /// One key of a call.
 pub(crate) struct Target<'k, Q: ?Sized> {
-    hash: u32,
+    pub(super) hash: u32,
     key: &'k Q,
     /// A call counts once, however often it claims.
     is_counted: bool,
@@ -62,20 +62,30 @@ pub(super) enum Refusal<V, E> {
 pub(crate) struct Call<'c, K, V> {
     pub(super) core: &'c Core<K, V>,
     caller: Caller,
-    options: LoadOptions,
+    pub(super) options: LoadOptions,
     /// The caller is one of this cache's loaders, and may be holding the cap.
     pub is_nested: bool,
     /// Read when first needed, so that a stale hit reads no exact time.
     began: Option<Nanos>,
+    #[cfg(feature = "remote")]
+    pub(super) has_consulted: bool,
 }
 
 impl<'c, K, V: Clone> Call<'c, K, V> {
     pub fn new(core: &'c Core<K, V>, caller: Caller, options: LoadOptions) -> Self {
         let is_nested = core.gate.is_some() && running::is_loading_for(address(&core.engine));
-        Self { core, caller, options, is_nested, began: None }
+        Self {
+            core,
+            caller,
+            options,
+            is_nested,
+            began: None,
+            #[cfg(feature = "remote")]
+            has_consulted: false,
+        }
     }
 
-    fn began(&mut self) -> Nanos {
+    pub(super) fn began(&mut self) -> Nanos {
         *self.began.get_or_insert_with(|| self.core.engine.clock.exact())
     }
 
@@ -90,6 +100,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         Q: Eq + ?Sized,
     {
         if self.options.reloads() {
+            self.core.engine.cut_off(target.hash, self.options.reload_grace);
             self.core.engine.mark(target.hash, target.key, Mark::Due);
         }
     }
@@ -156,7 +167,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         self.core.engine.fall_back(target.hash, target.key, self.options.accept).ok_or(error)
     }
 
-    fn timed_out<E>(&self) -> LoadError<E> {
+    pub(super) fn timed_out<E>(&self) -> LoadError<E> {
         self.core.engine.counters.bump(Count::Timeouts);
         self.core.tracer.timed_out();
         LoadError::Timeout
@@ -273,13 +284,19 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
                 }
                 Step::Lead(mut lease) => {
                     self.count(&mut target, None);
-                    match self.enter(&target, std::slice::from_ref(&lease)).await {
-                        Ok(place) if lease.begin() => {
-                            return self.lead(&target, lease, place, load).await;
-                        }
-                        Ok(_) => {}
+                    let place = match self.enter(&target, std::slice::from_ref(&lease)).await {
+                        Ok(place) => place,
                         Err(Refusal::Stale(served)) => return Ok(served),
                         Err(Refusal::Error(error)) => return self.fall_back(&target, error),
+                    };
+                    #[cfg(feature = "remote")]
+                    match self.consult(&target, lease).await {
+                        Ok(still_to_load) => lease = still_to_load,
+                        Err(Some(answer)) => return answer,
+                        Err(None) => continue,
+                    }
+                    if lease.begin() {
+                        return self.lead(&target, lease, place, load).await;
                     }
                 }
             }

@@ -27,7 +27,7 @@ use crate::time::Nanos;
 pub struct Lease<K, V> {
     pub(crate) ticket: Ticket<K, V>,
     /// `Some` until it is published.
-    key: Option<K>,
+    pub(super) key: Option<K>,
     previous: Option<Previous<V>>,
     /// `Some` if the holder could take the previous value instead.
     pub(crate) servable_as: Option<Source>,
@@ -40,10 +40,13 @@ pub struct Lease<K, V> {
 
 /// Names a lease without owning it.
 pub(crate) struct Ticket<K, V> {
-    engine: Visitor<Engine<K, V>>,
-    hash: u32,
+    pub(super) engine: Visitor<Engine<K, V>>,
+    pub(super) hash: u32,
     pub flight: Arc<Flight<V>>,
     pub tracer: Tracer,
+    /// `Some` if the cache is shared with a fleet.
+    #[cfg(feature = "remote")]
+    pub(super) errand: Option<Arc<crate::remote::Errand<K, V>>>,
 }
 
 impl<K, V> Clone for Ticket<K, V> {
@@ -53,6 +56,8 @@ impl<K, V> Clone for Ticket<K, V> {
             hash: self.hash,
             flight: self.flight.clone(),
             tracer: self.tracer.clone(),
+            #[cfg(feature = "remote")]
+            errand: self.errand.clone(),
         }
     }
 }
@@ -60,6 +65,10 @@ impl<K, V> Clone for Ticket<K, V> {
 impl<K, V> Ticket<K, V> {
     /// Shares `fault` with the waiters. With `backs_off`, the key remembers it too.
     pub fn fail(&self, fault: Fault, backs_off: bool) {
+        #[cfg(feature = "remote")]
+        if let Some(errand) = &self.errand {
+            errand.abandon();
+        }
         self.record_failure(&fault, backs_off);
         self.flight.outcome.finish(Outcome::Failed(fault));
     }
@@ -97,7 +106,14 @@ impl<K, V> Lease<K, V> {
         }
         let tracer = core.tracer.clone();
         Self {
-            ticket: Ticket { engine: core.engine.visitor(), hash, flight: won.flight, tracer },
+            ticket: Ticket {
+                engine: core.engine.visitor(),
+                hash,
+                flight: won.flight,
+                tracer,
+                #[cfg(feature = "remote")]
+                errand: core.tier.get().map(|tier| crate::remote::Errand::new(tier, hash)),
+            },
             key: Some(won.key),
             previous: won.previous,
             servable_as: won.servable_as,
@@ -154,6 +170,8 @@ impl<K, V> Lease<K, V> {
             engine.counters.add(Count::LoadsBegun, is_wanted.into());
             is_wanted.then(|| engine.clock.exact())
         });
+        #[cfg(feature = "remote")]
+        self.ticket.match_shared_lease();
         self.began = began.flatten();
         self.began.is_some()
     }
@@ -174,7 +192,11 @@ impl<K, V> Lease<K, V> {
         outer.push(self.as_running());
         let previous = self.previous.take();
         // In a block of its own, so that a panic in building the future is caught too.
-        running::inside(&outer, self.ticket.tracer.around(1, async { load(previous).await })).await
+        let load = async { load(previous).await };
+        let result = running::inside(&outer, self.ticket.tracer.around(1, load)).await;
+        #[cfg(feature = "remote")]
+        let result = self.report(result).await;
+        result
     }
 
     /// Returns the value, and whether the lease was still valid.
@@ -182,8 +204,10 @@ impl<K, V> Lease<K, V> {
     where
         V: Clone,
     {
+        #[cfg(feature = "remote")]
+        let item = self.on_shared_terms(item);
         let (load_time, value) = (self.load_time(), item.value.clone());
-        let Ticket { engine, hash, flight, tracer } = &self.ticket;
+        let Ticket { engine, hash, flight, tracer, .. } = &self.ticket;
         let published = self.key.take().and_then(|key| {
             engine.visit(|engine| engine.publish(*hash, flight, key, item, load_time))
         });

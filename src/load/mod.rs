@@ -4,6 +4,8 @@ mod bulk;
 mod call;
 mod claim;
 mod error;
+#[cfg(feature = "remote")]
+mod fleet;
 mod gate;
 mod lease;
 mod options;
@@ -14,6 +16,8 @@ use std::sync::Arc;
 pub(crate) use call::{Answer, Call, Followed, Step, Target};
 pub use claim::{Claim, Waiter};
 pub use error::LoadError;
+#[cfg(feature = "remote")]
+pub(crate) use fleet::Wish;
 pub(crate) use gate::{Gate, Place};
 pub use lease::Lease;
 pub(crate) use lease::Ticket;
@@ -29,6 +33,9 @@ pub(crate) struct Core<K, V> {
     pub engine: Owner<Engine<K, V>>,
     /// `Some` if the number of running loads is capped.
     pub gate: Option<Arc<Gate>>,
+    /// Set once the cache is shared with a fleet.
+    #[cfg(feature = "remote")]
+    pub tier: std::sync::OnceLock<Arc<crate::remote::Tier<K, V>>>,
     pub meter: Meter,
     pub tracer: Tracer,
 }

@@ -22,12 +22,14 @@ pub struct LoadOptions {
     pub(super) accept: Accept,
     pub(super) timeout: Option<Nanos>,
     pub(super) soft_timeout: Option<Nanos>,
+    /// In a fleet, how long before a reload another process's load may have begun and still do.
+    pub(crate) reload_grace: Nanos,
 }
 
 impl LoadOptions {
     /// No departures.
     pub const fn new() -> Self {
-        Self { accept: Accept::Stale, timeout: None, soft_timeout: None }
+        Self { accept: Accept::Stale, timeout: None, soft_timeout: None, reload_grace: 0 }
     }
 
     /// Gives up after `timeout`, in place of the cache's `wait_timeout`.

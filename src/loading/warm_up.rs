@@ -109,6 +109,8 @@ where
                     let next = clock.exact() + nanos(period.max(SHORTEST_PERIOD));
                     self.round(options).await;
                     options = options.reload();
+                    // Processes that keep the same schedule share its loads.
+                    options.reload_grace = nanos(period) / 2;
                     // Even a round that is overdue gives the stop a chance.
                     Caller::Task.sleep(&clock, next.max(clock.exact() + 1)).await;
                 }

@@ -1,0 +1,322 @@
+//! The two steps that a shared cache adds to a load: consulting the fleet once the lease has
+//! passed the load cap, and reporting to it before the result is stored.
+//!
+//! An old shared value is never handed to a caller from here. It goes into the local cache and
+//! everybody looks again, so the engine's rules on who may take it apply unchanged.
+//!
+//! The futures are boxed, so that a cache that is not shared keeps its small ones.
+
+use std::borrow::Borrow;
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{mem, thread};
+
+use futures_util::future::join_all;
+
+use super::bulk::Slot;
+use super::{Answer, Call, Lease, Target, Ticket};
+use crate::engine::Accept;
+use crate::flight::{Failure, Fault, History, Outcome};
+use crate::item::{Handling, Item, Served, Source};
+use crate::lifetime::Terms;
+use crate::park::{Caller, unless};
+use crate::remote::{Backoff, Found, Need, Standing};
+use crate::time::Nanos;
+
+/// How long callers take the old value before one asks again whether the other process is done.
+const DEFERRAL: Nanos = 100_000_000;
+
+/// The "failure" of a deferred key. No caller has this error type, so one that has no value to
+/// take ignores the pause and claims the key.
+struct LoadingElsewhere;
+
+/// What one call wants of the fleet.
+#[derive(Clone, Copy)]
+pub(crate) struct Wish {
+    /// When to stop waiting for another process's load.
+    until: Nanos,
+    /// True for a call's first lease only: a cache that does not keep the old value would loop.
+    takes_old: bool,
+}
+
+/// In every case but `Load` the local lease has ended.
+enum Consulted<K, V> {
+    Load(Lease<K, V>),
+    Taken(V),
+    /// Another process was still loading when the time ran out.
+    Late,
+    LookAgain,
+}
+
+/// What a loader made of one key.
+enum Loaded<'a, V> {
+    Value(&'a V, Terms),
+    /// The key has no value, or none that may be stored.
+    Nothing,
+    Failure,
+}
+
+impl<K, V> Ticket<K, V> {
+    /// Keeps the lease from running out within `span`. False if it is no longer valid.
+    fn extend(&self, span: Nanos) -> bool {
+        self.renew() && self.flight.renew(self.flight.lease_end() + span, false)
+    }
+
+    /// While the load has the shared lease, a caller that took over could only wait for it.
+    pub(super) fn match_shared_lease(&self) {
+        if let Some(span) = self.errand.as_ref().and_then(|errand| errand.longest_hold()) {
+            self.engine.visit(|engine| {
+                let end = self.flight.lease_end().max(engine.clock.exact() + span);
+                self.flight.renew(end, false)
+            });
+        }
+    }
+
+    fn now(&self) -> Nanos {
+        self.engine.visit(|engine| engine.clock.exact()).unwrap_or(Nanos::MAX)
+    }
+}
+
+impl<K, V: Clone> Lease<K, V> {
+    /// For a background load: the lease back if there is still a load to run.
+    pub(crate) async fn consult(self, wish: Wish) -> Option<Self> {
+        if self.ticket.errand.is_none() {
+            return Some(self);
+        }
+        match Box::pin(consult_all(vec![self], wish)).await.remove(0) {
+            Consulted::Load(lease) => Some(lease),
+            _ => None,
+        }
+    }
+
+    /// One trip to the server. The error gives the lease back, to wait with.
+    async fn ask(mut self, wish: Wish) -> Result<Consulted<K, V>, Self> {
+        let Some(errand) = self.ticket.errand.clone() else { return Ok(Consulted::Load(self)) };
+        if !self.ticket.extend(errand.longest_round()) {
+            return Ok(self.step_back());
+        }
+        let need = self.need(wish);
+        Ok(match errand.ask(self.key(), need).await {
+            Found::Load => Consulted::Load(self),
+            Found::Fresh(item) => Consulted::Taken(self.complete(item).0),
+            Found::Old(item) => {
+                let Ticket { engine, hash, flight, .. } = &self.ticket;
+                let key = self.key.take().expect("only publishing takes the key");
+                engine.visit(|engine| engine.publish(*hash, flight, key, item, 0));
+                self.step_back()
+            }
+            Found::Busy if self.servable_as.is_some() => self.defer(),
+            Found::Busy => return Err(self),
+        })
+    }
+
+    fn need(&self, wish: Wish) -> Need {
+        let now = self.ticket.now();
+        match self.ticket.flight.history.life {
+            _ if self.servable_as == Some(Source::Fresh) => Need::Refresh,
+            _ if !wish.takes_old => Need::Value(Standing::Stale),
+            Some(life) if life.may_revalidate(now) => Need::Value(Standing::Stale),
+            Some(life) if !life.is_gone(now) => Need::Value(Standing::IfError),
+            _ => Need::Value(Standing::Gone),
+        }
+    }
+
+    fn step_back(self) -> Consulted<K, V> {
+        self.ticket.release(Outcome::Superseded);
+        Consulted::LookAgain
+    }
+
+    /// Ends the lease with a short backoff, or each call on a hot key would go to the server.
+    fn defer(self) -> Consulted<K, V> {
+        let Ticket { engine, hash, flight, .. } = &self.ticket;
+        let History { life, failure } = &flight.history;
+        engine.visit(|engine| {
+            // A backoff opens the window for errors, which is not called for here.
+            let servable_until = life.map_or(0, |life| life.stale_until);
+            let failure = Some(Failure {
+                fault: Fault::Error(Arc::new(LoadingElsewhere)),
+                in_a_row: failure.as_ref().map_or(0, |failure| failure.in_a_row),
+                retry_at: servable_until.min(engine.clock.exact() + DEFERRAL),
+            });
+            engine.release_with(*hash, flight, &History { life: *life, failure });
+        });
+        self.step_back()
+    }
+}
+
+impl<K, V> Lease<K, V> {
+    /// Shares the loader's value, or frees the shared lease if there is none.
+    pub(super) async fn report<E>(
+        &self,
+        result: thread::Result<Result<Item<V>, E>>,
+    ) -> thread::Result<Result<Item<V>, E>> {
+        if self.ticket.errand.is_some() {
+            let loaded = match &result {
+                Ok(Ok(item)) if item.handling == Handling::Transient => Loaded::Nothing,
+                Ok(Ok(item)) => Loaded::Value(&item.value, item.terms.clone()),
+                _ => Loaded::Failure,
+            };
+            Box::pin(self.share(loaded)).await;
+        }
+        result
+    }
+
+    /// A fence on either side holds on both.
+    async fn share(&self, loaded: Loaded<'_, V>) {
+        let Ticket { engine, hash, flight, errand: Some(errand), .. } = &self.ticket else {
+            return;
+        };
+        let value = match loaded {
+            Loaded::Failure => return errand.release().await,
+            _ if !self.ticket.extend(errand.longest_round()) => return errand.release().await,
+            Loaded::Nothing => None,
+            Loaded::Value(value, terms) => {
+                let computed =
+                    || engine.visit(|e| e.settings.ttl_of.as_ref()?(self.key(), value))?;
+                Some((value, Terms { ttl: terms.ttl.or_else(computed), ..terms }))
+            }
+        };
+        if !errand.publish(value).await {
+            engine.visit(|engine| engine.release(*hash, flight));
+        }
+    }
+
+    /// Gives a value that has been shared the TTL that was settled then.
+    pub(super) fn on_shared_terms(&self, mut item: Item<V>) -> Item<V> {
+        let settled = self.ticket.errand.as_ref().and_then(|errand| errand.local_ttl());
+        item.terms.ttl = settled.or(item.terms.ttl);
+        item
+    }
+}
+
+/// Asks about every lease until none is left waiting, or one is to be loaded. The others are
+/// then given up, so that no process waits for a shared lease while it holds one.
+async fn consult_all<K, V: Clone>(leases: Vec<Lease<K, V>>, wish: Wish) -> Vec<Consulted<K, V>> {
+    let mut states: Vec<Result<_, _>> = leases.into_iter().map(Err).collect();
+    let mut backoff = Backoff::new(Duration::MAX);
+    loop {
+        let mut round = Vec::with_capacity(states.len());
+        for state in states {
+            round.push(async move {
+                match state {
+                    Err(waiting) => waiting.ask(wish).await,
+                    settled => settled,
+                }
+            });
+        }
+        states = join_all(round).await;
+        let waiting = states.iter().find_map(|state| state.as_ref().err());
+        let left = waiting.map_or(0, |lease| wish.until.saturating_sub(lease.ticket.now()));
+        if left == 0 || states.iter().any(|state| matches!(state, Ok(Consulted::Load(_)))) {
+            let give_up = |lease: Lease<K, V>| match lease.step_back() {
+                _ if left == 0 => Consulted::Late,
+                look_again => look_again,
+            };
+            return states.into_iter().map(|state| state.unwrap_or_else(give_up)).collect();
+        }
+        backoff.pause_at_most(Duration::from_nanos(left)).await;
+    }
+}
+
+impl<K, V: Clone> Call<'_, K, V> {
+    pub fn wish(&mut self, until: Nanos) -> Wish {
+        Wish { until, takes_old: !mem::replace(&mut self.has_consulted, true) }
+    }
+
+    /// The lease back if this caller is to load. Otherwise its answer, or none: claim again.
+    pub(super) async fn consult<Q, E>(
+        &mut self,
+        target: &Target<'_, Q>,
+        lease: Lease<K, V>,
+    ) -> Result<Lease<K, V>, Option<Answer<V, E>>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        if lease.ticket.errand.is_none() {
+            return Ok(lease);
+        }
+        let (clock, options, deadline) = (&self.core.engine.clock, self.options, self.deadline());
+        let has_old_value = options.accept == Accept::Stale
+            && lease.ticket.flight.history.life.is_some_and(|life| !life.is_gone(clock.now()));
+        let soft_timeout = options.soft_timeout.filter(|_| has_old_value);
+        let until = soft_timeout.map_or(deadline, |soft| deadline.min(self.began() + soft));
+        // A call's own timeout cuts a request short too. The others are for waiting only.
+        let cut_off = Caller::Task.sleep(clock, options.timeout.map_or(Nanos::MAX, |_| deadline));
+        let all = Box::pin(unless(cut_off, consult_all(vec![lease], self.wish(until)))).await;
+        self.conclude(target, all.map_or(Consulted::Late, |mut all| all.remove(0)))
+    }
+
+    /// Answers the slots that the fleet can, and returns those to load.
+    pub(super) async fn consult_many<'s, 'k, Q, E>(
+        &mut self,
+        slots: Vec<&'s mut Slot<'k, Q, V, E>>,
+        leases: Vec<Lease<K, V>>,
+    ) -> (Vec<&'s mut Slot<'k, Q, V, E>>, Vec<Lease<K, V>>)
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        if leases.iter().all(|lease| lease.ticket.errand.is_none()) {
+            return (slots, leases);
+        }
+        let deadline = self.deadline();
+        let all = Box::pin(consult_all(leases, self.wish(deadline))).await;
+        let mut to_load = (Vec::new(), Vec::new());
+        for (slot, consulted) in slots.into_iter().zip(all) {
+            match self.conclude(&slot.target, consulted) {
+                Ok(lease) => to_load.extend([(slot, lease)]),
+                Err(Some(answer)) => slot.answer(answer),
+                Err(None) => {}
+            }
+        }
+        to_load
+    }
+
+    fn conclude<Q, E>(
+        &mut self,
+        target: &Target<'_, Q>,
+        consulted: Consulted<K, V>,
+    ) -> Result<Lease<K, V>, Option<Answer<V, E>>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let engine = &self.core.engine;
+        Err(match consulted {
+            Consulted::Load(lease) => return Ok(lease),
+            Consulted::Taken(value) => Some(Ok(Served::loaded(value))),
+            Consulted::LookAgain => None,
+            Consulted::Late if engine.clock.exact() >= self.deadline() => {
+                Some(self.fall_back(target, self.timed_out()))
+            }
+            // Only the soft timeout has passed.
+            Consulted::Late => {
+                engine.fall_back(target.hash, target.key(), self.options.accept).map(Ok)
+            }
+        })
+    }
+}
+
+type Rows<K, V, E> = thread::Result<Result<HashMap<K, V>, E>>;
+
+/// As [`Lease::report`], for a bulk load.
+pub(super) async fn report_many<S, K: Hash + Eq, V, E>(
+    led: &mut [(S, Lease<K, V>)],
+    result: Rows<K, V, E>,
+) -> Rows<K, V, E> {
+    let mut reports = Vec::new();
+    for (_, lease) in led.iter().filter(|(_, lease)| lease.ticket.errand.is_some()) {
+        reports.push(lease.share(match &result {
+            Ok(Ok(rows)) => match rows.get(lease.key()) {
+                Some(value) => Loaded::Value(value, Terms::default()),
+                None => Loaded::Nothing,
+            },
+            _ => Loaded::Failure,
+        }));
+    }
+    join_all(reports).await;
+    result
+}

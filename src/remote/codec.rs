@@ -1,0 +1,131 @@
+//! Keys and values as bytes.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Error;
+
+/// Turns keys or values into bytes and back, the same way in every process.
+///
+/// Equal keys must encode to equal bytes, so a key cannot hold a `HashSet` or a `HashMap`.
+pub trait Codec<T>: Send + Sync + 'static {
+    /// Encodes `value`. After an error the value is cached in this process only.
+    fn encode(&self, value: &T) -> Result<Vec<u8>, Error>;
+
+    /// Decodes bytes that any version of your program may have written. An error is a miss.
+    fn decode(&self, bytes: &[u8]) -> Result<T, Error>;
+}
+
+/// The serde codec: MessagePack, with struct fields stored by name.
+///
+/// Names let two versions of a program share values: an unknown field is skipped, and a missing
+/// one is a miss unless it has a default. As in JSON, `Some(None)` and `Some(())` read back as
+/// `None`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MessagePack;
+
+/// Deep enough for real data, and shallow enough for the stack of any caller.
+const MAX_DEPTH: usize = 128;
+
+impl<T: Serialize + DeserializeOwned> Codec<T> for MessagePack {
+    fn encode(&self, value: &T) -> Result<Vec<u8>, Error> {
+        rmp_serde::to_vec_named(value).map_err(Error::codec)
+    }
+
+    fn decode(&self, mut bytes: &[u8]) -> Result<T, Error> {
+        let mut reader = rmp_serde::Deserializer::new(&mut bytes);
+        reader.set_max_depth(MAX_DEPTH);
+        let value = T::deserialize(&mut reader).map_err(Error::codec)?;
+        match bytes.len() {
+            0 => Ok(value),
+            extra => Err(Error::codec(format!("{extra} bytes follow the value"))),
+        }
+    }
+}
+
+/// Encodes for a caller whose load has succeeded, and should not be lost to a codec's panic.
+pub(super) fn encode<T: 'static>(codec: &dyn Codec<T>, value: &T) -> Result<Vec<u8>, Error> {
+    catch_unwind(AssertUnwindSafe(|| codec.encode(value)))
+        .unwrap_or_else(|_| Err(Error::codec("encoding panicked")))
+}
+
+/// Decodes bytes from the server, which must not be able to panic a caller.
+pub(super) fn decode_foreign<T: 'static>(codec: &dyn Codec<T>, bytes: &[u8]) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(|| codec.decode(bytes)))
+        .unwrap_or_else(|_| Err(Error::codec("decoding panicked")))
+}
+
+/// Encodes a key. Of all the keys that a lossy codec maps to the same bytes, only one reads back
+/// as itself, so refusing the others rules out collisions.
+pub(super) fn encode_key<K: Eq + 'static>(codec: &dyn Codec<K>, key: &K) -> Result<Vec<u8>, Error> {
+    let bytes = encode(codec, key)?;
+    if decode_foreign(codec, &bytes)? != *key {
+        return Err(Error::codec("a key did not decode to itself"));
+    }
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct User {
+        id: u32,
+        name: String,
+    }
+
+    const STORED_USER: &[u8] = b"\x82\xa2id\x07\xa4name\xa3Ada";
+
+    #[test]
+    fn the_stored_form_does_not_change() {
+        let name = "Ada".to_owned();
+        let user = User { id: 7, name };
+        assert_eq!(MessagePack.encode(&user).unwrap(), STORED_USER);
+        assert_eq!(decode_foreign::<User>(&MessagePack, STORED_USER).unwrap(), user);
+    }
+
+    #[test]
+    fn another_shape_is_an_error_not_a_wrong_value() {
+        #[derive(Debug, Serialize, Deserialize)]
+        struct Order {
+            total: u32,
+            note: String,
+        }
+        assert!(decode_foreign::<Order>(&MessagePack, STORED_USER).is_err());
+        assert!(decode_foreign::<u8>(&MessagePack, b"\x01\x02").is_err());
+    }
+
+    #[test]
+    fn deep_nesting_and_huge_lengths_are_errors() {
+        let mut nested = b"\x81\xa1x".to_vec();
+        nested.resize(1 << 20, 0x91);
+        assert!(decode_foreign::<User>(&MessagePack, &nested).is_err());
+        assert!(decode_foreign::<Vec<u64>>(&MessagePack, b"\xdd\xff\xff\xff\xff").is_err());
+        assert!(decode_foreign::<String>(&MessagePack, b"\xdb\xff\xff\xff\xff").is_err());
+    }
+
+    #[test]
+    fn keys_that_share_an_encoding_are_not_both_accepted() {
+        assert!(encode_key(&MessagePack, &None::<Option<u8>>).is_ok());
+        assert!(encode_key(&MessagePack, &Some(None::<u8>)).is_err());
+    }
+
+    #[test]
+    fn a_panicking_decoder_is_an_error() {
+        struct Careless;
+        impl Codec<u8> for Careless {
+            fn encode(&self, value: &u8) -> Result<Vec<u8>, Error> {
+                Ok(vec![*value])
+            }
+            fn decode(&self, bytes: &[u8]) -> Result<u8, Error> {
+                Ok(bytes[0])
+            }
+        }
+        assert!(decode_foreign(&Careless, b"").is_err());
+    }
+}

@@ -1,0 +1,129 @@
+//! The stored form of a shared value. `docs/fleet.md` specifies it.
+
+const MAGIC: &[u8] = b"hl";
+const VERSION: u8 = 1;
+
+/// Nanoseconds since the Unix epoch.
+pub(super) type UnixNanos = u64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Deadlines {
+    pub load_began: UnixNanos,
+    /// From here a process that needs the value competes to reload it, though it is still fresh.
+    pub refresh_at: UnixNanos,
+    pub expires: UnixNanos,
+    /// The end of the stale-while-revalidate window.
+    pub stale_until: UnixNanos,
+    /// The end of every window, stale-if-error included.
+    pub gone_at: UnixNanos,
+}
+
+/// The default is a value that is long gone.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Envelope<'a> {
+    pub deadlines: Deadlines,
+    pub tags: Vec<&'a str>,
+    pub value: &'a [u8],
+}
+
+impl<'a> Envelope<'a> {
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        let Deadlines { load_began, refresh_at, expires, stale_until, gone_at } = self.deadlines;
+        let mut bytes = [MAGIC, &[VERSION]].concat();
+        for number in
+            [load_began, refresh_at, expires, stale_until, gone_at, self.tags.len() as u64]
+        {
+            bytes.extend(number.to_be_bytes());
+        }
+        for tag in &self.tags {
+            bytes.extend((tag.len() as u64).to_be_bytes());
+            bytes.extend(tag.as_bytes());
+        }
+        bytes.extend(self.value);
+        bytes
+    }
+
+    /// `None` for another version, and for anything malformed.
+    pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let mut rest = bytes.strip_prefix(MAGIC)?.strip_prefix(&[VERSION])?;
+        let number =
+            |rest: &mut &[u8]| Some(u64::from_be_bytes(rest.split_off(..8)?.try_into().ok()?));
+        let mut times = [0; 5];
+        for time in &mut times {
+            *time = number(&mut rest)?;
+        }
+        let mut tags = Vec::new();
+        for _ in 0..number(&mut rest)? {
+            let length = usize::try_from(number(&mut rest)?).ok()?;
+            tags.push(str::from_utf8(rest.split_off(..length)?).ok()?);
+        }
+        let [load_began, refresh_at, expires, stale_until, gone_at] = times;
+        let deadlines = Deadlines { load_began, refresh_at, expires, stale_until, gone_at };
+        times.is_sorted().then_some(Self { deadlines, tags, value: rest })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PLAIN: &[u8] = b"hl\x01\
+        \x18\xfa\xe2\x76\x93\xb4\x00\x00\
+        \x18\xfa\xe2\x76\xcf\x4e\xca\x00\
+        \x18\xfa\xe2\x77\x0a\xe9\x94\x00\
+        \x18\xfa\xe2\x77\x46\x84\x5e\x00\
+        \x18\xfa\xe2\x77\x82\x1f\x28\x00\
+        \0\0\0\0\0\0\0\0\
+        \xa2hi";
+    const TAGGED: &[u8] = b"hl\x01\
+        \x18\xfa\xe2\x76\x93\xb4\x00\x00\
+        \x18\xfa\xe2\x76\xcf\x4e\xca\x00\
+        \x18\xfa\xe2\x77\x0a\xe9\x94\x00\
+        \x18\xfa\xe2\x77\x46\x84\x5e\x00\
+        \x18\xfa\xe2\x77\x82\x1f\x28\x00\
+        \0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x02\xc3\xa9\0\0\0\0\0\0\0\0";
+    const SECOND: u64 = 1_000_000_000;
+    const DEADLINES: Deadlines = Deadlines {
+        load_began: 1_800_000_000 * SECOND,
+        refresh_at: 1_800_000_001 * SECOND,
+        expires: 1_800_000_002 * SECOND,
+        stale_until: 1_800_000_003 * SECOND,
+        gone_at: 1_800_000_004 * SECOND,
+    };
+
+    #[test]
+    fn the_stored_samples_of_version_1_read_and_write_the_same() {
+        let plain = Envelope { deadlines: DEADLINES, tags: vec![], value: b"\xa2hi" };
+        let tagged = Envelope { deadlines: DEADLINES, tags: vec!["é", ""], value: b"" };
+        for (stored, envelope) in [(PLAIN, plain), (TAGGED, tagged)] {
+            assert_eq!(envelope.to_bytes(), stored);
+            assert_eq!(Envelope::parse(stored), Some(envelope));
+        }
+    }
+
+    #[test]
+    fn other_versions_and_cut_headers_are_unreadable() {
+        assert_eq!(Envelope::parse(&[b"hl\x02", &PLAIN[3..]].concat()), None);
+        for length in 0..TAGGED.len() {
+            assert_eq!(Envelope::parse(&TAGGED[..length]), None);
+        }
+    }
+
+    #[test]
+    fn whatever_parses_is_well_formed() {
+        let mut random = fastrand::Rng::with_seed(6);
+        let mut parsed = 0;
+        for _ in 0..20_000 {
+            let mut bytes = TAGGED.to_vec();
+            for _ in 0..random.usize(1..4) {
+                bytes[random.usize(..TAGGED.len())] = random.u8(..);
+            }
+            if let Some(envelope) = Envelope::parse(&bytes) {
+                assert!(envelope.deadlines.expires <= envelope.deadlines.gone_at);
+                assert_eq!(envelope.to_bytes(), bytes);
+                parsed += 1;
+            }
+        }
+        assert!(parsed > 100);
+    }
+}

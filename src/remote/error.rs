@@ -1,0 +1,65 @@
+//! What goes wrong between a process and the shared store.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// A failure of the shared tier. Its message never holds a URL or a password.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Arc<str>,
+}
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A URL or a setting is not valid.
+    Config,
+    /// The server gave no answer in time. The request may or may not have taken effect.
+    /// Only this kind counts towards the circuit breaker.
+    Unavailable,
+    /// The server answered with a refusal: a value too large, no memory, no permission.
+    Refused,
+    /// A key or a value could not be encoded or decoded.
+    Codec,
+}
+
+impl Error {
+    /// Makes an error, for a [`Store`](super::Store) or [`Codec`](super::Codec) of your own.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        let message = message.to_string().into();
+        Self { kind, message }
+    }
+
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(super) fn config(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(super) fn unavailable(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub(super) fn codec(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Codec, message)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let class = match self.kind {
+            ErrorKind::Config => "invalid fleet setting",
+            ErrorKind::Unavailable => "the shared store is unavailable",
+            ErrorKind::Refused => "the shared store refused",
+            ErrorKind::Codec => "the codec failed",
+        };
+        write!(f, "{class}: {}", self.message)
+    }
+}
+
+impl std::error::Error for Error {}

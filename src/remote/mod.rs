@@ -1,0 +1,30 @@
+//! One load across a fleet of processes, through Redis, memcached or a [`Store`] of your own.
+
+mod breaker;
+mod codec;
+mod cutoffs;
+mod envelope;
+mod errand;
+mod error;
+mod fleet;
+mod hold;
+mod link;
+mod lock;
+mod name;
+mod notices;
+mod store;
+mod stores;
+mod terms;
+mod tier;
+
+pub use codec::{Codec, MessagePack};
+pub(crate) use cutoffs::Cutoffs;
+pub(crate) use errand::{Errand, Found, Need, Standing};
+pub use error::{Error, ErrorKind};
+pub use fleet::{Fleet, FleetBuilder};
+pub(crate) use hold::Backoff;
+pub use lock::Lock;
+pub use store::{Event, Store};
+pub use stores::open_store;
+pub use tier::FleetStats;
+pub(crate) use tier::Tier;

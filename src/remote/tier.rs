@@ -1,0 +1,213 @@
+//! One cache's part in a fleet: joining it, invalidating across it, and its counts.
+
+use std::borrow::Borrow;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::link::Priority;
+use super::notices::{Copies, Notices};
+use super::{Codec, Cutoffs, Error, Fleet, MessagePack, codec, name};
+use crate::cache::Cache;
+use crate::engine::Engine;
+use crate::hash::short_hash;
+use crate::lifetime::Expiry;
+use crate::owner::Visitor;
+use crate::park::block_on;
+use crate::time::{FOREVER, Nanos, nanos};
+
+const LOCAL_TTL_WITHOUT_NOTICES: Duration = Duration::from_secs(10);
+
+type Encode<T> = Box<dyn Fn(&T) -> Result<Vec<u8>, Error> + Send + Sync>;
+type Decode<T> = Box<dyn Fn(&[u8]) -> Result<T, Error> + Send + Sync>;
+
+pub(crate) struct Tier<K, V> {
+    pub(super) fleet: Fleet,
+    pub(super) namespace: String,
+    pub(super) expiry: Expiry,
+    pub(super) encode_key: Encode<K>,
+    pub(super) encode: Encode<V>,
+    pub(super) decode: Decode<V>,
+    pub(super) notices: Arc<Notices>,
+    pub(super) cutoffs: Arc<Cutoffs>,
+    pub(super) stats: Mutex<FleetStats>,
+    copies: Arc<dyn Copies>,
+}
+
+/// What came of one cache's trips to the shared store. See [`Cache::fleet_stats`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FleetStats {
+    /// Values taken from the store, fresh or stale.
+    pub hits: u64,
+    /// Shared leases won for a load.
+    pub leases: u64,
+    /// Times that another process held the shared lease.
+    pub contended: u64,
+    /// Loads that ran with no shared lease, because the store or the key's codec failed.
+    pub fallbacks: u64,
+    /// Stored values that were a miss because they could not be read.
+    pub unreadable: u64,
+    /// Loaded values that the codec or the store did not take, and that stayed in this process.
+    pub unshared: u64,
+}
+
+impl Fleet {
+    /// Makes `cache` load each key once for all the processes that share `namespace`. Call it
+    /// before the first load. For a `LoadingCache`, pass [its cache](crate::LoadingCache::cache).
+    ///
+    /// - **Every call that runs a loader** goes through the store when it wins the key's local
+    ///   lease: blocking, async, bulk and background loads alike.
+    /// - **[`Cache::invalidate_everywhere`]** is the one invalidation that reaches the fleet.
+    /// - **`invalidate` and its kin are local.** This process will take no shared value that was
+    ///   loaded before the call, but the others keep theirs.
+    /// - **`get`, `claim`, `insert` and `update` are local.** No other process sees an inserted
+    ///   value, and once it has left this cache the next load may take the shared one.
+    ///
+    /// Keys and values are stored as [`MessagePack`].
+    ///
+    /// # Errors
+    /// If the cache is shared already, or no thread can be started. The server need not be up.
+    pub fn share<K, V, S>(&self, cache: &Cache<K, V, S>, namespace: &str) -> Result<(), Error>
+    where
+        K: Serialize + DeserializeOwned + Hash + Eq + Send + Sync + 'static,
+        V: Serialize + DeserializeOwned + Send + Sync + 'static,
+        S: BuildHasher + Clone + Send + Sync + 'static,
+    {
+        self.share_with(cache, namespace, MessagePack, MessagePack)
+    }
+
+    /// As [`share`](Self::share), with codecs of your own.
+    pub fn share_with<K, V, S>(
+        &self,
+        cache: &Cache<K, V, S>,
+        namespace: &str,
+        keys: impl Codec<K>,
+        values: impl Codec<V>,
+    ) -> Result<(), Error>
+    where
+        K: Hash + Eq + Send + Sync + 'static,
+        V: Send + Sync + 'static,
+        S: BuildHasher + Clone + Send + Sync + 'static,
+    {
+        let already_shared = || Error::config("the cache is shared already");
+        let core = cache.core();
+        if core.tier.get().is_some() {
+            return Err(already_shared());
+        }
+        let (keys, encoder) = (Arc::new(keys), Arc::new(values));
+        let decoder = encoder.clone();
+        let copies: Arc<dyn Copies> = Arc::new(LocalCopies {
+            engine: core.engine.visitor(),
+            hasher: cache.hasher().clone(),
+            keys: keys.clone(),
+        });
+        let notices = Notices::new(name::channel(namespace))?;
+        notices.clone().start(self.link.clone(), copies.clone())?;
+        let tier = Tier {
+            fleet: self.clone(),
+            namespace: namespace.to_owned(),
+            expiry: core.engine.settings.expiry.clone(),
+            encode_key: Box::new(move |key| codec::encode_key(&*keys, key)),
+            encode: Box::new(move |value| codec::encode(&*encoder, value)),
+            decode: Box::new(move |bytes| codec::decode_foreign(&*decoder, bytes)),
+            notices,
+            cutoffs: core.engine.cutoffs.get_or_init(|| Arc::new(Cutoffs::new())).clone(),
+            stats: Mutex::default(),
+            copies,
+        };
+        core.tier.set(Arc::new(tier)).map_err(|_| already_shared())
+    }
+}
+
+/// The calls of a cache that is [shared](Fleet::share) with a fleet.
+impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
+    /// Removes the key here and from the shared store, and fences its load in any process.
+    ///
+    /// On Redis the other processes drop their copies as the notice reaches them. On memcached
+    /// they keep them until their [local TTL](super::FleetBuilder::local_ttl) ends. On a cache
+    /// that is not shared, this is [`invalidate`](Self::invalidate).
+    ///
+    /// # Errors
+    /// If the server did not confirm it. The local copy is gone all the same, but the shared
+    /// value may not be: call again.
+    pub fn invalidate_everywhere<Q>(&self, key: &Q) -> Result<(), Error>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        block_on(self.invalidate_everywhere_async(key))
+    }
+
+    /// As [`invalidate_everywhere`](Self::invalidate_everywhere), for a task. Once polled, the
+    /// request goes out even if the future is dropped.
+    pub async fn invalidate_everywhere_async<Q>(&self, key: &Q) -> Result<(), Error>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        let Some(tier) = self.core().tier.get() else {
+            self.invalidate(key);
+            return Ok(());
+        };
+        tier.invalidate(key.to_owned()).await.inspect_err(|_| _ = self.invalidate(key))
+    }
+
+    /// The counts of this cache's trips to the shared store. All zero if it is not shared.
+    pub fn fleet_stats(&self) -> FleetStats {
+        self.core().tier.get().map(|tier| *tier.stats.lock()).unwrap_or_default()
+    }
+}
+
+impl<K, V> Tier<K, V> {
+    pub(super) fn local_ttl(&self) -> Nanos {
+        let default = || self.notices.are_absent().then_some(LOCAL_TTL_WITHOUT_NOTICES);
+        self.fleet.settings.local_ttl.or_else(default).map_or(FOREVER, nanos)
+    }
+
+    async fn invalidate(&self, key: K) -> Result<(), Error> {
+        let key = (self.encode_key)(&key)?;
+        let name = name::entry(&self.namespace, &key);
+        let (notices, copies) = (self.notices.clone(), self.copies.clone());
+        let link = &self.fleet.link;
+        link.call(Priority::Required, move |store| {
+            let outcome = store.invalidate(&name, &notices.channel, &notices.compose(&key));
+            // After the server, or a load could bring the old value back. On this thread,
+            // because the caller may be gone.
+            copies.invalidate(&key);
+            outcome
+        })
+        .await
+    }
+}
+
+struct LocalCopies<K, V, S> {
+    engine: Visitor<Engine<K, V>>,
+    hasher: S,
+    keys: Arc<dyn Codec<K>>,
+}
+
+impl<K, V, S> Copies for LocalCopies<K, V, S>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    S: BuildHasher + Send + Sync + 'static,
+{
+    fn is_dropped(&self) -> bool {
+        self.engine.visit(|_| ()).is_none()
+    }
+
+    fn invalidate(&self, key: &[u8]) -> bool {
+        let Ok(key) = codec::decode_foreign(&*self.keys, key) else { return false };
+        self.engine.visit(|engine| engine.drop_copy(short_hash(&self.hasher, &key), &key));
+        true
+    }
+
+    fn mark_all_stale(&self) {
+        self.engine.visit(Engine::mark_all_stale);
+    }
+}

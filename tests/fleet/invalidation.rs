@@ -1,0 +1,120 @@
+//! What each kind of invalidation reaches.
+
+use std::time::Duration;
+
+use futures::executor::block_on;
+use herdless::{Cache, MockClock};
+
+use crate::eventually;
+use crate::replica::{Held, KEY, Replica, join, offer, offer_at};
+use crate::servers::Backend;
+
+on_backends!([redis, cluster]: a_notice_removes_that_key_from_every_replica);
+on_backends!([memory, memcached]: without_notices_the_local_ttl_bounds_the_delay);
+on_backends!([redis]:
+    a_lost_subscription_marks_copies_stale,
+    an_unreadable_notice_marks_copies_stale,
+    dropping_a_cache_ends_its_subscription,
+);
+on_backends!([memory]:
+    the_store_does_not_undo_a_local_invalidation,
+    replicas_that_each_invalidate_locally_share_one_reload,
+    a_cache_is_shared_once,
+);
+
+fn a_notice_removes_that_key_from_every_replica(backend: Backend) {
+    let [here, there] = backend.replicas();
+    for cache in [&here, &there] {
+        assert_eq!([offer(cache, "old"), offer_at(cache, "other", "kept")], ["old", "kept"]);
+    }
+    block_on(here.invalidate_everywhere_async(KEY)).unwrap();
+    assert_eq!(offer(&here, "new"), "new");
+    eventually("the notice has arrived", || there.get(KEY).is_none());
+    assert_eq!((offer(&there, "mine"), there.get("other")), ("new".into(), Some("kept".into())));
+}
+
+fn without_notices_the_local_ttl_bounds_the_delay(backend: Backend) {
+    let (clock, second) = (MockClock::new(), Duration::from_secs(1));
+    let [here, usual] = backend.replicas_with(|cache| cache.clock(clock.clone()));
+    let fleet = backend.fleet_with(|fleet| fleet.local_ttl(second));
+    let prompt = join(&fleet, |cache| cache.clock(clock.clone()));
+    assert_eq!([offer(&usual, "old"), offer(&prompt, "mine")], ["old"; 2]);
+    here.invalidate_everywhere(KEY).unwrap();
+    clock.advance(second * 9);
+    assert_eq!([offer(&prompt, "new"), offer(&usual, "mine")], ["new", "old"]);
+    clock.advance(second);
+    assert_eq!(offer(&usual, "mine"), "new");
+}
+
+fn copies_go_stale_after(backend: &Backend, upset: impl FnOnce()) {
+    let [cache] = backend.replicas();
+    offer(&cache, "v");
+    upset();
+    eventually("the copy is stale", || cache.get(KEY).is_none());
+    assert_eq!((cache.len(), offer(&cache, "mine")), (1, "v".into()));
+}
+
+fn a_lost_subscription_marks_copies_stale(backend: Backend) {
+    let server = &backend.servers[0];
+    copies_go_stale_after(&backend, || drop(server.cli(&["client", "kill", "type", "pubsub"])));
+}
+
+fn an_unreadable_notice_marks_copies_stale(backend: Backend) {
+    let server = &backend.servers[0];
+    copies_go_stale_after(&backend, || {
+        server.cli(&[
+            "publish",
+            server.cli(&["pubsub", "channels"]).trim(),
+            "from a later version",
+        ]);
+    });
+}
+
+fn dropping_a_cache_ends_its_subscription(backend: Backend) {
+    let channels = || backend.servers[0].cli(&["pubsub", "channels"]).trim().to_owned();
+    let fleet = backend.fleet();
+    let cache = join(&fleet, |cache| cache);
+    eventually("the cache listens", || !channels().is_empty());
+    drop(cache);
+    eventually("it has stopped", || channels().is_empty());
+}
+
+fn the_store_does_not_undo_a_local_invalidation(backend: Backend) {
+    let ways: [fn(&Replica); 7] = [
+        |cache| _ = cache.invalidate(KEY),
+        |cache| _ = cache.remove(KEY),
+        |cache| _ = cache.invalidate_if(KEY, |_| true),
+        |cache| _ = cache.mark_stale(KEY),
+        |cache| cache.invalidate_all(),
+        |cache| cache.retain(|_, _| false),
+        |cache| {
+            cache.set_capacity(0);
+            cache.invalidate_tag("the cache no longer knows which keys have it");
+        },
+    ];
+    for invalidate in ways {
+        let [here, there, later] = backend.replicas();
+        here.invalidate_everywhere(KEY).unwrap();
+        assert_eq!([offer(&there, "old"), offer(&here, "mine")], ["old"; 2]);
+        invalidate(&here);
+        assert_eq!([&here, &there, &later].map(|it| offer(it, "new")), ["new", "old", "new"]);
+        assert_eq!(later.stats().loads, 0);
+    }
+}
+
+fn replicas_that_each_invalidate_locally_share_one_reload(backend: Backend) {
+    let [early, here, there] = backend.replicas();
+    let held = Held::start(&early);
+    assert!(!here.invalidate(KEY) && !there.invalidate(KEY));
+    held.give("begun before");
+    assert_eq!([offer(&here, "new"), offer(&there, "mine")], ["new"; 2]);
+}
+
+fn a_cache_is_shared_once(backend: Backend) {
+    let (fleet, cache) = (backend.fleet(), Cache::new(10));
+    offer(&cache, "v");
+    cache.invalidate_everywhere(KEY).unwrap();
+    assert!(cache.is_empty());
+    fleet.share(&cache, "one").unwrap();
+    assert!(fleet.share(&cache, "two").unwrap_err().to_string().contains("shared already"));
+}

@@ -1,0 +1,87 @@
+//! A replica in a process of its own: this test program, started again and steered by lines.
+
+use std::io::{BufRead, BufReader, Write, stdin};
+use std::process::{self, Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+use std::{env, thread};
+
+use herdless::remote::Fleet;
+
+use crate::PATIENCE;
+use crate::replica::{KEY, join};
+use crate::servers::{Backend, signal};
+
+const URL: &str = "HERDLESS_PEER_URL";
+const LEASE: &str = "HERDLESS_PEER_LEASE_SECONDS";
+/// Tells the peer's words from the test harness's.
+const MARK: &str = "peer says ";
+
+/// In a peer, obeys until the input ends, and exits.
+pub fn serve_if_asked() {
+    let Ok(url) = env::var(URL) else { return };
+    let lease = Duration::from_secs(env::var(LEASE).unwrap().parse().unwrap());
+    let fleet = Fleet::builder().timeout(Duration::from_secs(5)).lease(lease).open(&url).unwrap();
+    let cache = join(&fleet, |cache| cache);
+    let hear = || stdin().lines().next().unwrap_or_else(|| process::exit(0)).unwrap();
+    let load = || {
+        println!("{MARK}loading");
+        match &*hear() {
+            "fail" => Err("failed"),
+            "panic" => panic!("this loader is meant to panic"),
+            "huge" => Ok("huge ".repeat(500_000)),
+            value => Ok(value.to_owned()),
+        }
+    };
+    loop {
+        let value = match &*hear() {
+            "get" => cache.get(KEY),
+            _ => std::panic::catch_unwind(|| cache.get_or_load(KEY, load).ok()).ok().flatten(),
+        };
+        println!("{MARK}{:.4}", value.as_deref().unwrap_or("none"));
+    }
+}
+
+pub struct Peer {
+    child: Child,
+    said: Receiver<String>,
+}
+
+impl Peer {
+    /// A peer that holds the shared lease on `KEY`, and whose loader waits to be told its result.
+    pub fn loading(backend: &Backend, lease: Duration) -> Self {
+        let mut child = Command::new(env::current_exe().unwrap())
+            .args([thread::current().name().unwrap(), "--exact", "--ignored", "--nocapture"])
+            .envs([(URL, backend.url.clone()), (LEASE, lease.as_secs().to_string())])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (lines, (say, said)) =
+            (BufReader::new(child.stdout.take().unwrap()).lines(), mpsc::channel());
+        thread::spawn(move || {
+            let words = lines.filter_map(|line| Some(line.unwrap().split_once(MARK)?.1.to_owned()));
+            words.for_each(|words| _ = say.send(words));
+        });
+        let mut peer = Self { child, said };
+        assert_eq!(peer.tell("load"), "loading");
+        peer
+    }
+
+    /// Sends `load`, `get` or a loader's result, and returns the reply.
+    pub fn tell(&mut self, line: &str) -> String {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
+        self.said.recv_timeout(PATIENCE).unwrap()
+    }
+
+    pub fn signal(&self, name: &str) {
+        signal(&self.child, name);
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,189 @@
+//! Real servers on loopback. Each test starts its own, and dropping one kills it.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::process::{self, Child, Command};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
+
+use herdless::remote::{Fleet, FleetBuilder, Store, open_store};
+use tempfile::TempDir;
+
+use crate::memory::Memory;
+use crate::{PATIENCE, eventually};
+
+/// A port below the ephemeral range that no other test of this run gets, so that it is still
+/// free when its server restarts.
+pub fn free_port() -> u16 {
+    static TAKEN: AtomicU16 = AtomicU16::new(0);
+    loop {
+        let offset = process::id() % 40 * 500 + u32::from(TAKEN.fetch_add(1, Ordering::Relaxed));
+        let port = 12_000 + (offset % 20_000) as u16;
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
+}
+
+pub fn signal(child: &Child, signal: &str) {
+    let sent = Command::new("kill").arg(signal).arg(child.id().to_string()).status();
+    assert!(sent.unwrap().success());
+}
+
+pub struct Server {
+    pub port: u16,
+    command: Command,
+    child: Option<Child>,
+    /// The file in which the server says that it has its port, and the words it says so with.
+    ready: (&'static str, &'static str),
+    directory: TempDir,
+}
+
+impl Server {
+    /// `{port}` in an argument stands for the server's port.
+    pub fn redis(arguments: &[&str]) -> Self {
+        let port = free_port();
+        let mut command = Command::new("redis-server");
+        command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
+        command.args(arguments.iter().map(|text| text.replace("{port}", &port.to_string())));
+        Self::launch(command, port, ("log", "Ready to accept connections"))
+    }
+
+    pub fn memcached(arguments: &[&str]) -> Self {
+        let port = free_port();
+        let mut command = Command::new("memcached");
+        command.args(["-l", "127.0.0.1", "-U", "0", "-t", "1", "-p", &port.to_string()]);
+        // Needed under root, and ignored otherwise.
+        command.args(["-u", "root"]).args(arguments).env("MEMCACHED_PORT_FILENAME", "ports");
+        Self::launch(command, port, ("ports", "TCP"))
+    }
+
+    fn launch(command: Command, port: u16, ready: (&'static str, &'static str)) -> Self {
+        let directory = TempDir::new().unwrap();
+        let mut server = Self { port, command, child: None, ready, directory };
+        server.start();
+        server
+    }
+
+    pub fn start(&mut self) {
+        let directory = self.directory.path();
+        let _ = fs::remove_file(directory.join(self.ready.0));
+        let log = File::create(directory.join("log")).unwrap();
+        self.command.current_dir(directory).stdout(log.try_clone().unwrap()).stderr(log);
+        let child = self.command.spawn().expect("redis-server and memcached must be installed");
+        let child = self.child.insert(child);
+        let read = |file| fs::read_to_string(directory.join(file)).unwrap_or_default();
+        eventually("the server is ready", || {
+            assert!(child.try_wait().unwrap().is_none(), "the server quit: {}", read("log"));
+            read(self.ready.0).contains(self.ready.1)
+        });
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+
+    pub fn signal(&self, name: &str) {
+        signal(self.child.as_ref().unwrap(), name);
+    }
+
+    /// Runs one command through `redis-cli`.
+    pub fn cli(&self, arguments: &[&str]) -> String {
+        let mut cli = Command::new("redis-cli");
+        cli.args(["-h", "127.0.0.1", "-p", &self.port.to_string()]).args(arguments);
+        String::from_utf8_lossy(&cli.output().unwrap().stdout).into_owned()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// One of the set-ups that the shared tests run against.
+pub struct Backend {
+    pub url: String,
+    pub servers: Vec<Server>,
+    /// Whether invalidations reach other processes at once.
+    pub has_notices: bool,
+    memory: Option<Arc<Memory>>,
+}
+
+impl Backend {
+    pub fn memory() -> Self {
+        Self {
+            url: String::new(),
+            servers: vec![],
+            has_notices: false,
+            memory: Some(Arc::default()),
+        }
+    }
+
+    /// With the same limit on a value's size that memcached has.
+    pub fn redis() -> Self {
+        Self::of("redis", vec![Server::redis(&["--proto-max-bulk-len", "1mb"])])
+    }
+
+    pub fn memcached() -> Self {
+        Self::of("memcache", vec![Server::memcached(&[])])
+    }
+
+    pub fn cluster() -> Self {
+        let slots = [["0", "5460"], ["5461", "10922"], ["10923", "16383"]];
+        let buses = slots.map(|_| free_port().to_string());
+        let nodes: Vec<_> = buses
+            .iter()
+            .map(|bus| Server::redis(&["--cluster-enabled", "yes", "--cluster-port", bus]))
+            .collect();
+        for (index, (node, [first, last])) in nodes.iter().zip(slots).enumerate() {
+            node.cli(&["cluster", "addslotsrange", first, last]);
+            node.cli(&["cluster", "set-config-epoch", &(index + 1).to_string()]);
+        }
+        for (index, node) in nodes.iter().enumerate() {
+            let next = (index + 1) % nodes.len();
+            node.cli(&[
+                "cluster",
+                "meet",
+                "127.0.0.1",
+                &nodes[next].port.to_string(),
+                &buses[next],
+            ]);
+        }
+        eventually("the cluster has formed", || {
+            nodes.iter().all(|node| node.cli(&["cluster", "info"]).contains("cluster_state:ok"))
+        });
+        Self::of("redis+cluster", nodes)
+    }
+
+    pub fn of(scheme: &str, servers: Vec<Server>) -> Self {
+        let mut nodes = servers.iter().map(|server| format!("127.0.0.1:{}", server.port));
+        let first = nodes.next().unwrap();
+        let others: Vec<_> = nodes.map(|node| format!("node={node}")).collect();
+        let url = format!("{scheme}://{first}?{}", others.join("&"));
+        Self { url, servers, has_notices: scheme.starts_with("redis"), memory: None }
+    }
+
+    /// A new client, with a timeout that a busy machine does not reach.
+    pub fn store(&self) -> Arc<dyn Store> {
+        match &self.memory {
+            Some(memory) => memory.clone(),
+            None => open_store(&self.url, Duration::from_secs(5)).unwrap(),
+        }
+    }
+
+    /// A new fleet, as another process would have. Its lease outlasts any test's patience, so a
+    /// test that gets another's lease has seen it released.
+    pub fn fleet(&self) -> Fleet {
+        self.fleet_with(|builder| builder)
+    }
+
+    pub fn fleet_with(&self, change: impl FnOnce(FleetBuilder) -> FleetBuilder) -> Fleet {
+        let builder = Fleet::builder().timeout(Duration::from_secs(5)).lease(PATIENCE * 10);
+        change(builder).with_store(self.store()).unwrap()
+    }
+}
