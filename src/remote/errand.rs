@@ -138,7 +138,7 @@ impl<K, V> Errand<K, V> {
         }
         let mut item = Item::new((self.tier.decode)(envelope.value)?);
         item.terms = terms::remaining(&self.tier.expiry, &envelope, now);
-        item.terms.ttl = item.terms.ttl.map(|ttl| ttl.min(self.tier.local_ttl()));
+        item.terms.ttl = item.terms.ttl.map(|ttl| ttl.min(self.tier.local_ttl(true)));
         self.tier.stats.lock().hits += 1;
         Ok(Some(if is_fresh { Found::Fresh(item) } else { Found::Old(item) }))
     }
@@ -155,7 +155,8 @@ impl<K, V> Errand<K, V> {
         if let Some((value, terms)) = value {
             let now = terms::unix_now().max(load_began);
             let deadlines = terms::deadlines(expiry, &terms, load_began..now);
-            self.state.lock().local_ttl = Some(self.tier.local_ttl().min(deadlines.expires - now));
+            let local_ttl = self.tier.local_ttl(hold.is_some()).min(deadlines.expires - now);
+            self.state.lock().local_ttl = Some(local_ttl);
             if hold.is_some() && deadlines.gone_at > now {
                 let keep = Duration::from_nanos(deadlines.gone_at - now);
                 sealed = self.seal(value, &terms, deadlines).map(|bytes| Some((bytes, keep)));
@@ -167,8 +168,9 @@ impl<K, V> Errand<K, V> {
         let (bytes, keep) = sealed.ok().flatten().unwrap_or_else(long_gone);
         let published = hold.publish(bytes, keep).await;
         stats.lock().unshared += u64::from(!is_encoded || published.is_err());
-        if matches!(published, Ok(false)) {
-            let cause = "a load's lease had been invalidated, or had run out";
+        let took = terms::unix_now().saturating_sub(load_began);
+        if matches!(published, Ok(false)) && took > nanos(fleet.settings.renewal_limit) {
+            let cause = "a load took longer than renewal_limit, and had lost its lease";
             fleet.link.note(&Error::new(ErrorKind::Refused, cause));
         }
         published.unwrap_or(true)

@@ -102,7 +102,8 @@ impl FleetBuilder {
     /// The longest that a local copy is fresh before the store is asked again, which bounds how
     /// long it can miss an invalidation.
     ///
-    /// Default: 10 s on a store with no notices, such as memcached, and otherwise no limit.
+    /// Default: no limit while notices of invalidations arrive, and 10 s where they do not, as
+    /// on memcached.
     pub fn local_ttl(mut self, ttl: Duration) -> Self {
         self.local_ttl = Some(ttl);
         self

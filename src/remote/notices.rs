@@ -63,6 +63,10 @@ impl Notices {
         }
     }
 
+    pub(super) fn are_heard(&self) -> bool {
+        *self.state.lock() == State::Listening
+    }
+
     pub(super) fn are_absent(&self) -> bool {
         *self.state.lock() == State::Absent
     }

@@ -63,10 +63,9 @@ impl Fleet {
     /// - **Every call that runs a loader** goes through the store when it wins the key's local
     ///   lease: blocking, async, bulk and background loads alike.
     /// - **[`Cache::invalidate_everywhere`]** is the one invalidation that reaches the fleet.
-    /// - **`invalidate` and its kin are local.** This process will take no shared value that was
-    ///   loaded before the call, but the others keep theirs.
-    /// - **`get`, `claim`, `insert` and `update` are local.** No other process sees an inserted
-    ///   value, and once it has left this cache the next load may take the shared one.
+    /// - **`insert`, `invalidate` and their kin change this process only.** It takes no shared
+    ///   value whose load began before the call, but the other processes keep theirs.
+    /// - **`get` and `claim`** never reach the store.
     ///
     /// Keys and values are stored as [`MessagePack`].
     ///
@@ -164,9 +163,12 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
 }
 
 impl<K, V> Tier<K, V> {
-    pub(super) fn local_ttl(&self) -> Nanos {
-        let default = || self.notices.are_absent().then_some(LOCAL_TTL_WITHOUT_NOTICES);
-        self.fleet.settings.local_ttl.or_else(default).map_or(FOREVER, nanos)
+    /// An outage silences notices too, but a short TTL would then only multiply the loads.
+    pub(super) fn local_ttl(&self, store_answers: bool) -> Nanos {
+        let is_limited =
+            if store_answers { !self.notices.are_heard() } else { self.notices.are_absent() };
+        let default = is_limited.then_some(LOCAL_TTL_WITHOUT_NOTICES);
+        self.fleet.settings.local_ttl.or(default).map_or(FOREVER, nanos)
     }
 
     async fn invalidate(&self, key: K) -> Result<(), Error> {

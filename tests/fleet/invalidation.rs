@@ -13,6 +13,7 @@ on_backends!([redis, cluster]: a_notice_removes_that_key_from_every_replica);
 on_backends!([memory, memcached]: without_notices_the_local_ttl_bounds_the_delay);
 on_backends!([redis]:
     a_lost_subscription_marks_copies_stale,
+    a_replica_that_may_not_subscribe_falls_back_on_the_local_ttl,
     an_unreadable_notice_marks_copies_stale,
     dropping_a_cache_ends_its_subscription,
 );
@@ -44,6 +45,17 @@ fn without_notices_the_local_ttl_bounds_the_delay(backend: Backend) {
     assert_eq!([offer(&prompt, "new"), offer(&usual, "mine")], ["new", "old"]);
     clock.advance(second);
     assert_eq!(offer(&usual, "mine"), "new");
+}
+
+fn a_replica_that_may_not_subscribe_falls_back_on_the_local_ttl(backend: Backend) {
+    backend.servers[0].cli(&["acl", "setuser", "default", "-subscribe"]);
+    let (fleet, clock) = (backend.fleet(), MockClock::new());
+    let (deaf, [there]) = (join(&fleet, |cache| cache.clock(clock.clone())), backend.replicas());
+    offer(&deaf, "old");
+    there.invalidate_everywhere(KEY).unwrap();
+    clock.advance(Duration::from_secs(10));
+    assert_eq!(offer(&deaf, "new"), "new");
+    assert!(fleet.last_error().unwrap().to_string().contains("subscribe"));
 }
 
 fn copies_go_stale_after(backend: &Backend, upset: impl FnOnce()) {

@@ -115,7 +115,8 @@ fn a_background_load_that_times_out_frees_the_lease(backend: Backend) {
         started.send(()).unwrap();
         stuck.lock().unwrap().recv().map(|()| item("late"))
     });
-    let here = Cache::builder(10).clock(clock.clone()).build_loading(loader.timeout(HOUR)).unwrap();
+    let loader = loader.timeout(HOUR).on_failure(|_, _| ());
+    let here = Cache::builder(10).clock(clock.clone()).build_loading(loader).unwrap();
     backend.fleet().share(here.cache(), "test").unwrap();
     here.refresh(KEY);
     start.recv().unwrap();
@@ -130,11 +131,13 @@ fn a_background_load_that_times_out_frees_the_lease(backend: Backend) {
 
 fn a_hung_load_loses_the_lease_at_the_renewal_limit(backend: Backend) {
     let span = Duration::from_millis(300);
-    let here = join(&backend.fleet_with(|fleet| fleet.lease(span).renewal_limit(span)), |it| it);
+    let fleet = backend.fleet_with(|fleet| fleet.lease(span).renewal_limit(span));
+    let here = join(&fleet, |cache| cache);
     let (hung, [there]) = (Held::start(&here), backend.replicas());
     assert_eq!(offer(&there, "next"), "next");
     hung.give("late");
     assert_eq!((here.stats().fenced, offer(&here, "mine")), (1, "next".into()));
+    assert!(fleet.last_error().unwrap().to_string().contains("renewal_limit"));
 }
 
 fn a_waiting_holder_keeps_its_local_lease(backend: Backend) {

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write, stdin};
 use std::process::{self, Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, panic, thread};
 
 use herdless::remote::Fleet;
 
@@ -28,7 +28,7 @@ pub fn serve_if_asked() {
         println!("{MARK}loading");
         match &*hear() {
             "fail" => Err("failed"),
-            "panic" => panic!("this loader is meant to panic"),
+            "panic" => panic::resume_unwind(Box::new("unlike `panic!`, this prints nothing")),
             "huge" => Ok("huge ".repeat(500_000)),
             value => Ok(value.to_owned()),
         }
@@ -36,7 +36,7 @@ pub fn serve_if_asked() {
     loop {
         let value = match &*hear() {
             "get" => cache.get(KEY),
-            _ => std::panic::catch_unwind(|| cache.get_or_load(KEY, load).ok()).ok().flatten(),
+            _ => panic::catch_unwind(|| cache.get_or_load(KEY, load).ok()).ok().flatten(),
         };
         println!("{MARK}{:.4}", value.as_deref().unwrap_or("none"));
     }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use herdless::{LoadError, LoadOptions};
 
+use crate::PATIENCE;
 use crate::peer::Peer;
 use crate::replica::{KEY, contend, item, offer, offer_with, value_of};
 use crate::servers::Backend;
-use crate::{PATIENCE, eventually};
 
 const PLAIN: LoadOptions = LoadOptions::new();
 const SHORT: Duration = Duration::from_secs(2);
@@ -84,5 +84,5 @@ fn a_load_across_a_server_restart_does_not_overwrite_a_later_one(mut backend: Ba
     let [here, later] = backend.replicas();
     assert_eq!([offer(&here, "new"), holder.tell("old")], ["new", "old"]);
     assert_eq!([holder.tell("get"), offer(&later, "mine")], ["none", "new"]);
-    eventually("the holder shares again", || holder.tell("load") == "new");
+    assert_eq!(holder.tell("load"), "new");
 }

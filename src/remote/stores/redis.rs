@@ -49,11 +49,9 @@ impl Redis {
     fn relay(
         &self,
         subscription: &mut PubSub<'_>,
-        channel: &str,
         listener: &mut dyn FnMut(Event<'_>) -> ControlFlow<()>,
     ) -> RedisResult<()> {
         subscription.set_read_timeout(Some(self.heartbeat))?;
-        subscription.subscribe(channel)?;
         while listener(Event::Listening).is_continue() {
             match subscription.get_message() {
                 Ok(message) => {
@@ -122,8 +120,10 @@ impl Store for Redis {
         listener: &mut dyn FnMut(Event<'_>) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         let mut connection = self.client.connect_to_any_node().map_err(convert)?;
+        // As a plain command, because `PubSub::subscribe` takes a refusal for success.
+        redis::cmd("SUBSCRIBE").arg(channel).exec(&mut connection).map_err(convert)?;
         let mut subscription = connection.as_pubsub();
-        let outcome = self.relay(&mut subscription, channel, listener);
+        let outcome = self.relay(&mut subscription, listener);
         // Dropping a subscription waits for the server's farewell, which would delay the report.
         let _ = subscription.set_read_timeout(Some(Duration::from_millis(1)));
         outcome.map_err(convert)
