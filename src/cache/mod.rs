@@ -95,6 +95,18 @@ impl<K, V, S> Cache<K, V, S> {
         short_hash(&self.shared.hasher, key)
     }
 
+    /// Also keeps a fleet's store from undoing the write that follows.
+    #[inline(always)]
+    fn hash_to_write(&self, key: &K) -> u32
+    where
+        K: Hash,
+        S: BuildHasher,
+    {
+        let hash = self.hash(key);
+        self.engine().cut_off(hash, 0);
+        hash
+    }
+
     #[cfg(feature = "remote")]
     pub(crate) fn hasher(&self) -> &S {
         &self.shared.hasher

@@ -14,7 +14,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// A value heavier than the whole capacity is not kept, but still removes the old one.
     #[inline]
     pub fn insert(&self, key: K, value: V) {
-        self.engine().insert(self.hash(&key), key, value);
+        self.engine().insert(self.hash_to_write(&key), key, value);
     }
 
     /// As [`insert`](Self::insert), with a TTL that jitter may shorten but never lengthens.
@@ -24,7 +24,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
 
     /// As [`insert`](Self::insert), with the item's own TTL, stale windows and tags.
     pub fn insert_item(&self, key: K, item: Item<V>) {
-        self.engine().insert_item(self.hash(&key), key, item);
+        self.engine().insert_item(self.hash_to_write(&key), key, item);
     }
 
     /// As [`insert`](Self::insert), but never waits for a shard's lock.
@@ -32,7 +32,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// # Errors
     /// Gives the key and value back if it would have had to wait.
     pub fn try_insert(&self, key: K, value: V) -> Result<(), (K, V)> {
-        self.engine().try_insert(self.hash(&key), key, value)
+        self.engine().try_insert(self.hash_to_write(&key), key, value)
     }
 
     /// Stores the value unless the key has a fresh one, which it then returns.
@@ -41,7 +41,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     where
         V: Clone,
     {
-        self.engine().insert_if_absent(self.hash(&key), (key, value), V::clone)
+        self.engine().insert_if_absent(self.hash_to_write(&key), (key, value), V::clone)
     }
 
     /// Changes a key atomically, given its fresh value. Returns its value afterwards.
@@ -59,7 +59,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     where
         V: Clone,
     {
-        self.engine().update(self.hash(&key), key, decide)
+        self.engine().update(self.hash_to_write(&key), key, decide)
     }
 
     /// Removes the key, with any error that it is backing off from. Returns

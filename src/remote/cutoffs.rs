@@ -1,4 +1,4 @@
-//! When this process last invalidated each key, so that the store cannot undo that by handing
+//! When this process last wrote or invalidated each key, so that the store cannot undo that by handing
 //! the old value back.
 //!
 //! A local invalidation knows only a key's hash, and must stay lock-free. So keys share slots,
@@ -25,6 +25,7 @@ impl Cutoffs {
     }
 
     /// From now on the key takes no value whose load began more than `grace` ago.
+    #[inline(never)]
     pub fn set(&self, hash: u32, grace: Nanos) {
         self.slot(hash).fetch_max(unix_now().saturating_sub(grace), Ordering::Relaxed);
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::executor::block_on;
-use herdless::{Cache, MockClock};
+use herdless::{Cache, MockClock, Update};
 
 use crate::eventually;
 use crate::replica::{Held, KEY, Replica, join, offer, offer_at};
@@ -19,6 +19,7 @@ on_backends!([redis]:
 );
 on_backends!([memory]:
     the_store_does_not_undo_a_local_invalidation,
+    the_store_does_not_undo_a_local_write,
     replicas_that_each_invalidate_locally_share_one_reload,
     a_cache_is_shared_once,
 );
@@ -111,6 +112,24 @@ fn the_store_does_not_undo_a_local_invalidation(backend: Backend) {
         invalidate(&here);
         assert_eq!([&here, &there, &later].map(|it| offer(it, "new")), ["new", "old", "new"]);
         assert_eq!(later.stats().loads, 0);
+    }
+}
+
+fn the_store_does_not_undo_a_local_write(backend: Backend) {
+    let ways: [fn(&Replica, String, String); 5] = [
+        |cache, key, value| cache.insert(key, value),
+        |cache, key, value| cache.insert_item(key, value.into()),
+        |cache, key, value| cache.try_insert(key, value).unwrap(),
+        |cache, key, value| _ = cache.insert_if_absent(key, value),
+        |cache, key, value| _ = cache.update(key, |_| Update::Set(value.clone())),
+    ];
+    for write in ways {
+        let [here, there] = backend.replicas();
+        offer(&there, "old");
+        write(&here, KEY.into(), "written".into());
+        here.set_capacity(0);
+        assert_eq!(offer(&here, "loaded"), "loaded");
+        here.invalidate_everywhere(KEY).unwrap();
     }
 }
 
