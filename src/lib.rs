@@ -42,3 +42,7 @@ pub use time::{Clock, MockClock};
 #[cfg(doctest)]
 #[doc = include_str!("../docs/observability.md")]
 mod observability_page {}
+
+#[cfg(all(doctest, feature = "remote"))]
+#[doc = include_str!("../docs/fleet.md")]
+mod fleet_page {}

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use herdless::remote::{Error, ErrorKind, Fleet};
 
+use crate::eventually;
+use crate::replica::{KEY, join, offer};
 use crate::servers::{Backend, Server};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -120,9 +122,29 @@ fn tls_checks_the_server_and_presents_a_client_certificate() {
     let node = Server::redis(&[&tls[..], &clustered].concat());
     let cli = ["--tls", "--cacert", &cert, "--cert", &cert, "--key", &key, "cluster"];
     node.cli(&[&cli[..], &["addslotsrange", "0", "16383"]].concat());
-    crate::eventually("the cluster has formed", || {
+    eventually("the cluster has formed", || {
         node.cli(&[&cli[..], &["info"]].concat()).contains("cluster_state:ok")
     });
     let url = format!("rediss+cluster://127.0.0.1:{}?ca={cert}&cert={cert}&key={key}", node.port);
     try_server(&url).unwrap();
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/fleet"]
+fn the_documented_access_rules_are_enough() {
+    let mut spans = include_str!("../../docs/fleet.md").split('`');
+    let rules = spans.find(|span| span.starts_with("~herdless:")).unwrap();
+    let mut backend = Backend::cluster();
+    let user = format!("acl setuser app on >s3cret {rules} +cluster|slots");
+    for server in &backend.servers {
+        assert_eq!(server.cli(&user.split(' ').collect::<Vec<_>>()), "OK\n");
+    }
+    backend.url = backend.url.replace("://", "://app:s3cret@");
+    let fleet = backend.fleet();
+    let [here, there] = [(); 2].map(|()| join(&fleet, |cache| cache));
+    assert_eq!([offer(&here, "v"), offer(&there, "mine")], ["v"; 2]);
+    here.invalidate_everywhere(KEY).unwrap();
+    eventually("the notice has arrived", || there.is_empty());
+    assert!(fleet.lock("job", SECOND * 60, Duration::ZERO).unwrap().unwrap().renew().unwrap());
+    assert!(fleet.last_error().is_none(), "{:?}", fleet.last_error());
 }
