@@ -1,5 +1,6 @@
 //! Two helpers that every layer needs.
 
+use std::any::Any;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -22,5 +23,15 @@ impl<T> Deref for Padded<T> {
 /// a listener or a waker. The panic hook has reported it by the time we resume.
 #[inline]
 pub(crate) fn contain_panic(user_code: impl FnOnce()) {
-    let _ = catch_unwind(AssertUnwindSafe(user_code));
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(user_code)) {
+        discard(payload);
+    }
+}
+
+/// A payload's destructor is user code too.
+#[cold]
+fn discard(mut payload: Box<dyn Any + Send>) {
+    while let Err(next) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+        payload = next;
+    }
 }

@@ -1,0 +1,52 @@
+//! Guards whose destructors never run.
+
+use std::process::Command;
+use std::sync::OnceLock;
+use std::time::Duration;
+use std::{env, mem, thread};
+
+use herdless::{Cache, Claim, MockClock};
+
+use crate::assert_sound;
+use crate::census::{Census, Token};
+
+#[test]
+fn a_forgotten_lease_is_taken_over_and_keeps_nothing_alive() {
+    // Never dropped, as with `mem::forget`, but no leak to a sanitizer.
+    static FORGOTTEN: OnceLock<Claim<u32, Token>> = OnceLock::new();
+    let (clock, census, lease) = (MockClock::new(), Census::default(), Duration::from_secs(1));
+    let cache = Cache::builder(10).lease(lease).clock(clock.clone()).build().unwrap();
+    assert!(matches!(FORGOTTEN.get_or_init(|| cache.claim(&1)), Claim::Lease(_)));
+    assert!(matches!(cache.claim(&1), Claim::Wait(_)));
+
+    clock.advance(lease);
+    assert!(cache.get_or_load(&1, || Ok::<_, ()>(census.token())).is_ok());
+    assert_eq!((cache.stats().takeovers, cache.len()), (1, 1));
+    drop(cache);
+    census.assert_each_dropped_once();
+}
+
+/// It stops reclamation in its whole process, so it gets a process of its own.
+#[test]
+fn a_forgotten_view_holds_memory_but_stops_no_call() {
+    const IS_CHILD: &str = "HERDLESS_TEST_CHILD";
+    if env::var_os(IS_CHILD).is_none() {
+        let name = "forgotten::a_forgotten_view_holds_memory_but_stops_no_call";
+        let mut child = Command::new(env::current_exe().unwrap());
+        let output = child.args(["--exact", name]).env(IS_CHILD, "1").output().unwrap();
+        let has_run = String::from_utf8_lossy(&output.stdout).contains("1 passed");
+        return assert!(output.status.success() && has_run, "{output:?}");
+    }
+
+    let (cache, census) = (Cache::new(1_000), Census::default());
+    thread::scope(|scope| scope.spawn(|| mem::forget(cache.pin())).join().unwrap());
+    for key in 0..3_000 {
+        cache.insert(key, census.token());
+        assert!(cache.contains_key(&key));
+    }
+    cache.maintain();
+    assert_eq!((cache.len(), census.alive()), (1_000, 3_000));
+    assert_sound(&cache);
+    drop(cache);
+    census.assert_each_dropped_once();
+}

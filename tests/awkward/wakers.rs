@@ -1,0 +1,57 @@
+//! Wakers that panic or call the cache.
+
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll, Wake};
+use std::time::Duration;
+
+use herdless::{Cache, Claim, Lease, MockClock};
+
+use crate::assert_sound;
+
+const WAITERS: usize = 3;
+
+struct Unruly {
+    cache: Cache<usize, usize>,
+    clock: MockClock,
+    wakes: Arc<AtomicUsize>,
+}
+
+impl Wake for Unruly {
+    fn wake(self: Arc<Self>) {
+        // These take the shard's lock and the timers' lock.
+        self.cache.insert(100 + self.wakes.fetch_add(1, Ordering::Relaxed), 0);
+        self.clock.advance(Duration::ZERO);
+        resume_unwind(Box::new("a waker's panic"));
+    }
+}
+
+#[test]
+fn every_waiter_is_woken_though_each_waker_calls_the_cache_and_panics() {
+    type Ending = fn(Lease<usize, usize>, &Cache<usize, usize>, &MockClock);
+    let endings: [(Ending, _); 5] = [
+        (|lease, _, _| assert!(lease.publish(7)), Some(7)),
+        (|lease, _, _| lease.fail("down"), None),
+        (|lease, _, _| drop(lease), None),
+        (|_lease, cache, _| cache.insert(1, 8), None),
+        (|_lease, _, clock| clock.advance(Duration::from_secs(5)), None),
+    ];
+    for (end, expected) in endings {
+        let (clock, wakes) = (MockClock::new(), Arc::<AtomicUsize>::default());
+        let cache = Cache::builder(10).clock(clock.clone()).build().unwrap();
+        let Claim::Lease(lease) = cache.claim(&1) else { panic!("the key is cold") };
+        let Claim::Wait(waiter) = cache.claim(&1) else { panic!("the key is leased") };
+        let unruly = Unruly { cache: cache.clone(), clock: clock.clone(), wakes: wakes.clone() };
+        let waker = Arc::new(unruly).into();
+        let mut waits = [(); WAITERS].map(|()| Box::pin(waiter.wait_async()));
+        let mut poll_all =
+            || waits.each_mut().map(|wait| wait.as_mut().poll(&mut Context::from_waker(&waker)));
+
+        assert_eq!(poll_all(), [Poll::Pending; WAITERS]);
+        end(lease, &cache, &clock);
+        assert!(wakes.load(Ordering::Relaxed) >= WAITERS);
+        assert_eq!(poll_all(), [Poll::Ready(expected); WAITERS]);
+        assert_sound(&cache);
+    }
+}
