@@ -96,13 +96,16 @@ impl<K, V> Arena<K, V> {
             }
             // A grace period is two advances, and each delivers a few signals,
             // other caches' among them.
-            for _ in 0..stock.backlog() + 16 {
+            let backlog = stock.backlog();
+            for _ in 0..backlog + 16 {
                 if stock.backlog() == 0 {
                     break;
                 }
                 pin().advance();
                 stock.recycle(usize::MAX, &self.depot);
             }
+            // The collector frees its own 2 KiB for each signal a grace period later.
+            (0..(backlog - stock.backlog()) / 8).for_each(|_| pin().advance());
             stock.shrink();
             for (slab, shared) in stock.slabs.iter_mut().zip(self.depot.lock().iter_mut()) {
                 slab.give_all(shared);

@@ -1,0 +1,36 @@
+//! Distinct keys whose loads all fail.
+
+use herdless::{Cache, MockClock};
+
+use crate::{Gauge, MEBIBYTE};
+
+/// This capacity gives at most 8 shards, each of which remembers 1,024 errors.
+const CAPACITY: u64 = 10_000;
+const BOUND: usize = 4 * MEBIBYTE;
+
+fn fail(keys: u64) {
+    let gauge = Gauge::new();
+    // With the clock stopped no error expires, which is the worst case.
+    let cache = Cache::<u64, u64>::builder(CAPACITY).clock(MockClock::new()).build().unwrap();
+    cache.insert(u64::MAX, 1);
+    let mut peak = 0;
+    for key in 0..keys {
+        assert!(cache.get_or_load(&key, || Err(key)).is_err());
+        peak = peak.max(gauge.bytes());
+    }
+    println!("{keys} failing keys: the heap peaked at {peak} bytes");
+    assert!(peak <= BOUND);
+    assert_eq!((cache.len(), cache.get(&u64::MAX)), (1, Some(1)), "errors displace no value");
+    assert_eq!(cache.stats().load_failures, keys);
+}
+
+#[test]
+fn errors_stay_within_a_bound() {
+    fail(50_000);
+}
+
+#[test]
+#[ignore = "needs an optimised build"]
+fn ten_million_errors_stay_within_the_same_bound() {
+    fail(10_000_000);
+}

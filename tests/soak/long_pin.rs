@@ -1,0 +1,45 @@
+//! A view that is held while the cache is overwritten.
+
+use herdless::Cache;
+
+use crate::Gauge;
+
+const KEYS: u64 = 2_000;
+/// An entry of two `u64`s, and its place in a list of retired entries.
+const MOST_BYTES_A_WRITE: usize = 64;
+
+fn overwrite_under_a_pin(writes: usize) {
+    let gauge = Gauge::new();
+    let (cache, mut rng) = (Cache::new(KEYS), fastrand::Rng::with_seed(1));
+    (0..KEYS).for_each(|key| cache.insert(key, key));
+    let before = gauge.bytes();
+
+    let view = cache.pin();
+    let first = view.get(&1);
+    (0..writes).for_each(|_| cache.insert(rng.u64(..KEYS), 0));
+    cache.maintain();
+    let pinned = gauge.bytes();
+    assert_eq!(first, Some(&1));
+    drop(view);
+    cache.maintain();
+    let after = gauge.bytes();
+
+    let cost = (pinned - before) / writes;
+    println!(
+        "{writes} writes under a pin: {before}, {pinned} ({cost} a write), then {after} bytes"
+    );
+    assert!((size_of::<(u64, u64)>()..=MOST_BYTES_A_WRITE).contains(&cost));
+    // A chunk stays while it holds one live entry, and those are among the latest writes.
+    assert!(after <= 10 * before && after < pinned / 4, "the memory did not come back");
+}
+
+#[test]
+fn memory_comes_back_after_a_long_pin() {
+    overwrite_under_a_pin(200_000);
+}
+
+#[test]
+#[ignore = "needs an optimised build"]
+fn memory_comes_back_after_ten_million_writes_under_a_pin() {
+    overwrite_under_a_pin(10_000_000);
+}
