@@ -1,5 +1,7 @@
 #![doc = include_str!("../README.md")]
 
+#[cfg(doctest)]
+mod bounds;
 mod builder;
 mod cache;
 mod counters;
