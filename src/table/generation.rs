@@ -220,8 +220,10 @@ impl<K, V> Generation<K, V> {
         loop {
             let bucket = &self.buckets[index];
             if let Some(lane) = bucket.control.load().first_vacant() {
-                bucket.slots[lane].0.store(link.0, Ordering::Release);
+                // The tag first: a scan, or a lookup that saw the lane's last
+                // tag, may remove the entry and clear the tag as soon as it is linked.
                 bucket.control.set(lane, Tag::of(hash));
+                bucket.slots[lane].0.store(link.0, Ordering::Release);
                 return Place { generation: self, slot: &bucket.slots[lane] };
             }
             bucket.control.raise_overflow();

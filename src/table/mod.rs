@@ -15,7 +15,6 @@ mod check;
 mod control;
 mod expiry;
 mod generation;
-mod lanes;
 mod locked;
 mod reader;
 mod writer;
