@@ -26,9 +26,9 @@ def bins(run: Run) -> Counter[int]:
 
 
 def axis_top(runs: list[Run]) -> int:
-    """The highest bar, rounded up to one significant digit."""
+    """The highest bar, rounded up to two significant digits."""
     highest = max(max(bins(run).values()) for run in runs)
-    step = 10 ** (len(str(highest)) - 1)
+    step = 10 ** max(len(str(highest)) - 2, 0)
     return int(math.ceil(highest / step) * step)
 
 
