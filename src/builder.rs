@@ -214,7 +214,9 @@ where
         plan.check()?;
         let clock = plan.clock.unwrap_or_else(Clock::coarse);
         let engine = Owner::new(Engine::new(plan.capacity, plan.settings, clock, *CORES));
-        let (meter, tracer) = (Meter::new(&plan.name, &engine), Tracer::new(&plan.name));
+        let gate = plan.max_concurrent_loads.map(|loads| Gate::new(loads, plan.max_queued_loads));
+        let meter = Meter::new(&plan.name, &engine, gate.as_ref());
+        let tracer = Tracer::new(&plan.name);
         let (visitor, upkeep_meter) = (engine.visitor(), meter.clone());
         let upkeep = housekeeper::register(move || {
             visitor.visit(|engine| {
@@ -222,7 +224,6 @@ where
                 upkeep_meter.export(engine);
             });
         });
-        let gate = plan.max_concurrent_loads.map(|loads| Gate::new(loads, plan.max_queued_loads));
         let core = Core {
             engine,
             gate,

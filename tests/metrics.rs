@@ -3,11 +3,13 @@
 #![cfg(feature = "metrics")]
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::future::pending;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use herdless::{Builder, Cache, Claim, Lease, LoadError, LoadOptions, MockClock};
 use metrics::{
     Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder, SharedString, Unit,
@@ -193,6 +195,22 @@ fn gauges_rise_and_fall() {
     cache.invalidate(&1);
     cache.set_capacity(101);
     assert_eq!(levels(), [1.0, 4.0, 101.0, 0.0]);
+}
+
+#[test]
+fn the_queue_at_the_load_cap_is_a_gauge() {
+    let board = Board::default();
+    let cache = board.build(Cache::builder(10).name("capped").max_concurrent_loads(1));
+    let levels = || {
+        cache.maintain();
+        ["loads_in_flight", "loads_queued"].map(|name| board.gauge(name, "capped"))
+    };
+    let mut calls =
+        [&1, &2, &3].map(|key| Box::pin(cache.get_or_load_async(key, pending::<Result<u32, ()>>)));
+    calls.iter_mut().for_each(|call| assert_eq!(call.now_or_never(), None));
+    assert_eq!(levels(), [1.0, 2.0]);
+    drop(calls);
+    assert_eq!(levels(), [0.0, 0.0]);
 }
 
 #[test]

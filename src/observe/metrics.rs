@@ -9,6 +9,7 @@ use metrics::{Counter, Gauge, Histogram, Unit};
 use parking_lot::Mutex;
 
 use crate::engine::Engine;
+use crate::load::Gate;
 use crate::stats::Stats;
 use crate::time::Nanos;
 
@@ -39,6 +40,7 @@ const LEVELS: &[Spec<Levels>] = &[
     ("herdless_weight", "Total weight of the values held", |l| l.weight),
     ("herdless_capacity", "Most entries, or most weight, kept", |l| l.capacity),
     ("herdless_loads_in_flight", "Loads begun and not yet ended", |l| l.loads_in_flight),
+    ("herdless_loads_queued", "Loads waiting at the load cap", |l| l.loads_queued),
 ];
 
 const LOAD_DURATION: &str = "herdless_load_duration_seconds";
@@ -52,6 +54,7 @@ struct Levels {
     weight: u64,
     capacity: u64,
     loads_in_flight: u64,
+    loads_queued: u64,
 }
 
 struct Feed<H, T> {
@@ -90,6 +93,7 @@ pub(crate) struct Meter(Arc<Handles>);
 
 struct Handles {
     load_duration: Histogram,
+    gate: Option<Arc<Gate>>,
     /// `None` once the cache is dropped. Counts are read under this lock, so
     /// that none is older than the last one sent.
     feeds: Mutex<Option<Feeds>>,
@@ -97,7 +101,7 @@ struct Handles {
 
 impl Meter {
     /// Registers with the current recorder, and sends it the first levels.
-    pub fn new<K, V>(cache: &str, engine: &Engine<K, V>) -> Self {
+    pub fn new<K, V>(cache: &str, engine: &Engine<K, V>, gate: Option<&Arc<Gate>>) -> Self {
         let labels = [("cache", cache.to_owned())];
         // A series that is absent misleads less than one that stays at zero.
         let reads = if engine.settings.counts_hits { READS } else { &[] };
@@ -112,6 +116,7 @@ impl Meter {
         metrics::describe_histogram!(LOAD_DURATION, Unit::Seconds, "How long loads took");
         let meter = Self(Arc::new(Handles {
             load_duration: metrics::histogram!(LOAD_DURATION, &labels),
+            gate: gate.cloned(),
             feeds: Mutex::new(Some(Feeds {
                 counters: counters.collect(),
                 gauges: gauges.collect(),
@@ -129,6 +134,7 @@ impl Meter {
                 weight: engine.weight(),
                 capacity: engine.capacity(),
                 loads_in_flight: stats.loads_in_flight,
+                loads_queued: self.0.gate.as_ref().map_or(0, |gate| gate.queued() as u64),
             };
             feeds.send(&stats, &levels);
         }

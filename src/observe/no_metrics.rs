@@ -1,13 +1,16 @@
 //! `metrics.rs` without its feature.
 
+use std::sync::Arc;
+
 use crate::engine::Engine;
+use crate::load::Gate;
 use crate::time::Nanos;
 
 #[derive(Clone)]
 pub(crate) struct Meter;
 
 impl Meter {
-    pub fn new<K, V>(_cache: &str, _engine: &Engine<K, V>) -> Self {
+    pub fn new<K, V>(_cache: &str, _engine: &Engine<K, V>, _gate: Option<&Arc<Gate>>) -> Self {
         Self
     }
 
