@@ -54,7 +54,12 @@ def serving(service: Path, database: Database, mode: str, ttl: int) -> Iterator[
     with (
         log.open("w") as errors,
         subprocess.Popen(
-            [service, *options, "--ttl", str(ttl)], stdout=subprocess.PIPE, stderr=errors, text=True
+            [service, *options, "--ttl", str(ttl)],
+            # No RUST_BACKTRACE, which would slow every failure.
+            env={},
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
         ) as process,
     ):
         try:
