@@ -4,23 +4,34 @@
 //! from it or from an earlier one. Removal lowers it again, so churn leaves no
 //! tombstones. At 255 it sticks until the table is rebuilt.
 
+pub(super) use super::lanes::LANES;
+use super::lanes::Lanes;
 use crate::sync::{AtomicU64, Ordering};
 
-pub(super) const LANES: usize = 7;
-
-const LOW_BITS: u64 = 0x0001_0101_0101_0101;
-const HIGH_BITS: u64 = LOW_BITS << 7;
 const OVERFLOW_SHIFT: u32 = 56;
 const STUCK: u64 = 0xff;
 
 /// Eight bits of a hash, above those that pick the shard. Never zero.
 #[derive(Clone, Copy)]
-pub(super) struct Tag(u8);
+pub(super) struct Tag(
+    /// The same byte eight times.
+    u64,
+);
+
+/// A load from here takes fewer instructions than the arithmetic.
+const TAGS: &[Tag; 256] = &{
+    let (mut tags, mut byte) = ([Tag(u64::from_le_bytes([1; 8])); 256], 1);
+    while byte < 256 {
+        tags[byte] = Tag(u64::from_le_bytes([byte as u8; 8]));
+        byte += 1;
+    }
+    tags
+};
 
 impl Tag {
     #[inline(always)]
     pub fn of(hash: u32) -> Self {
-        Self(((hash >> super::SHARD_BITS) as u8).max(1))
+        TAGS[usize::from((hash >> super::SHARD_BITS) as u8)]
     }
 }
 
@@ -28,15 +39,14 @@ impl Tag {
 pub(super) struct Control(u64);
 
 impl Control {
-    /// The lanes that hold `tag`, and now and then a later lane that does not.
     #[inline(always)]
     pub fn matching(self, tag: Tag) -> Lanes {
-        zero_bytes(self.0 ^ (LOW_BITS * u64::from(tag.0)))
+        Lanes::equal(self.0, tag.0)
     }
 
     #[inline]
     pub fn first_vacant(self) -> Option<usize> {
-        zero_bytes(self.0).next()
+        Lanes::equal(self.0, 0).next()
     }
 
     #[inline(always)]
@@ -53,32 +63,12 @@ impl Control {
 #[cfg(feature = "internals")]
 impl Control {
     pub fn lane_holds(self, lane: usize, tag: Option<Tag>) -> bool {
-        self.0.to_le_bytes()[lane] == tag.map_or(0, |tag| tag.0)
+        self.0.to_le_bytes()[lane] == tag.map_or(0, |tag| tag.0 as u8)
     }
 
     /// Whether the count is right for a bucket that so many entries have `passed`.
     pub fn counts(self, passed: u64) -> bool {
         [passed, STUCK].contains(&self.overflow())
-    }
-}
-
-/// Exact up to the first zero byte; a borrow can mark a 1 above it.
-#[inline(always)]
-fn zero_bytes(word: u64) -> Lanes {
-    Lanes(word.wrapping_sub(LOW_BITS) & !word & HIGH_BITS)
-}
-
-pub(super) struct Lanes(u64);
-
-impl Iterator for Lanes {
-    type Item = usize;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<usize> {
-        // The mask is a no-op that lets the compiler see the lane is in range.
-        let lanes = std::num::NonZero::new(self.0 & HIGH_BITS)?;
-        self.0 &= self.0 - 1;
-        Some(lanes.trailing_zeros() as usize / 8)
     }
 }
 
@@ -93,14 +83,14 @@ impl AtomicControl {
 
     #[inline(always)]
     pub fn load(&self) -> Control {
-        // Acquire: a clear tag shows its slot emptied, and a new tag never shows an older entry.
+        // Acquire: a clear tag shows its slot emptied, and a new tag shows no older entry.
         Control(self.0.load(Ordering::Acquire))
     }
 
     #[inline]
     pub fn set(&self, lane: usize, tag: Tag) {
         // Release: see `load`.
-        self.0.fetch_or(u64::from(tag.0) << (lane * 8), Ordering::Release);
+        self.0.fetch_or((tag.0 & 0xff) << (lane * 8), Ordering::Release);
     }
 
     #[inline]
@@ -132,14 +122,13 @@ mod tests {
 
     #[test]
     fn every_tag_is_found_in_every_lane_and_never_in_the_count() {
-        for tag in (1..=255).map(Tag) {
+        for &tag in TAGS {
             let control = AtomicControl::new();
-            (0..tag.0).for_each(|_| control.raise_overflow());
+            (0..tag.0 as u8).for_each(|_| control.raise_overflow());
             for lane in 0..LANES {
                 assert_eq!(control.load().first_vacant(), Some(lane));
                 control.set(lane, tag);
-                assert!(control.load().matching(tag).take(lane + 1).eq(0..=lane));
-                assert!(control.load().matching(tag).all(|found| found < LANES));
+                assert!(control.load().matching(tag).eq(0..=lane));
             }
             assert_eq!(control.load().first_vacant(), None);
             control.clear(3);

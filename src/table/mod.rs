@@ -15,6 +15,7 @@ mod check;
 mod control;
 mod expiry;
 mod generation;
+mod lanes;
 mod locked;
 mod reader;
 mod writer;

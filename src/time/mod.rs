@@ -36,7 +36,7 @@ enum Kind {
 }
 
 struct Source {
-    /// Relaxed throughout: a time publishes nothing else.
+    /// At most `NO_TICK`. Relaxed throughout: a time publishes nothing else.
     tick: Padded<AtomicU64>,
     kind: Kind,
     alarms: Arc<Alarms>,
@@ -77,7 +77,11 @@ impl Clock {
     /// The time if one load can tell it, and otherwise later than every deadline.
     #[inline]
     pub(crate) fn tick(&self) -> Nanos {
-        self.0.tick.load(Ordering::Relaxed)
+        let tick = self.0.tick.load(Ordering::Relaxed);
+        // SAFETY: the ticker and the mock clock cap what they store. Knowing it
+        // spares each hit the mask in `Word::is_fresh_at`.
+        unsafe { std::hint::assert_unchecked(tick <= NO_TICK) };
+        tick
     }
 
     /// The time by which values are stamped and judged.

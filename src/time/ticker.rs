@@ -50,7 +50,7 @@ fn run() {
     loop {
         thread::park();
         for _ in 0..TICKS_IN_A_STRETCH {
-            COARSE.tick.store(real_time(), Ordering::Relaxed);
+            COARSE.tick.store(real_time().min(NO_TICK), Ordering::Relaxed);
             thread::sleep(PERIOD);
         }
         // Spend the wake-ups of readers that came as this stretch began.
