@@ -35,7 +35,15 @@ pub struct Lease<K, V> {
     meter: Meter,
     /// `Some` while the load counts as in flight.
     began: Option<Nanos>,
-    releases_on_drop: bool,
+    on_drop: OnDrop,
+}
+
+/// How a lease ends if it is dropped with its flight still open.
+enum OnDrop {
+    Release,
+    /// It was being published, so a weigher, a TTL function or a `clone` has panicked.
+    FailAsPanicked,
+    LeaveToOthers,
 }
 
 /// Names a lease without owning it.
@@ -120,7 +128,7 @@ impl<K, V> Lease<K, V> {
             cache: address(&core.engine),
             meter: core.meter.clone(),
             began: None,
-            releases_on_drop: true,
+            on_drop: OnDrop::Release,
         }
     }
 
@@ -206,6 +214,7 @@ impl<K, V> Lease<K, V> {
     {
         #[cfg(feature = "remote")]
         let item = self.on_shared_terms(item);
+        self.on_drop = OnDrop::FailAsPanicked;
         let (load_time, value) = (self.load_time(), item.value.clone());
         let Ticket { engine, hash, flight, tracer, .. } = &self.ticket;
         let published = self.key.take().and_then(|key| {
@@ -238,7 +247,7 @@ impl<K, V> Lease<K, V> {
 
     /// For a load that the holder of a [`Ticket`] ends.
     pub(crate) fn leave_to_others(mut self) {
-        self.releases_on_drop = false;
+        self.on_drop = OnDrop::LeaveToOthers;
     }
 
     /// How long the load has run.
@@ -264,8 +273,12 @@ impl<K, V> Lease<K, V> {
 impl<K, V> Drop for Lease<K, V> {
     fn drop(&mut self) {
         self.count_end();
-        if self.releases_on_drop {
-            self.ticket.release(Outcome::Abandoned);
+        match self.on_drop {
+            OnDrop::Release => self.ticket.release(Outcome::Abandoned),
+            OnDrop::FailAsPanicked if !self.ticket.flight.outcome.is_closed() => {
+                self.ticket.fail(Fault::Panicked, false);
+            }
+            OnDrop::FailAsPanicked | OnDrop::LeaveToOthers => {}
         }
     }
 }

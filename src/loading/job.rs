@@ -1,5 +1,6 @@
 //! One background load, from the queue to its end.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Wake;
 
@@ -55,7 +56,13 @@ where
 
         let is_in_time = ended.finish(());
         let (fault, error) = match result {
-            Some(Ok(Ok(item))) if is_in_time => return drop(lease.complete(item)),
+            Some(Ok(Ok(item))) if is_in_time => {
+                // The executor is the user's, and a panic could end its other tasks.
+                if catch_unwind(AssertUnwindSafe(|| drop(lease.complete(item)))).is_err() {
+                    watchdog.report(&LoadError::Panicked);
+                }
+                return;
+            }
             Some(Ok(Err(error))) if is_in_time => {
                 let error = Arc::new(error);
                 (Fault::Error(error.clone()), LoadError::Failed(error))
