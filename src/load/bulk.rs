@@ -6,19 +6,23 @@
 
 use std::borrow::Borrow;
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::hash::Hash;
 use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
 use super::call::Refusal;
 use super::{Answer, Call, Followed, Lease, LoadError, Step, Target, running};
-use crate::flight::Fault;
+use crate::flight::{Fault, Flight, Outcome};
+use crate::park::{Caller, unless};
 
 type KeyResult<V, E> = Result<Option<V>, LoadError<E>>;
 
 pub(super) struct Slot<'k, Q: ?Sized, V, E> {
     pub target: Target<'k, Q>,
     result: Option<KeyResult<V, E>>,
+    joined: Option<Arc<Flight<V>>>,
 }
 
 impl<Q: ?Sized, V, E> Slot<'_, Q, V, E> {
@@ -41,13 +45,13 @@ impl<K: Hash + Eq, V: Clone> Call<'_, K, V> {
         I: IntoIterator<Item = (K, V)>,
     {
         let mut slots: Vec<_> =
-            targets.into_iter().map(|target| Slot { target, result: None }).collect();
+            targets.into_iter().map(|target| Slot { target, result: None, joined: None }).collect();
         while slots.iter().any(|slot| slot.result.is_none()) {
-            let (mut led, mut leases, mut followed) = (Vec::new(), Vec::new(), Vec::new());
-            for slot in slots.iter_mut().filter(|slot| slot.result.is_none()) {
+            let (mut led, mut leases) = (Vec::new(), Vec::new());
+            for slot in slots.iter_mut().filter(|s| s.result.is_none() && s.joined.is_none()) {
                 match self.claim(&mut slot.target) {
                     Step::Done(answer) => slot.answer(answer),
-                    Step::Follow(flight) => followed.push((slot, flight)),
+                    Step::Follow(flight) => slot.joined = Some(flight),
                     Step::Lead(lease) => {
                         self.count(&mut slot.target, None);
                         led.push(slot);
@@ -56,15 +60,39 @@ impl<K: Hash + Eq, V: Clone> Call<'_, K, V> {
                 }
             }
             self.lead_many(led, leases, &mut load).await;
-            for (slot, flight) in followed {
-                match self.follow(&slot.target, &flight).await {
-                    Followed::Done(answer) => slot.answer(answer),
-                    Followed::Missing => slot.result = Some(Ok(None)),
-                    Followed::Abandoned | Followed::LookAgain => {}
-                }
-            }
+            self.follow_many(&mut slots).await;
         }
         slots.into_iter().filter_map(|slot| slot.result).collect()
+    }
+
+    /// Waits until every joined flight has ended, or one needs taking over.
+    async fn follow_many<Q, E>(&mut self, slots: &mut [Slot<'_, Q, V, E>])
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        let engine = &*self.core.engine;
+        let flights: Vec<_> = slots.iter().filter_map(|slot| slot.joined.as_deref()).collect();
+        let Some(next_look) = flights.iter().map(|flight| engine.next_look(flight)).min() else {
+            return;
+        };
+        let deadline = self.deadline();
+        let time_is_up = Caller::Task.sleep(&engine.clock, deadline.min(next_look));
+        unless(time_is_up, all_answered_or_any_not(&flights)).await;
+
+        let now = engine.clock.exact();
+        let needs_no_wait = |flight: &mut Arc<Flight<V>>| {
+            flight.outcome.result().is_some() || deadline.min(flight.lease_end()) <= now
+        };
+        for slot in slots {
+            let Some(flight) = slot.joined.take_if(needs_no_wait) else { continue };
+            match self.follow(&slot.target, &flight).await {
+                Followed::Done(answer) => slot.answer(answer),
+                Followed::Missing => slot.result = Some(Ok(None)),
+                Followed::Abandoned | Followed::LookAgain => {}
+            }
+        }
     }
 
     async fn lead_many<Q, E, F, I>(
@@ -130,4 +158,26 @@ impl<K: Hash + Eq, V: Clone> Call<'_, K, V> {
             }
         }
     }
+}
+
+/// Ends once every flight has an answer for its key, or any has ended without one.
+async fn all_answered_or_any_not<V>(flights: &[&Flight<V>]) {
+    let mut registered: Option<(Waker, Vec<_>)> = None;
+    poll_fn(|context| {
+        let waker = context.waker();
+        if !registered.as_ref().is_some_and(|(known, _)| known.will_wake(waker)) {
+            let seats = flights.iter().filter_map(|flight| flight.outcome.park(waker.clone()));
+            registered = Some((waker.clone(), seats.collect()));
+        }
+        let mut all = Poll::Ready(());
+        for flight in flights {
+            match flight.outcome.result() {
+                Some(Outcome::Loaded(_) | Outcome::Missing) => {}
+                Some(_) => return Poll::Ready(()),
+                None => all = Poll::Pending,
+            }
+        }
+        all
+    })
+    .await;
 }
