@@ -13,6 +13,7 @@ use crate::load::{LoadError, LoadOptions, Target};
 use crate::park::{Caller, block_on, unless};
 use crate::signal::Signal;
 use crate::time::{Nanos, nanos};
+use crate::util::contain_panic;
 
 const DEFAULT_CONCURRENCY: usize = 8;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
@@ -77,7 +78,7 @@ where
         self
     }
 
-    /// Calls `report` as each key is done, with its error if it failed.
+    /// Calls `report` as each key is done, with its error if it failed. Its panic is caught.
     pub fn on_progress(mut self, report: impl FnMut(Progress<'_, K, E>) + Send + 'static) -> Self {
         self.on_progress = Some(Box::new(report));
         self
@@ -144,7 +145,8 @@ where
                 drop(under_way.remove(polled));
                 done += 1;
                 if let Some(report) = &mut self.on_progress {
-                    report(Progress { key, error: answer.as_ref().err(), done, total });
+                    let error = answer.as_ref().err();
+                    contain_panic(|| report(Progress { key, error, done, total }));
                 }
                 failures.extend(answer.err().map(|error| (key.clone(), error)));
             }
