@@ -216,7 +216,10 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             }
             Ok(Some(Outcome::Missing)) => return Followed::Missing,
             Ok(Some(Outcome::Abandoned)) => return Followed::Abandoned,
-            Ok(Some(Outcome::Superseded)) => None,
+            // A caller that is out of time must not start another load.
+            Ok(Some(Outcome::Superseded)) => {
+                (self.core.engine.clock.exact() >= deadline).then(|| self.timed_out())
+            }
             Ok(Some(Outcome::Failed(fault))) => LoadError::from_fault(fault),
             Ok(None) => (deadline < next_look).then(|| self.timed_out()),
         };

@@ -14,7 +14,7 @@ use job::Job;
 #[cfg(feature = "tokio")]
 pub use loader::tokio_spawner;
 pub use loader::{Loader, Task};
-use pool::Pool;
+use pool::{Pool, is_pool_thread};
 pub use warm_up::{Progress, Schedule, WarmUp};
 
 use crate::cache::Cache;
@@ -192,7 +192,7 @@ where
                         // The pool may have no thread left but this one.
                         Ok(job)
                             if call.is_nested
-                                && caller == Caller::Thread
+                                && (caller == Caller::Thread || is_pool_thread())
                                 && self.pool.is_some() =>
                         {
                             block_on(job.run(Vec::new()));
@@ -219,9 +219,9 @@ where
         is_awaited: bool,
     ) -> Result<Job<K, V, E>, LoadError<E>> {
         let engine = &self.cache.core().engine;
-        let place = call.reserve(lease.servable_as.is_none())?;
         // The load keeps its place in the queue even if this caller is in a hurry.
         let queue_until = call.deadline().max(engine.clock.exact() + engine.settings.wait_timeout);
+        let place = call.reserve(lease.servable_as.is_none())?;
         if place.as_ref().is_some_and(|place| place.turn().is_some()) {
             lease.hold_until(queue_until);
         }

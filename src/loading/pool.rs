@@ -2,6 +2,7 @@
 //!
 //! A load that queues for the cap is a pending task, and holds no thread.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -16,6 +17,15 @@ use super::Task;
 use crate::util::contain_panic;
 
 const IDLE_LIFE: Duration = Duration::from_secs(10);
+
+thread_local! {
+    static IS_POOL_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the caller is on a pool's thread, where even a task may block.
+pub(super) fn is_pool_thread() -> bool {
+    IS_POOL_THREAD.get()
+}
 
 pub(super) struct Pool {
     most_threads: usize,
@@ -72,6 +82,7 @@ impl Pool {
     }
 
     fn work(&self) {
+        IS_POOL_THREAD.set(true);
         let mut crew = self.crew.lock();
         loop {
             if let Some(spawned) = crew.ready.pop_front() {
