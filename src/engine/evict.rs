@@ -12,8 +12,8 @@ use crate::entry::{EntryRef, Live, State};
 use crate::policy::{Access, Handle, Policy, Residents};
 use crate::table::{Found, Glance};
 
-/// How many keys without a value one shard remembers an error for.
-const REMEMBERED_ERRORS: usize = 1024;
+/// The least and the most keys without a value that one shard remembers an error for.
+const REMEMBERED_ERRORS: (u64, u64) = (1024, 131_072);
 /// A weighted cache frees retired entries in batches of at most 1/16 of its
 /// capacity, counted in 128ths of a batch.
 const RETIRED_SHARES: u64 = 16 * 128;
@@ -291,9 +291,12 @@ impl<K, V> Engine<K, V> {
     /// Counts a placeholder among those that hold an error, and forgets the oldest.
     pub(super) fn remember_error<'g>(&self, writer: Writer<'g, K, V>, entry: EntryRef<'g, K, V>) {
         let mut locked = writer.lock(entry.hash());
+        // Enough for every key that would fit, or an outage on all of them would get no backoff.
+        let twice_its_share = (self.capacity() / self.table.shard_count() as u64).saturating_mul(2);
+        let limit = twice_its_share.clamp(REMEMBERED_ERRORS.0, REMEMBERED_ERRORS.1) as usize;
         let failed = &mut locked.extra().failed;
         failed.push_back(handle(entry));
-        for _ in 0..failed.len().saturating_sub(REMEMBERED_ERRORS).min(4) {
+        for _ in 0..failed.len().saturating_sub(limit).min(4) {
             let Some(oldest) = failed.pop_front() else { break };
             let is_it =
                 |entry: EntryRef<'_, K, V>| entry.id() == oldest.id && entry.is_placeholder();
