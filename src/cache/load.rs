@@ -193,7 +193,6 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
     ///             Some(value) => break value,
     ///             None => continue,
     ///         },
-    ///         _ => unimplemented!(),
     ///     }
     /// };
     /// assert_eq!(value, "one");

@@ -13,9 +13,9 @@ use crate::park::{Caller, block_on};
 use crate::time::{Clock, Nanos};
 
 /// What [`Cache::claim`](crate::Cache::claim) found.
+// Exhaustive on purpose: a caller could do nothing sensible with a kind that it did not know.
 #[derive(Debug)]
 #[must_use = "a dropped lease gives up the load"]
-#[non_exhaustive]
 pub enum Claim<K, V> {
     /// A value within its TTL.
     Fresh(V),
