@@ -1,0 +1,81 @@
+//! How the public types fit into other people's code.
+
+use std::error::Error;
+use std::fmt::Debug;
+use std::io;
+
+use anyhow::Context;
+use herdless::{Cache, Claim, Item, LoadError, LoadOptions, Loader, LoadingCache};
+
+use crate::support::*;
+
+#[test]
+fn a_load_error_passes_through_the_question_mark() {
+    fn boxed(cache: &Cache<u32, u32>) -> Result<u32, Box<dyn Error + Send + Sync>> {
+        Ok(cache.get_or_load(&0, || Err(io::Error::other("no route")))?)
+    }
+    fn from_a_string(cache: &Cache<u32, u32>) -> anyhow::Result<u32> {
+        Ok(cache.get_or_load(&1, || Err(String::from("no route")))?)
+    }
+    fn from_anyhow(cache: &Cache<u32, u32>) -> anyhow::Result<u32> {
+        let load = || Err(io::Error::other("no route")).context("connecting");
+        cache.get_or_load(&2, load).context("finding the user")
+    }
+    let cache = Cache::new(10);
+    assert_eq!(boxed(&cache).unwrap_err().to_string(), "the load failed: no route");
+    assert_eq!(from_a_string(&cache).unwrap_err().to_string(), "the load failed: no route");
+    assert_eq!(
+        format!("{:#}", from_anyhow(&cache).unwrap_err()),
+        "finding the user: the load failed: connecting: no route"
+    );
+}
+
+#[test]
+fn the_loaders_error_can_be_reached_through_anyhow() {
+    let cache = Cache::<u32, u32>::new(10);
+    let error = cache.get_or_load(&KEY, || Err(io::Error::from(io::ErrorKind::NotFound)));
+    let error = anyhow::Error::from(error.unwrap_err());
+    let Some(LoadError::<io::Error>::Failed(cause)) = error.downcast_ref() else { panic!() };
+    assert_eq!(cause.kind(), io::ErrorKind::NotFound);
+}
+
+#[test]
+fn an_error_type_needs_no_traits() {
+    struct Opaque(u8);
+    let cache = Cache::<u32, u32>::new(10);
+    let error = cache.get_or_load(&KEY, || Err(Opaque(4))).err();
+    assert!(matches!(error.clone(), Some(LoadError::Failed(cause)) if cause.0 == 4));
+}
+
+#[test]
+fn debug_output_shows_no_key_or_value() {
+    let cache = Cache::new(10);
+    cache.insert("secret", "secret");
+    cache.mark_stale("secret");
+    let loader = Loader::blocking(|_: &&str, _| ok(Item::new("secret")));
+    let shown = format!("{loader:?}");
+    let loading = Cache::builder(10).build_loading(loader).unwrap();
+    let parts: [&dyn Debug; 8] = [
+        &shown,
+        &Cache::<u32, u32>::builder(1),
+        &cache,
+        &cache.pin(),
+        &cache.claim(&"secret"),
+        &loading,
+        &loading.warm_up(["secret"]),
+        &LoadOptions::new(),
+    ];
+    let text = format!("{parts:?}");
+    assert!(text.contains("Cache { len: 1, weight: 1, capacity: 10, .. }"), "{text}");
+    assert!(text.contains("Lease") && !text.contains("secret"), "{text}");
+}
+
+const _: () = {
+    const fn crosses_threads<T: Send + Sync + 'static>() {}
+    crosses_threads::<Cache<String, String>>();
+    crosses_threads::<LoadingCache<String, String, io::Error>>();
+    crosses_threads::<Claim<String, String>>();
+    crosses_threads::<LoadError<io::Error>>();
+    crosses_threads::<herdless::Schedule>();
+    crosses_threads::<herdless::MockClock>();
+};

@@ -1,0 +1,174 @@
+//! Writes and invalidations against the loads in flight.
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use futures::executor::block_on;
+use herdless::{Cache, Item, LoadOptions, Update};
+
+use crate::support::*;
+
+type Change = (&'static str, fn(&Cache<u32, u32>));
+
+const WRITTEN: u32 = 5;
+
+const WRITES: [Change; 6] = [
+    ("insert", |cache| cache.insert(KEY, WRITTEN)),
+    ("insert_with_ttl", |cache| cache.insert_with_ttl(KEY, WRITTEN, TTL)),
+    ("insert_item", |cache| cache.insert_item(KEY, Item::new(WRITTEN).tag("new"))),
+    ("try_insert", |cache| until("the lock", || cache.try_insert(KEY, WRITTEN).is_ok())),
+    ("insert_if_absent", |cache| assert_eq!(cache.insert_if_absent(KEY, WRITTEN), None)),
+    ("update", |cache| assert_eq!(cache.update(KEY, |_| Update::Set(WRITTEN)), Some(WRITTEN))),
+];
+
+const INVALIDATIONS: [Change; 9] = [
+    ("invalidate", |cache| _ = cache.invalidate(&KEY)),
+    ("remove", |cache| _ = cache.remove(&KEY)),
+    ("update", |cache| _ = cache.update(KEY, |_| Update::Remove)),
+    ("transient insert", |cache| cache.insert_item(KEY, Item::new(0).transient())),
+    ("mark_stale", |cache| _ = cache.mark_stale(&KEY)),
+    ("invalidate_all", |cache| cache.invalidate_all()),
+    ("retain of nothing", |cache| cache.retain(|_, _| false)),
+    // The value on its way may be one that these would reject.
+    ("retain of all but the new value", |cache| cache.retain(|_, value| *value != 2)),
+    ("invalidate_tag", |cache| cache.invalidate_tag("on its way")),
+];
+
+with_either_loader! {
+    fn a_write_fences_a_load_and_answers_its_waiters(mode) {
+        for (name, write) in WRITES {
+            let rig = mode.rig(|cache| cache);
+            let (leader, query) = rig.lead(KEY);
+            let waiters = rig.follow(KEY, 4);
+            write(&rig.cache);
+            Rig::expect(waiters, Ok(WRITTEN));
+            query.answer(2);
+            assert_eq!(leader.join(), Ok(if mode.owns_loader { WRITTEN } else { 2 }), "{name}");
+            rig.settle();
+            assert_eq!((rig.cache.get(&KEY), rig.cache.len()), (Some(WRITTEN), 1), "{name}");
+        }
+    }
+
+    fn an_invalidation_fences_a_load_whose_waiters_still_get_it(mode) {
+        for (name, invalidate) in INVALIDATIONS {
+            let rig = mode.rig(|cache| cache);
+            let (leader, old) = rig.lead(KEY);
+            let waiters = rig.follow(KEY, 4);
+            invalidate(&rig.cache);
+            let (later, new) = rig.lead(KEY);
+            old.answer(2);
+            until("the old result", || rig.cache.stats().fenced == 1);
+            assert_eq!(rig.cache.get(&KEY), None, "{name}");
+            new.answer(3);
+            assert_eq!((later.join(), rig.cache.get(&KEY)), (Ok(3), Some(3)), "{name}");
+
+            // Like any write, this one sends the waiters to look again.
+            let shared = if name == "transient insert" { 3 } else { 2 };
+            assert_eq!(leader.join(), Ok(if mode.owns_loader { shared } else { 2 }), "{name}");
+            Rig::expect(waiters, Ok(shared));
+        }
+    }
+
+    fn every_change_fences_a_refresh(mode) {
+        let conditional: Change = ("invalidate_if", |c| assert!(c.invalidate_if(&KEY, |v| *v == 1)));
+        let writes = WRITES.map(|write| (write, Some(WRITTEN)));
+        let removals = INVALIDATIONS.into_iter().chain([conditional]).map(|change| (change, None));
+        for ((name, change), expected) in removals.chain(writes) {
+            let rig = mode.rig(serving_stale);
+            rig.expire_a_value();
+            let (_leader, query) = rig.lead(KEY);
+            change(&rig.cache);
+            query.answer(2);
+            rig.settle();
+            assert_eq!((rig.cache.get(&KEY), rig.cache.stats().fenced), (expected, 1), "{name}");
+        }
+    }
+
+    fn a_fenced_loads_error_reaches_its_waiters_and_is_not_remembered(mode) {
+        let rig = mode.rig(|cache| cache);
+        lease(&rig.cache, KEY).fail(Down);
+        let (leader, query) = rig.lead(KEY);
+        let waiters = rig.follow(KEY, 4);
+        rig.cache.invalidate(&KEY);
+        query.fail();
+        Rig::expect(waiters.into_iter().chain([leader]), failed());
+        drop(lease(&rig.cache, KEY));
+    }
+
+    fn the_waiters_of_a_fenced_load_that_hangs_move_on_after_its_lease(mode) {
+        let rig = mode.rig(|cache| cache);
+        let (_leader, _hung) = rig.lead(KEY);
+        let waiters = rig.follow(KEY, 4);
+        rig.cache.invalidate_all();
+        rig.clock.advance(DEFAULT_LEASE);
+        rig.query().answer(2);
+        Rig::expect(waiters, Ok(2));
+    }
+
+    fn callers_that_reject_one_token_cause_one_reload(mode) {
+        let rig = mode.rig(|cache| cache);
+        let reject = || rig.cache.invalidate_if(&KEY, |token| *token == 1);
+        rig.cache.insert(KEY, 1);
+        assert!(reject());
+        let (leader, query) = rig.lead(KEY);
+        let waiters: Vec<_> = rig.joining(100, || {
+            (0..100).inspect(|_| assert!(!reject())).map(|_| rig.call(KEY)).collect()
+        });
+        query.answer(2);
+        Rig::expect(waiters.into_iter().chain([leader]), Ok(2));
+        assert!(!reject());
+        assert_eq!((rig.cache.get(&KEY), rig.queries()), (Some(2), 1));
+    }
+}
+
+#[test]
+fn calls_that_change_nothing_fence_nothing() {
+    let (cache, _) = mocked(|cache| cache.ttl(TTL));
+    cache.insert(KEY, 1);
+    cache.mark_stale(&KEY);
+    let refresh = lease(&cache, KEY);
+    cache.update(KEY, |_| Update::Keep);
+    cache.invalidate_if(&KEY, |value| *value == 0);
+    cache.invalidate(&0);
+    cache.insert(0, 0);
+    cache.maintain();
+    assert!(refresh.publish(2));
+}
+
+/// Each writer moves the source of truth on and then tells the cache. No call that
+/// starts after that may return an older version.
+#[test]
+fn no_call_sees_a_version_from_before_a_finished_change() {
+    let changes: [fn(&Cache<u32, u32>, u32); 6] = [
+        |cache, version| cache.insert(KEY, version),
+        |cache, _| _ = cache.invalidate(&KEY),
+        |cache, _| _ = cache.mark_stale(&KEY),
+        |cache, _| cache.invalidate_all(),
+        |cache, version| cache.retain(|_, value| *value >= version),
+        |cache, version| _ = cache.update(KEY, |_| Update::Set(version)),
+    ];
+    const VERSIONS: u32 = 3_000;
+    let (cache, _) = mocked(|cache| cache);
+    let (truth, announced) = (AtomicU32::new(0), AtomicU32::new(0));
+    let load = || {
+        let version = truth.load(SeqCst);
+        std::thread::yield_now();
+        ok(Item::new(version))
+    };
+    race(4, |me| {
+        for version in 1..=VERSIONS {
+            if me == 0 {
+                truth.store(version, SeqCst);
+                changes[version as usize % changes.len()](&cache, version);
+                announced.store(version, SeqCst);
+            }
+            let (oldest, fresh) = (announced.load(SeqCst), LoadOptions::new().fresh_only());
+            let served = if me % 2 == 0 {
+                cache.get_or_load_with(&KEY, fresh, |_| load())
+            } else {
+                block_on(cache.get_or_load_with_async(&KEY, fresh, |_| async { load() }))
+            };
+            assert!(served.unwrap().value >= oldest);
+        }
+    });
+    assert_eq!((cache.get(&KEY), cache.len()), (Some(VERSIONS), 1));
+}
