@@ -113,7 +113,8 @@ where
                     // Processes that keep the same schedule share its loads.
                     options.reload_grace = nanos(period) / 2;
                     // Even a round that is overdue gives the stop a chance.
-                    Caller::Task.sleep(&clock, next.max(clock.exact() + 1)).await;
+                    yield_now().await;
+                    Caller::Task.sleep(&clock, next).await;
                 }
             };
             unless(rounds, Caller::Task.wait(&stop, &clock, Nanos::MAX)).await;
@@ -154,6 +155,18 @@ where
         .await;
         failures
     }
+}
+
+async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 impl<K, V, E, S> fmt::Debug for WarmUp<K, V, E, S> {
