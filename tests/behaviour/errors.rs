@@ -11,13 +11,13 @@ use crate::support::*;
 
 #[test]
 fn a_load_error_passes_through_the_question_mark() {
-    fn boxed(cache: &Cache<u32, u32>) -> Result<u32, Box<dyn Error + Send + Sync>> {
+    fn boxed(cache: &Numbers) -> Result<u32, Box<dyn Error + Send + Sync>> {
         Ok(cache.get_or_load(&0, || Err(io::Error::other("no route")))?)
     }
-    fn from_a_string(cache: &Cache<u32, u32>) -> anyhow::Result<u32> {
+    fn from_a_string(cache: &Numbers) -> anyhow::Result<u32> {
         Ok(cache.get_or_load(&1, || Err(String::from("no route")))?)
     }
-    fn from_anyhow(cache: &Cache<u32, u32>) -> anyhow::Result<u32> {
+    fn from_anyhow(cache: &Numbers) -> anyhow::Result<u32> {
         let load = || Err(io::Error::other("no route")).context("connecting");
         cache.get_or_load(&2, load).context("finding the user")
     }

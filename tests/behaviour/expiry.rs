@@ -8,7 +8,7 @@ use crate::support::*;
 
 /// Asserts that `KEY` is fresh for exactly `span` from now, without reading it.
 #[track_caller]
-fn lasts(cache: &Cache<u32, u32>, clock: &MockClock, span: Duration) {
+fn lasts(cache: &Numbers, clock: &MockClock, span: Duration) {
     clock.advance(span - NANO);
     cache.maintain();
     assert!(cache.contains_key(&KEY));
@@ -46,7 +46,7 @@ fn a_ttl_is_computed_from_the_value_however_it_is_stored() {
     let (cache, clock) = mocked(|cache| {
         cache.ttl(TTL).ttl_from(|_, value| (*value > 0).then(|| secs((*value).into())))
     });
-    let stores: [fn(&Cache<u32, u32>); 6] = [
+    let stores: [fn(&Numbers); 6] = [
         |cache| cache.insert(KEY, 9),
         |cache| until("the lock", || cache.try_insert(KEY, 9).is_ok()),
         |cache| _ = cache.insert_if_absent(KEY, 9),
@@ -67,7 +67,7 @@ fn a_ttl_is_computed_from_the_value_however_it_is_stored() {
 #[test]
 fn each_kind_of_read_postpones_idleness() {
     let (cache, clock) = mocked(|cache| cache.time_to_idle(secs(10)));
-    let reads: [fn(&Cache<u32, u32>) -> Option<u32>; 5] = [
+    let reads: [fn(&Numbers) -> Option<u32>; 5] = [
         |cache| cache.get(&KEY),
         |cache| cache.read(&KEY, |value| *value),
         |cache| cache.pin().get(&KEY).copied(),
@@ -102,7 +102,7 @@ fn reads_do_not_outlast_the_ttl_and_idleness_ends_the_stale_windows() {
 }
 
 /// How many of 10,000 values are fresh at each of these seconds.
-fn fresh_at<const N: usize>(store: fn(&Cache<u32, u32>, u32), times: [u64; N]) -> [usize; N] {
+fn fresh_at<const N: usize>(store: fn(&Numbers, u32), times: [u64; N]) -> [usize; N] {
     fastrand::seed(1);
     let clock = MockClock::new();
     let builder = Cache::builder(10_000).ttl(secs(100)).jitter(0.1);
@@ -127,7 +127,7 @@ fn jitter_spreads_expiry_evenly_around_the_ttl() {
 
 #[test]
 fn jitter_never_lengthens_a_ttl_given_for_one_entry() {
-    let stores: [fn(&Cache<u32, u32>, u32); 3] = [
+    let stores: [fn(&Numbers, u32); 3] = [
         |cache, key| cache.insert_with_ttl(key, 0, secs(100)),
         |cache, key| _ = lease(cache, key).publish(Item::new(0).ttl(secs(100))),
         |cache, key| cache.insert(key, 1),

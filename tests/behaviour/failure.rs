@@ -164,7 +164,7 @@ fn a_panic_reaches_its_caller_with_its_payload() {
 }
 
 /// Fails `KEY` once more, and returns how long that had to wait, to the millisecond above.
-fn pause_before_next_failure(cache: &Cache<u32, u32>, clock: &MockClock) -> Duration {
+fn pause_before_next_failure(cache: &Numbers, clock: &MockClock) -> Duration {
     let (loads, mut pause) = (cache.stats().loads, Duration::ZERO);
     loop {
         assert_eq!(cache.get_or_load(&KEY, || Err(Down)), failed());
@@ -202,7 +202,7 @@ fn backoff_can_be_set_or_turned_off() {
 
 #[test]
 fn a_success_a_write_or_an_invalidation_ends_a_run_of_failures() {
-    let endings: [fn(&Cache<u32, u32>, &MockClock); 4] = [
+    let endings: [fn(&Numbers, &MockClock); 4] = [
         |cache, clock| {
             clock.advance(secs(1));
             cache.get_or_load(&KEY, || ok(1)).unwrap();

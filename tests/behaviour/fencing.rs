@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use futures::executor::block_on;
-use herdless::{Cache, Item, LoadOptions, Update};
+use herdless::{Item, LoadOptions, Update};
 
 use crate::support::*;
 
-type Change = (&'static str, fn(&Cache<u32, u32>));
+type Change = (&'static str, fn(&Numbers));
 
 const WRITTEN: u32 = 5;
 
@@ -138,7 +138,7 @@ fn calls_that_change_nothing_fence_nothing() {
 /// starts after that may return an older version.
 #[test]
 fn no_call_sees_a_version_from_before_a_finished_change() {
-    let changes: [fn(&Cache<u32, u32>, u32); 6] = [
+    let changes: [fn(&Numbers, u32); 6] = [
         |cache, version| cache.insert(KEY, version),
         |cache, _| _ = cache.invalidate(&KEY),
         |cache, _| _ = cache.mark_stale(&KEY),

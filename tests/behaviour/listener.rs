@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, OnceLock};
 
 use herdless::RemovalCause::{self, Evicted, Expired, Invalidated, Replaced};
-use herdless::{Cache, Item, LoadOptions, MockClock, Update};
+use herdless::{Item, LoadOptions, MockClock, Update};
 
 use crate::support::*;
 
@@ -16,7 +16,7 @@ impl Heard {
     }
 }
 
-fn listening(settings: fn(Builder) -> Builder) -> (Cache<u32, u32>, MockClock, Heard) {
+fn listening(settings: fn(Builder) -> Builder) -> (Numbers, MockClock, Heard) {
     let (tell, heard) = channel();
     let listen = move |key: &u32, value: &u32, cause| _ = tell.send((*key, *value, cause));
     let (cache, clock) = mocked(|cache| settings(cache).removal_listener(listen));
@@ -25,7 +25,7 @@ fn listening(settings: fn(Builder) -> Builder) -> (Cache<u32, u32>, MockClock, H
 
 #[test]
 fn each_way_to_leave_is_reported_once_with_its_cause() {
-    type Way = (fn(&Cache<u32, u32>), RemovalCause);
+    type Way = (fn(&Numbers), RemovalCause);
     let ways: [Way; 12] = [
         (|cache| cache.insert(KEY, 2), Replaced),
         (|cache| _ = cache.update(KEY, |_| Update::Set(2)), Replaced),
@@ -51,7 +51,7 @@ fn each_way_to_leave_is_reported_once_with_its_cause() {
 
 #[test]
 fn a_value_past_its_windows_has_expired_whoever_removes_it() {
-    let removals: [fn(&Cache<u32, u32>); 4] = [
+    let removals: [fn(&Numbers); 4] = [
         |_| {},
         |cache| cache.insert(KEY, 2),
         |cache| _ = cache.invalidate(&KEY),
@@ -114,7 +114,7 @@ fn under_contention_every_value_is_reported_exactly_once() {
 
 #[test]
 fn a_listener_may_call_the_cache_and_may_panic() {
-    let itself = Arc::new(OnceLock::<Cache<u32, u32>>::new());
+    let itself = Arc::new(OnceLock::<Numbers>::new());
     let weak = Arc::downgrade(&itself);
     let (cache, clock) = mocked(|cache| {
         cache.ttl(TTL).removal_listener(move |key, _, cause| {

@@ -59,12 +59,12 @@ with_owned_loader! {
             rig.query()
         };
         refresh().fail();
-        assert_eq!(reports.recv(), Ok((KEY, LoadError::Failed(Down.into()))));
+        assert_eq!(next(&reports), Some((KEY, LoadError::Failed(Down.into()))));
         refresh().reply(Reply::Panic);
-        assert_eq!(reports.recv(), Ok((KEY, LoadError::Panicked)));
+        assert_eq!(next(&reports), Some((KEY, LoadError::Panicked)));
         let hung = refresh();
         rig.clock.advance(secs(1));
-        assert_eq!(reports.recv(), Ok((KEY, LoadError::Timeout)));
+        assert_eq!(next(&reports), Some((KEY, LoadError::Timeout)));
         drop(hung);
         rig.settle();
         assert_eq!((rig.cache.stats().refresh_failures, reports.try_iter().count()), (3, 0));
@@ -237,11 +237,12 @@ fn a_load_in_flight_does_not_keep_the_cache_alive() {
         let (finish, finished) = channel::<()>();
         begun.send(finish).unwrap();
         finished.recv().map(|()| Item::new(Arc::new(())))
-    });
+    })
+    .on_failure(|_, _| {});
     let (cache, value) = (Cache::builder(10).build_loading(loader).unwrap(), Arc::new(()));
     cache.cache().insert(0, value.clone());
     cache.refresh(&KEY);
-    let _still_running = has_begun.recv().unwrap();
+    let _still_running = next(&has_begun).unwrap();
     drop(cache);
     assert_eq!(Arc::strong_count(&value), 1);
 }

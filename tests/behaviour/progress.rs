@@ -72,7 +72,8 @@ fn insert_until_run(cache: &Cache<u32, Hooked>, hook: Hook) {
     until("the hook to run", || {
         for key in keys.by_ref().take(200) {
             cache.insert(key, Hooked(key));
-            cache.get(&key).map(std::mem::forget);
+            // Not dropped here, which would run the hook outside the cache.
+            std::mem::forget(cache.get(&key));
         }
         let pending = hook.take();
         let has_run = pending.is_none();
@@ -95,7 +96,7 @@ fn a_thread_frozen_in_user_code_delays_nobody() {
             })));
             insert_until_run(&twin, hook);
         });
-        let thaw = is_frozen.recv().unwrap();
+        let thaw = next(&is_frozen).unwrap();
         Executor::Threads.start(move || work(&cache), std::future::pending()).join();
         drop(thaw);
         sleeper.join().unwrap();

@@ -8,7 +8,7 @@ use herdless::{Cache, Item, Update};
 
 use crate::support::*;
 
-fn contents(cache: &Cache<u32, u32>) -> Vec<(u32, u32)> {
+fn contents(cache: &Numbers) -> Vec<(u32, u32)> {
     BTreeMap::from_iter(cache.iter()).into_iter().collect()
 }
 
@@ -211,7 +211,7 @@ fn a_tag_follows_its_value_through_updates_but_not_through_inserts() {
 
 #[test]
 fn peeking_does_not_save_a_key_from_eviction_as_reading_does() {
-    let survivors = |look: fn(&Cache<u32, u32>, &u32)| {
+    let survivors = |look: fn(&Numbers, &u32)| {
         let cache = Cache::new(1_000);
         for key in 0..20_000 {
             cache.insert(key, key);

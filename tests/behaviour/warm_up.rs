@@ -69,12 +69,12 @@ with_owned_loader! {
             [(Reply::Value(1), true, 1), (Reply::Fail, false, 1), (Reply::Value(3), true, 3)]
         {
             rig.query().reply(reply);
-            assert_eq!((reports.recv(), rig.cache.get(&KEY)), (Ok(succeeds), Some(held)));
+            assert_eq!((next(&reports), rig.cache.get(&KEY)), (Some(succeeds), Some(held)));
             rig.clock.advance(TTL);
         }
         let _under_way = rig.query();
         drop(schedule);
-        assert!(reports.recv().is_err());
+        assert_eq!(next(&reports), None);
         assert_eq!(rig.queries(), 4);
     }
 
@@ -87,7 +87,7 @@ with_owned_loader! {
         });
         let _schedule = warm_up.every(TTL);
         for _ in 0..2 {
-            reports.recv().unwrap();
+            next(&reports).unwrap();
             rig.clock.advance(TTL);
         }
     }

@@ -4,6 +4,7 @@ mod backend;
 mod executor;
 mod rig;
 
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ pub use executor::{Call, Executor};
 use herdless::{Cache, Claim, Lease, LoadError, MockClock, Waiter};
 pub use rig::{Mode, Rig};
 
+pub type Numbers = Cache<u32, u32>;
 pub type Builder = herdless::Builder<u32, u32>;
 
 pub const KEY: u32 = 7;
@@ -78,7 +80,7 @@ macro_rules! with_either_loader {
 }
 
 /// A cache of 100 entries on a mock clock.
-pub fn mocked(settings: impl FnOnce(Builder) -> Builder) -> (Cache<u32, u32>, MockClock) {
+pub fn mocked(settings: impl FnOnce(Builder) -> Builder) -> (Numbers, MockClock) {
     let clock = MockClock::new();
     (settings(Cache::builder(100)).clock(clock.clone()).build().unwrap(), clock)
 }
@@ -100,7 +102,7 @@ pub fn failed<T>() -> Result<T, LoadError<Down>> {
 }
 
 #[track_caller]
-pub fn lease(cache: &Cache<u32, u32>, key: u32) -> Lease<u32, u32> {
+pub fn lease(cache: &Numbers, key: u32) -> Lease<u32, u32> {
     match cache.claim(&key) {
         Claim::Lease(lease) => lease,
         other => panic!("expected a lease, not {other:?}"),
@@ -108,7 +110,7 @@ pub fn lease(cache: &Cache<u32, u32>, key: u32) -> Lease<u32, u32> {
 }
 
 #[track_caller]
-pub fn waiter(cache: &Cache<u32, u32>, key: u32) -> Waiter<u32> {
+pub fn waiter(cache: &Numbers, key: u32) -> Waiter<u32> {
     match cache.claim(&key) {
         Claim::Wait(waiter) => waiter,
         other => panic!("expected to wait, not {other:?}"),
@@ -150,6 +152,15 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
         thread::sleep(pause);
         None
     });
+}
+
+/// The next message, or `None` once every sender has gone.
+#[track_caller]
+pub fn next<T>(messages: &Receiver<T>) -> Option<T> {
+    patiently("a message", |pause| match messages.recv_timeout(pause) {
+        Err(RecvTimeoutError::Timeout) => None,
+        ended => Some(ended.ok()),
+    })
 }
 
 /// A panic that prints nothing.

@@ -9,7 +9,9 @@ use futures::executor::block_on;
 use herdless::{Cache, LoadError, LoadOptions, Loader, LoadingCache, MockClock, Served};
 
 use super::backend::Backend;
-use super::{Builder, Call, Down, Executor, KEY, Query, Reply, TTL, Value, patiently, until};
+use super::{
+    Builder, Call, Down, Executor, KEY, Numbers, Query, Reply, TTL, Value, patiently, until,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Mode {
@@ -18,7 +20,7 @@ pub struct Mode {
 }
 
 pub struct Rig {
-    pub cache: Cache<u32, u32>,
+    pub cache: Numbers,
     pub clock: MockClock,
     loading: Option<LoadingCache<u32, u32, Down>>,
     executor: Executor,
@@ -119,7 +121,7 @@ impl Rig {
         )
     }
 
-    fn two_handles(&self) -> [(Cache<u32, u32>, Arc<Backend>); 2] {
+    fn two_handles(&self) -> [(Numbers, Arc<Backend>); 2] {
         std::array::from_fn(|_| (self.cache.clone(), self.backend.clone()))
     }
 
