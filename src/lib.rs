@@ -48,3 +48,11 @@ mod observability_page {}
 #[cfg(all(doctest, feature = "remote"))]
 #[doc = include_str!("../docs/fleet.md")]
 mod fleet_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/settings.md")]
+mod settings_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/migrating.md")]
+mod migrating_page {}
