@@ -147,8 +147,10 @@ impl<K, V: Clone> Engine<K, V> {
         if matches!(state, State::Loading(flight) if (request.is_running)(flight.id)) {
             return Decision::Done(Verdict::Recursive);
         }
+        // Not by the idle deadline, which this very call postpones.
+        let mut is_due = || self.stamped_life(live).is_none_or(|life| life.is_due(now, luck));
         if let Some(life) = at_once
-            && !(request.may_refresh && life.is_due(now, luck))
+            && !(request.may_refresh && is_due())
         {
             return serve(life);
         }

@@ -3,6 +3,7 @@
 
 mod callbacks;
 mod census;
+mod findings;
 mod forgotten;
 mod hashing;
 mod layouts;
