@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Poll, Waker};
+use std::thread;
 
 use arbitrary::Arbitrary;
 use herdless::{Item, LoadError, Source};
@@ -186,7 +187,10 @@ struct Running(Backend, u64);
 impl Drop for Running {
     fn drop(&mut self) {
         if let Ok(mut record) = self.0.0.lock() {
-            record.running.remove(&self.1);
+            // A panic may also be that of a loader inside this one.
+            if let Some(load) = record.running.remove(&self.1).filter(|_| thread::panicking()) {
+                record.panicked.extend(load.keys);
+            }
             record.progress += 1;
         }
     }
@@ -238,14 +242,12 @@ impl Backend {
         loop {
             match self.next_order(serial).await {
                 Order::Fail => return Err(keys),
-                Order::Panic => {
-                    self.record().panicked.extend(keys);
-                    // Unlike `panic!`, this skips the hook, with which the fuzzer aborts.
-                    resume_unwind(Box::new(PlannedPanic))
-                }
+                // Unlike `panic!`, this skips the hook, with which the fuzzer aborts.
+                Order::Panic => resume_unwind(Box::new(PlannedPanic)),
                 Order::Nest { offset, owned } => {
                     if let [key] = keys[..] {
-                        self.nest(key, key + Key::from(offset) % KEYS, owned).await;
+                        let inner = (key + Key::from(offset) % KEYS).min(2 * KEYS - 1);
+                        self.nest(key, inner, owned).await;
                     }
                 }
                 order @ (Order::Succeed | Order::Transient) => {

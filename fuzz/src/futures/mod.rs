@@ -110,7 +110,7 @@ struct World {
 }
 
 fn build(setup: Setup, backend: &Backend, clock: &MockClock) -> Loading {
-    let (for_tasks, for_loads) = (backend.clone(), backend.clone());
+    let [for_tasks, for_loads, for_failures] = [(); 3].map(|()| backend.clone());
     let loader = Loader::spawned(
         move |task| {
             let mut record = for_tasks.record();
@@ -121,7 +121,8 @@ fn build(setup: Setup, backend: &Backend, clock: &MockClock) -> Loading {
             let origin = for_loads.record().task_origin;
             for_loads.clone().load(key, origin)
         },
-    );
+    )
+    .on_failure(move |key, error| for_failures.record().check_error(*key, u64::MAX, false, error));
     let mut builder = (Shards::One.builder(setup.hasher, false).clock(clock.clone()))
         .ttl(setup.ttl.duration())
         .stale_while_revalidate(setup.revalidate.duration())
