@@ -99,7 +99,7 @@ where
         let Pinned { cache, pin } = self.view;
         let newest = self.keys.next().map(|key| (key, cache.hash(key)));
         if let Some((_, hash)) = newest {
-            cache.engine().prefetch_bucket(hash);
+            cache.engine().prefetch_bucket(pin, hash);
             self.held += 1;
         }
         if let Some((_, hash)) = self.ring[(self.turn + STAGE) % (2 * STAGE)] {

@@ -4,9 +4,10 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::read::note_use;
 use super::{Engine, Writer, find};
 use crate::counters::Count;
-use crate::entry::{Content, Live, State};
+use crate::entry::{Content, State};
 use crate::flight::{Failure, Fault, Flight, History, Outcome};
 use crate::item::{Previous, Served, Source};
 use crate::lifetime::Lifetime;
@@ -104,7 +105,7 @@ impl<K, V: Clone> Engine<K, V> {
         {
             let pin = pin();
             if let Some(found) = find(self.table.read(&pin), hash, key)
-                && let Decision::Done(verdict) = self.decide(found.live, request, &mut luck)
+                && let Decision::Done(verdict) = self.decide(found, request, &mut luck)
             {
                 return verdict;
             }
@@ -114,7 +115,7 @@ impl<K, V: Clone> Engine<K, V> {
             loop {
                 let won = match find(*writer, hash, key) {
                     None => self.claim_absent(writer, hash, key, request, &mut absence),
-                    Some(found) => match self.decide(found.live, request, &mut luck) {
+                    Some(found) => match self.decide(found, request, &mut luck) {
                         Decision::Done(verdict) => return verdict,
                         Decision::LookAgain => None,
                         Decision::Claim { servable_as } => {
@@ -131,14 +132,15 @@ impl<K, V: Clone> Engine<K, V> {
 
     fn decide(
         &self,
-        live: Live<'_, K, V>,
+        found: Found<'_, K, V>,
         request: &Request,
         luck: &mut Option<f64>,
     ) -> Decision<K, V> {
+        let live = found.live;
         let (now, life) = (self.clock.now(), self.life(live));
         let at_once = life.filter(|life| request.accept.at_once(life, now));
         let in_need = life.filter(|life| request.accept.in_need(life, now));
-        let serve = |life: Lifetime| match self.serve(live, &life, now) {
+        let serve = |life: Lifetime| match self.serve(found, &life, now) {
             Some(served) => Decision::Done(Verdict::Serve(served)),
             None => Decision::LookAgain,
         };
@@ -248,15 +250,15 @@ impl<K, V: Clone> Engine<K, V> {
         Q: Eq + ?Sized,
     {
         let pin = pin();
-        let live = find(self.table.read(&pin), hash, key)?.live;
+        let found = find(self.table.read(&pin), hash, key)?;
         let now = self.clock.now();
-        self.serve(live, &self.life(live).filter(|life| accept.in_need(life, now))?, now)
+        self.serve(found, &self.life(found.live).filter(|life| accept.in_need(life, now))?, now)
     }
 
     /// The caller counts the read, once for its whole call.
-    fn serve(&self, live: Live<'_, K, V>, life: &Lifetime, now: Nanos) -> Option<Served<V>> {
-        let entry = live.entry();
-        self.note_use(entry, entry.hash());
+    fn serve(&self, found: Found<'_, K, V>, life: &Lifetime, now: Nanos) -> Option<Served<V>> {
+        let entry = found.entry();
+        note_use(entry, found.era());
         self.postpone_idleness(entry);
         Some(Served {
             value: entry.value()?.clone(),

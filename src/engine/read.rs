@@ -51,7 +51,7 @@ impl<K, V> Engine<K, V> {
             return None;
         }
         let value = entry.plainly_fresh(|| self.clock.tick())?;
-        note_use_in(entry, Era(likely.era()));
+        note_use(entry, likely.era());
         self.count_read(Count::Hits);
         Some(value)
     }
@@ -64,7 +64,7 @@ impl<K, V> Engine<K, V> {
     {
         let Some(found) = find(reader, hash, key) else { return self.miss() };
         let Some(value) = self.fresh_value(found.live) else { return self.miss() };
-        self.note_use(found.entry(), hash);
+        note_use(found.entry(), found.era());
         self.count_read(Count::Hits);
         self.postpone_idleness(found.entry());
         Some(value)
@@ -81,9 +81,9 @@ impl<K, V> Engine<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let entry = find(reader, hash, key)?.entry();
-        let value = entry.plainly_fresh(|| self.clock.now())?;
-        self.note_use(entry, hash);
+        let found = find(reader, hash, key)?;
+        let value = found.entry().plainly_fresh(|| self.clock.now())?;
+        note_use(found.entry(), found.era());
         self.count_read(Count::Hits);
         Some(value)
     }
@@ -108,11 +108,6 @@ impl<K, V> Engine<K, V> {
     }
 
     #[inline(always)]
-    pub(super) fn note_use(&self, entry: EntryRef<'_, K, V>, hash: u32) {
-        note_use_in(entry, Era(self.table.era(hash)));
-    }
-
-    #[inline(always)]
     pub(super) fn postpone_idleness(&self, entry: EntryRef<'_, K, V>) {
         if self.settings.expiry.idle.is_some() {
             entry.use_at(self.clock.now());
@@ -133,8 +128,8 @@ impl<K, V> Engine<K, V> {
     }
 
     #[inline(always)]
-    pub fn prefetch_bucket(&self, hash: u32) {
-        self.table.prefetch_bucket(hash);
+    pub fn prefetch_bucket(&self, pin: &Pin, hash: u32) {
+        self.table.read(pin).prefetch_bucket(hash);
     }
 
     #[inline(always)]
@@ -159,7 +154,7 @@ impl<K, V> Engine<K, V> {
         let mut ranked = Vec::new();
         for shard in self.shards() {
             let entries = self.table.read(pin).scan(shard).into_iter();
-            let era = Era(self.table.era(shard));
+            let era = Era(self.table.read(pin).era(shard));
             let heat = |entry: EntryRef<'g, K, V>| (Access(entry.access()).heat(era), entry.key());
             ranked.extend(entries.filter(|f| !self.is_gone(f.live)).map(|f| heat(f.entry())));
             ranked.sort_by_key(|(heat, _)| Reverse(*heat));
@@ -181,8 +176,8 @@ impl<K, V> Engine<K, V> {
 }
 
 #[inline(always)]
-fn note_use_in<K, V>(entry: EntryRef<'_, K, V>, era: Era) {
-    if let Some(access) = Access(entry.access()).after_hit(era) {
+pub(super) fn note_use<K, V>(entry: EntryRef<'_, K, V>, era: u16) {
+    if let Some(access) = Access(entry.access()).after_hit(Era(era)) {
         entry.set_access(access.0);
     }
 }

@@ -46,11 +46,11 @@ impl<K: Eq, V> Engine<K, V> {
     #[inline(always)]
     pub fn insert(&self, hash: u32, key: K, value: V) {
         let Some(plain) = self.plain else { return self.insert_item(hash, key, value.into()) };
-        self.table.prefetch_bucket_to_write(hash);
         let now = self.clock.now();
         self.table.write(
             #[inline(always)]
             |writer| {
+                writer.prefetch_bucket_to_write(hash);
                 let rest = match writer.glance(hash) {
                     Glance::Candidate(likely) => {
                         self.postpone(writer, &likely, (key, value), &plain.stamp(now))
@@ -300,7 +300,7 @@ impl<K, V> Engine<K, V> {
         attempt: &Attempt,
     ) -> Result<(), (K, V)> {
         let old = found.entry();
-        let access = access_after_overwrite(old, self.table.era(attempt.hash));
+        let access = access_after_overwrite(old, found.era());
         writer.replace(found, pair, stamp, access)?;
 
         let word = found.live.word();

@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 
 use super::control::{AtomicControl, LANES, Tag};
 use crate::entry::Entry;
-use crate::sync::{AtomicPtr, AtomicU64, Ordering};
+use crate::sync::{AtomicPtr, AtomicU16, AtomicU64, Ordering};
 use crate::time::Nanos;
 
 /// How many buckets share one earliest deadline.
@@ -88,36 +88,18 @@ pub(super) struct Bucket<K, V> {
     pub slots: [Slot<K, V>; LANES],
 }
 
+#[repr(align(64))]
 pub(super) struct Generation<K, V> {
     /// Never empty.
     buckets: Box<[Bucket<K, V>]>,
+    /// The shard's era, kept on a line that hits load anyway. Relaxed: an old
+    /// one costs only accuracy.
+    pub era: AtomicU16,
     /// For each group of buckets, a time no later than the end of any entry
     /// whose home is there. Ordered by the fences and the lock in `expiry`.
     pub due: Box<[AtomicU64]>,
     /// Set before the first slot moves.
     pub next: AtomicPtr<Self>,
-}
-
-/// Where a generation's buckets lie, good only for prefetching. Relaxed, and
-/// outside the shim: a torn or outdated hint fetches a useless line.
-#[derive(Default)]
-pub(super) struct Hint {
-    first: std::sync::atomic::AtomicUsize,
-    buckets: std::sync::atomic::AtomicU64,
-}
-
-impl Hint {
-    pub fn point_at<K, V>(&self, generation: &Generation<K, V>) {
-        self.first.store(generation.buckets.as_ptr().addr(), Ordering::Relaxed);
-        self.buckets.store(generation.buckets.len() as u64, Ordering::Relaxed);
-    }
-
-    #[inline(always)]
-    pub fn home_bucket(&self, hash: u32) -> *const () {
-        let home = (u64::from(hash) * self.buckets.load(Ordering::Relaxed)) >> 32;
-        let first = ptr::without_provenance::<Bucket<(), ()>>(self.first.load(Ordering::Relaxed));
-        first.wrapping_add(home as usize).cast()
-    }
 }
 
 /// One slot of one generation.
@@ -136,7 +118,7 @@ impl<K, V> Copy for Place<'_, K, V> {}
 
 impl<K, V> Generation<K, V> {
     /// Every group starts out `due`.
-    pub fn new(buckets: usize, due: Nanos) -> Self {
+    pub fn new(buckets: usize, due: Nanos, era: u16) -> Self {
         assert!((1..=u32::MAX as usize).contains(&buckets));
         let bucket = |_| Bucket {
             control: AtomicControl::new(),
@@ -144,6 +126,7 @@ impl<K, V> Generation<K, V> {
         };
         Self {
             buckets: (0..buckets).map(bucket).collect(),
+            era: AtomicU16::new(era),
             due: (0..buckets.div_ceil(GROUP)).map(|_| AtomicU64::new(due)).collect(),
             next: AtomicPtr::new(ptr::null_mut()),
         }

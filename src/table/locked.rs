@@ -19,7 +19,7 @@ const TRIES: u32 = if cfg!(herdless_loom) { 0 } else { 16 };
 pub(crate) struct Locked<'g, K, V, L> {
     writer: Writer<'g, K, V, L>,
     hash: u32,
-    shard: &'g Shard<K, V, L>,
+    shard: &'g Shard<L>,
     guard: MutexGuard<'g, L>,
 }
 
@@ -38,14 +38,14 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     #[inline(always)]
     pub fn lock(self, hash: u32) -> Locked<'g, K, V, L> {
         let shard = self.table.shard(hash);
-        let lock = &shard.writes.lock;
+        let lock = &shard.lock;
         let guard = lock.try_lock().unwrap_or_else(|| spin_then_lock(lock));
         Locked { writer: self, hash, shard, guard }
     }
 
     pub fn try_lock(self, hash: u32) -> Option<Locked<'g, K, V, L>> {
         let shard = self.table.shard(hash);
-        Some(Locked { writer: self, hash, shard, guard: shard.writes.lock.try_lock()? })
+        Some(Locked { writer: self, hash, shard, guard: shard.lock.try_lock()? })
     }
 }
 
@@ -68,15 +68,16 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
     /// As [`Table::occupied`](super::Table::occupied).
     #[inline(always)]
     pub fn occupied(&self) -> usize {
-        self.shard.writes.occupied()
+        self.shard.occupied()
     }
 
     /// Shows readers the shard's era. True if it is a new one.
     #[inline(always)]
     pub fn set_era(&self, era: u16) -> bool {
-        let is_new = self.shard.era.load(Ordering::Relaxed) != era;
+        let shown = &self.writer.generation(self.hash).era;
+        let is_new = shown.load(Ordering::Relaxed) != era;
         if is_new {
-            self.shard.era.store(era, Ordering::Relaxed);
+            shown.store(era, Ordering::Relaxed);
         }
         is_new
     }
@@ -84,13 +85,12 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
     /// Whether the key is still absent. If not sure, look it up again.
     #[inline(always)]
     pub fn confirm(&self, absence: &mut Absence) -> bool {
-        matches!(self.writer.glance_in(self.shard, self.hash), Glance::Absent)
-            || self.confirm_by_search(absence)
+        matches!(self.writer.glance(self.hash), Glance::Absent) || self.confirm_by_search(absence)
     }
 
     #[inline(always)]
     fn confirm_by_search(&self, absence: &mut Absence) -> bool {
-        let admissions = Some(self.shard.writes.admissions.load(Ordering::Relaxed));
+        let admissions = Some(self.shard.admissions.load(Ordering::Relaxed));
         std::mem::replace(&mut absence.as_of_admission, admissions) == admissions
             || !self.writer.holds_hash(self.hash)
     }
@@ -106,13 +106,13 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
     ) -> EntryRef<'g, K, V> {
         let (writer, hash) = (self.writer, self.hash);
         let occupied = self.occupied() + 1;
-        let mut generation = writer.generation_of(self.shard);
+        let mut generation = writer.generation(hash);
         if occupied * 10 > generation.buckets().len() * ENTRIES_IN_TEN_BUCKETS {
             writer.grow(hash, occupied);
-            generation = writer.generation_of(self.shard);
+            generation = writer.generation(hash);
         }
-        let admissions = self.shard.writes.admissions.load(Ordering::Relaxed) + 1;
-        self.shard.writes.admissions.store(admissions, Ordering::Relaxed);
+        let admissions = self.shard.admissions.load(Ordering::Relaxed) + 1;
+        self.shard.admissions.store(admissions, Ordering::Relaxed);
         let id = admissions as u16;
         let cell = writer.create(Identity { hash, id, access }, key, content);
         generation.fill(hash, Link::to(cell));
@@ -153,13 +153,14 @@ impl<K, V, L> Writer<'_, K, V, L> {
 
     /// `entries` is at least the number of occupied slots.
     fn resize(self, hash: u32, entries: usize) {
-        let shard = self.table.shard(hash);
+        let current = self.table.current(hash);
         // Relaxed: only the holder of the lock changes it.
-        let old_owner = shard.current.load(Ordering::Relaxed);
+        let old_owner = current.load(Ordering::Relaxed);
         let old = self.generation(hash);
         let buckets = (entries * 10).div_ceil(ENTRIES_IN_TEN_BUCKETS).max(1);
         // All groups start out due, and the next sweep works out their deadlines.
-        let new_owner = Arc::into_raw(Arc::new(Generation::new(buckets, 0))).cast_mut();
+        let new_owner =
+            Arc::into_raw(Arc::new(Generation::new(buckets, 0, self.era(hash)))).cast_mut();
         // SAFETY: the count is released only after a later resize and our pin.
         let new = unsafe { &*new_owner };
         // Release: publishes the empty buckets.
@@ -192,8 +193,7 @@ impl<K, V, L> Writer<'_, K, V, L> {
         }
 
         // Release: publishes the filled buckets.
-        shard.current.store(new_owner, Ordering::Release);
-        shard.hint.point_at(new);
+        current.store(new_owner, Ordering::Release);
         self.table.lower_earliest(0);
         // SAFETY: the shard's count, which we have just taken from it.
         self.stock.borrow_mut().retire_record(unsafe { Retired::new(old_owner) });

@@ -20,27 +20,31 @@ mod locked;
 mod reader;
 mod writer;
 
+use std::ptr::{self, null_mut};
 use std::sync::Arc;
 
-use generation::{Generation, Hint};
+use generation::Generation;
 pub(crate) use locked::{Absence, Locked};
 pub(crate) use reader::{Candidate, Found, Glance, Reader};
 pub(crate) use writer::Writer;
 
 use crate::entry::{Entry, EntryRef, Step};
-use crate::reclaim::{Arena, Pin, prefetch, prefetch_to_write};
-use crate::sync::{AtomicPtr, AtomicU16, AtomicU64, AtomicUsize, Mutex, Ordering};
+use crate::reclaim::{Arena, Pin, prefetch_to_write};
+use crate::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, Ordering};
 use crate::time::Nanos;
 use crate::util::Padded;
 
 /// The low bits of a hash, which pick the shard.
 const SHARD_BITS: u32 = 6;
-pub(crate) const MAX_SHARDS: usize = 1 << SHARD_BITS;
+pub(crate) const MAX_SHARDS: usize = if cfg!(herdless_loom) { 8 } else { 1 << SHARD_BITS };
 
 /// `L` is what else each shard keeps under its lock.
 pub(crate) struct Table<K, V, L> {
+    /// Each shard's generation, of whose `Arc` it owns one count; then nulls.
+    /// Kept inline and together, which saves a hit a dependent load.
+    current: [AtomicPtr<Generation<K, V>>; MAX_SHARDS],
     /// A power of two of them.
-    shards: Box<[Shard<K, V, L>]>,
+    shards: Box<[Shard<L>]>,
     /// One less than their number.
     shard_mask: u32,
     /// How many entries a shard is likely to end up with. Relaxed: a hint.
@@ -50,19 +54,9 @@ pub(crate) struct Table<K, V, L> {
     earliest: Padded<AtomicU64>,
 }
 
-#[repr(C)]
-struct Shard<K, V, L> {
-    /// Owns one count of an `Arc`.
-    current: AtomicPtr<Generation<K, V>>,
-    /// A figure that hits need, kept on the line that they load anyway.
-    /// Relaxed: an old one costs only accuracy.
-    era: AtomicU16,
-    hint: Hint,
-    writes: Padded<Writes<L>>,
-}
-
-#[repr(C)]
-struct Writes<L> {
+/// What only writers touch. Aligned as `Padded` is.
+#[repr(C, align(128))]
+struct Shard<L> {
     /// Slots filled so far. Relaxed: written under the lock, before the slot is.
     admissions: AtomicU64,
     /// Slots emptied so far, each counted after its tag is cleared.
@@ -70,7 +64,7 @@ struct Writes<L> {
     lock: Mutex<L>,
 }
 
-impl<L> Writes<L> {
+impl<L> Shard<L> {
     /// Under the lock, never less than the number of tags set in the current generation.
     #[inline(always)]
     fn occupied(&self) -> usize {
@@ -83,19 +77,15 @@ impl<L> Writes<L> {
 impl<K, V, L> Table<K, V, L> {
     pub fn new(shards: usize, mut extra: impl FnMut() -> L) -> Self {
         assert!(shards.is_power_of_two() && shards <= MAX_SHARDS);
+        let first = || Arc::into_raw(Arc::new(Generation::new(1, Nanos::MAX, 0))).cast_mut();
+        let current = |shard| AtomicPtr::new(if shard < shards { first() } else { null_mut() });
         let shard = |_| Shard {
-            current: AtomicPtr::new(
-                Arc::into_raw(Arc::new(Generation::new(1, Nanos::MAX))).cast_mut(),
-            ),
-            era: AtomicU16::new(0),
-            hint: Hint::default(),
-            writes: Padded(Writes {
-                admissions: AtomicU64::new(0),
-                departures: AtomicU64::new(0),
-                lock: Mutex::new(extra()),
-            }),
+            admissions: AtomicU64::new(0),
+            departures: AtomicU64::new(0),
+            lock: Mutex::new(extra()),
         };
         Self {
+            current: std::array::from_fn(current),
             shards: (0..shards).map(shard).collect(),
             shard_mask: shards as u32 - 1,
             expected: AtomicUsize::new(usize::MAX),
@@ -118,44 +108,34 @@ impl<K, V, L> Table<K, V, L> {
 
     /// Shards are named by hash; the hashes `0..shard_count()` name each once.
     #[inline(always)]
-    fn shard(&self, hash: u32) -> &Shard<K, V, L> {
+    fn shard(&self, hash: u32) -> &Shard<L> {
         // SAFETY: the mask is below the length.
         unsafe { self.shards.get_unchecked((hash & self.shard_mask) as usize) }
+    }
+
+    #[inline(always)]
+    fn current(&self, hash: u32) -> &AtomicPtr<Generation<K, V>> {
+        // SAFETY: the mask is below the number of shards, which `new` checked.
+        unsafe { self.current.get_unchecked((hash & self.shard_mask) as usize) }
     }
 
     /// About how many entries and placeholders the shard of `hash` holds.
     #[inline]
     pub fn occupied(&self, hash: u32) -> usize {
-        self.shard(hash).writes.occupied()
-    }
-
-    #[inline(always)]
-    pub fn era(&self, hash: u32) -> u16 {
-        self.shard(hash).era.load(Ordering::Relaxed)
-    }
-
-    /// Starts to fetch the home bucket of `hash`. Needs no pin, so it can overlap one.
-    #[inline(always)]
-    pub fn prefetch_bucket(&self, hash: u32) {
-        prefetch(self.shard(hash).hint.home_bucket(hash));
-    }
-
-    #[inline(always)]
-    pub fn prefetch_bucket_to_write(&self, hash: u32) {
-        prefetch_to_write(self.shard(hash).hint.home_bucket(hash));
+        self.shard(hash).occupied()
     }
 
     /// Starts to fetch the lock of the shard of `hash`, and what lies beside it.
     #[inline(always)]
     pub fn prefetch_lock(&self, hash: u32) {
-        let lines = (&raw const self.shard(hash).writes).cast::<[u8; 64]>();
+        let lines = ptr::from_ref(self.shard(hash)).cast::<[u8; 64]>();
         prefetch_to_write(lines);
         prefetch_to_write(lines.wrapping_add(1));
     }
 
     /// Looks at what a shard keeps under its lock.
     pub fn inspect<R>(&self, hash: u32, look: impl FnOnce(&L) -> R) -> R {
-        look(&self.shard(hash).writes.lock.lock())
+        look(&self.shard(hash).lock.lock())
     }
 
     #[inline(always)]
@@ -180,9 +160,9 @@ impl<K, V, L> Table<K, V, L> {
 
 impl<K, V, L> Drop for Table<K, V, L> {
     fn drop(&mut self) {
-        for shard in &self.shards {
+        for current in &self.current[..self.shards.len()] {
             // SAFETY: the shard owns this count. Relaxed: `&mut self` is exclusive.
-            let generation = unsafe { Arc::from_raw(shard.current.load(Ordering::Relaxed)) };
+            let generation = unsafe { Arc::from_raw(current.load(Ordering::Relaxed)) };
             for place in generation.all_places() {
                 let mut next = place.slot.load().cell();
                 while let Some(cell) = next.take() {

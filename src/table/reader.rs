@@ -2,12 +2,12 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
+use super::Table;
 use super::control::Tag;
 use super::generation::{Generation, Link, Place};
-use super::{Shard, Table};
 use crate::entry::{EntryRef, Live, State};
-use crate::reclaim::prefetch_to_write;
-use crate::sync::{AtomicU16, Ordering};
+use crate::reclaim::{prefetch, prefetch_to_write};
+use crate::sync::Ordering;
 
 /// A table, and a pin that lasts for `'g`.
 pub(crate) struct Reader<'g, K, V, L> {
@@ -37,6 +37,12 @@ impl<K, V> Clone for Found<'_, K, V> {
 impl<K, V> Copy for Found<'_, K, V> {}
 
 impl<'g, K, V> Found<'g, K, V> {
+    /// As [`Reader::era`].
+    #[inline(always)]
+    pub fn era(self) -> u16 {
+        self.place.generation.era.load(Ordering::Relaxed)
+    }
+
     #[inline(always)]
     pub fn entry(self) -> EntryRef<'g, K, V> {
         self.live.entry()
@@ -64,14 +70,13 @@ pub(crate) enum Glance<'g, K, V> {
 pub(crate) struct Candidate<'g, K, V> {
     pub entry: EntryRef<'g, K, V>,
     place: Place<'g, K, V>,
-    era: &'g AtomicU16,
 }
 
 impl<'g, K, V> Candidate<'g, K, V> {
-    /// As [`Table::era`].
+    /// As [`Reader::era`].
     #[inline(always)]
     pub fn era(&self) -> u16 {
-        self.era.load(Ordering::Relaxed)
+        self.place.generation.era.load(Ordering::Relaxed)
     }
 
     /// The entry, if its state word is in the fresh phase, for a caller that will change it.
@@ -90,14 +95,9 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
 
     #[inline(always)]
     pub(super) fn generation(self, hash: u32) -> &'g Generation<K, V> {
-        self.generation_of(self.table.shard(hash))
-    }
-
-    #[inline(always)]
-    pub(super) fn generation_of(self, shard: &'g Shard<K, V, L>) -> &'g Generation<K, V> {
         // SAFETY: a generation is retired only after it stops being current,
         // and we are pinned. Acquire pairs with the Release that made it current.
-        unsafe { &*shard.current.load(Ordering::Acquire) }
+        unsafe { &*self.table.current(hash).load(Ordering::Acquire) }
     }
 
     /// The entry behind a link that was loaded from this table under this pin.
@@ -114,12 +114,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
 
     #[inline(always)]
     pub fn glance(self, hash: u32) -> Glance<'g, K, V> {
-        self.glance_in(self.table.shard(hash), hash)
-    }
-
-    #[inline(always)]
-    pub(super) fn glance_in(self, shard: &'g Shard<K, V, L>, hash: u32) -> Glance<'g, K, V> {
-        let generation = self.generation_of(shard);
+        let generation = self.generation(hash);
         let bucket = generation.home_bucket(hash);
         let control = bucket.control.load();
         let Some(lane) = control.matching(Tag::of(hash)).next() else {
@@ -129,7 +124,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         let Some(cell) = slot.load().thawed_cell() else { return Glance::Unsure };
         // SAFETY: as in `entry`.
         let entry = unsafe { EntryRef::new(cell) };
-        Glance::Candidate(Candidate { entry, place: Place { generation, slot }, era: &shard.era })
+        Glance::Candidate(Candidate { entry, place: Place { generation, slot } })
     }
 
     /// The live entry with this hash that `matches`.
@@ -164,14 +159,20 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         }
     }
 
+    /// The era of the shard of `hash`, as [`Locked::set_era`](super::Locked::set_era) left it.
+    #[inline(always)]
+    pub fn era(self, hash: u32) -> u16 {
+        self.generation(hash).era.load(Ordering::Relaxed)
+    }
+
     #[inline(always)]
     pub fn prefetch_bucket(self, hash: u32) {
-        self.table.prefetch_bucket(hash);
+        prefetch(self.generation(hash).home_bucket(hash));
     }
 
     #[inline(always)]
     pub fn prefetch_bucket_to_write(self, hash: u32) {
-        self.table.prefetch_bucket_to_write(hash);
+        prefetch_to_write(self.generation(hash).home_bucket(hash));
     }
 
     /// Every live entry of a shard. One that is there throughout is listed

@@ -183,8 +183,8 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         }
         if next.thawed_cell().is_none() {
             place.vacate(entry.hash());
-            // Release: see `Writes::occupied`.
-            self.table.shard(entry.hash()).writes.departures.fetch_add(1, Ordering::Release);
+            // Release: see `Shard::occupied`.
+            self.table.shard(entry.hash()).departures.fetch_add(1, Ordering::Release);
         }
         // SAFETY: an entry has one link that is not frozen, and our CAS removed
         // it. Entries before it in the chain were unlinked earlier.
