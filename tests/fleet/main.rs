@@ -33,6 +33,7 @@ mod memory;
 mod outages;
 mod peer;
 mod processes;
+mod races;
 mod replica;
 mod servers;
 mod urls;
