@@ -1,4 +1,30 @@
-#![doc = include_str!("../README.md")]
+//! An in-process cache that turns a stampede into one load.
+//!
+//! When a key is missing or expired, one caller claims its rebuild. The others
+//! take the stale value, or wait for that one load. Reads take no lock, and
+//! threads and tasks on any executor share the same loads.
+//!
+//! # Where to start
+//!
+//! | To | See |
+//! |---|---|
+//! | Read, write and load with a closure | [`Cache`], [`Cache::get_or_load`] |
+//! | Set TTLs, stale windows, leases and caps | [`Builder`] |
+//! | Refresh in the background, and warm up | [`LoadingCache`], [`Loader`] |
+//! | Give one value or one call its own terms | [`Item`], [`LoadOptions`] |
+//! | Drive a load by hand | [`Cache::claim`] |
+//! | Test without sleeping | [`MockClock`] |
+//!
+//! The package's `docs` folder is the manual.
+//!
+//! # Features
+//!
+//! All are off by default.
+//!
+//! - `tokio`: `tokio_spawner`, for a [`Loader`] that runs on tokio.
+//! - `metrics`, `tracing`: each cache reports to those crates.
+//! - `redis`, `redis-tls`, `memcached`: the `remote` module, for one load across
+//!   processes. The `remote` feature is that module without a store.
 
 #[cfg(doctest)]
 mod bounds;
@@ -40,6 +66,10 @@ pub use loading::tokio_spawner;
 pub use loading::{Loader, LoadingCache, Progress, Schedule, Task, WarmUp};
 pub use stats::Stats;
 pub use time::{Clock, MockClock};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/observability.md")]
