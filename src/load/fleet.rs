@@ -9,11 +9,12 @@
 use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, thread};
 
-use futures_util::future::join_all;
+use futures_util::future::{FutureExt, join_all};
 
 use super::bulk::Slot;
 use super::{Answer, Call, Lease, Target, Ticket};
@@ -85,7 +86,9 @@ impl<K, V: Clone> Lease<K, V> {
         if self.ticket.errand.is_none() {
             return Some(self);
         }
-        match Box::pin(consult_all(vec![self], wish)).await.remove(0) {
+        // A weigher's panic on a shared value ends the lease, and must not reach the executor.
+        let all = Box::pin(AssertUnwindSafe(consult_all(vec![self], wish)).catch_unwind());
+        match all.await.ok()?.remove(0) {
             Consulted::Load(lease) => Some(lease),
             _ => None,
         }
@@ -175,7 +178,11 @@ impl<K, V> Lease<K, V> {
             Loaded::Value(value, terms) => {
                 let computed =
                     || engine.visit(|e| e.settings.ttl_of.as_ref()?(self.key(), value))?;
-                Some((value, Terms { ttl: terms.ttl.or_else(computed), ..terms }))
+                match catch_unwind(AssertUnwindSafe(|| terms.ttl.or_else(computed))).ok() {
+                    Some(ttl) => Some((value, Terms { ttl, ..terms })),
+                    // Storing the value asks again, and reports the panic as the load's.
+                    None => return errand.release().await,
+                }
             }
         };
         if !errand.publish(value).await {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 use std::{future, thread};
 
+use futures::executor::block_on;
 use herdless::{Cache, Claim, LoadError, LoadOptions, Loader, LoadingCache, MockClock};
 
 use crate::replica::{Held, KEY, contend, item, join, offer, offer_at, offer_with, value_of};
@@ -31,6 +32,7 @@ on_backends!([memory]:
     replicas_on_one_schedule_share_its_loads,
     a_loader_may_load_other_keys_at_the_cap_but_not_its_own,
     claim_and_insert_stay_local,
+    a_panic_in_a_setting_is_the_loads_and_spares_the_executor,
 );
 
 fn threads_and_tasks_of_many_replicas_share_one_load(backend: Backend) {
@@ -230,4 +232,20 @@ fn claim_and_insert_stay_local(backend: Backend) {
     held.give("fenced");
     assert_eq!(offer_with(&later, PLAIN, item("loaded")).unwrap().value, "loaded");
     assert_eq!([offer(&here, "mine"), offer(&there, "mine")], ["claimed", "inserted"]);
+}
+
+fn a_panic_in_a_setting_is_the_loads_and_spares_the_executor(backend: Backend) {
+    let [there] = backend.replicas();
+    let timing = Cache::builder(10).ttl_from(|_, _| panic!("meant to"));
+    let weighing = Cache::builder(10).weigher(|_, _| panic!("meant to"));
+    for settings in [timing, weighing] {
+        let (spawned, tasks) = mpsc::channel();
+        let spawn = move |task| spawned.send(thread::spawn(|| block_on(task))).unwrap();
+        let loader = Loader::spawned(spawn, |_, _| async { Ok::<_, ()>(item("mine")) });
+        let here = settings.build_loading(loader.on_failure(|_, _| ())).unwrap();
+        backend.fleet().share(here.cache(), "test").unwrap();
+        assert_eq!(here.get(KEY), Err(LoadError::Panicked));
+        assert!(tasks.recv().unwrap().join().is_ok());
+        assert_eq!(offer(&there, "theirs"), "theirs");
+    }
 }
