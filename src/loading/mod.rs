@@ -88,6 +88,8 @@ where
 {
     /// The key's value. Blocks only if there is none to take.
     ///
+    /// A task calls [`get_async`](Self::get_async): this could block the thread that the load needs.
+    ///
     /// # Errors
     /// See [`LoadError`]. A loader's panic is [`LoadError::Panicked`] for every caller.
     #[inline]

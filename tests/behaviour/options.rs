@@ -47,7 +47,7 @@ with_either_loader! {
         assert_eq!(told(long).0, 1);
     }
 
-    fn a_deadline_spans_takeovers(mode) {
+    fn a_renewed_lease_does_not_extend_a_deadline(mode) {
         let rig = mode.rig(|cache| cache.lease(secs(2)));
         let first = lease(&rig.cache, KEY);
         let call = rig.joining(1, || rig.call_with(KEY, PLAIN.timeout(secs(3))));
