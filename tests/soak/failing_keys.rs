@@ -4,9 +4,9 @@ use herdless::{Cache, MockClock};
 
 use crate::{Gauge, MEBIBYTE};
 
-/// This capacity gives at most 8 shards, each of which remembers 1,024 errors.
+/// The cache remembers up to twice this many errors.
 const CAPACITY: u64 = 10_000;
-const BOUND: usize = 4 * MEBIBYTE;
+const BOUND: usize = 8 * MEBIBYTE;
 
 fn fail(keys: u64) {
     let gauge = Gauge::new();
@@ -26,7 +26,7 @@ fn fail(keys: u64) {
 
 #[test]
 fn errors_stay_within_a_bound() {
-    fail(50_000);
+    fail(60_000);
 }
 
 #[test]

@@ -127,7 +127,6 @@ impl Caller<'_> {
                 let step = waiter.wait().map_or(Step::Wait, |value| Step::Join(*value));
                 return self.record(key, start, step);
             }
-            other => unreachable!("{:?}", std::mem::discriminant(&other)),
         };
         let start = self.lead(key, start, id, lease.previous());
         let step = if self.rng.u8(..4) > 0 {
