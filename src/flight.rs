@@ -36,6 +36,15 @@ pub(crate) struct Failure {
     pub retry_at: Nanos,
 }
 
+/// What is left of a takeover that never got past the load cap. Without it a
+/// load that is slower than the first lease could be fenced every time.
+#[derive(Clone, Copy)]
+pub(crate) struct Overrun {
+    /// The count that a claim before `until` goes on with.
+    pub takeovers: u32,
+    pub until: Nanos,
+}
+
 /// Immutable once a word names it.
 #[derive(Clone, Default)]
 #[repr(align(8))]
@@ -43,6 +52,8 @@ pub(crate) struct History {
     /// The deadlines of the entry's value. A placeholder has none.
     pub life: Option<Lifetime>,
     pub failure: Option<Failure>,
+    /// `None` in a flight, which has the count itself.
+    pub overrun: Option<Overrun>,
 }
 
 /// The lease is being taken over and cannot be renewed. It reads as long over.
@@ -81,6 +92,11 @@ impl<V> Flight<V> {
             REVOKED => 0,
             word => (word & !QUEUED) - 1,
         }
+    }
+
+    /// Whether the holder has yet to get past the load cap.
+    pub fn is_queued(&self) -> bool {
+        self.lease_end.load(Ordering::Relaxed) & QUEUED != 0
     }
 
     /// Moves the lease's end. False once a takeover has begun.

@@ -53,8 +53,10 @@ impl<K: Eq, V> Engine<K, V> {
                     assert!(!flight.outcome.is_closed(), "a load that ended still has the lease");
                 }
                 _ => assert!(
-                    !entry.is_placeholder() || history.failure.is_some(),
-                    "a placeholder has no load and no error"
+                    !entry.is_placeholder()
+                        || history.failure.is_some()
+                        || history.overrun.is_some(),
+                    "a placeholder has no load and nothing to remember"
                 ),
             }
             let handle = Handle { hash: entry.hash(), id: entry.id() };

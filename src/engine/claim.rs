@@ -195,7 +195,7 @@ impl<K, V: Clone> Engine<K, V> {
         request: &Request,
         servable_as: Option<Source>,
     ) -> Option<Won<K, V>> {
-        let (entry, history) = (found.entry(), self.history(found.live));
+        let (entry, mut history) = (found.entry(), self.history(found.live));
         // Cloned before the CAS, so that a panic cannot strand a lease.
         let previous = entry.value().zip(history.life).map(|(value, life)| Previous {
             value: value.clone(),
@@ -208,7 +208,11 @@ impl<K, V: Clone> Engine<K, V> {
         if holder.is_some_and(|holder| !holder.revoke(now, request.jumps_queue)) {
             return None;
         }
-        let takeovers = holder.map_or(0, |holder| holder.takeovers.saturating_add(ran_out.into()));
+        let overrun = history.overrun.take().filter(|overrun| now < overrun.until);
+        let takeovers = match holder {
+            Some(holder) => holder.takeovers.saturating_add(ran_out.into()),
+            None => overrun.map_or(0, |overrun| overrun.takeovers),
+        };
         let flight = Flight::new(history, takeovers, self.lease_end(takeovers), request.will_queue);
         writer.claim(found, flight.clone()).ok()?;
         if servable_as.is_some() {

@@ -129,12 +129,12 @@ impl<K, V> Engine<K, V> {
         found: Found<'g, K, V>,
         mark: Mark,
     ) -> Result<(), Raced> {
-        let History { life, failure } = self.history(found.live);
-        let history = match mark {
-            Mark::Stale => History { life: life.map(|life| life.marked_stale()), failure },
-            Mark::Due => History { life: life.map(|life| life.marked_due()), failure: None },
+        let History { life, failure, .. } = self.history(found.live);
+        let (life, failure) = match mark {
+            Mark::Stale => (life.map(|life| life.marked_stale()), failure),
+            Mark::Due => (life.map(|life| life.marked_due()), None),
         };
-        self.rest(writer, found, history)
+        self.rest(writer, found, History { life, failure, overrun: None })
     }
 
     /// For copies that may have missed a fleet's invalidations.
@@ -206,7 +206,7 @@ impl<K, V> Engine<K, V> {
         found: Found<'g, K, V>,
         history: History,
     ) -> Result<(), Raced> {
-        if history.life.is_none() && history.failure.is_none() {
+        if let History { life: None, failure: None, overrun: None } = history {
             return writer.remove(found);
         }
         writer.rest(found, history)?;

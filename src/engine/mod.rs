@@ -101,7 +101,7 @@ impl<K, V> Engine<K, V> {
     /// What the next state of this entry has to carry on.
     fn history(&self, live: Live<'_, K, V>) -> History {
         match live.state() {
-            State::Fresh { .. } => History { life: self.stamped_life(live), failure: None },
+            State::Fresh { .. } => History { life: self.stamped_life(live), ..History::default() },
             State::Stale(history) => history.clone(),
             State::Loading(flight) => flight.history.clone(),
         }

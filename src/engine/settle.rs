@@ -7,7 +7,7 @@ use super::write::Attempt;
 use super::{Engine, Reader};
 use crate::counters::Count;
 use crate::entry::State;
-use crate::flight::{Failure, Fault, Flight, History};
+use crate::flight::{Failure, Fault, Flight, History, Overrun};
 use crate::item::Item;
 use crate::reclaim::pin;
 use crate::table::Found;
@@ -57,7 +57,7 @@ impl<K, V> Engine<K, V> {
             Failure { fault: fault.clone(), in_a_row, retry_at }
         });
         let is_first_error = before == 0 && failure.is_some();
-        let history = History { life: flight.history.life, failure };
+        let history = History { life: flight.history.life, failure, overrun: None };
         self.table.write(|writer| {
             while let Some(found) = leased(*writer, hash, flight) {
                 if self.rest(writer, found, history.clone()).is_ok() {
@@ -70,9 +70,12 @@ impl<K, V> Engine<K, V> {
         });
     }
 
-    /// Ends a lease and leaves the key as the claim found it.
+    /// Ends a lease and leaves the key with the value and the failure that the claim found.
     pub fn release(&self, hash: u32, flight: &Flight<V>) {
-        self.release_with(hash, flight, &flight.history);
+        let takeovers = flight.takeovers;
+        let overrun = (takeovers > 0 && flight.is_queued())
+            .then(|| Overrun { takeovers, until: self.lease_end(takeovers) });
+        self.release_with(hash, flight, &History { overrun, ..flight.history.clone() });
     }
 
     pub fn release_with(&self, hash: u32, flight: &Flight<V>, history: &History) {

@@ -69,11 +69,13 @@ impl<K, V> Engine<K, V> {
         match live.state() {
             // However late, its result is stored if nobody took over.
             State::Loading(_) => Nanos::MAX,
-            // The count of failures has to outlast the pause.
-            State::Stale(History { failure: Some(failure), .. }) => {
-                gone_at.max(failure.retry_at + self.settings.backoff.longest)
+            State::Stale(History { failure, overrun, .. }) => {
+                // The count of failures has to outlast the pause.
+                let longest = self.settings.backoff.longest;
+                let forgiven_at = failure.as_ref().map_or(0, |failure| failure.retry_at + longest);
+                gone_at.max(forgiven_at).max(overrun.map_or(0, |overrun| overrun.until))
             }
-            _ => gone_at,
+            State::Fresh { .. } => gone_at,
         }
     }
 }

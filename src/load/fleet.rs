@@ -134,7 +134,7 @@ impl<K, V: Clone> Lease<K, V> {
     /// Ends the lease with a short backoff, or each call on a hot key would go to the server.
     fn defer(self) -> Consulted<K, V> {
         let Ticket { engine, hash, flight, .. } = &self.ticket;
-        let History { life, failure } = &flight.history;
+        let History { life, failure, .. } = &flight.history;
         engine.visit(|engine| {
             // A backoff opens the window for errors, which is not called for here.
             let servable_until = life.map_or(0, |life| life.stale_until);
@@ -143,7 +143,7 @@ impl<K, V: Clone> Lease<K, V> {
                 in_a_row: failure.as_ref().map_or(0, |failure| failure.in_a_row),
                 retry_at: servable_until.min(engine.clock.exact() + DEFERRAL),
             });
-            engine.release_with(*hash, flight, &History { life: *life, failure });
+            engine.release_with(*hash, flight, &History { life: *life, failure, overrun: None });
         });
         self.step_back()
     }
