@@ -2,11 +2,12 @@
 
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
 use futures::FutureExt;
-use herdless::{Cache, LoadError, MockClock};
+use herdless::{Cache, LoadError, LoadOptions, Loader, LoadingCache, MockClock};
 
 const LEASE: Duration = Duration::from_secs(5);
 
@@ -49,4 +50,30 @@ fn a_doubled_lease_that_nobody_uses_is_forgotten() {
     slow_load(&cache, &clock);
     clock.advance(LEASE * 2);
     assert_eq!(slow_load(&cache, &clock), Some(Err(LoadError::Overloaded)));
+}
+
+#[test]
+fn a_loader_that_reloads_its_own_key_is_recursive_and_not_fenced() {
+    let cache = Cache::new(10);
+    let outer = cache.get_or_load(&7, || {
+        let inner = cache.get_or_load_with(&7, LoadOptions::new().reload(), |_| ok(2.into()));
+        assert_eq!(inner, Err(LoadError::Recursive));
+        ok(1)
+    });
+    assert_eq!((outer, cache.get(&7)), (Ok(1), Some(1)));
+}
+
+#[test]
+fn an_owned_loader_that_reloads_its_own_key_is_recursive() {
+    let handle = Arc::new(OnceLock::<LoadingCache<u32, bool, ()>>::new());
+    let (own, has_asked) = (Arc::downgrade(&handle), AtomicBool::new(false));
+    let loader = Loader::blocking(move |key, _| {
+        // Asking every time would turn a failure of this test into a stack overflow.
+        let inner = (!has_asked.swap(true, Relaxed)).then(|| {
+            own.upgrade().unwrap().get().unwrap().get_with(key, LoadOptions::new().reload())
+        });
+        ok((inner == Some(Err(LoadError::Recursive))).into())
+    });
+    let cache = handle.get_or_init(|| Cache::builder(10).build_loading(loader).unwrap());
+    assert_eq!(cache.get(&7), Ok(true));
 }

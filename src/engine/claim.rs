@@ -247,6 +247,17 @@ impl<K, V: Clone> Engine<K, V> {
         Some(Won { flight, key, previous: None, servable_as: None, is_takeover: false })
     }
 
+    /// The id of the flight that has the key's lease.
+    pub fn flight_id<Q>(&self, hash: u32, key: &Q) -> Option<u64>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let pin = pin();
+        let state = find(self.table.read(&pin), hash, key)?.state();
+        if let State::Loading(flight) = state { Some(flight.id) } else { None }
+    }
+
     /// What the key has now for a caller whose load failed or is late.
     pub fn fall_back<Q>(&self, hash: u32, key: &Q, accept: Accept) -> Option<Served<V>>
     where

@@ -94,15 +94,21 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     }
 
     /// Must come before the first claim.
-    pub fn prepare<Q>(&self, target: &Target<'_, Q>)
+    pub fn prepare<Q, E>(&self, target: &Target<'_, Q>) -> Result<(), LoadError<E>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
         if self.options.reloads() {
+            // The mark would fence the caller's own load, and so hide it from the claim.
+            if self.core.engine.flight_id(target.hash, target.key).is_some_and(running::is_running)
+            {
+                return Err(LoadError::Recursive);
+            }
             self.core.engine.cut_off(target.hash, self.options.reload_grace);
             self.core.engine.mark(target.hash, target.key, Mark::Due);
         }
+        Ok(())
     }
 
     /// Does not wait. The caller counts a lease's read, with [`count`](Self::count).
@@ -276,7 +282,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         E: Send + Sync + 'static,
         F: Future<Output = Result<Item<V>, E>>,
     {
-        self.prepare(&target);
+        self.prepare(&target)?;
         loop {
             match self.claim(&mut target) {
                 Step::Done(answer) => return answer,

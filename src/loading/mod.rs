@@ -174,7 +174,7 @@ where
         Q: Eq + ToOwned<Owned = K> + ?Sized,
     {
         let mut call = Call::new(self.cache.core(), caller, options);
-        call.prepare(&target);
+        call.prepare(&target)?;
         loop {
             let (flight, is_ours) = match call.claim(&mut target) {
                 Step::Done(answer) => return answer,
