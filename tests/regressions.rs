@@ -1,11 +1,13 @@
 //! Faults that the cache once had, each in its smallest form.
 
+use std::alloc::System;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Poll;
 use std::time::Duration;
 
+use cap::Cap;
 use futures::FutureExt;
 use herdless::{Cache, LoadError, LoadOptions, Loader, LoadingCache, MockClock};
 
@@ -76,4 +78,42 @@ fn an_owned_loader_that_reloads_its_own_key_is_recursive() {
     });
     let cache = handle.get_or_init(|| Cache::builder(10).build_loading(loader).unwrap());
     assert_eq!(cache.get(&7), Ok(true));
+}
+
+#[global_allocator]
+static HEAP: Cap<System> = Cap::new(System, usize::MAX);
+
+/// The heap is the process's, so one test measures at a time.
+fn measuring() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `burst` must leave the cache empty. Eight bytes kept for each of its keys fail the test.
+fn assert_memory_returns(burst: impl FnOnce(&Cache<u32, u32>, &MockClock, u32)) {
+    const KEYS: u32 = 100_000;
+    let (_turn, clock) = (measuring(), MockClock::new());
+    let cache = Cache::builder(u64::MAX).clock(clock.clone()).build().unwrap();
+    let before = HEAP.allocated();
+    burst(&cache, &clock, KEYS);
+    (0..4).for_each(|_| cache.maintain());
+    let kept = HEAP.allocated().saturating_sub(before);
+    assert!(kept < 6 * KEYS as usize, "{kept} bytes are still held");
+}
+
+#[test]
+fn memory_returns_after_many_leases_are_dropped() {
+    assert_memory_returns(|cache, _, keys| {
+        let leases: Vec<_> = (0..keys).map(|key| cache.claim(&key)).collect();
+        cache.maintain();
+        drop(leases);
+    });
+}
+
+#[test]
+fn memory_returns_after_many_errors_expire() {
+    assert_memory_returns(|cache, clock, keys| {
+        (0..keys).for_each(|key| assert!(cache.get_or_load(&key, || Err(())).is_err()));
+        clock.advance(Duration::from_secs(60));
+    });
 }

@@ -298,13 +298,28 @@ impl<K, V> Engine<K, V> {
         failed.push_back(handle(entry));
         for _ in 0..failed.len().saturating_sub(limit).min(4) {
             let Some(oldest) = failed.pop_front() else { break };
-            let is_it =
-                |entry: EntryRef<'_, K, V>| entry.id() == oldest.id && entry.is_placeholder();
-            if let Some(found) = writer.find(oldest.hash, |live| is_it(live.entry()))
+            if let Some(found) = find_placeholder(*writer, oldest)
                 && (matches!(found.state(), State::Loading(_)) || writer.remove(found).is_err())
             {
                 failed.push_back(oldest);
             }
         }
     }
+}
+
+/// Errors that are over leave their handles behind. Drops them once they far outnumber the entries.
+pub(super) fn purge_errors_if_due<'g, K, V>(
+    reader: Reader<'g, K, V>,
+    locked: &mut Locked<'g, K, V>,
+) {
+    let (occupied, failed) = (locked.occupied(), &mut locked.extra().failed);
+    if failed.len() > 2 * occupied {
+        failed.retain(|&handle| find_placeholder(reader, handle).is_some());
+        failed.shrink_to_fit();
+    }
+}
+
+fn find_placeholder<'g, K, V>(reader: Reader<'g, K, V>, handle: Handle) -> Option<Found<'g, K, V>> {
+    let is_it = |entry: EntryRef<'_, K, V>| entry.id() == handle.id && entry.is_placeholder();
+    reader.find(handle.hash, |live| is_it(live.entry()))
 }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use parking_lot::ReentrantMutex;
 
+use super::evict::purge_errors_if_due;
 use super::{Engine, RemovalCause, Writer};
 use crate::entry::{Live, State};
 use crate::flight::History;
@@ -11,19 +12,22 @@ use crate::table::Found;
 use crate::time::Nanos;
 
 /// Lets one thread at a time do the upkeep, so that it is complete on return.
-/// A listener may ask for it again. Holds the number of entries last seen.
+/// A listener may ask for it again. Holds the number of occupied slots last seen.
 pub(super) type Turn = ReentrantMutex<Cell<usize>>;
 
 impl<K, V> Engine<K, V> {
     pub fn maintain(&self) {
-        let last_len = self.upkeep.lock();
+        let last_occupied = self.upkeep.lock();
         let swept = self.sweep(self.clock.exact().min(self.clock.tick()));
         self.shed_excess();
-        if last_len.replace(self.len()) != self.len() || swept {
+        // Not `len`, which leaves out the placeholders.
+        let occupied = self.shards().map(|shard| self.table.occupied(shard)).sum();
+        if last_occupied.replace(occupied) != occupied || swept {
             for shard in self.shards() {
                 self.table.write(|writer| {
                     let mut locked = writer.lock(shard);
                     self.purge_if_due(writer, &mut locked);
+                    purge_errors_if_due(*writer, &mut locked);
                     locked.shrink();
                 });
             }
