@@ -2,9 +2,11 @@
 
 use std::alloc::System;
 use std::future::poll_fn;
+use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Poll;
+use std::thread;
 use std::time::Duration;
 
 use cap::Cap;
@@ -115,5 +117,37 @@ fn memory_returns_after_many_errors_expire() {
     assert_memory_returns(|cache, clock, keys| {
         (0..keys).for_each(|key| assert!(cache.get_or_load(&key, || Err(())).is_err()));
         clock.advance(Duration::from_secs(60));
+    });
+}
+
+/// Makes every key take the first vacant slot of one run.
+#[derive(Default)]
+struct Constant;
+
+impl Hasher for Constant {
+    fn write(&mut self, _: &[u8]) {}
+
+    fn finish(&self) -> u64 {
+        0
+    }
+}
+
+#[test]
+fn a_key_that_leaves_and_returns_during_a_scan_is_listed_once() {
+    const LAST: u32 = 100;
+    let hasher = BuildHasherDefault::<Constant>::default();
+    let cache = Cache::builder(1000).hasher(hasher).build().unwrap();
+    (0..=LAST).for_each(|key| cache.insert(key, ()));
+    thread::scope(|scope| {
+        let swapper = scope.spawn(|| {
+            for pair in [[LAST, 0], [0, LAST]].into_iter().cycle().take(5000) {
+                pair.iter().for_each(|key| assert!(cache.invalidate(key)));
+                pair.iter().for_each(|key| cache.insert(*key, ()));
+            }
+        });
+        while !swapper.is_finished() {
+            let movers: Vec<_> = cache.iter().filter(|(key, ())| key % LAST == 0).collect();
+            assert!(movers.len() < 2 || movers[0] != movers[1], "{movers:?}");
+        }
     });
 }

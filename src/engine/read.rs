@@ -8,7 +8,7 @@ use crate::counters::Count;
 use crate::entry::{EntryRef, Live};
 use crate::policy::{Access, Era};
 use crate::reclaim::{Pin, prefetch};
-use crate::table::{Candidate, Glance};
+use crate::table::{Candidate, Found, Glance};
 
 impl<K, V> Engine<K, V> {
     /// The key's value, if it is fresh.
@@ -139,13 +139,22 @@ impl<K, V> Engine<K, V> {
         }
     }
 
+    /// A scan can meet a key twice, if it left and came back. Its first entry has gone by the end.
+    fn distinct_in<'g>(
+        &'g self,
+        pin: &'g Pin,
+        shard: u32,
+    ) -> impl Iterator<Item = Found<'g, K, V>> {
+        self.table.read(pin).scan(shard).into_iter().filter_map(Found::again)
+    }
+
     /// The fresh entries of one shard.
     pub fn fresh_in<'g>(
         &'g self,
         pin: &'g Pin,
         shard: u32,
     ) -> impl Iterator<Item = (&'g K, &'g V)> {
-        let entries = self.table.read(pin).scan(shard).into_iter();
+        let entries = self.distinct_in(pin, shard);
         entries.filter_map(|found| Some((found.entry().key(), self.fresh_value(found.live)?)))
     }
 
@@ -153,7 +162,7 @@ impl<K, V> Engine<K, V> {
     pub fn hottest<'g>(&'g self, pin: &'g Pin, limit: usize) -> impl Iterator<Item = &'g K> {
         let mut ranked = Vec::new();
         for shard in self.shards() {
-            let entries = self.table.read(pin).scan(shard).into_iter();
+            let entries = self.distinct_in(pin, shard);
             let era = Era(self.table.read(pin).era(shard));
             let heat = |entry: EntryRef<'g, K, V>| (Access(entry.access()).heat(era), entry.key());
             ranked.extend(entries.filter(|f| !self.is_gone(f.live)).map(|f| heat(f.entry())));
