@@ -169,8 +169,10 @@ where
     /// Calls `listen` once for each value that leaves, except when the cache is dropped.
     ///
     /// It runs on the thread that removed the value, which for an expiry is the
-    /// upkeep thread that all caches share, so keep it short. No lock is held: it
-    /// may call the cache, and calls for one key may overlap. Its panic is caught.
+    /// upkeep thread that all caches share, and as under a
+    /// [pinned view](Cache::pin), so keep it short. It holds up no read or write, only
+    /// [`maintain`](Cache::maintain) and the cache's drop. It may call the cache, and
+    /// calls for one key may overlap. Its panic is caught.
     pub fn removal_listener(
         mut self,
         listen: impl Fn(&K, &V, RemovalCause) + Send + Sync + 'static,

@@ -181,8 +181,8 @@ impl<K, V> Copy for EntryRef<'_, K, V> {}
 
 impl<'g, K, V> EntryRef<'g, K, V> {
     /// # Safety
-    /// `cell` holds an entry that was not yet retired when a pin that lasts for
-    /// `'g` began, in a table that lasts for `'g`.
+    /// `cell` holds an entry of a table that lasts for `'g`. Either a slot led to
+    /// it at some time during a pin that lasts for `'g`, or the table has no other user.
     #[inline]
     pub unsafe fn new(cell: NonNull<Entry<K, V>>) -> Self {
         Self(cell, PhantomData)
@@ -291,8 +291,9 @@ impl<'g, K, V> EntryRef<'g, K, V> {
         }
         let Phase::Replaced { successor } = word.phase() else { return Step::Removed };
         let cell = ptr::with_exposed_provenance_mut(successor);
-        // SAFETY: the word holds an entry's address. A chain is retired from its
-        // head on, so the successor is retired no earlier than this entry.
+        // SAFETY: the word holds an entry's address. A chain is unlinked from its
+        // head on, so a slot leads to the successor for longer than to this entry.
+        // The two may be retired and freed in either order.
         Step::Replaced(unsafe { Self::new(NonNull::new_unchecked(cell)) })
     }
 

@@ -70,6 +70,7 @@ impl<T> Visitor<T> {
     /// `None` if the owner is gone. `work` must not wait for long.
     pub fn visit<R>(&self, work: impl FnOnce(&T) -> R) -> Option<R> {
         let enter = |word| (word & CLOSED == 0).then_some(word + 1);
+        // Relaxed: the one word orders this against the closing.
         self.door.try_update(Ordering::Relaxed, Ordering::Relaxed, enter).ok()?;
         VISITS.set(VISITS.get() + 1);
         let _visit = Visit(&self.door);

@@ -24,7 +24,9 @@ use crate::stats::Stats;
 /// A bounded concurrent cache that loads each key once, however many callers ask.
 ///
 /// Clones are cheap and share one cache. Dropping the last drops every key and
-/// value before it returns, without calling the removal listener.
+/// value before it returns, without calling the removal listener. It waits for a
+/// listener, weigher or destructor that another thread is running for this cache,
+/// so do not drop it under a lock that one of those takes.
 ///
 /// ```
 /// use std::time::Duration;
