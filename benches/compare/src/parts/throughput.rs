@@ -71,7 +71,7 @@ pub fn rate<K: Key>(
 ) -> Result<f64> {
     let ready = Barrier::new(streams.len());
     let opens = OnceLock::new();
-    let counts = on_threads(streams, |stream| {
+    let counts = on_threads(&mut *streams, |stream| {
         ready.wait();
         let opens = *opens.get_or_init(|| Instant::now() + window / 4);
         let closes = opens + window;
@@ -89,7 +89,11 @@ pub fn rate<K: Key>(
     });
     let misses: usize = counts.iter().map(|(_, misses)| misses).sum();
     ensure!(misses == 0 || op == Op::GetThenInsert, "{misses} reads of resident keys missed");
-    Ok(counts.iter().map(|(done, _)| done).sum::<usize>() as f64 / window.as_secs_f64())
+    match counts.iter().map(|(done, _)| done).sum::<usize>() {
+        // A slow cache on a busy machine can miss a short window altogether.
+        0 => rate(cache, op, streams, window * 2),
+        done => Ok(done as f64 / window.as_secs_f64()),
+    }
 }
 
 /// 1, 2 and 8, then doubling up to the number of cores.
