@@ -1,0 +1,83 @@
+//! `models [--list] [--exhaustive] [WORD]...` runs the models whose names have every word.
+
+mod cap;
+mod checker;
+mod fixture;
+mod loads;
+mod model;
+mod orders;
+mod reclaim;
+mod state;
+mod table;
+mod token;
+mod upkeep;
+mod waiting;
+
+// The wait queue and the gate are private, so their shipped files are compiled here again.
+#[allow(dead_code)]
+#[path = "../../src/load/gate.rs"]
+mod gate;
+#[allow(dead_code)]
+#[path = "../../src/signal.rs"]
+mod signal;
+#[allow(dead_code)]
+#[path = "../../src/util.rs"]
+mod util;
+
+use std::process;
+use std::sync::Mutex;
+use std::thread;
+use std::time::Instant;
+
+use herdless_shim::sync;
+use model::{Model, RUNNING};
+
+/// The exit status that means a model found a fault, and nothing else.
+const FAULT: i32 = 3;
+
+fn main() {
+    let mut words: Vec<_> = std::env::args().skip(1).collect();
+    let mut has_flag = |flag| words.extract_if(.., |word| word == flag).count() > 0;
+    let (only_lists, is_exhaustive) = (has_flag("--list"), has_flag("--exhaustive"));
+    // The long ones first, so that the cores finish together.
+    let families = [
+        checker::models,
+        reclaim::models,
+        table::models,
+        loads::models,
+        waiting::models,
+        cap::models,
+        upkeep::models,
+        state::models,
+    ];
+    let mut models: Vec<Model> = families.into_iter().flat_map(|family| family()).collect();
+    models.retain(|model| words.iter().all(|word| model.name.contains(word)));
+    if models.is_empty() {
+        eprintln!("no model's name has all of {words:?}");
+        process::exit(2);
+    }
+    if is_exhaustive {
+        models.iter_mut().for_each(|model| model.preemptions = None);
+    }
+    if only_lists {
+        return models.iter().for_each(|model| println!("{}", model.name));
+    }
+
+    // No unwinding: the cache catches panics in destructors and wakers, and would hide these.
+    std::panic::set_hook(Box::new(|panic| {
+        RUNNING.with_borrow(|name| eprintln!("FAILED {name}\n{panic}"));
+        // From another thread, since exiting drops this one's locals, and loom's with them.
+        let _ = thread::spawn(|| process::exit(FAULT)).join();
+    }));
+
+    let (began, count) = (Instant::now(), models.len());
+    let queue = Mutex::new(models.into_iter());
+    let work =
+        || std::iter::from_fn(|| queue.lock().unwrap().next()).map(Model::check).sum::<u64>();
+    let executions: u64 = thread::scope(|scope| {
+        let cores = thread::available_parallelism().map_or(1, Into::into);
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().map(|worker| worker.join().unwrap()).sum()
+    });
+    println!("{count} models passed: {executions} executions in {:.0?}", began.elapsed());
+}

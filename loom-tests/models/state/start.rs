@@ -1,0 +1,114 @@
+//! The phases that a race starts from, in the specification and in a real cache.
+
+use std::fmt;
+
+use super::real::Real;
+use super::spec::{Age, Answer, Key, Name, Op, Spec};
+use crate::fixture::{self, seconds};
+
+/// The value that the key starts with.
+const FIRST: Name = 1;
+/// The lease that is valid at the start, if any is.
+pub const HOLDER: Name = 2;
+/// Leases that were fenced before the start.
+pub const FENCED: [Name; 2] = [3, 4];
+/// Callers that have joined the holder's load, if it has nothing to serve.
+pub const JOINED: [Name; 2] = [5, 6];
+
+const TTL: u64 = 100;
+const LEASE: u64 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Load {
+    Idle,
+    /// Idle, and stale because it was marked.
+    Marked,
+    Loading,
+    /// Loading, after one failure.
+    Retrying,
+    /// Loading, and the lease has run out.
+    Overdue,
+    BackingOff,
+}
+
+#[derive(Clone, Copy)]
+pub struct Start(pub Option<Age>, pub Load);
+
+impl Start {
+    pub fn has_holder(self) -> bool {
+        matches!(self.1, Load::Loading | Load::Retrying | Load::Overdue)
+    }
+
+    pub fn has_waiters(self) -> bool {
+        matches!(self, Self(None | Some(Age::Gone), Load::Loading | Load::Retrying))
+    }
+
+    fn failures(self) -> u32 {
+        match self.1 {
+            Load::Retrying => 1,
+            Load::BackingOff => 2,
+            _ => 0,
+        }
+    }
+
+    /// Fenced leases and waiters are there only if one of `ops` names them.
+    pub fn spec(self, ops: &[Op]) -> Spec {
+        let valid_lease = self.has_holder().then_some(HOLDER);
+        let key = Key {
+            value: self.0.map(|age| (FIRST, age)),
+            valid_lease,
+            is_overdue: self.1 == Load::Overdue,
+            failures: self.failures(),
+        };
+        let held = named(FENCED, ops).chain(valid_lease).collect();
+        let waiters = named(JOINED, ops).map(|name| (name, valid_lease)).collect();
+        Spec { key, held, waiters, ..Spec::default() }
+    }
+
+    pub fn real(self, ops: &[Op], threads: usize) -> Real {
+        let builder = fixture::builder(if ops.contains(&Op::Evict) { 1 } else { 1000 })
+            .ttl(seconds(TTL))
+            .refresh_ahead(0.5)
+            .stale_while_revalidate(seconds(TTL))
+            .lease(seconds(LEASE));
+        let real = Real::new(fixture::warm(builder, threads));
+        let win = |name| assert!(matches!(real.claim(name), Answer::Lease { .. }));
+        for name in named(FENCED, ops) {
+            win(name);
+            real.call(Op::Invalidate);
+        }
+        if let Some(age) = self.0 {
+            real.call(Op::Insert(FIRST));
+            match (age, self.1) {
+                (_, Load::Marked) => _ = real.call(Op::Mark),
+                (Age::Fresh, _) => {}
+                (Age::Due, _) => real.clock.advance(seconds(TTL / 2)),
+                (Age::Stale, _) => real.clock.advance(seconds(TTL)),
+                (Age::Gone, _) => real.clock.advance(seconds(2 * TTL)),
+            }
+        }
+        for _ in 0..self.failures() {
+            win(HOLDER);
+            real.call(Op::Fail(HOLDER));
+        }
+        if self.has_holder() {
+            win(HOLDER);
+        }
+        if self.1 == Load::Overdue {
+            real.clock.advance(seconds(LEASE));
+        }
+        named(JOINED, ops).for_each(|name| assert_eq!(real.claim(name), Answer::Wait));
+        real
+    }
+}
+
+fn named(names: [Name; 2], ops: &[Op]) -> impl Iterator<Item = Name> {
+    names.into_iter().filter(|&name| ops.iter().any(|op| op.name() == Some(name)))
+}
+
+impl fmt::Display for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.0.map_or("Absent".into(), |age| format!("{age:?}"));
+        write!(f, "{value}+{:?}", self.1)
+    }
+}

@@ -1,0 +1,148 @@
+//! The table as a map: every race must end as some order of its calls would.
+//!
+//! Keys in the same hundred have the same hash. Each race is explored twice: with
+//! no pins, whose fences would hide a weak ordering, and with memory reused at once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use herdless::Update;
+use herdless_shim::{Pins, atomics_made_in_race, race};
+
+use crate::Model;
+use crate::fixture::{self, Cache};
+use crate::orders::interleavings;
+use crate::token::Token;
+
+/// Small enough that each retired entry is a batch of its own.
+const CAPACITY: u64 = 16;
+const FIRST: u32 = 1;
+
+/// One more key makes the table grow.
+const NEARLY_FULL: &[u32] = &[0, 100, 200, 300];
+/// The last of them does not fit the bucket.
+const OVERFLOWING: &[u32] = &[0, 1, 2, 3, 4, 5, 6, 7];
+
+#[derive(Clone, Copy, Debug)]
+enum Op {
+    Get(u32),
+    Insert(u32, u32),
+    InsertIfAbsent(u32, u32),
+    Increment(u32),
+    Remove(u32),
+    Clear,
+    /// Answers with the number of entries.
+    Scan,
+}
+
+type Map = BTreeMap<u32, u32>;
+type Outcome = (Vec<Vec<Option<u32>>>, Map);
+type Race = (&'static str, &'static [u32], &'static [&'static [Op]]);
+
+use Op::*;
+
+const RACES: &[Race] = &[
+    ("admission", &[], &[&[Get(0), Get(0)], &[Insert(0, 2)]]),
+    ("admission", &[1], &[&[Insert(0, 2)], &[Insert(0, 3)]]),
+    ("admission", &[1], &[&[InsertIfAbsent(0, 2)], &[InsertIfAbsent(0, 3)]]),
+    ("admission", &[], &[&[Insert(0, 2)], &[Insert(1, 3)]]),
+    ("admission", &[], &[&[Increment(0)], &[Increment(0)]]),
+    ("overwrite", &[0], &[&[Get(0), Get(0)], &[Insert(0, 2), Insert(0, 3)]]),
+    ("overwrite", &[0], &[&[Increment(0)], &[Increment(0), Increment(0)]]),
+    ("removal", &[0, 1], &[&[Get(1)], &[Remove(0), Remove(1)]]),
+    ("removal", &[0], &[&[Remove(0)], &[Remove(0)]]),
+    ("removal", &[0], &[&[Insert(0, 2), Get(0)], &[Remove(0)]]),
+    ("removal", &[], &[&[Clear], &[Insert(0, 2)]]),
+    ("slot reuse", &[0], &[&[Get(0)], &[Remove(0), Insert(1, 2)]]),
+    ("slot reuse", &[0], &[&[Get(0), Get(0)], &[Remove(0), Insert(0, 2)]]),
+    ("slot reuse", &[0], &[&[Remove(0)], &[Remove(0), Insert(0, 2)]]),
+    ("slot reuse", &[0], &[&[Remove(0)], &[Insert(100, 2), Get(100)]]),
+    ("overflow", OVERFLOWING, &[&[Get(7)], &[Remove(0), Insert(8, 2)]]),
+    ("overflow", OVERFLOWING, &[&[Remove(7)], &[Insert(8, 2), Get(8)]]),
+    ("growth", NEARLY_FULL, &[&[Get(0)], &[Insert(400, 2)]]),
+    ("growth", NEARLY_FULL, &[&[Get(400)], &[Insert(400, 2)]]),
+    ("growth", NEARLY_FULL, &[&[Insert(0, 3)], &[Insert(400, 2)]]),
+    ("growth", NEARLY_FULL, &[&[Insert(400, 3)], &[Insert(400, 2)]]),
+    ("growth", NEARLY_FULL, &[&[Scan], &[Insert(400, 2)]]),
+];
+
+/// Too long to explore without a bound.
+const LONG_RACES: &[Race] = &[
+    ("slot reuse", &[0], &[&[Insert(0, 3)], &[Remove(0), Insert(1, 2)]]),
+    ("growth", NEARLY_FULL, &[&[Remove(0), Get(0)], &[Insert(400, 2)]]),
+];
+
+pub fn models() -> Vec<Model> {
+    let with_reuse = |race| model(race, ", reusing memory").with_pins(Pins::Eager);
+    let long = LONG_RACES.iter().map(|&race| model(race, "").bounded(3));
+    let reusing = RACES.iter().chain(LONG_RACES).map(|&race| with_reuse(race).bounded(2));
+    long.chain(reusing).chain(RACES.iter().map(|&race| model(race, ""))).collect()
+}
+
+fn model((topic, residents, threads): Race, variant: &str) -> Model {
+    let calls = threads.iter().map(|ops| format!("{ops:?}").to_lowercase()).collect::<Vec<_>>();
+    let name = format!("table {topic}{variant}: {}", calls.join(" | ").replace(['[', ']'], ""));
+    Model::showing(name, specified(residents, threads), move || {
+        let (cache, _) = fixture::warm(fixture::builder(CAPACITY), threads.len());
+        residents.iter().for_each(|&key| fixture::insert(&cache, key, FIRST));
+        let calls = |thread: usize| threads[thread].iter().map(|op| op.on_cache(&cache)).collect();
+        let answers = race(threads.len(), calls)?;
+        let mut map = Map::new();
+        cache.check_invariants(|key, value| _ = map.insert(key.label(), value.unwrap().label()));
+        // A bucket is eight atomics, and an entry two.
+        let should_have_grown = topic == "growth" && map.len() > residents.len();
+        assert!(!should_have_grown || atomics_made_in_race() > 8, "the table did not grow");
+        Some((answers, map))
+    })
+}
+
+fn specified(residents: &[u32], threads: &[&[Op]]) -> BTreeSet<Outcome> {
+    let outcome = |order: Vec<(usize, usize)>| {
+        let mut map = residents.iter().map(|&key| (key, FIRST)).collect();
+        let mut answers = vec![Vec::new(); threads.len()];
+        for (thread, step) in order {
+            answers[thread].push(threads[thread][step].on_map(&mut map));
+        }
+        (answers, map)
+    };
+    let steps: Vec<_> = threads.iter().map(|ops| ops.len()).collect();
+    interleavings(&steps).into_iter().map(outcome).collect()
+}
+
+impl Op {
+    fn on_map(self, map: &mut Map) -> Option<u32> {
+        match self {
+            Get(key) => map.get(&key).copied(),
+            Insert(key, value) => map.insert(key, value).and(None),
+            InsertIfAbsent(key, value) => map.get(&key).copied().or_else(|| map.insert(key, value)),
+            Increment(key) => Some(*map.entry(key).and_modify(|value| *value += 1).or_insert(1)),
+            Remove(key) => map.remove(&key),
+            Clear => {
+                map.clear();
+                None
+            }
+            Scan => Some(map.len() as u32),
+        }
+    }
+
+    fn on_cache(self, cache: &Cache) -> Option<u32> {
+        let next = |old: Option<&Token>| Update::Set(Token::new(old.map_or(0, Token::label) + 1));
+        let value = match self {
+            Get(key) => cache.get(&Token::new(key)),
+            Insert(key, value) => {
+                fixture::insert(cache, key, value);
+                None
+            }
+            InsertIfAbsent(key, value) => {
+                cache.insert_if_absent(Token::new(key), Token::new(value))
+            }
+            Increment(key) => cache.update(Token::new(key), next),
+            Remove(key) => cache.remove(&Token::new(key)),
+            Clear => {
+                cache.invalidate_all();
+                None
+            }
+            Scan => return Some(cache.iter().count() as u32),
+        };
+        value.map(|value| value.label())
+    }
+}

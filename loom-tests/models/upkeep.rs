@@ -1,0 +1,140 @@
+//! The calls that visit every entry, and the budget, against calls on one key.
+
+use std::cell::Cell;
+
+use herdless::{Item, MockClock};
+use herdless_shim::race;
+
+use crate::Model;
+use crate::fixture::{self, Cache, seconds};
+use crate::token::Token;
+
+const KEY: u32 = 0;
+const OTHER_KEY: u32 = 100;
+const OLD: u32 = 1;
+const NEW: u32 = 2;
+const TTL: u64 = 10;
+
+type Call = fn(&Cache);
+
+pub fn models() -> Vec<Model> {
+    let fences: [(&str, Call); 3] = [
+        ("invalidate_all", Cache::invalidate_all),
+        ("retain", |cache| cache.retain(|_, _| false)),
+        ("invalidate_tag", |cache| cache.invalidate_tag("tag")),
+    ];
+    let mut models = vec![
+        Model::showing("upkeep: sweep | overwrite the expired key", [()], || sweep(KEY)).bounded(3),
+        Model::showing("upkeep: sweep | admit a key", [()], || sweep(OTHER_KEY)).bounded(3),
+        Model::showing("upkeep: sweep | shorten a TTL", [()], shortened),
+        Model::showing("upkeep: sweep | drop a lease", [()], released),
+        Model::showing("upkeep: invalidate_if | overwrite", [false, true], conditional),
+        Model::showing("budget: two admissions, room for one", [1], || crowded(&[], 1)),
+        Model::showing("budget: two admissions, room for both", [2], || crowded(&[], 2)),
+        Model::showing("budget: two admissions to a full cache", [2], || crowded(&[200, 300], 2)),
+        Model::showing("budget: admission | try_insert", [false, true], impatient),
+    ];
+    for (name, fence) in fences {
+        for (key, has_value) in [("cold", false), ("stale", true)] {
+            let name = format!("upkeep: {name} | publish on a {key} key");
+            models.push(Model::showing(name, [false, true], move || fenced(fence, has_value)));
+        }
+    }
+    models
+}
+
+fn expired() -> (Cache, MockClock) {
+    let (cache, clock) = fixture::warm(fixture::builder(1000).ttl(seconds(TTL)), 2);
+    fixture::insert(&cache, KEY, OLD);
+    clock.advance(seconds(TTL));
+    (cache, clock)
+}
+
+fn beside_sweep(cache: &Cache, call: impl Fn()) -> Option<()> {
+    race(2, |thread| if thread == 0 { cache.maintain() } else { call() })?;
+    cache.check_invariants(|_, _| ());
+    Some(())
+}
+
+/// The entries that are left `later`, with no traffic.
+fn left(cache: &Cache, clock: &MockClock, later: u64) -> usize {
+    clock.advance(seconds(later));
+    cache.maintain();
+    cache.len()
+}
+
+fn sweep(key: u32) -> Option<()> {
+    let (cache, clock) = expired();
+    beside_sweep(&cache, || fixture::insert(&cache, key, NEW))?;
+    assert_eq!(fixture::get(&cache, key), Some(NEW));
+    assert_eq!((cache.len(), left(&cache, &clock, TTL)), (1, 0));
+    Some(())
+}
+
+fn shortened() -> Option<()> {
+    let (cache, clock) = expired();
+    fixture::insert(&cache, OTHER_KEY, OLD);
+    let shorten = || cache.insert_with_ttl(Token::new(OTHER_KEY), Token::new(NEW), seconds(1));
+    beside_sweep(&cache, shorten)?;
+    assert_eq!(left(&cache, &clock, 1), 0);
+    Some(())
+}
+
+/// A sweep passes over a key that is loading.
+fn released() -> Option<()> {
+    let (cache, clock) = expired();
+    let lease = Cell::new(Some(fixture::lease(&cache, KEY)));
+    beside_sweep(&cache, || drop(lease.take()))?;
+    assert_eq!(left(&cache, &clock, 0), 0);
+    Some(())
+}
+
+fn conditional() -> Option<bool> {
+    let (cache, _) = fixture::warm(fixture::builder(1000), 2);
+    fixture::insert(&cache, KEY, OLD);
+    let removed = race(2, |thread| {
+        if thread == 1 {
+            fixture::insert(&cache, KEY, NEW);
+        }
+        thread == 0 && cache.invalidate_if(&Token::new(KEY), |value| value.label() == OLD)
+    })?;
+    assert_eq!(fixture::get(&cache, KEY), Some(NEW));
+    Some(removed[0])
+}
+
+/// Whichever comes first, the loaded value is not there afterwards.
+fn fenced(fence: Call, has_value: bool) -> Option<bool> {
+    let (cache, _) = if has_value { expired() } else { fixture::warm(fixture::builder(1000), 2) };
+    let lease = Cell::new(Some(fixture::lease(&cache, KEY)));
+    let was_stored = race(2, |thread| {
+        if thread == 1 {
+            return lease.take().unwrap().publish(Item::new(Token::new(NEW)).tag("tag"));
+        }
+        fence(&cache);
+        fixture::get(&cache, KEY).is_some()
+    })?;
+    assert!(!was_stored[0] && fixture::get(&cache, KEY).is_none());
+    cache.check_invariants(|_, _| ());
+    Some(was_stored[1])
+}
+
+fn crowded(residents: &[u32], capacity: u64) -> Option<usize> {
+    let (cache, _) = fixture::warm(fixture::builder(capacity), 2);
+    residents.iter().for_each(|&key| fixture::insert(&cache, key, OLD));
+    race(2, |thread| fixture::insert(&cache, [KEY, OTHER_KEY][thread], NEW))?;
+    cache.check_invariants(|_, _| ());
+    Some(cache.len())
+}
+
+fn impatient() -> Option<bool> {
+    let (cache, _) = fixture::warm(fixture::builder(2), 2);
+    let stored = race(2, |thread| {
+        if thread == 1 {
+            fixture::insert(&cache, OTHER_KEY, NEW);
+        }
+        thread == 0 && cache.try_insert(Token::new(KEY), Token::new(NEW)).is_ok()
+    })?;
+    cache.check_invariants(|_, _| ());
+    assert_eq!(fixture::get(&cache, KEY).is_some(), stored[0]);
+    Some(stored[0])
+}
