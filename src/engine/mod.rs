@@ -9,6 +9,7 @@ mod check;
 mod claim;
 mod evict;
 mod invalidate;
+mod plain;
 mod read;
 mod settings;
 mod settle;

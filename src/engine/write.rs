@@ -7,9 +7,9 @@ use super::{Engine, RemovalCause, Writer, find};
 use crate::entry::{Content, EntryRef, State};
 use crate::flight::Outcome;
 use crate::item::{Handling, Item};
-use crate::lifetime::{Plain, Stamp, Terms};
+use crate::lifetime::{Stamp, Terms};
 use crate::policy::{Access, Era};
-use crate::table::{Absence, Candidate, Found, Glance};
+use crate::table::{Absence, Found};
 use crate::time::Nanos;
 
 /// What [`Cache::update`](crate::Cache::update) is to do with a key.
@@ -43,83 +43,6 @@ impl Attempt {
 }
 
 impl<K: Eq, V> Engine<K, V> {
-    #[inline(always)]
-    pub fn insert(&self, hash: u32, key: K, value: V) {
-        let Some(plain) = self.plain else { return self.insert_item(hash, key, value.into()) };
-        let now = self.clock.now();
-        self.table.write(
-            #[inline(always)]
-            |writer| {
-                writer.prefetch_bucket_to_write(hash);
-                let rest = match writer.glance(hash) {
-                    Glance::Candidate(likely) => {
-                        self.postpone(writer, &likely, (key, value), &plain.stamp(now))
-                    }
-                    Glance::Absent => self.admit_plain(writer, hash, (key, value), plain, now),
-                    Glance::Unsure => Err((key, value)),
-                };
-                if let Err(pair) = rest {
-                    self.put_plain(writer, hash, pair, plain, now);
-                }
-            },
-        );
-    }
-
-    /// The usual overwrite: a fresh value gives way to one that ends no sooner,
-    /// so neither the budget nor the sweep has to know. Gives back any other.
-    #[inline(always)]
-    fn postpone<'g>(
-        &self,
-        writer: Writer<'g, K, V>,
-        likely: &Candidate<'g, K, V>,
-        pair: (K, V),
-        stamp: &Stamp,
-    ) -> Result<(), (K, V)> {
-        let Some(found) = likely.fresh_to_write() else { return Err(pair) };
-        let (old, word) = (found.entry(), found.live.word());
-        if !word.is_fresh_at(stamp.born)
-            || word.is_fresh_at(stamp.until)
-            || old.size() != 0
-            || *old.key() != pair.0
-        {
-            return Err(pair);
-        }
-        writer.replace(found, pair, stamp, access_after_overwrite(old, likely.era()))?;
-        if self.settings.listener.is_some() {
-            self.announce(found.live, RemovalCause::Replaced);
-        }
-        Ok(())
-    }
-
-    /// The usual admission, compiled for an entry of weight 1 with no tail.
-    #[inline(never)]
-    fn admit_plain(
-        &self,
-        writer: Writer<'_, K, V>,
-        hash: u32,
-        pair: (K, V),
-        plain: Plain,
-        now: Nanos,
-    ) -> Result<(), (K, V)> {
-        let stamp = plain.stamp(now);
-        if !self.can_hold(&stamp) {
-            return Err(pair);
-        }
-        self.admit(writer, None, pair, &stamp, &mut Attempt::new(hash, Handling::Store))
-    }
-
-    #[inline(never)]
-    fn put_plain(
-        &self,
-        writer: Writer<'_, K, V>,
-        hash: u32,
-        pair: (K, V),
-        plain: Plain,
-        now: Nanos,
-    ) {
-        let _ = self.put(writer, pair, &plain.stamp(now), Attempt::new(hash, Handling::Store));
-    }
-
     #[inline(never)]
     pub fn insert_item(&self, hash: u32, key: K, item: Item<V>) {
         let stamp = self.stamp(&key, &item.value, item.terms, 0);
@@ -149,7 +72,7 @@ impl<K: Eq, V> Engine<K, V> {
 
     /// Fails only without patience.
     #[inline(always)]
-    fn put(
+    pub(super) fn put(
         &self,
         writer: Writer<'_, K, V>,
         mut pair: (K, V),
@@ -247,7 +170,7 @@ impl<K, V> Engine<K, V> {
     }
 
     #[inline(always)]
-    fn can_hold(&self, stamp: &Stamp) -> bool {
+    pub(super) fn can_hold(&self, stamp: &Stamp) -> bool {
         u64::from(stamp.weight) <= self.budget.capacity()
     }
 
@@ -345,7 +268,7 @@ impl<K, V> Engine<K, V> {
 
     /// Gives a value to a key that has none, and hands it to the policy.
     #[inline(always)]
-    fn admit<'g>(
+    pub(super) fn admit<'g>(
         &self,
         writer: Writer<'g, K, V>,
         placeholder: Option<Found<'g, K, V>>,
@@ -379,7 +302,7 @@ impl<K, V> Engine<K, V> {
 
 /// An overwrite counts as a use.
 #[inline(always)]
-fn access_after_overwrite<K, V>(old: EntryRef<'_, K, V>, era: u16) -> u16 {
+pub(super) fn access_after_overwrite<K, V>(old: EntryRef<'_, K, V>, era: u16) -> u16 {
     let access = Access(old.access());
     access.after_hit(Era(era)).unwrap_or(access).0
 }
