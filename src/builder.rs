@@ -170,9 +170,10 @@ where
     ///
     /// It runs on the thread that removed the value, which for an expiry is the
     /// upkeep thread that all caches share, and as under a
-    /// [pinned view](Cache::pin), so keep it short. It holds up no read or write, only
-    /// [`maintain`](Cache::maintain) and the cache's drop. It may call the cache, and
-    /// calls for one key may overlap. Its panic is caught.
+    /// [pinned view](Cache::pin), so keep it short. It holds no lock that a read or write
+    /// needs, but [`maintain`](Cache::maintain), the cache's drop and the waiters of the
+    /// load that removed the value may wait for it. It may call the cache, and calls for
+    /// one key may overlap. Its panic is caught.
     pub fn removal_listener(
         mut self,
         listen: impl Fn(&K, &V, RemovalCause) + Send + Sync + 'static,

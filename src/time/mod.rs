@@ -69,6 +69,9 @@ impl Clock {
 
     /// Reads the processor's clock on every call. Use it where a TTL is a hard
     /// deadline, and in a child process after `fork`, which has no tick.
+    ///
+    /// Nor does a child get back the timer thread, if the parent had started it. Its
+    /// tasks, bulk calls and cache-owned loads then do not time out.
     pub fn precise() -> Self {
         ticker::calibrate();
         Self(Source::new(Kind::Precise, NO_TICK, REAL_ALARMS.clone()))
