@@ -6,6 +6,9 @@ use std::ptr::NonNull;
 const FIRST_CHUNK_BYTES: usize = 256;
 const LARGEST_CHUNK_BYTES: usize = 32 * 1024;
 const CACHE_LINE: usize = 64;
+/// Overwrites can empty a chunk and leave the number of free cells as it was, so
+/// one trim in this many looks anyway.
+const TRIMS_BETWEEN_LOOKS: u8 = 30;
 
 pub(super) type Cell = NonNull<u8>;
 
@@ -32,6 +35,7 @@ pub(super) struct Slab {
     bytes: usize,
     /// How many free cells the last trim could not give back.
     stranded: usize,
+    trims_skipped: u8,
 }
 
 impl Slab {
@@ -71,9 +75,12 @@ impl Slab {
     pub fn trim(&mut self, cell: Layout) {
         let (free, total) = (self.free.len(), self.bytes / cell.size());
         self.stranded = self.stranded.min(free);
-        if free <= total / 8 || free - self.stranded <= total.saturating_sub(free) / 16 {
+        self.trims_skipped = self.trims_skipped.saturating_add(1);
+        let has_grown = free - self.stranded > total.saturating_sub(free) / 16;
+        if free <= total / 8 || !(has_grown || self.trims_skipped >= TRIMS_BETWEEN_LOOKS) {
             return;
         }
+        self.trims_skipped = 0;
         self.free.sort_unstable();
         self.chunks.sort_unstable_by_key(|chunk| chunk.start);
         let mut kept = Vec::new();

@@ -2,7 +2,7 @@
 
 use herdless::Cache;
 
-use crate::Gauge;
+use crate::{Gauge, MEBIBYTE};
 
 const KEYS: u64 = 2_000;
 /// An entry of two `u64`s, and its place in a list of retired entries.
@@ -30,7 +30,7 @@ fn overwrite_under_a_pin(writes: usize) {
     );
     assert!((size_of::<(u64, u64)>()..=MOST_BYTES_A_WRITE).contains(&cost));
     // A chunk stays while it holds one live entry, and those are among the latest writes.
-    assert!(after <= 10 * before && after < pinned / 4, "the memory did not come back");
+    assert!(after < 2 * MEBIBYTE && pinned > 8 * MEBIBYTE, "the memory did not come back");
 }
 
 #[test]
@@ -42,4 +42,24 @@ fn memory_comes_back_after_a_long_pin() {
 #[ignore = "needs an optimised build"]
 fn memory_comes_back_after_ten_million_writes_under_a_pin() {
     overwrite_under_a_pin(10_000_000);
+}
+
+#[test]
+fn chunks_that_one_entry_held_come_back_once_it_is_overwritten() {
+    const SCATTERED: u64 = 100;
+    let (gauge, cache) = (Gauge::new(), Cache::new(KEYS));
+    let view = cache.pin();
+    for key in 1..=SCATTERED {
+        cache.insert(key, key);
+        (0..1_100).for_each(|_| cache.insert(0, 0));
+    }
+    drop(view);
+    cache.maintain();
+    let held = gauge.bytes();
+
+    (0..=SCATTERED).for_each(|key| cache.insert(key, key));
+    // As in half a minute of upkeep.
+    (0..32).for_each(|_| cache.maintain());
+    println!("{SCATTERED} scattered entries held {held} bytes, then {}", gauge.bytes());
+    assert!(gauge.bytes() < held / 10);
 }
