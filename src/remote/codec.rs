@@ -2,8 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 
 use super::Error;
 
@@ -22,7 +22,7 @@ pub trait Codec<T>: Send + Sync + 'static {
 ///
 /// Names let two versions of a program share values: an unknown field is skipped, and a missing
 /// one is a miss unless it has a default. As in JSON, `Some(None)` and `Some(())` read back as
-/// `None`.
+/// `None`. Data that is nested more than 127 deep is a miss.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MessagePack;
 
@@ -35,8 +35,12 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for MessagePack {
     }
 
     fn decode(&self, mut bytes: &[u8]) -> Result<T, Error> {
+        // In a pass of its own, because the typed one does not count an enum as a level.
+        let mut outline = rmp_serde::Deserializer::from_read_ref(bytes);
+        outline.set_max_depth(MAX_DEPTH);
+        IgnoredAny::deserialize(&mut outline).map_err(Error::codec)?;
+
         let mut reader = rmp_serde::Deserializer::new(&mut bytes);
-        reader.set_max_depth(MAX_DEPTH);
         let value = T::deserialize(&mut reader).map_err(Error::codec)?;
         match bytes.len() {
             0 => Ok(value),
@@ -69,8 +73,6 @@ pub(super) fn encode_key<K: Eq + 'static>(codec: &dyn Codec<K>, key: &K) -> Resu
 
 #[cfg(test)]
 mod tests {
-    use serde::Deserialize;
-
     use super::*;
 
     #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -18,6 +18,7 @@ const STORED: &[u8] = b"hl\x01\x16\0\0\0\0\0\0\0\
 
 on_backends!([memory, redis, memcached, cluster]: any_key_in_any_namespace_has_its_own_value);
 on_backends!([memory, redis, memcached]: a_stored_sample_is_read_and_a_spoilt_one_is_a_counted_miss);
+on_backends!([redis, memcached]: a_value_nested_too_deep_for_the_stack_is_a_counted_miss);
 on_backends!([memory]: a_codec_that_fails_costs_only_the_sharing);
 
 fn in_namespace(backend: &Backend, namespace: &str) -> Replica {
@@ -55,6 +56,24 @@ fn a_stored_sample_is_read_and_a_spoilt_one_is_a_counted_miss(backend: Backend) 
     for spoilt in [&later_version, &a_number, &STORED[..20], &STORED[..STORED.len() - 1], b"\xff"] {
         assert_eq!(read(spoilt), ("mine".into(), 1));
         assert_eq!(offer_at(&in_namespace(&backend, "users"), "ada", "other"), "mine");
+    }
+}
+
+fn a_value_nested_too_deep_for_the_stack_is_a_counted_miss(backend: Backend) {
+    #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+    enum Rule {
+        Any,
+        Not(Box<Rule>),
+    }
+    let (store, keep) = (backend.store(), Duration::from_secs(600));
+    for (depth, unreadable) in [(100_000, 1), (128, 1), (127, 0)] {
+        let bytes = [&STORED[..STORED.len() - 3], &b"\x81\xa3Not".repeat(depth), b"\xa3Any"];
+        assert!(store.acquire(NAME, 1, keep).unwrap());
+        assert!(store.publish(NAME, 1, &bytes.concat(), keep).unwrap());
+        let cache = Cache::<String, Rule>::new(10);
+        backend.fleet().share(&cache, "users").unwrap();
+        let is_mine = cache.get_or_load("ada", || Ok::<_, ()>(Rule::Any)) == Ok(Rule::Any);
+        assert_eq!((is_mine, cache.fleet_stats().unreadable), (unreadable == 1, unreadable));
     }
 }
 
