@@ -71,6 +71,17 @@ fn redis_takes_an_escaped_password_and_a_database() {
 
 #[test]
 #[ignore = "needs a server: run .ci/fleet"]
+fn a_password_that_the_server_echoes_stays_out_of_the_error() {
+    let server = Server::redis(&["--rename-command", "AUTH", ""]);
+    for scheme in ["redis", "redis+cluster"] {
+        let url = format!("{scheme}://:s3cret@127.0.0.1:{}", server.port);
+        let error = format!("{:?}", try_server(&url).unwrap_err());
+        assert!(error.contains("unknown command") && !error.contains("s3cret"), "{error}");
+    }
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/fleet"]
 fn memcached_without_cas_is_refused() {
     let error = try_server(&Backend::of("memcache", vec![Server::memcached(&["-C"])]).url);
     assert!(error.unwrap_err().to_string().contains("CAS disabled"));

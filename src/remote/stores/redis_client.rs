@@ -85,7 +85,7 @@ impl Client {
                 result => return result.map_err(convert),
             }
         }
-        let connection = self.connect().map_err(Error::unavailable)?;
+        let connection = self.connect().map_err(|error| Error::unavailable(describe(&error)))?;
         self.query_on(connection, command).map_err(convert)
     }
 
@@ -125,7 +125,13 @@ impl Client {
 pub(super) fn convert(error: RedisError) -> Error {
     let refused = error.code().is_some() && !error.is_cluster_error();
     let kind = if refused { ErrorKind::Refused } else { ErrorKind::Unavailable };
-    Error::new(kind, error)
+    Error::new(kind, describe(&error))
+}
+
+/// Redis echoes the arguments of a command that it does not know, and `AUTH` can be one.
+fn describe(error: &RedisError) -> String {
+    let message = error.to_string();
+    message.split(", with args beginning with").next().unwrap_or_default().to_owned()
 }
 
 /// Reads the PEM files that the URL names. With no `ca`, the system's roots are trusted.
