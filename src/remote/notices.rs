@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::hold::{Backoff, random_token};
 use super::link::Link;
-use super::{Error, Event};
+use super::{Error, ErrorKind, Event};
 
 const VERSION: u8 = 1;
 const RESUBSCRIBE_AFTER: Duration = Duration::from_millis(500);
@@ -31,7 +31,8 @@ enum State {
     Listening,
     /// Values loaded now may miss their notices.
     Deaf,
-    /// The store has no notices.
+    /// The store has no notices, or refuses them to this process. No return to `Listening` can be
+    /// counted on to mark the copies.
     Absent,
 }
 
@@ -95,7 +96,8 @@ impl Notices {
                 .unwrap_or_else(|_| Err(Error::unavailable("listening for notices panicked")));
             let Err(error) = ended else { return self.enter(State::Absent, copies) };
             link.note(&error);
-            self.enter(State::Deaf, copies);
+            let is_refused = error.kind() == ErrorKind::Refused;
+            self.enter(if is_refused { State::Absent } else { State::Deaf }, copies);
             thread::sleep(RESUBSCRIBE_AFTER.mul_f64(0.5 + fastrand::f64()));
         }
     }

@@ -14,6 +14,7 @@ on_backends!([memory, memcached]: without_notices_the_local_ttl_bounds_the_delay
 on_backends!([redis]:
     a_lost_subscription_marks_copies_stale,
     a_replica_that_may_not_subscribe_falls_back_on_the_local_ttl,
+    a_replica_that_may_not_subscribe_keeps_no_fallback_past_the_local_ttl,
     an_unreadable_notice_marks_copies_stale,
     dropping_a_cache_ends_its_subscription,
 );
@@ -57,6 +58,18 @@ fn a_replica_that_may_not_subscribe_falls_back_on_the_local_ttl(backend: Backend
     clock.advance(Duration::from_secs(10));
     assert_eq!(offer(&deaf, "new"), "new");
     assert!(fleet.last_error().unwrap().to_string().contains("subscribe"));
+}
+
+fn a_replica_that_may_not_subscribe_keeps_no_fallback_past_the_local_ttl(backend: Backend) {
+    let allow = |rule| backend.servers[0].cli(&["acl", "setuser", "default", "-subscribe", rule]);
+    allow("-get");
+    let clock = MockClock::new();
+    let [deaf, there] = backend.replicas_with(|cache| cache.clock(clock.clone()));
+    assert_eq!((offer(&deaf, "old"), deaf.fleet_stats().fallbacks), ("old".into(), 1));
+    allow("+get");
+    there.invalidate_everywhere(KEY).unwrap();
+    clock.advance(Duration::from_secs(10));
+    assert_eq!(offer(&deaf, "new"), "new");
 }
 
 fn copies_go_stale_after(backend: &Backend, upset: impl FnOnce()) {
