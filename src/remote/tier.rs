@@ -174,16 +174,28 @@ impl<K, V> Tier<K, V> {
     async fn invalidate(&self, key: K) -> Result<(), Error> {
         let key = (self.encode_key)(&key)?;
         let name = name::entry(&self.namespace, &key);
-        let (notices, copies) = (self.notices.clone(), self.copies.clone());
-        let link = &self.fleet.link;
-        link.call(Priority::Required, move |store| {
-            let outcome = store.invalidate(&name, &notices.channel, &notices.compose(&key));
-            // After the server, or a load could bring the old value back. On this thread,
-            // because the caller may be gone.
-            copies.invalidate(&key);
-            outcome
-        })
-        .await
+        let (channel, notice) = (self.notices.channel.clone(), self.notices.compose(&key));
+        let copy = Arc::new(DoomedCopy { copies: self.copies.clone(), key });
+        let until_answered = copy.clone();
+        let request = self.fleet.link.call(Priority::Required, move |store| {
+            let _copy = until_answered;
+            store.invalidate(&name, &channel, &notice)
+        });
+        request.await
+    }
+}
+
+/// Drops a local copy once both the request and its caller are done with it. Before the server
+/// has answered, a load could bring the old value back. A caller that still waits is the last,
+/// which keeps its removal listener off the threads that requests need.
+struct DoomedCopy {
+    copies: Arc<dyn Copies>,
+    key: Vec<u8>,
+}
+
+impl Drop for DoomedCopy {
+    fn drop(&mut self) {
+        self.copies.invalidate(&self.key);
     }
 }
 

@@ -1,7 +1,9 @@
 //! What each kind of invalidation reaches.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::executor::block_on;
 use herdless::{Cache, MockClock, Update};
 
@@ -17,7 +19,9 @@ on_backends!([redis]:
     a_replica_that_may_not_subscribe_keeps_no_fallback_past_the_local_ttl,
     an_unreadable_notice_marks_copies_stale,
     dropping_a_cache_ends_its_subscription,
+    a_cancelled_invalidation_still_takes_effect,
 );
+on_backends!([redis, memcached]: a_listener_may_invalidate_another_key_everywhere);
 on_backends!([memory]:
     the_store_does_not_undo_a_local_invalidation,
     the_store_does_not_undo_a_local_write,
@@ -70,6 +74,28 @@ fn a_replica_that_may_not_subscribe_keeps_no_fallback_past_the_local_ttl(backend
     there.invalidate_everywhere(KEY).unwrap();
     clock.advance(Duration::from_secs(10));
     assert_eq!(offer(&deaf, "new"), "new");
+}
+
+fn a_listener_may_invalidate_another_key_everywhere(backend: Backend) {
+    let fleet = backend.fleet_with(|fleet| fleet.threads(1));
+    let (pages, (report, reports)) = (Cache::new(10), mpsc::channel());
+    fleet.share(&pages, "pages").unwrap();
+    offer(&pages, "page");
+    let cascade = move |key: &String, _: &_, _| _ = report.send(pages.invalidate_everywhere(key));
+    let users = join(&fleet, |cache| cache.removal_listener(cascade));
+    offer(&users, "user");
+    users.invalidate_everywhere(KEY).unwrap();
+    reports.try_recv().unwrap().unwrap();
+}
+
+fn a_cancelled_invalidation_still_takes_effect(backend: Backend) {
+    let [here] = backend.replicas();
+    offer(&here, "old");
+    backend.servers[0].signal("-STOP");
+    assert!(here.invalidate_everywhere_async(KEY).now_or_never().is_none());
+    backend.servers[0].signal("-CONT");
+    eventually("the copy is gone", || here.is_empty());
+    assert_eq!(offer(&here, "new"), "new");
 }
 
 fn copies_go_stale_after(backend: &Backend, upset: impl FnOnce()) {
