@@ -16,6 +16,7 @@ const NONE: Duration = Duration::ZERO;
 on_backends!([memory, redis, memcached]:
     a_stale_shared_value_is_served_while_one_process_reloads,
     a_value_past_every_window_is_not_served,
+    the_longest_and_shortest_durations_work,
 );
 on_backends!([memory]:
     a_copy_has_the_values_own_deadlines_and_tags,
@@ -52,6 +53,20 @@ fn a_value_past_every_window_is_not_served(backend: Backend) {
     // memcached keeps the item for two seconds.
     thread::sleep(short * 2);
     assert!(there.get_or_load(KEY, || Err("down")).is_err());
+}
+
+fn the_longest_and_shortest_durations_work(backend: Backend) {
+    for (span, second_answer) in [(NONE, "mine"), (Duration::MAX, "v")] {
+        let [here, there] = [(); 2].map(|()| {
+            let fleet = backend.fleet_with(|fleet| fleet.renewal_limit(span).local_ttl(span));
+            join(&fleet, |cache| {
+                let cache = cache.ttl(span).stale_while_revalidate(span).stale_if_error(span);
+                cache.lease(span).wait_timeout(span).jitter(0.5).refresh_ahead(0.5)
+            })
+        });
+        assert_eq!([offer(&here, "v"), offer(&there, "mine")], ["v", second_answer]);
+        assert_eq!(here.fleet_stats().fallbacks + there.fleet_stats().fallbacks, 0);
+    }
 }
 
 fn a_copy_has_the_values_own_deadlines_and_tags(backend: Backend) {

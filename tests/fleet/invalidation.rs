@@ -19,6 +19,7 @@ on_backends!([redis]:
     a_replica_that_may_not_subscribe_keeps_no_fallback_past_the_local_ttl,
     an_unreadable_notice_marks_copies_stale,
     dropping_a_cache_ends_its_subscription,
+    dropping_the_fleet_too_closes_every_connection,
     a_cancelled_invalidation_still_takes_effect,
 );
 on_backends!([redis, memcached]: a_listener_may_invalidate_another_key_everywhere);
@@ -129,6 +130,15 @@ fn dropping_a_cache_ends_its_subscription(backend: Backend) {
     eventually("the cache listens", || !channels().is_empty());
     drop(cache);
     eventually("it has stopped", || channels().is_empty());
+}
+
+fn dropping_the_fleet_too_closes_every_connection(backend: Backend) {
+    let others = || backend.servers[0].cli(&["client", "list"]).lines().count() - 1;
+    let cache = join(&backend.fleet_with(|it| it.lease(Duration::from_secs(3))), |cache| cache);
+    offer(&cache, "v");
+    assert!(others() >= 2);
+    drop(cache);
+    eventually("they are closed", || others() == 0);
 }
 
 fn the_store_does_not_undo_a_local_invalidation(backend: Backend) {
