@@ -24,12 +24,12 @@ impl Fleet {
     ///
     /// ```no_run
     /// # use std::time::Duration;
-    /// # fn run(fleet: herdless::remote::Fleet) -> Result<(), herdless::remote::Error> {
+    /// # let fleet = herdless::remote::Fleet::open("redis://127.0.0.1")?;
     /// if let Some(lock) = fleet.lock("nightly report", Duration::from_secs(60), Duration::ZERO)? {
     ///     // Write the report.
     ///     lock.release()?;
     /// }
-    /// # Ok(()) }
+    /// # Ok::<(), herdless::remote::Error>(())
     /// ```
     pub fn lock(
         &self,

@@ -29,6 +29,7 @@ mod deadlines;
 mod invalidation;
 mod loads;
 mod locks;
+mod manual;
 mod memory;
 mod outages;
 mod peer;
