@@ -1,5 +1,6 @@
 //! `models [--list] [--exhaustive] [WORD]...` runs the models whose names have every word.
 
+mod books;
 mod cap;
 mod checker;
 mod fixture;
@@ -47,6 +48,7 @@ fn main() {
         loads::models,
         waiting::models,
         cap::models,
+        books::models,
         upkeep::models,
         state::models,
     ];

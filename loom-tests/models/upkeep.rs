@@ -1,4 +1,4 @@
-//! The calls that visit every entry, and the budget, against calls on one key.
+//! The calls that visit every entry, against calls on one key.
 
 use std::cell::Cell;
 
@@ -26,13 +26,10 @@ pub fn models() -> Vec<Model> {
     let mut models = vec![
         Model::showing("upkeep: sweep | overwrite the expired key", [()], || sweep(KEY)).bounded(3),
         Model::showing("upkeep: sweep | admit a key", [()], || sweep(OTHER_KEY)).bounded(3),
+        Model::showing("upkeep: sweep | overwrite a fresh key", [()], postponed),
         Model::showing("upkeep: sweep | shorten a TTL", [()], shortened),
         Model::showing("upkeep: sweep | drop a lease", [()], released),
         Model::showing("upkeep: invalidate_if | overwrite", [false, true], conditional),
-        Model::showing("budget: two admissions, room for one", [1], || crowded(&[], 1)),
-        Model::showing("budget: two admissions, room for both", [2], || crowded(&[], 2)),
-        Model::showing("budget: two admissions to a full cache", [2], || crowded(&[200, 300], 2)),
-        Model::showing("budget: admission | try_insert", [false, true], impatient),
     ];
     for (name, fence) in fences {
         for (key, has_value) in [("cold", false), ("stale", true)] {
@@ -68,6 +65,16 @@ fn sweep(key: u32) -> Option<()> {
     beside_sweep(&cache, || fixture::insert(&cache, key, NEW))?;
     assert_eq!(fixture::get(&cache, key), Some(NEW));
     assert_eq!((cache.len(), left(&cache, &clock, TTL)), (1, 0));
+    Some(())
+}
+
+/// The usual overwrite does not tell the sweep.
+fn postponed() -> Option<()> {
+    let (cache, clock) = expired();
+    fixture::insert(&cache, OTHER_KEY, OLD);
+    clock.advance(seconds(1));
+    beside_sweep(&cache, || fixture::insert(&cache, OTHER_KEY, NEW))?;
+    assert_eq!((left(&cache, &clock, TTL - 1), left(&cache, &clock, 1)), (1, 0));
     Some(())
 }
 
@@ -116,25 +123,4 @@ fn fenced(fence: Call, has_value: bool) -> Option<bool> {
     assert!(!was_stored[0] && fixture::get(&cache, KEY).is_none());
     cache.check_invariants(|_, _| ());
     Some(was_stored[1])
-}
-
-fn crowded(residents: &[u32], capacity: u64) -> Option<usize> {
-    let (cache, _) = fixture::warm(fixture::builder(capacity), 2);
-    residents.iter().for_each(|&key| fixture::insert(&cache, key, OLD));
-    race(2, |thread| fixture::insert(&cache, [KEY, OTHER_KEY][thread], NEW))?;
-    cache.check_invariants(|_, _| ());
-    Some(cache.len())
-}
-
-fn impatient() -> Option<bool> {
-    let (cache, _) = fixture::warm(fixture::builder(2), 2);
-    let stored = race(2, |thread| {
-        if thread == 1 {
-            fixture::insert(&cache, OTHER_KEY, NEW);
-        }
-        thread == 0 && cache.try_insert(Token::new(KEY), Token::new(NEW)).is_ok()
-    })?;
-    cache.check_invariants(|_, _| ());
-    assert_eq!(fixture::get(&cache, KEY).is_some(), stored[0]);
-    Some(stored[0])
 }

@@ -1,0 +1,111 @@
+//! The budget and the listener: each value that leaves is booked and reported once.
+
+use std::cell::RefCell;
+
+use herdless_shim::race;
+
+use crate::Model;
+use crate::fixture::{self, Cache, seconds};
+use crate::token::Token;
+
+const KEY: u32 = 0;
+/// Has the hash of `KEY`.
+const TWIN: u32 = 1;
+const OTHER_KEYS: [u32; 2] = [100, 200];
+
+thread_local! {
+    static STORED: RefCell<Vec<u32>> = const { RefCell::new(Vec::new()) };
+    static REPORTED: RefCell<Vec<u32>> = const { RefCell::new(Vec::new()) };
+}
+
+#[derive(Clone, Copy)]
+struct Race {
+    name: &'static str,
+    capacity: u64,
+    residents: &'static [u32],
+    calls: [fn(&Cache); 2],
+}
+
+const RACES: [Race; 7] = [
+    Race { name: "admit | admit, with room for one", capacity: 1, residents: &[], calls: ADMIT },
+    Race { name: "admit | admit, with room for both", capacity: 2, residents: &[], calls: ADMIT },
+    Race { name: "admit | admit, when full", capacity: 2, residents: &[KEY, TWIN], calls: ADMIT },
+    Race { name: "admit | try_insert", capacity: 2, residents: &[KEY], calls: [ADMIT[0], attempt] },
+    Race {
+        name: "overwrite | admit",
+        capacity: 1,
+        residents: &[KEY],
+        calls: [overwrite, ADMIT[0]],
+    },
+    Race {
+        name: "overwrite | invalidate",
+        capacity: 1,
+        residents: &[KEY],
+        calls: [overwrite, invalidate],
+    },
+    Race {
+        name: "invalidate and admit a twin | admit",
+        capacity: 1,
+        residents: &[KEY],
+        calls: [replace_with_twin, ADMIT[0]],
+    },
+];
+
+const ADMIT: [fn(&Cache); 2] =
+    [|cache| store(cache, OTHER_KEYS[0], 10), |cache| store(cache, OTHER_KEYS[1], 11)];
+
+pub fn models() -> Vec<Model> {
+    let model = |race: Race, is_weighted| {
+        let name = format!("books{}: {}", if is_weighted { ", weighted" } else { "" }, race.name);
+        Model::showing(name, [()], move || run(race, is_weighted))
+    };
+    let both = |race| [model(race, false).bounded(3), model(race, true).bounded(3)];
+    RACES.into_iter().flat_map(both).collect()
+}
+
+fn store(cache: &Cache, key: u32, value: u32) {
+    STORED.with_borrow_mut(|stored| stored.push(value));
+    fixture::insert(cache, key, value);
+}
+
+fn overwrite(cache: &Cache) {
+    store(cache, KEY, 12);
+}
+
+fn invalidate(cache: &Cache) {
+    cache.invalidate(&Token::new(KEY));
+}
+
+fn replace_with_twin(cache: &Cache) {
+    invalidate(cache);
+    store(cache, TWIN, 13);
+}
+
+fn attempt(cache: &Cache) {
+    if cache.try_insert(Token::new(OTHER_KEYS[1]), Token::new(14)).is_ok() {
+        STORED.with_borrow_mut(|stored| stored.push(14));
+    }
+}
+
+/// A weigher sends every write down the general path, instead of the fast ones.
+fn run(Race { capacity, residents, calls, .. }: Race, is_weighted: bool) -> Option<()> {
+    let report = |_: &Token, value: &Token, _| REPORTED.with_borrow_mut(|r| r.push(value.label()));
+    let weight = if is_weighted { 3 } else { 1 };
+    let builder = fixture::builder(capacity * u64::from(weight)).removal_listener(report);
+    let builder = if is_weighted { builder.weigher(move |_, _| weight) } else { builder };
+    let (cache, _) = fixture::warm(builder.ttl(seconds(10)), 2);
+    STORED.take();
+    REPORTED.take();
+    residents.iter().for_each(|&key| store(&cache, key, key));
+    race(2, |thread| calls[thread](&cache))?;
+
+    let (mut stored, mut accounted) = (STORED.take(), REPORTED.take());
+    let all_fit = stored.len() as u64 <= capacity;
+    assert!(!all_fit || accounted.is_empty(), "an eviction while the contents fit");
+    assert!(cache.len() as u64 <= capacity, "over capacity at rest");
+    cache.check_invariants(|_, value| accounted.extend(value.map(Token::label)));
+    stored.sort_unstable();
+    accounted.sort_unstable();
+    assert_eq!(stored, accounted, "each value is still there, or was reported once");
+    Some(())
+}
