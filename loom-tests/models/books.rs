@@ -27,6 +27,12 @@ struct Race {
 }
 
 const RACES: [Race; 7] = [
+    Race {
+        name: "admit | admit, when full of one hash",
+        capacity: 2,
+        residents: &[KEY, TWIN],
+        calls: [|cache| store(cache, TWIN + 1, 10), |cache| store(cache, TWIN + 2, 11)],
+    },
     Race { name: "admit | admit, with room for one", capacity: 1, residents: &[], calls: ADMIT },
     Race { name: "admit | admit, with room for both", capacity: 2, residents: &[], calls: ADMIT },
     Race { name: "admit | admit, when full", capacity: 2, residents: &[KEY, TWIN], calls: ADMIT },
@@ -43,13 +49,15 @@ const RACES: [Race; 7] = [
         residents: &[KEY],
         calls: [overwrite, invalidate],
     },
-    Race {
-        name: "invalidate and admit a twin | admit",
-        capacity: 1,
-        residents: &[KEY],
-        calls: [replace_with_twin, ADMIT[0]],
-    },
 ];
+
+/// Too long to explore without a bound.
+const LONG_RACE: Race = Race {
+    name: "invalidate and admit a twin | admit",
+    capacity: 1,
+    residents: &[KEY],
+    calls: [replace_with_twin, ADMIT[0]],
+};
 
 const ADMIT: [fn(&Cache); 2] =
     [|cache| store(cache, OTHER_KEYS[0], 10), |cache| store(cache, OTHER_KEYS[1], 11)];
@@ -59,8 +67,8 @@ pub fn models() -> Vec<Model> {
         let name = format!("books{}: {}", if is_weighted { ", weighted" } else { "" }, race.name);
         Model::showing(name, [()], move || run(race, is_weighted))
     };
-    let both = |race| [model(race, false).bounded(3), model(race, true).bounded(3)];
-    RACES.into_iter().flat_map(both).collect()
+    let both = |race| [model(race, false), model(race, true)];
+    RACES.into_iter().flat_map(both).chain(both(LONG_RACE).map(|model| model.bounded(3))).collect()
 }
 
 fn store(cache: &Cache, key: u32, value: u32) {

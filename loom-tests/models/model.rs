@@ -46,7 +46,7 @@ impl Model {
             let Some(outcome) = run() else { return };
             assert!(
                 allowed.contains(&outcome),
-                "got\n{outcome:?}\nbut allow only{}",
+                "a forbidden outcome\n{outcome:?}\nnot among{}",
                 list(&allowed)
             );
             unseen.lock().unwrap().remove(&outcome);

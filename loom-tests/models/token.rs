@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
 
-use herdless_shim::{WatchedCell, is_watching};
+use herdless_shim::{UnsafeCell, is_watching};
 
 /// Tokens whose labels are in the same hundred have the same hash.
 pub struct Token {
@@ -15,7 +15,7 @@ pub struct Token {
 /// Kept apart from the token, so that it outlasts the token's memory.
 struct Record {
     label: u32,
-    uses: WatchedCell<()>,
+    uses: UnsafeCell<()>,
     is_dropped: bool,
 }
 
@@ -30,7 +30,7 @@ impl Token {
 
     fn make(label: u32, is_copy: bool) -> Self {
         RECORDS.with_borrow_mut(|records| {
-            records.push(Record { label, uses: WatchedCell::new(()), is_dropped: false });
+            records.push(Record { label, uses: UnsafeCell::new(()), is_dropped: false });
             Self { label, serial: records.len() - 1, is_copy }
         })
     }

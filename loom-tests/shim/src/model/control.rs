@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use loom::cell::UnsafeCell as WatchedCell;
+pub use loom::cell::UnsafeCell;
 
 pub use super::epoch::Pins;
 use super::search::{Event, Search};
