@@ -1,7 +1,7 @@
 //! The calls that need no loader.
 
 use std::collections::{BTreeMap, HashSet};
-use std::hash::{BuildHasherDefault, Hasher};
+use std::hash::{BuildHasherDefault, DefaultHasher, Hasher};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use herdless::{Cache, Item, Update};
@@ -211,8 +211,10 @@ fn a_tag_follows_its_value_through_updates_but_not_through_inserts() {
 
 #[test]
 fn peeking_does_not_save_a_key_from_eviction_as_reading_does() {
-    let survivors = |look: fn(&Numbers, &u32)| {
-        let cache = Cache::new(1_000);
+    // Which keys the policy mistakes for evicted ones depends on the hasher's seed.
+    let survivors = |look: fn(&Cache<u32, u32, BuildHasherDefault<DefaultHasher>>, &u32)| {
+        let hasher = BuildHasherDefault::default();
+        let cache = Cache::builder(1_000).hasher(hasher).build().unwrap();
         for key in 0..20_000 {
             cache.insert(key, key);
             look(&cache, &(key % 20));
