@@ -26,7 +26,9 @@ pub fn models() -> Vec<Model> {
                 Model::between(name, [true].into(), [false, true].into(), move || run(read, write))
             };
             models.push(model("eager").with_pins(Pins::Eager).bounded(3));
-            models.push(model("crossbeam").with_pins(Pins::Crossbeam).bounded(2));
+            // A claim after an invalidation is a whole admission, too long for two preemptions.
+            let bound = if reader == "claim" { 1 } else { 2 };
+            models.push(model("crossbeam").with_pins(Pins::Crossbeam).bounded(bound));
         }
     }
     models

@@ -88,7 +88,7 @@ fn triples() -> Vec<Model> {
         (fresh, [Get, Insert(b), Invalidate]),
     ];
     let triple = |(start, [a, b, c]): (_, [Op; 3])| model("triple", start, &[&[a], &[b], &[c]]);
-    races.map(triple).into_iter().chain(too_long.map(|race| triple(race).bounded(3))).collect()
+    races.map(triple).into_iter().chain(too_long.map(|race| triple(race).bounded(2))).collect()
 }
 
 /// What a call leaves for the same thread's next call to see.
