@@ -28,7 +28,9 @@ impl Pin {
     /// Raises `safe` to `batch` once every pin that exists now has ended.
     pub(super) fn signal_when_safe(&self, safe: Arc<AtomicU64>, batch: u64) {
         // Release: hands the readers' last accesses on to whoever frees the batch.
-        self.0.defer(move || safe.fetch_max(batch, Ordering::Release));
+        // Not `fetch_max`, which ThreadSanitizer does not see.
+        let raise = move |last: u64| last.max(batch);
+        self.0.defer(move || safe.update(Ordering::Release, Ordering::Relaxed, raise));
         // A thread that then falls idle would strand the signal in its own bag.
         self.advance();
     }
