@@ -14,7 +14,7 @@ use crate::jobs::Job;
 use crate::roster::{COUNTING, DASHMAP, Entrant, HERDLESS, MOKA, PAPAYA, QUICK_CACHE};
 use crate::table::cores;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 7;
 
 /// A workload's keys, and the call made with them.
 #[derive(Clone, Copy)]
@@ -157,5 +157,5 @@ pub fn targets(context: &Context) -> Vec<Job> {
     let mut jobs = grid(context, &[read], &[1, 2], both());
     jobs.extend(grid(context, &[Case::GET_OR_LOAD, Case::BATCH], &[1], only(&[HERDLESS])));
     jobs.extend(grid(context, &others, &[2], both()));
-    jobs.into_iter().map(|job| Job { rounds: 7, ..job }).collect()
+    jobs
 }
