@@ -52,7 +52,7 @@ fn measure(
     let mut figures = Figures::new();
     for (workload, threads) in CASES {
         for _ in 0..WINDOWS {
-            let rate = rate(&**cache, workload.op(), &mut streams[..threads], window)?;
+            let rate = rate(&**cache, workload.op(), &mut streams[..threads], window / 4, window)?;
             figures.push((sized_row(size, workload, threads), 1e9 * threads as f64 / rate));
         }
     }

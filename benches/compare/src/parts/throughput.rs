@@ -49,7 +49,9 @@ impl Case {
             // Never dropped: the process is about to end.
             let mut prepared = ManuallyDrop::new(self.workload.prepare(build, threads, seed)?);
             let prepared = &mut *prepared;
-            let rate = rate(&*prepared.cache, self.op, &mut prepared.streams, window)?;
+            // Long enough for the first few hits on each key, which write in most caches.
+            let warm_up = window * 2;
+            let rate = rate(&*prepared.cache, self.op, &mut prepared.streams, warm_up, window)?;
             Ok(vec![(row(self.name, threads), rate / 1e6)])
         };
         Job { cache, workload: self.name, rounds: ROUNDS, measure: Box::new(measure) }
@@ -60,20 +62,21 @@ pub fn row(name: &str, threads: usize) -> String {
     format!("{name}, {threads} thread{}", if threads == 1 { "" } else { "s" })
 }
 
-/// Operations a second over all threads, in a window that follows a warm-up a quarter as long.
+/// Operations a second over all threads, in a window that follows a warm-up.
 ///
 /// The threads share one window, so those that wait for a core are not credited with extra time.
 pub fn rate<K: Key>(
     cache: &dyn Driver<K>,
     op: Op,
     streams: &mut [Stream<K>],
+    warm_up: Duration,
     window: Duration,
 ) -> Result<f64> {
     let ready = Barrier::new(streams.len());
     let opens = OnceLock::new();
     let counts = on_threads(&mut *streams, |stream| {
         ready.wait();
-        let opens = *opens.get_or_init(|| Instant::now() + window / 4);
+        let opens = *opens.get_or_init(|| Instant::now() + warm_up);
         let closes = opens + window;
         let (mut done, mut misses) = (0, 0);
         loop {
@@ -91,7 +94,7 @@ pub fn rate<K: Key>(
     ensure!(misses == 0 || op == Op::GetThenInsert, "{misses} reads of resident keys missed");
     match counts.iter().map(|(done, _)| done).sum::<usize>() {
         // A slow cache on a busy machine can miss a short window altogether.
-        0 => rate(cache, op, streams, window * 2),
+        0 => rate(cache, op, streams, warm_up, window * 2),
         done => Ok(done as f64 / window.as_secs_f64()),
     }
 }
