@@ -12,11 +12,11 @@ impl<K: Eq, V> Engine<K, V> {
     #[inline(always)]
     pub fn insert(&self, hash: u32, key: K, value: V) {
         let Some(plain) = self.plain else { return self.insert_item(hash, key, value.into()) };
+        self.table.prefetch_before_pin(hash);
         let now = self.clock.now();
         self.table.write(
             #[inline(always)]
             |writer| {
-                writer.prefetch_bucket_to_write(hash);
                 let rest = match writer.glance(hash) {
                     Glance::Candidate(likely) => {
                         self.postpone(writer, &likely, (key, value), &plain.stamp(now))

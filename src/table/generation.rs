@@ -102,6 +102,28 @@ pub(super) struct Generation<K, V> {
     pub next: AtomicPtr<Self>,
 }
 
+/// Where a generation's buckets lie, good only for prefetching. Relaxed, and
+/// outside the shim: a torn or outdated hint fetches a useless line.
+#[derive(Default)]
+pub(super) struct Hint {
+    first: std::sync::atomic::AtomicUsize,
+    buckets: std::sync::atomic::AtomicU64,
+}
+
+impl Hint {
+    pub fn point_at<K, V>(&self, generation: &Generation<K, V>) {
+        self.first.store(generation.buckets.as_ptr().addr(), Ordering::Relaxed);
+        self.buckets.store(generation.buckets.len() as u64, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn home_bucket(&self, hash: u32) -> *const () {
+        let home = (u64::from(hash) * self.buckets.load(Ordering::Relaxed)) >> 32;
+        let first = ptr::without_provenance::<Bucket<(), ()>>(self.first.load(Ordering::Relaxed));
+        first.wrapping_add(home as usize).cast()
+    }
+}
+
 /// One slot of one generation.
 pub(super) struct Place<'g, K, V> {
     pub generation: &'g Generation<K, V>,

@@ -194,6 +194,7 @@ impl<K, V, L> Writer<'_, K, V, L> {
 
         // Release: publishes the filled buckets.
         current.store(new_owner, Ordering::Release);
+        self.table.hint(hash).point_at(new);
         self.table.lower_earliest(0);
         // SAFETY: the shard's count, which we have just taken from it.
         self.stock.borrow_mut().retire_record(unsafe { Retired::new(old_owner) });

@@ -23,7 +23,7 @@ mod writer;
 use std::ptr::{self, null_mut};
 use std::sync::Arc;
 
-use generation::Generation;
+use generation::{Generation, Hint};
 pub(crate) use locked::{Absence, Locked};
 pub(crate) use reader::{Candidate, Found, Glance, Reader};
 pub(crate) use writer::Writer;
@@ -43,6 +43,8 @@ pub(crate) struct Table<K, V, L> {
     /// Each shard's generation, of whose `Arc` it owns one count; then nulls.
     /// Kept inline and together, which saves a hit a dependent load.
     current: [AtomicPtr<Generation<K, V>>; MAX_SHARDS],
+    /// Where each of those has its buckets.
+    hints: [Hint; MAX_SHARDS],
     /// A power of two of them.
     shards: Box<[Shard<L>]>,
     /// One less than their number.
@@ -86,6 +88,7 @@ impl<K, V, L> Table<K, V, L> {
         };
         Self {
             current: std::array::from_fn(current),
+            hints: std::array::from_fn(|_| Hint::default()),
             shards: (0..shards).map(shard).collect(),
             shard_mask: shards as u32 - 1,
             expected: AtomicUsize::new(usize::MAX),
@@ -123,6 +126,17 @@ impl<K, V, L> Table<K, V, L> {
     #[inline]
     pub fn occupied(&self, hash: u32) -> usize {
         self.shard(hash).occupied()
+    }
+
+    #[inline(always)]
+    fn hint(&self, hash: u32) -> &Hint {
+        &self.hints[(hash & self.shard_mask) as usize % MAX_SHARDS]
+    }
+
+    /// Starts to fetch the home bucket of `hash`. Needs no pin, so it can overlap one.
+    #[inline(always)]
+    pub fn prefetch_before_pin(&self, hash: u32) {
+        prefetch_to_write(self.hint(hash).home_bucket(hash));
     }
 
     /// Starts to fetch the lock of the shard of `hash`, and what lies beside it.
