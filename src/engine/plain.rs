@@ -1,7 +1,7 @@
 //! `insert` for a cache whose entries need only the time to be stamped. Its
 //! usual cases are compiled apart from the general write, and fall back on it.
 
-use super::write::{Attempt, access_after_overwrite};
+use super::write::{Attempt, access_after_overwrite, only_postpones};
 use super::{Engine, RemovalCause, Writer};
 use crate::item::Handling;
 use crate::lifetime::{Plain, Stamp};
@@ -42,12 +42,8 @@ impl<K: Eq, V> Engine<K, V> {
         stamp: &Stamp,
     ) -> Result<(), (K, V)> {
         let Some(found) = likely.fresh_to_write() else { return Err(pair) };
-        let (old, word) = (found.entry(), found.live.word());
-        if !word.is_fresh_at(stamp.born)
-            || word.is_fresh_at(stamp.until)
-            || old.size() != 0
-            || *old.key() != pair.0
-        {
+        let old = found.entry();
+        if !only_postpones(found, stamp) || *old.key() != pair.0 {
             return Err(pair);
         }
         writer.replace(found, pair, stamp, access_after_overwrite(old, likely.era()))?;

@@ -222,16 +222,13 @@ impl<K, V> Engine<K, V> {
         stamp: &Stamp,
         attempt: &Attempt,
     ) -> Result<(), (K, V)> {
-        let old = found.entry();
-        let access = access_after_overwrite(old, found.era());
+        let access = access_after_overwrite(found.entry(), found.era());
         writer.replace(found, pair, stamp, access)?;
 
-        let word = found.live.word();
-        let only_postponed = stamp.tail.is_none()
-            && old.size() == 0
-            && word.is_fresh_at(stamp.born)
-            && !word.is_fresh_at(stamp.until);
-        if !only_postponed || self.budget.is_weighted() || self.settings.listener.is_some() {
+        if !only_postpones(found, stamp)
+            || self.budget.is_weighted()
+            || self.settings.listener.is_some()
+        {
             self.after_overwrite(writer, found, (stamp.weight, stamp.gone_at), attempt);
         }
         Ok(())
@@ -298,6 +295,16 @@ impl<K, V> Engine<K, V> {
         self.enrol(writer, locked, entry, stamp.weight, attempt.patience);
         Ok(())
     }
+}
+
+/// Whether a plain, fresh entry gives way to a plain one that ends no sooner.
+#[inline(always)]
+pub(super) fn only_postpones<K, V>(old: Found<'_, K, V>, stamp: &Stamp) -> bool {
+    let word = old.live.word();
+    word.is_fresh_at(stamp.born)
+        && !word.is_fresh_at(stamp.until)
+        && old.entry().size() == 0
+        && stamp.tail.is_none()
 }
 
 /// An overwrite counts as a use.
