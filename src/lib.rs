@@ -26,46 +26,30 @@
 //! - `redis`, `redis-tls`, `memcached`: the `remote` module, for one load across
 //!   processes. The `remote` feature is that module without a store.
 
-#[cfg(doctest)]
-mod bounds;
-mod builder;
-mod cache;
-mod counters;
+mod api;
 mod engine;
-mod entry;
-mod flight;
-mod hash;
-mod housekeeper;
-mod item;
-mod lifetime;
 mod load;
-mod loading;
 mod observe;
-mod owner;
-mod park;
 mod policy;
-mod reclaim;
+mod raw;
 #[cfg(feature = "remote")]
 pub mod remote;
-mod signal;
-mod state;
-mod stats;
-mod sync;
-mod table;
-mod time;
-mod util;
+mod runtime;
+mod value;
 
-pub use builder::{BuildError, Builder};
-pub use cache::{Cache, Pinned};
+pub use api::builder::{BuildError, Builder};
+pub use api::cache::{Cache, Pinned};
+pub use api::hash::{DefaultHasher, RandomState};
+pub use api::loading::{Loader, LoadingCache, Progress, Schedule, WarmUp};
 pub use engine::{RemovalCause, Update};
-pub use hash::{DefaultHasher, RandomState};
-pub use item::{Item, Previous, Served, Source};
-pub use load::{Claim, Lease, LoadError, LoadOptions, Waiter};
+pub use load::{Claim, Lease, LoadOptions, Waiter};
+pub use runtime::task::Task;
 #[cfg(feature = "tokio")]
-pub use loading::tokio_spawner;
-pub use loading::{Loader, LoadingCache, Progress, Schedule, Task, WarmUp};
-pub use stats::Stats;
-pub use time::{Clock, MockClock};
+pub use runtime::task::tokio_spawner;
+pub use runtime::time::{Clock, MockClock};
+pub use value::error::LoadError;
+pub use value::item::{Item, Previous, Served, Source};
+pub use value::stats::Stats;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

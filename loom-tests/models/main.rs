@@ -19,18 +19,24 @@ mod waiting;
 #[path = "../../src/load/gate.rs"]
 mod gate;
 #[allow(dead_code)]
-#[path = "../../src/signal.rs"]
+#[path = "../../src/runtime/signal.rs"]
 mod signal;
 #[allow(dead_code)]
-#[path = "../../src/util.rs"]
+#[path = "../../src/runtime/util.rs"]
 mod util;
+
+/// The paths by which those files name each other.
+mod runtime {
+    pub(crate) use herdless_shim::sync;
+
+    pub(crate) use crate::{signal, util};
+}
 
 use std::process;
 use std::sync::Mutex;
 use std::thread;
 use std::time::Instant;
 
-use herdless_shim::sync;
 use model::{Model, RUNNING};
 
 /// The exit status that means a model found a fault, and nothing else.

@@ -4,8 +4,8 @@
 //! one entry for each writer, even below zero. Relaxed throughout: the totals
 //! publish nothing, and each writer learns its own debt from its own addition.
 
-use crate::sync::{AtomicI64, AtomicU64, Ordering};
-use crate::util::Padded;
+use crate::runtime::sync::{AtomicI64, AtomicU64, Ordering};
+use crate::runtime::util::Padded;
 
 pub(super) struct Budget {
     capacity: AtomicU64,

@@ -1,9 +1,9 @@
 //! The invariant checker, for fuzzers and stress tests.
 
 use super::{Engine, Reader};
-use crate::entry::{Live, State};
 use crate::policy::Handle;
-use crate::reclaim::pin;
+use crate::raw::entry::{Live, State};
+use crate::raw::reclaim::pin;
 
 impl<K: Eq, V> Engine<K, V> {
     /// Runs `work` while no other thread can do the upkeep.

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use super::read::note_use;
 use super::{Engine, Writer, find};
-use crate::counters::Count;
-use crate::entry::{Content, State};
-use crate::flight::{Failure, Fault, Flight, History, Outcome};
-use crate::item::{Previous, Served, Source};
-use crate::lifetime::Lifetime;
-use crate::reclaim::pin;
-use crate::table::{Absence, Found};
-use crate::time::Nanos;
+use crate::engine::counters::Count;
+use crate::raw::entry::{Content, State};
+use crate::raw::reclaim::pin;
+use crate::raw::table::{Absence, Found};
+use crate::runtime::time::Nanos;
+use crate::value::flight::{Failure, Fault, Flight, History, Outcome};
+use crate::value::item::{Previous, Served, Source};
+use crate::value::lifetime::Lifetime;
 
 /// Which stored values a caller will take.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

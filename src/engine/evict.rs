@@ -7,10 +7,10 @@
 use std::collections::VecDeque;
 
 use super::{Engine, Locked, Reader, RemovalCause, Writer};
-use crate::counters::Count;
-use crate::entry::{EntryRef, Live, State};
+use crate::engine::counters::Count;
 use crate::policy::{Access, Handle, Policy, Residents};
-use crate::table::{Found, Glance};
+use crate::raw::entry::{EntryRef, Live, State};
+use crate::raw::table::{Found, Glance};
 
 /// The least and the most keys without a value that one shard remembers an error for.
 const REMEMBERED_ERRORS: (u64, u64) = (1024, 131_072);

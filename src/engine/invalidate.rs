@@ -4,11 +4,11 @@
 use std::borrow::Borrow;
 
 use super::{Engine, RemovalCause, Writer, find};
-use crate::entry::{EntryRef, Live, State};
-use crate::flight::History;
-use crate::state::Raced;
-use crate::table::Found;
-use crate::time::Nanos;
+use crate::raw::entry::{EntryRef, Live, State};
+use crate::raw::state::Raced;
+use crate::raw::table::Found;
+use crate::runtime::time::Nanos;
+use crate::value::flight::History;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mark {

@@ -7,6 +7,7 @@ mod budget;
 #[cfg(feature = "internals")]
 mod check;
 mod claim;
+pub(crate) mod counters;
 mod evict;
 mod invalidate;
 mod plain;
@@ -26,13 +27,13 @@ pub use settings::RemovalCause;
 pub(crate) use settings::{Backoff, Settings};
 pub use write::Update;
 
-use crate::counters::{Count, Counters};
-use crate::entry::{Live, State};
-use crate::flight::History;
-use crate::lifetime::{Lifetime, Plain};
-use crate::table::{self, Found, MAX_SHARDS, Table};
-use crate::time::Clock;
-use crate::util::contain_panic;
+use crate::engine::counters::{Count, Counters};
+use crate::raw::entry::{Live, State};
+use crate::raw::table::{self, Found, MAX_SHARDS, Table};
+use crate::runtime::time::Clock;
+use crate::runtime::util::contain_panic;
+use crate::value::flight::History;
+use crate::value::lifetime::{Lifetime, Plain};
 
 type Reader<'g, K, V> = table::Reader<'g, K, V, Ledger>;
 type Writer<'g, K, V> = table::Writer<'g, K, V, Ledger>;

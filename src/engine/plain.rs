@@ -3,10 +3,10 @@
 
 use super::write::{Attempt, access_after_overwrite, only_postpones};
 use super::{Engine, RemovalCause, Writer};
-use crate::item::Handling;
-use crate::lifetime::{Plain, Stamp};
-use crate::table::{Candidate, Glance};
-use crate::time::Nanos;
+use crate::raw::table::{Candidate, Glance};
+use crate::runtime::time::Nanos;
+use crate::value::item::Handling;
+use crate::value::lifetime::{Plain, Stamp};
 
 impl<K: Eq, V> Engine<K, V> {
     #[inline(always)]

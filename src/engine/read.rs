@@ -4,11 +4,11 @@ use std::borrow::Borrow;
 use std::cmp::Reverse;
 
 use super::{Engine, Reader, find};
-use crate::counters::Count;
-use crate::entry::{EntryRef, Live};
+use crate::engine::counters::Count;
 use crate::policy::{Access, Era};
-use crate::reclaim::{Pin, prefetch};
-use crate::table::{Candidate, Found, Glance};
+use crate::raw::entry::{EntryRef, Live};
+use crate::raw::reclaim::{Pin, prefetch};
+use crate::raw::table::{Candidate, Found, Glance};
 
 impl<K, V> Engine<K, V> {
     /// The key's value, if it is fresh.

@@ -1,7 +1,7 @@
 //! The settings that a builder hands to the engine.
 
-use crate::lifetime::Expiry;
-use crate::time::{FOREVER, Nanos};
+use crate::runtime::time::{FOREVER, Nanos};
+use crate::value::lifetime::Expiry;
 
 const MILLISECOND: Nanos = 1_000_000;
 

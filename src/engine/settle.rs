@@ -5,13 +5,13 @@ use std::ptr;
 
 use super::write::Attempt;
 use super::{Engine, Reader};
-use crate::counters::Count;
-use crate::entry::State;
-use crate::flight::{Failure, Fault, Flight, History, Overrun};
-use crate::item::Item;
-use crate::reclaim::pin;
-use crate::table::Found;
-use crate::time::Nanos;
+use crate::engine::counters::Count;
+use crate::raw::entry::State;
+use crate::raw::reclaim::pin;
+use crate::raw::table::Found;
+use crate::runtime::time::Nanos;
+use crate::value::flight::{Failure, Fault, Flight, History, Overrun};
+use crate::value::item::Item;
 
 /// The holder keeps `flight` allocated, so its address cannot have been reused.
 fn leased<'g, K, V>(

@@ -6,10 +6,10 @@ use parking_lot::ReentrantMutex;
 
 use super::evict::purge_errors_if_due;
 use super::{Engine, RemovalCause, Writer};
-use crate::entry::{Live, State};
-use crate::flight::History;
-use crate::table::Found;
-use crate::time::Nanos;
+use crate::raw::entry::{Live, State};
+use crate::raw::table::Found;
+use crate::runtime::time::Nanos;
+use crate::value::flight::History;
 
 /// Lets one thread at a time do the upkeep, so that it is complete on return.
 /// A listener may ask for it again. Holds the number of occupied slots last seen.

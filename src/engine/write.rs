@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::evict::{Patience, prefetch_for_admission};
 use super::{Engine, RemovalCause, Writer, find};
-use crate::entry::{Content, EntryRef, State};
-use crate::flight::Outcome;
-use crate::item::{Handling, Item};
-use crate::lifetime::{Stamp, Terms};
 use crate::policy::{Access, Era};
-use crate::table::{Absence, Found};
-use crate::time::Nanos;
+use crate::raw::entry::{Content, EntryRef, State};
+use crate::raw::table::{Absence, Found};
+use crate::runtime::time::Nanos;
+use crate::value::flight::Outcome;
+use crate::value::item::{Handling, Item};
+use crate::value::lifetime::{Stamp, Terms};
 
 /// What [`Cache::update`](crate::Cache::update) is to do with a key.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -14,8 +14,8 @@ use std::task::{Poll, Waker};
 
 use super::call::Refusal;
 use super::{Answer, Call, Followed, Lease, LoadError, Step, Target, running};
-use crate::flight::{Fault, Flight, Outcome};
-use crate::park::{Caller, unless};
+use crate::runtime::park::{Caller, unless};
+use crate::value::flight::{Fault, Flight, Outcome};
 
 type KeyResult<V, E> = Result<Option<V>, LoadError<E>>;
 

@@ -5,13 +5,13 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use super::{Core, Lease, LoadError, LoadOptions, Place, address, running};
-use crate::counters::Count;
+use crate::engine::counters::Count;
 use crate::engine::{Accept, Mark, Request, Verdict};
-use crate::flight::{Fault, Flight, Outcome};
-use crate::item::{Item, Previous, Served, Source};
-use crate::park::{Caller, unless};
-use crate::signal::Signal;
-use crate::time::Nanos;
+use crate::runtime::park::{Caller, unless};
+use crate::runtime::signal::Signal;
+use crate::runtime::time::Nanos;
+use crate::value::flight::{Fault, Flight, Outcome};
+use crate::value::item::{Item, Previous, Served, Source};
 
 pub(crate) type Answer<V, E> = Result<Served<V>, LoadError<E>>;
 

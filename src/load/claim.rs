@@ -5,12 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Core, Lease};
-use crate::counters::Count;
+use crate::engine::counters::Count;
 use crate::engine::{Request, Verdict};
-use crate::flight::{Failure, Fault, Flight, Outcome};
-use crate::item::Source;
-use crate::park::{Caller, block_on};
-use crate::time::{Clock, Nanos};
+use crate::runtime::park::{Caller, block_on};
+use crate::runtime::time::{Clock, Nanos};
+use crate::value::flight::{Failure, Fault, Flight, Outcome};
+use crate::value::item::Source;
 
 /// What [`Cache::claim`](crate::Cache::claim) found.
 // Exhaustive on purpose: a caller could do nothing sensible with a kind that it did not know.

@@ -19,12 +19,12 @@ use futures_util::future::{FutureExt, join_all};
 use super::bulk::Slot;
 use super::{Answer, Call, Lease, Target, Ticket};
 use crate::engine::Accept;
-use crate::flight::{Failure, Fault, History, Outcome};
-use crate::item::{Handling, Item, Served, Source};
-use crate::lifetime::Terms;
-use crate::park::{Caller, unless};
 use crate::remote::{Backoff, Found, Need, Standing};
-use crate::time::Nanos;
+use crate::runtime::park::{Caller, unless};
+use crate::runtime::time::Nanos;
+use crate::value::flight::{Failure, Fault, History, Outcome};
+use crate::value::item::{Handling, Item, Served, Source};
+use crate::value::lifetime::Terms;
 
 /// How long callers take the old value before one asks again whether the other process is done.
 const DEFERRAL: Nanos = 100_000_000;

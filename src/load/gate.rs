@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::signal::Signal;
-use crate::sync::{AtomicBool, Mutex, Ordering};
+use crate::runtime::signal::Signal;
+use crate::runtime::sync::{AtomicBool, Mutex, Ordering};
 
 pub(crate) struct Gate {
     /// Relaxed: a hint that spares callers with a stale value the lock.

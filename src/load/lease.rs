@@ -10,13 +10,13 @@ use std::{fmt, thread};
 
 use super::running::{self, Running};
 use super::{Core, address};
-use crate::counters::Count;
+use crate::engine::counters::Count;
 use crate::engine::{Engine, Won};
-use crate::flight::{Fault, Flight, Outcome};
-use crate::item::{Item, Previous, Source};
 use crate::observe::{Meter, Tracer};
-use crate::owner::Visitor;
-use crate::time::Nanos;
+use crate::runtime::owner::Visitor;
+use crate::runtime::time::Nanos;
+use crate::value::flight::{Fault, Flight, Outcome};
+use crate::value::item::{Item, Previous, Source};
 
 /// The exclusive right to load one key, from [`Cache::claim`](crate::Cache::claim).
 ///

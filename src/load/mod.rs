@@ -3,7 +3,6 @@
 mod bulk;
 mod call;
 mod claim;
-mod error;
 #[cfg(feature = "remote")]
 mod fleet;
 mod gate;
@@ -15,7 +14,6 @@ use std::sync::Arc;
 
 pub(crate) use call::{Answer, Call, Followed, Step, Target};
 pub use claim::{Claim, Waiter};
-pub use error::LoadError;
 #[cfg(feature = "remote")]
 pub(crate) use fleet::Wish;
 pub(crate) use gate::{Gate, Place};
@@ -26,7 +24,8 @@ pub(crate) use running::{Running, running_here};
 
 use crate::engine::Engine;
 use crate::observe::{Meter, Tracer};
-use crate::owner::Owner;
+use crate::runtime::owner::Owner;
+pub(crate) use crate::value::error::LoadError;
 
 /// All of a cache but its hasher.
 pub(crate) struct Core<K, V> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::engine::Accept;
-use crate::time::{Nanos, nanos};
+use crate::runtime::time::{Nanos, nanos};
 
 /// One call's departures from the cache's settings.
 ///

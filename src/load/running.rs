@@ -10,7 +10,7 @@ use std::pin::pin;
 use std::task::Poll;
 use std::thread;
 
-use crate::sync::thread_local;
+use crate::runtime::sync::thread_local;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Running {

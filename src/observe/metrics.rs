@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 
 use crate::engine::Engine;
 use crate::load::Gate;
-use crate::stats::Stats;
-use crate::time::Nanos;
+use crate::runtime::time::Nanos;
+use crate::value::stats::Stats;
 
 /// A metric's name, its description, and where its value is.
 type Spec<T> = (&'static str, &'static str, fn(&T) -> u64);
@@ -128,7 +128,7 @@ impl Meter {
 
     pub fn export<K, V>(&self, engine: &Engine<K, V>) {
         if let Some(feeds) = &mut *self.0.feeds.lock() {
-            let stats = Stats::of(&engine.counters);
+            let stats = engine.counters.snapshot();
             let levels = Levels {
                 entries: engine.len() as u64,
                 weight: engine.weight(),
@@ -143,7 +143,7 @@ impl Meter {
     /// Sends the last counts, and takes this cache's share out of the gauges.
     pub fn close<K, V>(&self, engine: &Engine<K, V>) {
         if let Some(mut feeds) = self.0.feeds.lock().take() {
-            feeds.send(&Stats::of(&engine.counters), &Levels::default());
+            feeds.send(&engine.counters.snapshot(), &Levels::default());
         }
     }
 

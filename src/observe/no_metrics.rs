@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::engine::Engine;
 use crate::load::Gate;
-use crate::time::Nanos;
+use crate::runtime::time::Nanos;
 
 #[derive(Clone)]
 pub(crate) struct Meter;

@@ -1,6 +1,6 @@
 //! `tracing.rs` without its feature.
 
-use crate::flight::Fault;
+use crate::value::flight::Fault;
 
 #[derive(Clone)]
 pub(crate) struct Tracer;

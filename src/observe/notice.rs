@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::Tracer;
-use crate::load::LoadError;
-use crate::time::{Clock, Nanos, nanos};
+use crate::runtime::time::{Clock, Nanos, nanos};
+use crate::value::error::LoadError;
 
 const QUIET_PERIOD: Duration = Duration::from_secs(60);
 

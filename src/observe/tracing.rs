@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tracing::subscriber::NoSubscriber;
 use tracing::{Id, Instrument, Span, debug, debug_span, dispatcher, warn};
 
-use crate::flight::Fault;
+use crate::value::flight::Fault;
 
 const TARGET: &str = "herdless";
 

@@ -5,7 +5,7 @@
 //! mistaken for one. That costs a little accuracy and nothing else.
 
 use super::Era;
-use crate::reclaim::prefetch_to_write;
+use crate::raw::reclaim::prefetch_to_write;
 
 const WAYS: usize = 8;
 /// One eviction in this many pushes a ghost into its set's last way. That way thus keeps a sample

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::envelope::UnixNanos;
 use super::terms::unix_now;
-use crate::time::Nanos;
+use crate::runtime::time::Nanos;
 
 const SLOTS: usize = 16_384;
 

@@ -10,9 +10,9 @@ use super::envelope::{Deadlines, Envelope, UnixNanos};
 use super::hold::{Hold, LAST_POLL};
 use super::link::Priority;
 use super::{Error, ErrorKind, Tier, name, terms};
-use crate::item::Item;
-use crate::lifetime::Terms;
-use crate::time::{Nanos, nanos};
+use crate::runtime::time::{Nanos, nanos};
+use crate::value::item::Item;
+use crate::value::lifetime::Terms;
 
 /// How much use an old value still is, least first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

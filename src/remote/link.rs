@@ -12,8 +12,8 @@ use scheduled_thread_pool::{JobHandle, ScheduledThreadPool};
 
 use super::breaker::Breaker;
 use super::{Error, ErrorKind, Store};
-use crate::park::Caller;
-use crate::time::{Clock, nanos};
+use crate::runtime::park::Caller;
+use crate::runtime::time::{Clock, nanos};
 
 /// How many timeouts a request may spend queued behind requests that are being answered.
 const QUEUE_TIMEOUTS: u32 = 10;

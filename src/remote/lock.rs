@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::fleet::{LEASE_RANGE, check_range};
 use super::hold::{Backoff, Hold};
 use super::{Error, Fleet, name};
-use crate::park::block_on;
+use crate::runtime::park::block_on;
 
 /// A named lock that one process of a fleet holds, until it is released or times out.
 ///

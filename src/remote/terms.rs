@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::envelope::{Deadlines, Envelope, UnixNanos};
-use crate::lifetime::{Expiry, Terms};
-use crate::time::FOREVER;
+use crate::runtime::time::FOREVER;
+use crate::value::lifetime::{Expiry, Terms};
 
 pub(super) fn unix_now() -> UnixNanos {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as UnixNanos
@@ -44,7 +44,7 @@ pub(super) fn remaining(expiry: &Expiry, envelope: &Envelope<'_>, now: UnixNanos
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::Nanos;
+    use crate::runtime::time::Nanos;
 
     fn expiry() -> Expiry {
         Expiry { ttl: 10, revalidate: 2, if_error: 5, refresh_ahead: 0.2, ..Expiry::default() }

@@ -12,13 +12,13 @@ use serde::de::DeserializeOwned;
 use super::link::Priority;
 use super::notices::{Copies, Notices};
 use super::{Codec, Cutoffs, Error, Fleet, MessagePack, codec, name};
-use crate::cache::Cache;
+use crate::api::cache::Cache;
+use crate::api::hash::short_hash;
 use crate::engine::Engine;
-use crate::hash::short_hash;
-use crate::lifetime::Expiry;
-use crate::owner::Visitor;
-use crate::park::block_on;
-use crate::time::{FOREVER, Nanos, nanos};
+use crate::runtime::owner::Visitor;
+use crate::runtime::park::block_on;
+use crate::runtime::time::{FOREVER, Nanos, nanos};
+use crate::value::lifetime::Expiry;
 
 const LOCAL_TTL_WITHOUT_NOTICES: Duration = Duration::from_secs(10);
 

@@ -1,4 +1,4 @@
-//! What `src/sync.rs` exports under `--cfg herdless_loom`.
+//! What `src/runtime/sync.rs` exports under `--cfg herdless_loom`.
 //!
 //! With the `loom` feature the primitives are loom's. Without it they are the
 //! real ones, and report each step to a hook.

@@ -1,0 +1,189 @@
+//! The public face: [`Cache`], whose calls hash a key and hand it on.
+
+#[cfg(feature = "internals")]
+mod check;
+mod load;
+mod read;
+mod view;
+mod write;
+
+use std::fmt;
+use std::hash::{BuildHasher, Hash};
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+
+pub use view::Pinned;
+
+use crate::api::builder::Builder;
+use crate::api::hash::{RandomState, short_hash};
+use crate::engine::Engine;
+use crate::load::Core;
+use crate::runtime::housekeeper::Registration;
+use crate::value::stats::Stats;
+
+/// A bounded concurrent cache that loads each key once, however many callers ask.
+///
+/// Clones are cheap and share one cache. Dropping the last drops every key and
+/// value before it returns, without calling the removal listener. It waits for a
+/// listener, weigher or destructor that another thread is running for this cache,
+/// so do not drop it under a lock that one of those takes.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let cache = herdless::Cache::<String, usize>::builder(10_000)
+///     .ttl(Duration::from_secs(60))
+///     .stale_while_revalidate(Duration::from_secs(10))
+///     .build()?;
+/// let length = cache.get_or_load("herd", || Ok::<_, std::io::Error>("herd".len()))?;
+/// assert_eq!((length, cache.get("herd")), (4, Some(4)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Guarantees
+///
+/// - Reads take no lock, never wait, and run no destructor or listener.
+/// - Overwriting, invalidating, claiming or refreshing a present key is lock-free.
+/// - Adding a key and evicting take a short lock on one shard. No user code runs under it.
+/// - A write or an invalidation *fences* the key's load in flight: that load's
+///   result is not stored, and no call that starts afterwards sees it.
+pub struct Cache<K, V, S = RandomState> {
+    shared: Arc<Shared<K, V, S>>,
+}
+
+struct Shared<K, V, S> {
+    hasher: S,
+    _upkeep: Registration,
+    core: Core<K, V>,
+}
+
+impl<K, V> Cache<K, V>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+{
+    /// A cache of up to `capacity` entries that never expire.
+    pub fn new(capacity: u64) -> Self {
+        Self::builder(capacity).build().expect("the default settings are valid")
+    }
+
+    /// Starts on a cache of up to `capacity` entries, or that much total weight
+    /// with a [weigher](Builder::weigher). Memory follows use, not the capacity.
+    pub fn builder(capacity: u64) -> Builder<K, V> {
+        Builder::new(capacity)
+    }
+}
+
+impl<K, V, S> Cache<K, V, S> {
+    pub(crate) fn from_parts(hasher: S, core: Core<K, V>, upkeep: Registration) -> Self {
+        Self { shared: Arc::new(Shared { hasher, _upkeep: upkeep, core }) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn core(&self) -> &Core<K, V> {
+        &self.shared.core
+    }
+
+    #[inline(always)]
+    fn engine(&self) -> &Engine<K, V> {
+        &self.shared.core.engine
+    }
+
+    #[inline(always)]
+    pub(crate) fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u32
+    where
+        S: BuildHasher,
+    {
+        short_hash(&self.shared.hasher, key)
+    }
+
+    /// Also keeps a fleet's store from undoing the write that follows.
+    #[inline(always)]
+    fn hash_to_write(&self, key: &K) -> u32
+    where
+        K: Hash,
+        S: BuildHasher,
+    {
+        let hash = self.hash(key);
+        self.engine().cut_off(hash, 0);
+        hash
+    }
+
+    #[cfg(feature = "remote")]
+    pub(crate) fn hasher(&self) -> &S {
+        &self.shared.hasher
+    }
+
+    /// The number of values held, counting stale ones and expired ones that the
+    /// upkeep has yet to remove. Each write in progress can put it off by one.
+    pub fn len(&self) -> usize {
+        self.engine().len()
+    }
+
+    /// Whether [`len`](Self::len) is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The total weight of the values that [`len`](Self::len) counts.
+    pub fn weight(&self) -> u64 {
+        self.engine().weight()
+    }
+
+    /// The most entries, or with a weigher the most weight, that the cache keeps.
+    pub fn capacity(&self) -> u64 {
+        self.engine().capacity()
+    }
+
+    /// Changes the capacity, and evicts down to it before returning.
+    ///
+    /// The number of shards stays as the first capacity chose it, so a cache
+    /// built tiny admits keys under one lock however large it grows.
+    pub fn set_capacity(&self, capacity: u64) {
+        self.engine().set_capacity(capacity);
+    }
+
+    /// Removes expired entries, drops removed ones that no reader can still see,
+    /// returns spare memory, and with the `metrics` feature updates the metrics.
+    ///
+    /// A background thread does this every second. Call it in a test after
+    /// moving a [`MockClock`](crate::MockClock), and in a child process after `fork`.
+    pub fn maintain(&self) {
+        self.engine().maintain();
+        self.core().meter.export(self.engine());
+    }
+
+    /// The counts so far.
+    pub fn stats(&self) -> Stats {
+        let queued = self.core().gate.as_ref().map_or(0, |gate| gate.queued());
+        Stats { loads_queued: queued as u64, ..self.engine().counters.snapshot() }
+    }
+
+    /// The mean number of buckets that a hit visits, and that a miss does.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn probe_lengths(&self) -> (f64, f64) {
+        self.engine().probe_lengths(&crate::raw::reclaim::pin())
+    }
+}
+
+impl<K, V, S> Clone for Cache<K, V, S> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone() }
+    }
+}
+
+/// Shows no keys or values, which may be many or secret.
+impl<K, V, S> fmt::Debug for Cache<K, V, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache")
+            .field("len", &self.len())
+            .field("weight", &self.weight())
+            .field("capacity", &self.capacity())
+            .finish_non_exhaustive()
+    }
+}
+
+// A panic in user code leaves the cache whole.
+impl<K, V, S> UnwindSafe for Cache<K, V, S> {}
+impl<K, V, S> RefUnwindSafe for Cache<K, V, S> {}

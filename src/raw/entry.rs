@@ -1,0 +1,388 @@
+//! An entry's layout, and safe access to one that is in a table.
+//!
+//! The key and value never change. With eight-byte keys and values an entry is
+//! half a cache line; what few entries need follows it in a tail.
+
+use std::alloc::Layout;
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use crate::raw::state::{Phase, StateWord, Word};
+use crate::runtime::sync::{AtomicU16, AtomicU64, Ordering};
+use crate::runtime::time::Nanos;
+use crate::runtime::util::contain_panic;
+use crate::value::flight::{Flight, History};
+use crate::value::lifetime::{Detail, Extras, Stamp};
+
+/// How many sizes of entry there are: plain, detailed and extended.
+pub(crate) const SIZES: usize = 3;
+
+pub(crate) const ID_MASK: u16 = (1 << 12) - 1;
+const SIZE_SHIFT: u32 = 12;
+const PLACEHOLDER: u16 = 1 << 15;
+
+#[repr(C, align(8))]
+pub(crate) struct Entry<K, V> {
+    state: StateWord,
+    hash: u32,
+    /// The eviction policy's notes. Relaxed: a lost update costs only accuracy.
+    access: AtomicU16,
+    /// The id, the size and the placeholder flag.
+    info: u16,
+    key: K,
+    /// Initialised unless this is a placeholder.
+    value: MaybeUninit<V>,
+}
+
+#[repr(C)]
+struct Detailed<K, V> {
+    entry: Entry<K, V>,
+    detail: Detail,
+}
+
+#[repr(C)]
+struct Extended<K, V> {
+    detailed: Detailed<K, V>,
+    extras: Extras,
+    /// For time-to-idle. Relaxed: a time publishes nothing else.
+    last_used: AtomicU64,
+}
+
+/// What stays the same when a key's entry is replaced.
+#[derive(Clone, Copy)]
+pub(crate) struct Identity {
+    pub hash: u32,
+    /// Tells apart the stays of one hash in the cache.
+    pub id: u16,
+    pub access: u16,
+}
+
+/// What a new entry holds beside its key.
+pub(crate) enum Content<'a, V> {
+    Value(V, &'a Stamp),
+    /// No value yet, only the load that will bring one.
+    Placeholder(&'a Arc<Flight<V>>),
+}
+
+impl<V> Content<'_, V> {
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Value(_, Stamp { tail: Some((_, Some(_))), .. }) => 2,
+            Self::Value(_, Stamp { tail: Some(_), .. }) => 1,
+            _ => 0,
+        }
+    }
+}
+
+impl<K, V> Entry<K, V> {
+    pub const LAYOUTS: [Layout; SIZES] =
+        [Layout::new::<Self>(), Layout::new::<Detailed<K, V>>(), Layout::new::<Extended<K, V>>()];
+
+    /// Builds an entry in `cell`. Runs no user code.
+    ///
+    /// # Safety
+    /// `cell` is unshared memory of `LAYOUTS[content.size()]`.
+    #[inline(always)]
+    pub unsafe fn write(cell: NonNull<Self>, identity: Identity, key: K, content: Content<'_, V>) {
+        let Identity { hash, id, access } = identity;
+        let info = id & ID_MASK | (content.size() as u16) << SIZE_SHIFT;
+        let (phase, info, value) = match content {
+            Content::Value(value, stamp) => {
+                if let Some((detail, extras)) = &stamp.tail {
+                    // SAFETY: the caller sized the cell for this tail.
+                    unsafe { Self::write_tail(cell, detail, extras.as_ref()) };
+                }
+                (Phase::Fresh { until: stamp.until }, info, MaybeUninit::new(value))
+            }
+            Content::Placeholder(flight) => {
+                let flight = Arc::into_raw(flight.clone()).expose_provenance();
+                (Phase::Loading { flight }, info | PLACEHOLDER, MaybeUninit::uninit())
+            }
+        };
+        let (state, access) = (StateWord::new(Word::new(phase)), AtomicU16::new(access));
+        // SAFETY: every size begins with an `Entry`.
+        unsafe { cell.write(Self { state, hash, access, info, key, value }) };
+    }
+
+    /// # Safety
+    /// `cell` is unshared, and a `Detailed`, or with `extras` an `Extended`.
+    unsafe fn write_tail(cell: NonNull<Self>, detail: &Detail, extras: Option<&Extras>) {
+        // SAFETY: the caller's; an `Extended` begins with a `Detailed`.
+        unsafe {
+            (&raw mut (*cell.cast::<Detailed<K, V>>().as_ptr()).detail).write(*detail);
+            if let Some(extras) = extras {
+                let extended = cell.cast::<Extended<K, V>>().as_ptr();
+                (&raw mut (*extended).extras).write(extras.clone());
+                (&raw mut (*extended).last_used).write(AtomicU64::new(detail.born));
+            }
+        }
+    }
+
+    /// Takes the key and value back out of an entry that was never shared.
+    ///
+    /// # Safety
+    /// `cell` was written with a value, is unshared, and is not read again.
+    #[cold]
+    pub unsafe fn unwrite(cell: NonNull<Self>) -> (K, V) {
+        // SAFETY: the caller's.
+        unsafe {
+            Self::drop_tail(cell);
+            let entry = cell.read();
+            (entry.key, entry.value.assume_init())
+        }
+    }
+
+    /// Drops the key, the value and the tail. A panic in one spares the others.
+    ///
+    /// # Safety
+    /// `cell` holds an entry that no thread can reach, and is not read again.
+    pub unsafe fn destroy(cell: NonNull<Self>) {
+        let entry = cell.as_ptr();
+        // SAFETY: the caller's; the flag says whether there is a value.
+        unsafe {
+            Self::drop_tail(cell);
+            contain_panic(|| ptr::drop_in_place(&raw mut (*entry).key));
+            if (*entry).info & PLACEHOLDER == 0 {
+                contain_panic(|| (*entry).value.assume_init_drop());
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `destroy`.
+    unsafe fn drop_tail(cell: NonNull<Self>) {
+        // SAFETY: the caller's; size 2 is an `Extended`.
+        unsafe {
+            if cell.as_ref().size() == 2 {
+                ptr::drop_in_place(&raw mut (*cell.cast::<Extended<K, V>>().as_ptr()).extras);
+            }
+        }
+    }
+
+    #[inline]
+    fn size(&self) -> usize {
+        usize::from(self.info >> SIZE_SHIFT & 3)
+    }
+}
+
+/// An entry that stays allocated for `'g`, as does all that its word names.
+pub(crate) struct EntryRef<'g, K, V>(NonNull<Entry<K, V>>, PhantomData<&'g Entry<K, V>>);
+
+impl<K, V> Clone for EntryRef<'_, K, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K, V> Copy for EntryRef<'_, K, V> {}
+
+impl<'g, K, V> EntryRef<'g, K, V> {
+    /// # Safety
+    /// `cell` holds an entry of a table that lasts for `'g`. Either a slot led to
+    /// it at some time during a pin that lasts for `'g`, or the table has no other user.
+    #[inline]
+    pub unsafe fn new(cell: NonNull<Entry<K, V>>) -> Self {
+        Self(cell, PhantomData)
+    }
+
+    #[inline]
+    fn get(self) -> &'g Entry<K, V> {
+        // SAFETY: the promise made to `new`.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    pub fn cell(self) -> NonNull<Entry<K, V>> {
+        self.0
+    }
+
+    #[inline]
+    pub fn size(self) -> usize {
+        self.get().size()
+    }
+
+    #[inline]
+    pub fn key(self) -> &'g K {
+        &self.get().key
+    }
+
+    #[inline]
+    pub fn hash(self) -> u32 {
+        self.get().hash
+    }
+
+    #[inline]
+    pub fn id(self) -> u16 {
+        self.get().info & ID_MASK
+    }
+
+    #[inline]
+    pub fn is_placeholder(self) -> bool {
+        self.get().info & PLACEHOLDER != 0
+    }
+
+    #[inline]
+    pub fn value(self) -> Option<&'g V> {
+        // SAFETY: only a placeholder has no value.
+        (!self.is_placeholder()).then(|| unsafe { self.get().value.assume_init_ref() })
+    }
+
+    /// The value, if the state word alone shows it fresh. The time is read
+    /// after the word, so it is never older than the entry.
+    #[inline]
+    pub fn plainly_fresh(self, now: impl FnOnce() -> Nanos) -> Option<&'g V> {
+        let word = self.get().state.load();
+        // SAFETY: a placeholder starts as `Loading`, and nothing leads to `Fresh`.
+        word.is_fresh_at(now()).then(|| unsafe { self.get().value.assume_init_ref() })
+    }
+
+    #[inline]
+    pub fn access(self) -> u16 {
+        self.get().access.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn set_access(self, access: u16) {
+        self.get().access.store(access, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn detail(self) -> Option<&'g Detail> {
+        // SAFETY: sizes 1 and 2 begin with a `Detailed`.
+        (self.size() >= 1).then(|| unsafe { &self.0.cast::<Detailed<K, V>>().as_ref().detail })
+    }
+
+    fn extended(self) -> Option<&'g Extended<K, V>> {
+        // SAFETY: size 2 is an `Extended`.
+        (self.size() == 2).then(|| unsafe { self.0.cast().as_ref() })
+    }
+
+    pub fn extras(self) -> Option<&'g Extras> {
+        self.extended().map(|extended| &extended.extras)
+    }
+
+    #[inline]
+    pub fn weight(self) -> u32 {
+        self.detail().map_or(1, |detail| detail.weight)
+    }
+
+    pub fn last_used(self) -> Option<Nanos> {
+        self.extended().map(|extended| extended.last_used.load(Ordering::Relaxed))
+    }
+
+    /// Records a use, writing at most once a tick.
+    pub fn use_at(self, now: Nanos) {
+        if let Some(Extended { last_used, .. }) = self.extended()
+            && last_used.load(Ordering::Relaxed) < now
+        {
+            last_used.fetch_max(now, Ordering::Relaxed);
+        }
+    }
+
+    /// One step along the key's chain of entries.
+    #[inline]
+    pub fn step(self) -> Step<'g, K, V> {
+        let word = self.get().state.load();
+        if !word.is_terminal() {
+            return Step::Live(Live { entry: self, word });
+        }
+        let Phase::Replaced { successor } = word.phase() else { return Step::Removed };
+        let cell = ptr::with_exposed_provenance_mut(successor);
+        // SAFETY: the word holds an entry's address. A chain is unlinked from its
+        // head on, so a slot leads to the successor for longer than to this entry.
+        // The two may be retired and freed in either order.
+        Step::Replaced(unsafe { Self::new(NonNull::new_unchecked(cell)) })
+    }
+
+    /// This entry, if nobody has claimed, marked, replaced or removed it.
+    #[inline(always)]
+    pub fn in_fresh_phase(self) -> Option<Live<'g, K, V>> {
+        let word = self.get().state.load();
+        matches!(word.phase(), Phase::Fresh { .. }).then_some(Live { entry: self, word })
+    }
+
+    /// The key's current entry, or `None` if the key was removed.
+    #[inline]
+    pub fn resolve(mut self) -> Option<Live<'g, K, V>> {
+        loop {
+            match self.step() {
+                Step::Live(live) => return Some(live),
+                Step::Replaced(successor) => self = successor,
+                Step::Removed => return None,
+            }
+        }
+    }
+}
+
+pub(crate) enum Step<'g, K, V> {
+    Live(Live<'g, K, V>),
+    Replaced(EntryRef<'g, K, V>),
+    Removed,
+}
+
+/// An entry, with a word read from it that is not terminal.
+pub(crate) struct Live<'g, K, V> {
+    entry: EntryRef<'g, K, V>,
+    word: Word,
+}
+
+impl<K, V> Clone for Live<'_, K, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K, V> Copy for Live<'_, K, V> {}
+
+/// A live word, with the record that it names.
+pub(crate) enum State<'g, V> {
+    Fresh { until: Nanos },
+    Stale(&'g History),
+    Loading(&'g Flight<V>),
+}
+
+impl<'g, K, V> Live<'g, K, V> {
+    #[inline]
+    pub fn entry(self) -> EntryRef<'g, K, V> {
+        self.entry
+    }
+
+    #[inline]
+    pub fn word(self) -> Word {
+        self.word
+    }
+
+    /// For the table's writer, which owns what a transition displaces.
+    #[inline]
+    pub fn state_word(self) -> &'g StateWord {
+        &self.entry.get().state
+    }
+
+    #[inline]
+    pub fn state(self) -> State<'g, V> {
+        // SAFETY: the word owns a count of the record that it names, and that
+        // count is retired only after the word changes: during our pin at the earliest.
+        unsafe {
+            match self.word.phase() {
+                Phase::Fresh { until } => State::Fresh { until },
+                Phase::Stale { history } => State::Stale(&*ptr::with_exposed_provenance(history)),
+                Phase::Loading { flight } => State::Loading(&*ptr::with_exposed_provenance(flight)),
+                Phase::Replaced { .. } | Phase::Removed => unreachable!("a live word"),
+            }
+        }
+    }
+
+    /// A handle on the load in flight that outlasts the pin.
+    pub fn share_flight(self) -> Option<Arc<Flight<V>>> {
+        let Phase::Loading { flight } = self.word.phase() else { return None };
+        let flight = ptr::with_exposed_provenance::<Flight<V>>(flight);
+        // SAFETY: the address came from `Arc::into_raw`, and is alive as in `state`.
+        unsafe {
+            Arc::increment_strong_count(flight);
+            Some(Arc::from_raw(flight))
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! What must hold of a shard whenever no call is in progress.
+
+use super::control::{LANES, Tag};
+use super::generation::GROUP;
+use super::{Found, Reader};
+use crate::raw::entry::Step;
+use crate::runtime::sync::Ordering;
+use crate::runtime::time::Nanos;
+
+impl<'g, K, V, L> Reader<'g, K, V, L> {
+    /// Panics unless the shard is sound. Returns each entry with the time at
+    /// which a sweep will next look at it.
+    pub fn check(self, shard: u32) -> Vec<(Found<'g, K, V>, Nanos)> {
+        let generation = self.generation(shard);
+        assert!(generation.next().is_none(), "a resize was left unfinished");
+        // Relaxed: nothing runs beside the check.
+        let earliest = self.table.earliest.load(Ordering::Relaxed);
+        let mut passed = vec![0; generation.buckets().len()];
+        let mut entries = Vec::new();
+
+        for (index, bucket) in generation.buckets().iter().enumerate() {
+            let control = bucket.control.load();
+            for (lane, place) in (0..LANES).zip(generation.places(index)) {
+                let link = place.slot.load();
+                assert!(!link.is_moved(), "a slot of the current generation has moved");
+                assert!(link.cell() == link.thawed_cell(), "a slot was left frozen");
+                let tag = self.entry(link).map(|entry| Tag::of(entry.hash()));
+                assert!(control.lane_holds(lane, tag), "a tag does not match its slot");
+
+                let Some(entry) = self.entry(link) else { continue };
+                let Step::Live(live) = entry.step() else { panic!("a dead entry is still linked") };
+                assert_eq!(entry.hash() % self.table.shard_count() as u32, shard, "wrong shard");
+                let home = generation.home(entry.hash());
+                let mut on_the_way = home;
+                while on_the_way != index {
+                    passed[on_the_way] += 1;
+                    on_the_way = generation.after(on_the_way);
+                }
+                let due = generation.due[home / GROUP].load(Ordering::Relaxed);
+                entries.push((Found { live, place }, due.max(earliest)));
+            }
+        }
+
+        for (bucket, passed) in generation.buckets().iter().zip(passed) {
+            assert!(bucket.control.load().counts(passed), "an overflow count is not {passed}");
+        }
+        assert_eq!(self.table.occupied(shard), entries.len(), "the count of occupied slots");
+        assert!(entries.len() < generation.buckets().len() * LANES, "no slot is vacant");
+        entries
+    }
+}

@@ -1,0 +1,109 @@
+//! Finding expired entries without looking at the others.
+//!
+//! Each group of buckets has a deadline no later than any of its entries'. A
+//! sweep clears a group's deadline, visits its entries, and lowers it again.
+
+use super::generation::{GROUP, Generation};
+use super::{Found, Reader, Table, Writer};
+use crate::runtime::sync::{Ordering, fence};
+use crate::runtime::time::Nanos;
+
+/// How many due groups one step of a sweep visits, under one pin.
+const GROUPS_A_STEP: usize = 16;
+
+impl<K, V, L> Table<K, V, L> {
+    /// Whether anything may be due. If so, the caller must sweep every shard.
+    pub fn begin_sweep(&self, now: Nanos) -> bool {
+        // Relaxed: a deadline missed here is seen by the next sweep.
+        let due = self.earliest.load(Ordering::Relaxed) <= now;
+        if due {
+            // Acquire: shows the group deadlines behind the value we clear.
+            self.earliest.swap(Nanos::MAX, Ordering::Acquire);
+        }
+        due
+    }
+
+    pub(super) fn lower_earliest(&self, due: Nanos) {
+        // Release: see `begin_sweep`.
+        self.earliest.fetch_min(due, Ordering::Release);
+    }
+}
+
+impl<K, V, L> Reader<'_, K, V, L> {
+    /// The caller holds the shard's lock, or has fenced.
+    #[inline]
+    pub(super) fn lower_deadline(self, generation: &Generation<K, V>, hash: u32, due: Nanos) {
+        let group = &generation.due[generation.home(hash) / GROUP];
+        if due < group.load(Ordering::Relaxed) {
+            group.fetch_min(due, Ordering::Relaxed);
+            self.table.lower_earliest(due);
+        }
+    }
+
+    /// Records that an entry just written may end sooner than the one it replaced.
+    pub fn ends_sooner(self, hash: u32, due: Nanos) {
+        // Pairs with the fence in `sweep_step`: either that sweep sees the new
+        // entry, or we see its generation and its cleared deadline.
+        fence(Ordering::SeqCst);
+        self.lower_deadline(self.generation(hash), hash, due);
+    }
+}
+
+impl<'g, K, V, L> Writer<'g, K, V, L> {
+    /// Shows `visit` the entries of the next few due groups, from the group
+    /// `first` on. It says when each is next due. Returns where to go on.
+    pub fn sweep_step(
+        self,
+        shard: u32,
+        first: usize,
+        now: Nanos,
+        mut visit: impl FnMut(Found<'g, K, V>) -> Nanos,
+    ) -> Option<usize> {
+        let generation = self.generation(shard);
+        let (mut earliest, mut visited, mut resume) = (Nanos::MAX, 0, None);
+        for (group, deadline) in generation.due.iter().enumerate().skip(first) {
+            if visited == GROUPS_A_STEP {
+                resume = Some(group);
+                break;
+            }
+            let mut due = deadline.load(Ordering::Relaxed);
+            if due <= now {
+                visited += 1;
+                // Under the lock, so that admissions need no fence.
+                self.table.inspect(shard, |_| deadline.swap(Nanos::MAX, Ordering::Relaxed));
+                // See `ends_sooner`.
+                fence(Ordering::SeqCst);
+                due = self.visit_group(generation, group, &mut visit);
+                deadline.fetch_min(due, Ordering::Relaxed);
+            }
+            earliest = earliest.min(due);
+        }
+        self.table.lower_earliest(earliest);
+        resume
+    }
+
+    /// Moved slots are passed over: the next generation starts out due.
+    fn visit_group(
+        self,
+        generation: &'g Generation<K, V>,
+        group: usize,
+        visit: &mut impl FnMut(Found<'g, K, V>) -> Nanos,
+    ) -> Nanos {
+        let buckets = generation.buckets();
+        let (mut index, mut due) = (group * GROUP, Nanos::MAX);
+        for seen in 1..=buckets.len() {
+            for place in generation.places(index) {
+                if let Some(found) = self.found(place, place.slot.load())
+                    && generation.home(found.entry().hash()) / GROUP == group
+                {
+                    due = due.min(visit(found));
+                }
+            }
+            if seen >= GROUP && !buckets[index].control.load().has_overflowed() {
+                break;
+            }
+            index = generation.after(index);
+        }
+        due
+    }
+}

@@ -1,0 +1,203 @@
+//! What needs a shard's lock: adding a key, and resizing. No user code runs here.
+
+use std::sync::Arc;
+
+use super::control::LANES;
+use super::generation::{Generation, Link};
+use super::{Glance, Shard, Writer};
+use crate::raw::entry::{Content, EntryRef, Identity};
+use crate::raw::reclaim::{Retired, prefetch};
+use crate::runtime::sync::{Mutex, MutexGuard, Ordering, spin_loop};
+use crate::runtime::time::Nanos;
+
+/// How many entries ten buckets hold before the table grows: 70% of the slots.
+const ENTRIES_IN_TEN_BUCKETS: usize = LANES * 7;
+
+/// How often to try a shard's lock before yielding: about as long as an admission holds it.
+const TRIES: u32 = if cfg!(herdless_loom) { 0 } else { 16 };
+
+pub(crate) struct Locked<'g, K, V, L> {
+    writer: Writer<'g, K, V, L>,
+    hash: u32,
+    shard: &'g Shard<L>,
+    guard: MutexGuard<'g, L>,
+}
+
+/// What a caller knows about a key that its lookup did not find.
+///
+/// Keys are never compared under the lock, since `Eq` may call the cache. If
+/// another entry has the same hash, the caller looks again without the lock, and
+/// that answer holds as long as the shard has admitted nothing since.
+#[derive(Default)]
+pub(crate) struct Absence {
+    as_of_admission: Option<u64>,
+}
+
+impl<'g, K, V, L> Writer<'g, K, V, L> {
+    /// Locks the shard of `hash`.
+    #[inline(always)]
+    pub fn lock(self, hash: u32) -> Locked<'g, K, V, L> {
+        let shard = self.table.shard(hash);
+        let lock = &shard.lock;
+        let guard = lock.try_lock().unwrap_or_else(|| spin_then_lock(lock));
+        Locked { writer: self, hash, shard, guard }
+    }
+
+    pub fn try_lock(self, hash: u32) -> Option<Locked<'g, K, V, L>> {
+        let shard = self.table.shard(hash);
+        Some(Locked { writer: self, hash, shard, guard: shard.lock.try_lock()? })
+    }
+}
+
+/// The mutex alone gives up the core after a few pauses, which costs more than the wait.
+#[cold]
+fn spin_then_lock<T>(lock: &Mutex<T>) -> MutexGuard<'_, T> {
+    let after_a_pause = |_| {
+        (0..6).for_each(|_| spin_loop());
+        lock.try_lock()
+    };
+    (0..TRIES).find_map(after_a_pause).unwrap_or_else(|| lock.lock())
+}
+
+impl<'g, K, V, L> Locked<'g, K, V, L> {
+    #[inline(always)]
+    pub fn extra(&mut self) -> &mut L {
+        &mut self.guard
+    }
+
+    /// As [`Table::occupied`](super::Table::occupied).
+    #[inline(always)]
+    pub fn occupied(&self) -> usize {
+        self.shard.occupied()
+    }
+
+    /// Shows readers the shard's era. True if it is a new one.
+    #[inline(always)]
+    pub fn set_era(&self, era: u16) -> bool {
+        let shown = &self.writer.generation(self.hash).era;
+        let is_new = shown.load(Ordering::Relaxed) != era;
+        if is_new {
+            shown.store(era, Ordering::Relaxed);
+        }
+        is_new
+    }
+
+    /// Whether the key is still absent. If not sure, look it up again.
+    #[inline(always)]
+    pub fn confirm(&self, absence: &mut Absence) -> bool {
+        matches!(self.writer.glance(self.hash), Glance::Absent) || self.confirm_by_search(absence)
+    }
+
+    #[inline(always)]
+    fn confirm_by_search(&self, absence: &mut Absence) -> bool {
+        let admissions = Some(self.shard.admissions.load(Ordering::Relaxed));
+        std::mem::replace(&mut absence.as_of_admission, admissions) == admissions
+            || !self.writer.holds_hash(self.hash)
+    }
+
+    /// Adds a key whose absence was confirmed, to be looked at by a sweep at `due`.
+    #[inline(always)]
+    pub fn admit(
+        &mut self,
+        key: K,
+        content: Content<'_, V>,
+        access: u16,
+        due: Nanos,
+    ) -> EntryRef<'g, K, V> {
+        let (writer, hash) = (self.writer, self.hash);
+        let occupied = self.occupied() + 1;
+        let mut generation = writer.generation(hash);
+        if occupied * 10 > generation.buckets().len() * ENTRIES_IN_TEN_BUCKETS {
+            writer.grow(hash, occupied);
+            generation = writer.generation(hash);
+        }
+        let admissions = self.shard.admissions.load(Ordering::Relaxed) + 1;
+        self.shard.admissions.store(admissions, Ordering::Relaxed);
+        let id = admissions as u16;
+        let cell = writer.create(Identity { hash, id, access }, key, content);
+        generation.fill(hash, Link::to(cell));
+        writer.lower_deadline(generation, hash, due);
+        // SAFETY: linked under our pin.
+        unsafe { EntryRef::new(cell) }
+    }
+
+    /// Gives back a table that is mostly empty.
+    pub fn shrink(&mut self) {
+        let occupied = self.writer.table.occupied(self.hash);
+        let buckets = self.writer.generation(self.hash).buckets().len();
+        if buckets > 4 && occupied * 10 * 6 < buckets * ENTRIES_IN_TEN_BUCKETS {
+            self.writer.resize(self.hash, occupied * 2);
+        }
+    }
+}
+
+/// For the holder of the shard's lock.
+impl<K, V, L> Writer<'_, K, V, L> {
+    #[inline(never)]
+    fn holds_hash(self, hash: u32) -> bool {
+        self.find(hash, |_| true).is_some()
+    }
+
+    /// Grows by half: while most lookups hit, a dense table that stays in the
+    /// processor's caches matters more than short probes. A full cache sees many
+    /// misses, so the growth that reaches the expected size leaves half the slots free.
+    #[cold]
+    fn grow(self, hash: u32, occupied: usize) {
+        let expected = self.table.expected.load(Ordering::Relaxed);
+        // Shards fill unevenly, by about the square root of their size.
+        let ample = expected.saturating_add((expected.isqrt() * 3).max(expected / 5 * 2));
+        let entries = occupied + occupied / 2;
+        let is_last = occupied < ample && entries >= expected - expected / 16;
+        self.resize(hash, if is_last { ample } else { entries });
+    }
+
+    /// `entries` is at least the number of occupied slots.
+    fn resize(self, hash: u32, entries: usize) {
+        let current = self.table.current(hash);
+        // Relaxed: only the holder of the lock changes it.
+        let old_owner = current.load(Ordering::Relaxed);
+        let old = self.generation(hash);
+        let buckets = (entries * 10).div_ceil(ENTRIES_IN_TEN_BUCKETS).max(1);
+        // All groups start out due, and the next sweep works out their deadlines.
+        let new_owner =
+            Arc::into_raw(Arc::new(Generation::new(buckets, 0, self.era(hash)))).cast_mut();
+        // SAFETY: the count is released only after a later resize and our pin.
+        let new = unsafe { &*new_owner };
+        // Release: publishes the empty buckets.
+        old.next.store(new_owner, Ordering::Release);
+
+        let mut ahead = old.all_places().skip(2 * LANES);
+        for from in old.all_places() {
+            // Each entry is read for its hash, and they lie all over memory.
+            if let Some(cell) = ahead.next().and_then(|place| place.slot.load().cell()) {
+                prefetch(cell.as_ptr());
+            }
+            // Frozen in both generations while it is in both, an entry cannot be
+            // retired through one while the other still links it.
+            let frozen = loop {
+                let link = from.slot.load();
+                match self.entry(link) {
+                    Some(entry) if from.slot.swing(link, link.frozen()) => {
+                        break Some((entry, link));
+                    }
+                    Some(_) => {}
+                    None => break None,
+                }
+            };
+            if let Some((entry, link)) = frozen {
+                let to = new.fill(entry.hash(), link.frozen());
+                from.slot.swap(Link::MOVED);
+                to.slot.swap(link);
+                self.tidy(to);
+            }
+        }
+
+        // Release: publishes the filled buckets.
+        current.store(new_owner, Ordering::Release);
+        self.table.hint(hash).point_at(new);
+        self.table.lower_earliest(0);
+        // SAFETY: the shard's count, which we have just taken from it.
+        self.stock.borrow_mut().retire_record(unsafe { Retired::new(old_owner) });
+        self.hurry(usize::MAX);
+    }
+}

@@ -1,0 +1,197 @@
+//! The sharded open-addressing table. It knows nothing of eviction or loading.
+//!
+//! 1. A key's entries form a chain through their state words. The slot holds
+//!    the oldest, and the word at the chain's end is the truth.
+//! 2. Whoever makes a word terminal sees to it that the slot moves past that
+//!    entry. Anyone may help, and the thread whose CAS does it retires the entry.
+//! 3. Only the holder of a shard's lock fills a slot, so no key is there twice.
+//! 4. A resize moves one slot at a time. Whoever meets a moved slot goes on in
+//!    the next generation, so it stops neither readers nor writers.
+//!
+//! A [`Found`] must be given only to a [`Writer`] of the table it came from.
+
+#[cfg(feature = "internals")]
+mod check;
+mod control;
+mod expiry;
+mod generation;
+mod lanes;
+mod locked;
+mod reader;
+mod writer;
+
+use std::ptr::{self, null_mut};
+use std::sync::Arc;
+
+use generation::{Generation, Hint};
+pub(crate) use locked::{Absence, Locked};
+pub(crate) use reader::{Candidate, Found, Glance, Reader};
+pub(crate) use writer::Writer;
+
+use crate::raw::entry::{Entry, EntryRef, Step};
+use crate::raw::reclaim::{Arena, Pin, prefetch_to_write};
+use crate::runtime::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, Ordering};
+use crate::runtime::time::Nanos;
+use crate::runtime::util::Padded;
+
+/// The low bits of a hash, which pick the shard.
+const SHARD_BITS: u32 = 6;
+pub(crate) const MAX_SHARDS: usize = if cfg!(herdless_loom) { 8 } else { 1 << SHARD_BITS };
+
+/// `L` is what else each shard keeps under its lock.
+pub(crate) struct Table<K, V, L> {
+    /// Each shard's generation, of whose `Arc` it owns one count; then nulls.
+    /// Kept inline and together, which saves a hit a dependent load.
+    current: [AtomicPtr<Generation<K, V>>; MAX_SHARDS],
+    /// Where each of those has its buckets.
+    hints: [Hint; MAX_SHARDS],
+    /// A power of two of them.
+    shards: Box<[Shard<L>]>,
+    /// One less than their number.
+    shard_mask: u32,
+    /// How many entries a shard is likely to end up with. Relaxed: a hint.
+    expected: AtomicUsize,
+    arena: Arena<K, V>,
+    /// No later than any group's deadline, so an idle table is skipped at a glance.
+    earliest: Padded<AtomicU64>,
+}
+
+/// What only writers touch. Aligned as `Padded` is.
+#[repr(C, align(128))]
+struct Shard<L> {
+    /// Slots filled so far. Relaxed: written under the lock, before the slot is.
+    admissions: AtomicU64,
+    /// Slots emptied so far, each counted after its tag is cleared.
+    departures: AtomicU64,
+    lock: Mutex<L>,
+}
+
+impl<L> Shard<L> {
+    /// Under the lock, never less than the number of tags set in the current generation.
+    #[inline(always)]
+    fn occupied(&self) -> usize {
+        // Acquire: a departure comes with its cleared tag, and with its admission.
+        let departures = self.departures.load(Ordering::Acquire);
+        (self.admissions.load(Ordering::Relaxed) - departures) as usize
+    }
+}
+
+impl<K, V, L> Table<K, V, L> {
+    pub fn new(shards: usize, mut extra: impl FnMut() -> L) -> Self {
+        assert!(shards.is_power_of_two() && shards <= MAX_SHARDS);
+        let first = || Arc::into_raw(Arc::new(Generation::new(1, Nanos::MAX, 0))).cast_mut();
+        let current = |shard| AtomicPtr::new(if shard < shards { first() } else { null_mut() });
+        let shard = |_| Shard {
+            admissions: AtomicU64::new(0),
+            departures: AtomicU64::new(0),
+            lock: Mutex::new(extra()),
+        };
+        Self {
+            current: std::array::from_fn(current),
+            hints: std::array::from_fn(|_| Hint::default()),
+            shards: (0..shards).map(shard).collect(),
+            shard_mask: shards as u32 - 1,
+            expected: AtomicUsize::new(usize::MAX),
+            arena: Arena::new(),
+            earliest: Padded(AtomicU64::new(Nanos::MAX)),
+        }
+    }
+
+    /// Says how many entries the table will hold when full, so that its last
+    /// growth fits them closely. Allocates nothing.
+    pub fn expect(&self, entries: usize) {
+        self.expected.store(entries / self.shards.len(), Ordering::Relaxed);
+        self.arena.limit_batches(entries / 16);
+    }
+
+    #[inline(always)]
+    pub fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// Shards are named by hash; the hashes `0..shard_count()` name each once.
+    #[inline(always)]
+    fn shard(&self, hash: u32) -> &Shard<L> {
+        // SAFETY: the mask is below the length.
+        unsafe { self.shards.get_unchecked((hash & self.shard_mask) as usize) }
+    }
+
+    #[inline(always)]
+    fn current(&self, hash: u32) -> &AtomicPtr<Generation<K, V>> {
+        // SAFETY: the mask is below the number of shards, which `new` checked.
+        unsafe { self.current.get_unchecked((hash & self.shard_mask) as usize) }
+    }
+
+    /// About how many entries and placeholders the shard of `hash` holds.
+    #[inline]
+    pub fn occupied(&self, hash: u32) -> usize {
+        self.shard(hash).occupied()
+    }
+
+    #[inline(always)]
+    fn hint(&self, hash: u32) -> &Hint {
+        &self.hints[(hash & self.shard_mask) as usize % MAX_SHARDS]
+    }
+
+    /// Starts to fetch the home bucket of `hash`. Needs no pin, so it can overlap one.
+    #[inline(always)]
+    pub fn prefetch_before_pin(&self, hash: u32) {
+        prefetch_to_write(self.hint(hash).home_bucket(hash));
+    }
+
+    /// Starts to fetch the lock of the shard of `hash`, and what lies beside it.
+    #[inline(always)]
+    pub fn prefetch_lock(&self, hash: u32) {
+        let lines = ptr::from_ref(self.shard(hash)).cast::<[u8; 64]>();
+        prefetch_to_write(lines);
+        prefetch_to_write(lines.wrapping_add(1));
+    }
+
+    /// Looks at what a shard keeps under its lock.
+    pub fn inspect<R>(&self, hash: u32, look: impl FnOnce(&L) -> R) -> R {
+        look(&self.shard(hash).lock.lock())
+    }
+
+    #[inline(always)]
+    pub fn read<'g>(&'g self, _pin: &'g Pin) -> Reader<'g, K, V, L> {
+        Reader::new(self)
+    }
+
+    /// Runs `write` under a pin. Destructors of older garbage may run after it.
+    #[inline(always)]
+    pub fn write<R>(&self, write: impl FnOnce(Writer<'_, K, V, L>) -> R) -> R {
+        self.arena.write(
+            #[inline(always)]
+            |pin, stock| write(Writer::new(self.read(pin), stock)),
+        )
+    }
+
+    /// Frees what no reader can still see.
+    pub fn reclaim(&self) {
+        self.arena.reclaim();
+    }
+}
+
+impl<K, V, L> Drop for Table<K, V, L> {
+    fn drop(&mut self) {
+        for current in &self.current[..self.shards.len()] {
+            // SAFETY: the shard owns this count. Relaxed: `&mut self` is exclusive.
+            let generation = unsafe { Arc::from_raw(current.load(Ordering::Relaxed)) };
+            for place in generation.all_places() {
+                let mut next = place.slot.load().cell();
+                while let Some(cell) = next.take() {
+                    // SAFETY: linked entries are not retired, each is linked
+                    // once, and no reader is left.
+                    unsafe {
+                        match EntryRef::new(cell).step() {
+                            Step::Live(live) => drop(writer::record_of::<V>(live.word())),
+                            Step::Replaced(successor) => next = Some(successor.cell()),
+                            Step::Removed => {}
+                        }
+                        Entry::destroy(cell);
+                    }
+                }
+            }
+        }
+    }
+}

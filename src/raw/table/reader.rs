@@ -1,0 +1,213 @@
+//! Lookups and scans. None of them writes anything.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::Table;
+use super::control::Tag;
+use super::generation::{Generation, Link, Place};
+use crate::raw::entry::{EntryRef, Live, State};
+use crate::raw::reclaim::{prefetch, prefetch_to_write};
+use crate::runtime::sync::Ordering;
+
+/// A table, and a pin that lasts for `'g`.
+pub(crate) struct Reader<'g, K, V, L> {
+    pub(super) table: &'g Table<K, V, L>,
+}
+
+impl<K, V, L> Clone for Reader<'_, K, V, L> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K, V, L> Copy for Reader<'_, K, V, L> {}
+
+/// A key's current entry as it was seen, and the slot that leads to it.
+pub(crate) struct Found<'g, K, V> {
+    pub live: Live<'g, K, V>,
+    pub(super) place: Place<'g, K, V>,
+}
+
+impl<K, V> Clone for Found<'_, K, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K, V> Copy for Found<'_, K, V> {}
+
+impl<'g, K, V> Found<'g, K, V> {
+    /// As [`Reader::era`].
+    #[inline(always)]
+    pub fn era(self) -> u16 {
+        self.place.generation.era.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn entry(self) -> EntryRef<'g, K, V> {
+        self.live.entry()
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> State<'g, V> {
+        self.live.state()
+    }
+
+    /// The same key as it is now, or `None` if it has been removed.
+    pub fn again(self) -> Option<Self> {
+        Some(Self { live: self.entry().resolve()?, place: self.place })
+    }
+}
+
+/// What the likeliest slot alone tells about a hash.
+pub(crate) enum Glance<'g, K, V> {
+    Candidate(Candidate<'g, K, V>),
+    Absent,
+    Unsure,
+}
+
+/// Probably the key's entry, though perhaps a replaced one.
+pub(crate) struct Candidate<'g, K, V> {
+    pub entry: EntryRef<'g, K, V>,
+    place: Place<'g, K, V>,
+}
+
+impl<'g, K, V> Candidate<'g, K, V> {
+    /// As [`Reader::era`].
+    #[inline(always)]
+    pub fn era(&self) -> u16 {
+        self.place.generation.era.load(Ordering::Relaxed)
+    }
+
+    /// The entry, if its state word is in the fresh phase, for a caller that will change it.
+    #[inline(always)]
+    pub fn fresh_to_write(&self) -> Option<Found<'g, K, V>> {
+        prefetch_to_write(self.entry.cell().as_ptr());
+        Some(Found { live: self.entry.in_fresh_phase()?, place: self.place })
+    }
+}
+
+impl<'g, K, V, L> Reader<'g, K, V, L> {
+    #[inline(always)]
+    pub(super) fn new(table: &'g Table<K, V, L>) -> Self {
+        Self { table }
+    }
+
+    #[inline(always)]
+    pub(super) fn generation(self, hash: u32) -> &'g Generation<K, V> {
+        // SAFETY: a generation is retired only after it stops being current,
+        // and we are pinned. Acquire pairs with the Release that made it current.
+        unsafe { &*self.table.current(hash).load(Ordering::Acquire) }
+    }
+
+    /// The entry behind a link that was loaded from this table under this pin.
+    #[inline(always)]
+    pub(super) fn entry(self, link: Link<K, V>) -> Option<EntryRef<'g, K, V>> {
+        // SAFETY: an entry is retired only once no slot links it.
+        link.cell().map(|cell| unsafe { EntryRef::new(cell) })
+    }
+
+    #[inline(always)]
+    pub(super) fn found(self, place: Place<'g, K, V>, link: Link<K, V>) -> Option<Found<'g, K, V>> {
+        Some(Found { live: self.entry(link)?.resolve()?, place })
+    }
+
+    #[inline(always)]
+    pub fn glance(self, hash: u32) -> Glance<'g, K, V> {
+        let generation = self.generation(hash);
+        let bucket = generation.home_bucket(hash);
+        let control = bucket.control.load();
+        let Some(lane) = control.matching(Tag::of(hash)).next() else {
+            return if control.has_overflowed() { Glance::Unsure } else { Glance::Absent };
+        };
+        let slot = &bucket.slots[lane];
+        let Some(cell) = slot.load().thawed_cell() else { return Glance::Unsure };
+        // SAFETY: as in `entry`.
+        let entry = unsafe { EntryRef::new(cell) };
+        Glance::Candidate(Candidate { entry, place: Place { generation, slot } })
+    }
+
+    /// The live entry with this hash that `matches`.
+    #[inline(always)]
+    pub fn find(
+        self,
+        hash: u32,
+        mut matches: impl FnMut(Live<'g, K, V>) -> bool,
+    ) -> Option<Found<'g, K, V>> {
+        let mut generation = self.generation(hash);
+        loop {
+            let mut moved = false;
+            let search = generation.probe(
+                hash,
+                #[inline(always)]
+                |place| {
+                    let link = place.slot.load();
+                    match self.found(place, link) {
+                        Some(found) if found.entry().hash() == hash && matches(found.live) => {
+                            return Break(found);
+                        }
+                        _ => moved |= link.is_moved(),
+                    }
+                    Continue(())
+                },
+            );
+            match search {
+                Break(found) => return Some(found),
+                Continue(()) if moved => generation = generation.next()?,
+                Continue(()) => return None,
+            }
+        }
+    }
+
+    /// The era of the shard of `hash`, as [`Locked::set_era`](super::Locked::set_era) left it.
+    #[inline(always)]
+    pub fn era(self, hash: u32) -> u16 {
+        self.generation(hash).era.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn prefetch_bucket(self, hash: u32) {
+        prefetch(self.generation(hash).home_bucket(hash));
+    }
+
+    #[inline(always)]
+    pub fn prefetch_bucket_to_write(self, hash: u32) {
+        prefetch_to_write(self.generation(hash).home_bucket(hash));
+    }
+
+    /// Every live entry of a shard. One that is there throughout is listed
+    /// exactly once. Waits for a resize, so the shard's lock must not be held.
+    pub fn scan(self, shard: u32) -> Vec<Found<'g, K, V>> {
+        'restart: loop {
+            let mut entries = Vec::with_capacity(self.table.occupied(shard));
+            for place in self.generation(shard).all_places() {
+                let link = place.slot.load();
+                if link.is_moved() {
+                    self.table.inspect(shard, |_| ());
+                    continue 'restart;
+                }
+                entries.extend(self.found(place, link));
+            }
+            return entries;
+        }
+    }
+
+    /// The buckets that a lookup visits, summed over a shard's entries and over
+    /// its buckets as the home of a miss, each with the number of cases.
+    #[cfg(feature = "internals")]
+    pub fn probe_lengths(self, shard: u32) -> [(usize, usize); 2] {
+        let generation = self.generation(shard);
+        let buckets = generation.buckets();
+        let (mut hits, mut misses) = ((0, 0), (0, buckets.len()));
+        for index in 0..buckets.len() {
+            for entry in generation.places(index).filter_map(|p| self.entry(p.slot.load())) {
+                hits.0 +=
+                    1 + (index + buckets.len() - generation.home(entry.hash())) % buckets.len();
+                hits.1 += 1;
+            }
+            let onward = buckets[index..].iter().chain(&buckets[..index]);
+            misses.0 += 1 + onward.take_while(|b| b.control.load().has_overflowed()).count();
+        }
+        [hits, misses]
+    }
+}

@@ -1,0 +1,130 @@
+//! The threads of a blocking loader: a bounded executor whose tasks may block.
+//!
+//! A load that queues for the cap is a pending task, and holds no thread.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake};
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::task::Task;
+use crate::runtime::util::contain_panic;
+
+const IDLE_LIFE: Duration = Duration::from_secs(10);
+
+thread_local! {
+    static IS_POOL_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the caller is on a pool's thread, where even a task may block.
+pub(crate) fn is_pool_thread() -> bool {
+    IS_POOL_THREAD.get()
+}
+
+pub(crate) struct Pool {
+    most_threads: usize,
+    crew: Mutex<Crew>,
+    has_work: Condvar,
+}
+
+#[derive(Default)]
+struct Crew {
+    ready: VecDeque<Arc<Spawned>>,
+    threads: usize,
+    busy: usize,
+}
+
+struct Spawned {
+    pool: Arc<Pool>,
+    stage: Mutex<Stage>,
+}
+
+enum Stage {
+    Asleep(Task),
+    Ready(Task),
+    Polled { woken: bool },
+}
+
+impl Pool {
+    pub fn new(most_threads: usize) -> Arc<Self> {
+        Arc::new(Self { most_threads, crew: Mutex::default(), has_work: Condvar::new() })
+    }
+
+    pub fn spawn(self: &Arc<Self>, task: Task) {
+        self.schedule(Arc::new(Spawned {
+            pool: self.clone(),
+            stage: Mutex::new(Stage::Ready(task)),
+        }));
+    }
+
+    fn schedule(self: &Arc<Self>, spawned: Arc<Spawned>) {
+        let mut crew = self.crew.lock();
+        crew.ready.push_back(spawned);
+        if crew.busy + crew.ready.len() <= crew.threads || crew.threads == self.most_threads {
+            self.has_work.notify_one();
+            return;
+        }
+        let pool = self.clone();
+        if thread::Builder::new().name("herdless-loader".into()).spawn(move || pool.work()).is_ok()
+        {
+            crew.threads += 1;
+        } else if crew.threads == 0 {
+            // Dropped after the lock, which tells the callers that they are overloaded.
+            let _given_up = std::mem::take(&mut crew.ready);
+            drop(crew);
+        }
+    }
+
+    fn work(&self) {
+        IS_POOL_THREAD.set(true);
+        let mut crew = self.crew.lock();
+        loop {
+            if let Some(spawned) = crew.ready.pop_front() {
+                crew.busy += 1;
+                MutexGuard::unlocked(&mut crew, || contain_panic(|| spawned.poll()));
+                crew.busy -= 1;
+            } else if self.has_work.wait_for(&mut crew, IDLE_LIFE).timed_out()
+                && crew.ready.is_empty()
+            {
+                crew.threads -= 1;
+                return;
+            }
+        }
+    }
+}
+
+impl Spawned {
+    fn poll(self: Arc<Self>) {
+        let stage = std::mem::replace(&mut *self.stage.lock(), Stage::Polled { woken: false });
+        let Stage::Ready(mut task) = stage else { return };
+        let waker = self.clone().into();
+        let poll = AssertUnwindSafe(|| Pin::new(&mut task).poll(&mut Context::from_waker(&waker)));
+        if let Ok(Poll::Pending) = catch_unwind(poll) {
+            let stage = std::mem::replace(&mut *self.stage.lock(), Stage::Asleep(task));
+            if let Stage::Polled { woken: true } = stage {
+                self.wake();
+            }
+        }
+    }
+}
+
+impl Wake for Spawned {
+    fn wake(self: Arc<Self>) {
+        let mut stage = self.stage.lock();
+        match std::mem::replace(&mut *stage, Stage::Polled { woken: true }) {
+            Stage::Polled { .. } => {}
+            Stage::Ready(task) => *stage = Stage::Ready(task),
+            Stage::Asleep(task) => {
+                *stage = Stage::Ready(task);
+                drop(stage);
+                self.pool.clone().schedule(self);
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Timers for tasks that need no runtime.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::Waker;
+use std::thread;
+use std::time::Duration;
+
+use super::Nanos;
+use super::ticker::real_time;
+use crate::runtime::sync::{Condvar, Mutex, MutexGuard};
+use crate::runtime::util::contain_panic;
+
+#[derive(Default)]
+pub(super) struct Alarms {
+    pending: Mutex<Pending>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Pending {
+    wakers: BTreeMap<(Nanos, u64), Waker>,
+    serial: u64,
+    /// When the thread will look next, if there is a thread.
+    next_look: Option<Nanos>,
+}
+
+impl Pending {
+    fn earliest(&self) -> Nanos {
+        self.wakers.first_key_value().map_or(Nanos::MAX, |(key, _)| key.0)
+    }
+}
+
+/// Cancels its alarm when dropped.
+pub(crate) struct Alarm {
+    alarms: Arc<Alarms>,
+    key: (Nanos, u64),
+}
+
+impl Alarms {
+    pub fn set(self: &Arc<Self>, deadline: Nanos, waker: Waker) -> Alarm {
+        let mut pending = self.pending.lock();
+        pending.serial += 1;
+        let key = (deadline, pending.serial);
+        pending.wakers.insert(key, waker);
+        Alarm { alarms: self.clone(), key }
+    }
+
+    /// Wakes everything due at `now`, outside the lock.
+    pub fn ring(&self, now: Nanos) {
+        let due = {
+            let mut pending = self.pending.lock();
+            let later = pending.wakers.split_off(&(now + 1, 0));
+            std::mem::replace(&mut pending.wakers, later)
+        };
+        for waker in due.into_values() {
+            contain_panic(|| waker.wake());
+        }
+    }
+
+    /// Makes sure that a thread will be awake for the earliest alarm.
+    pub fn ring_in_real_time(self: &Arc<Self>) {
+        let mut pending = self.pending.lock();
+        match pending.next_look {
+            Some(look) if look <= pending.earliest() => {}
+            Some(_) => drop(self.changed.notify_one()),
+            None => {
+                let alarms = self.clone();
+                let thread = thread::Builder::new().name("herdless-timer".into());
+                // If no thread can start, the next alarm tries again.
+                pending.next_look = thread.spawn(move || alarms.run()).ok().map(|_| 0);
+            }
+        }
+    }
+
+    fn run(&self) {
+        let mut pending = self.pending.lock();
+        loop {
+            let (earliest, now) = (pending.earliest(), real_time());
+            pending.next_look = Some(earliest);
+            if earliest <= now {
+                MutexGuard::unlocked(&mut pending, || self.ring(now));
+            } else {
+                self.changed.wait_for(&mut pending, Duration::from_nanos(earliest - now));
+            }
+        }
+    }
+}
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        // Bound to a name so that the waker is dropped after the lock.
+        let _waker = self.alarms.pending.lock().wakers.remove(&self.key);
+    }
+}

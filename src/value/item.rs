@@ -1,0 +1,138 @@
+//! Values with what is known about them, on their way into and out of a cache.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::runtime::time::nanos;
+use crate::value::lifetime::{Tags, Terms};
+
+/// A value with terms of its own, which override the cache's settings.
+///
+/// A plain value converts with `.into()`.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use herdless::{Cache, Item};
+/// let cache = Cache::new(100);
+/// cache.insert_item("ann", Item::new(31).ttl(Duration::from_secs(5)).tag("team:7"));
+/// cache.invalidate_tag("team:7");
+/// assert_eq!(cache.get("ann"), None);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Item<V> {
+    pub(crate) value: V,
+    pub(crate) terms: Terms,
+    pub(crate) handling: Handling,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Handling {
+    Store,
+    /// Store, and do not tell the listener that the old value left.
+    Unchanged,
+    Transient,
+}
+
+impl<V> Item<V> {
+    /// A value on the cache's own terms.
+    pub fn new(value: V) -> Self {
+        Self { value, terms: Terms::default(), handling: Handling::Store }
+    }
+
+    /// How long the value is fresh. Jitter may shorten this, but never lengthens it.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.terms.ttl = Some(nanos(ttl));
+        self
+    }
+
+    /// This value's [revalidation window](crate::Builder::stale_while_revalidate).
+    pub fn stale_while_revalidate(mut self, window: Duration) -> Self {
+        self.terms.revalidate = Some(nanos(window));
+        self
+    }
+
+    /// This value's [window for errors](crate::Builder::stale_if_error).
+    pub fn stale_if_error(mut self, window: Duration) -> Self {
+        self.terms.if_error = Some(nanos(window));
+        self
+    }
+
+    /// Adds a tag for [`Cache::invalidate_tag`](crate::Cache::invalidate_tag).
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        Arc::make_mut(self.terms.tags.get_or_insert_default()).push(tag.into().into());
+        self
+    }
+
+    /// Use the value, but do not store it. It reaches the callers that wait for
+    /// this load, and the key's old value is removed.
+    pub fn transient(mut self) -> Self {
+        self.handling = Handling::Transient;
+        self
+    }
+}
+
+impl<V> From<V> for Item<V> {
+    fn from(value: V) -> Self {
+        Self::new(value)
+    }
+}
+
+/// The value that a load is about to replace. It may be past every stale window.
+#[derive(Clone, Debug)]
+pub struct Previous<V> {
+    pub(crate) value: V,
+    pub(crate) age: Duration,
+    pub(crate) tags: Option<Arc<Tags>>,
+}
+
+impl<V> Previous<V> {
+    /// The old value.
+    pub fn value(&self) -> &V {
+        &self.value
+    }
+
+    /// The time from when it was stored until this load was claimed.
+    pub fn age(&self) -> Duration {
+        self.age
+    }
+
+    /// The answer "not modified": the same value and tags, fresh again on the
+    /// cache's terms or on those that you add. The removal listener is not called.
+    pub fn unchanged(self) -> Item<V> {
+        let terms = Terms { tags: self.tags, ..Terms::default() };
+        Item { value: self.value, terms, handling: Handling::Unchanged }
+    }
+}
+
+/// A loading call's value, and where it came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Served<V> {
+    /// The value.
+    pub value: V,
+    /// Whether it was fresh, stale or loaded.
+    pub source: Source,
+    /// The time since it was stored; zero if it was loaded.
+    pub age: Duration,
+    /// Whether it was loaded, and this call waited for a load that another caller started.
+    pub coalesced: bool,
+}
+
+impl<V> Served<V> {
+    pub(crate) fn loaded(value: V) -> Self {
+        Self { value, source: Source::Loaded, age: Duration::ZERO, coalesced: false }
+    }
+}
+
+/// Where a [`Served`] value came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Source {
+    /// The cache, within the value's TTL.
+    Fresh,
+    /// The cache, within a stale window.
+    Stale,
+    /// A load that this call ran or waited for.
+    Loaded,
+}

@@ -1,0 +1,7 @@
+//! Plain data: values with their terms, deadlines, load records, errors and statistics.
+
+pub(crate) mod error;
+pub(crate) mod flight;
+pub(crate) mod item;
+pub(crate) mod lifetime;
+pub(crate) mod stats;
