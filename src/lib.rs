@@ -39,14 +39,15 @@ mod value;
 
 pub use api::builder::{BuildError, Builder};
 pub use api::cache::{Cache, Pinned};
+pub use api::entry::*;
 pub use api::hash::{DefaultHasher, RandomState};
 pub use api::loading::{Loader, LoadingCache, Progress, Schedule, WarmUp};
-pub use engine::{RemovalCause, Update};
+pub use engine::*;
 pub use load::{Claim, Lease, LoadOptions, Waiter};
 pub use runtime::task::Task;
 #[cfg(feature = "tokio")]
 pub use runtime::task::tokio_spawner;
-pub use runtime::time::{Clock, MockClock};
+pub use runtime::time::*;
 pub use value::error::LoadError;
 pub use value::item::{Item, Previous, Served, Source};
 pub use value::stats::Stats;

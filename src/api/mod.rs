@@ -4,5 +4,6 @@
 mod bounds;
 pub(crate) mod builder;
 pub(crate) mod cache;
+pub(crate) mod entry;
 pub(crate) mod hash;
 pub(crate) mod loading;

@@ -4,6 +4,7 @@
 //! one entry for each writer, even below zero. Relaxed throughout: the totals
 //! publish nothing, and each writer learns its own debt from its own addition.
 
+use super::evict::EvictionSettings;
 use crate::runtime::sync::{AtomicI64, AtomicU64, Ordering};
 use crate::runtime::util::Padded;
 
@@ -20,7 +21,8 @@ struct Used {
 }
 
 impl Budget {
-    pub fn new(weighted: bool) -> Self {
+    pub fn new<K, V>(settings: &EvictionSettings<K, V>) -> Self {
+        let weighted = settings.weigher.is_some();
         let used = Padded(Used { weight: AtomicI64::new(0), entries: AtomicI64::new(0) });
         Self { capacity: AtomicU64::new(0), weighted, used }
     }

@@ -20,11 +20,11 @@ impl<K: Eq, V> Engine<K, V> {
             for shard in self.shards() {
                 self.check_shard(self.table.read(&pin()), shard, |live| {
                     let entry = live.entry();
-                    if !entry.is_placeholder() {
+                    if !live.is_placeholder() {
                         entries += 1;
                         weight += i64::from(entry.weight());
                     }
-                    visit(entry.key(), entry.value());
+                    visit(entry.key(), live.value());
                 });
             }
             assert_eq!(self.budget.entries(), entries, "the entries booked");
@@ -47,20 +47,20 @@ impl<K: Eq, V> Engine<K, V> {
             assert!(swept_at <= self.end_of(found.live), "a sweep would come too late");
 
             let history = self.history(found.live);
-            assert_eq!(history.life.is_none(), entry.is_placeholder(), "a value and its deadlines");
+            assert_eq!(history.life.is_none(), found.is_placeholder(), "a value and its deadlines");
             match found.state() {
                 State::Loading(flight) => {
                     assert!(!flight.outcome.is_closed(), "a load that ended still has the lease");
                 }
                 _ => assert!(
-                    !entry.is_placeholder()
+                    !found.is_placeholder()
                         || history.failure.is_some()
                         || history.overrun.is_some(),
                     "a placeholder has no load and nothing to remember"
                 ),
             }
             let handle = Handle { hash: entry.hash(), id: entry.id() };
-            if !entry.is_placeholder() {
+            if !found.is_placeholder() {
                 values.push(handle);
             } else if history.failure.is_some() {
                 errors.push(handle);
@@ -68,9 +68,8 @@ impl<K: Eq, V> Engine<K, V> {
             visit(found.live);
         }
 
-        let (in_policy, remembered) = self.table.inspect(shard, |ledger| {
-            (ledger.policy.handles().collect(), ledger.failed.iter().copied().collect())
-        });
+        let in_policy = self.table.inspect(shard, |ledger| ledger.policy.handles().collect());
+        let remembered = self.failed.lock().iter().copied().collect();
         assert!(covers(in_policy, values), "a value is unknown to the policy");
         assert!(covers(remembered, errors), "an error is not counted towards the bound");
     }

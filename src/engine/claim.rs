@@ -1,8 +1,9 @@
 //! The decision at the heart of every loading call: serve, lead, follow or fail.
 
-use std::borrow::Borrow;
 use std::sync::Arc;
 use std::time::Duration;
+
+use equivalent::Equivalent;
 
 use super::read::note_use;
 use super::{Engine, Writer, find};
@@ -97,8 +98,7 @@ impl<K, V: Clone> Engine<K, V> {
     /// Never waits for a load. Only a key with no entry at all takes the shard's lock.
     pub fn claim<Q>(&self, hash: u32, key: &Q, request: &Request) -> Verdict<K, V>
     where
-        K: Borrow<Q>,
-        Q: Eq + ToOwned<Owned = K> + ?Sized,
+        Q: Equivalent<K> + ToOwned<Owned = K> + ?Sized,
     {
         let mut luck = None;
         // Most callers only read, and must run no destructor.
@@ -197,7 +197,7 @@ impl<K, V: Clone> Engine<K, V> {
     ) -> Option<Won<K, V>> {
         let (entry, mut history) = (found.entry(), self.history(found.live));
         // Cloned before the CAS, so that a panic cannot strand a lease.
-        let previous = entry.value().zip(history.life).map(|(value, life)| Previous {
+        let previous = found.value().zip(history.life).map(|(value, life)| Previous {
             value: value.clone(),
             age: age(&life, self.clock.now()),
             tags: entry.extras().and_then(|extras| extras.tags.clone()),
@@ -250,8 +250,7 @@ impl<K, V: Clone> Engine<K, V> {
     /// The id of the flight that has the key's lease.
     pub fn flight_id<Q>(&self, hash: u32, key: &Q) -> Option<u64>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let pin = pin();
         let state = find(self.table.read(&pin), hash, key)?.state();
@@ -261,8 +260,7 @@ impl<K, V: Clone> Engine<K, V> {
     /// What the key has now for a caller whose load failed or is late.
     pub fn fall_back<Q>(&self, hash: u32, key: &Q, accept: Accept) -> Option<Served<V>>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let pin = pin();
         let found = find(self.table.read(&pin), hash, key)?;
@@ -276,7 +274,7 @@ impl<K, V: Clone> Engine<K, V> {
         note_use(entry, found.era());
         self.postpone_idleness(entry);
         Some(Served {
-            value: entry.value()?.clone(),
+            value: found.value()?.clone(),
             source: source(life, now),
             age: age(life, now),
             coalesced: false,

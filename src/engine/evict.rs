@@ -4,19 +4,46 @@
 //! share of the entries and otherwise from the fullest. In a full cache an
 //! admission and its eviction cancel out, and the budget is not written at all.
 
-use std::collections::VecDeque;
-
 use super::{Engine, Locked, Reader, RemovalCause, Writer};
 use crate::engine::counters::Count;
 use crate::policy::{Access, Handle, Policy, Residents};
 use crate::raw::entry::{EntryRef, Live, State};
-use crate::raw::table::{Found, Glance};
+use crate::raw::table::{Found, Glance, MAX_SHARDS};
 
-/// The least and the most keys without a value that one shard remembers an error for.
-const REMEMBERED_ERRORS: (u64, u64) = (1024, 131_072);
 /// A weighted cache frees retired entries in batches of at most 1/16 of its
 /// capacity, counted in 128ths of a batch.
 const RETIRED_SHARES: u64 = 16 * 128;
+
+/// The policy loses accuracy in a smaller shard.
+const SMALLEST_SHARD: u64 = 1024;
+/// A larger shard makes growth a long pause for its admissions.
+const LARGE_SHARD: u64 = 65_536;
+
+type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u32 + Send + Sync>;
+
+/// The settings that decide what a full cache keeps.
+pub(crate) struct EvictionSettings<K, V> {
+    pub weigher: Option<Weigher<K, V>>,
+}
+
+impl<K, V> Default for EvictionSettings<K, V> {
+    fn default() -> Self {
+        Self { weigher: None }
+    }
+}
+
+impl<K, V> EvictionSettings<K, V> {
+    pub(super) fn shards(&self, capacity: u64, cores: usize) -> usize {
+        let for_cores = cores as u64 * 8;
+        let shards = if self.weigher.is_some() {
+            // The number of entries is unknown, so assume heavy ones.
+            for_cores.min(capacity / LARGE_SHARD)
+        } else {
+            for_cores.max(capacity / LARGE_SHARD).min(capacity / SMALLEST_SHARD)
+        };
+        1 << shards.clamp(1, MAX_SHARDS as u64).ilog2()
+    }
+}
 
 /// What a shard keeps under its lock.
 #[repr(C)]
@@ -24,13 +51,11 @@ pub(crate) struct Ledger {
     pub(super) policy: Policy,
     /// Dead handles that the last purge could not tell from live ones.
     undead: usize,
-    /// Placeholders that hold an error, oldest first.
-    pub(super) failed: VecDeque<Handle>,
 }
 
 impl Ledger {
-    pub(super) fn new() -> Self {
-        Self { policy: Policy::new(), undead: 0, failed: VecDeque::new() }
+    pub(super) fn new<K, V>(_settings: &EvictionSettings<K, V>) -> Self {
+        Self { policy: Policy::new(), undead: 0 }
     }
 }
 
@@ -51,7 +76,7 @@ impl Patience {
 }
 
 #[inline(always)]
-fn handle<K, V>(entry: EntryRef<'_, K, V>) -> Handle {
+pub(super) fn handle<K, V>(entry: EntryRef<'_, K, V>) -> Handle {
     Handle { hash: entry.hash(), id: entry.id() }
 }
 
@@ -99,8 +124,7 @@ impl<'g, K, V> Residents for Shard<'g, K, V> {
 
 #[inline(never)]
 fn search<'g, K, V>(reader: Reader<'g, K, V>, handle: Handle) -> Option<Found<'g, K, V>> {
-    let is_it = |entry: EntryRef<'_, K, V>| entry.id() == handle.id && !entry.is_placeholder();
-    reader.find(handle.hash, |live| is_it(live.entry()))
+    reader.find(handle.hash, |live| live.entry().id() == handle.id && !live.is_placeholder())
 }
 
 /// Asks for the lines that an admission writes all at once. Each atomic step
@@ -170,7 +194,7 @@ impl<K, V> Engine<K, V> {
 
     #[inline(always)]
     fn announce_eviction(&self, victim: Live<'_, K, V>) {
-        if self.settings.listener.is_none() && victim.word().is_fresh_at(self.clock.tick()) {
+        if !self.has_listener() && victim.word().is_fresh_at(self.clock.tick()) {
             self.counters.bump(Count::Evictions);
         } else {
             self.announce(victim, RemovalCause::Evicted);
@@ -287,39 +311,4 @@ impl<K, V> Engine<K, V> {
             ledger.undead = ledger.policy.len().saturating_sub(occupied);
         }
     }
-
-    /// Counts a placeholder among those that hold an error, and forgets the oldest.
-    pub(super) fn remember_error<'g>(&self, writer: Writer<'g, K, V>, entry: EntryRef<'g, K, V>) {
-        let mut locked = writer.lock(entry.hash());
-        // Enough for every key that would fit, or an outage on all of them would get no backoff.
-        let twice_its_share = (self.capacity() / self.table.shard_count() as u64).saturating_mul(2);
-        let limit = twice_its_share.clamp(REMEMBERED_ERRORS.0, REMEMBERED_ERRORS.1) as usize;
-        let failed = &mut locked.extra().failed;
-        failed.push_back(handle(entry));
-        for _ in 0..failed.len().saturating_sub(limit).min(4) {
-            let Some(oldest) = failed.pop_front() else { break };
-            if let Some(found) = find_placeholder(*writer, oldest)
-                && (matches!(found.state(), State::Loading(_)) || writer.remove(found).is_err())
-            {
-                failed.push_back(oldest);
-            }
-        }
-    }
-}
-
-/// Errors that are over leave their handles behind. Drops them once they far outnumber the entries.
-pub(super) fn purge_errors_if_due<'g, K, V>(
-    reader: Reader<'g, K, V>,
-    locked: &mut Locked<'g, K, V>,
-) {
-    let (occupied, failed) = (locked.occupied(), &mut locked.extra().failed);
-    if failed.len() > 2 * occupied {
-        failed.retain(|&handle| find_placeholder(reader, handle).is_some());
-        failed.shrink_to_fit();
-    }
-}
-
-fn find_placeholder<'g, K, V>(reader: Reader<'g, K, V>, handle: Handle) -> Option<Found<'g, K, V>> {
-    let is_it = |entry: EntryRef<'_, K, V>| entry.id() == handle.id && entry.is_placeholder();
-    reader.find(handle.hash, |live| is_it(live.entry()))
 }

@@ -1,7 +1,7 @@
 //! Removing values and marking them. Each step also fences the key's load: its
 //! result is not stored, and only the callers already waiting receive it.
 
-use std::borrow::Borrow;
+use equivalent::Equivalent;
 
 use super::{Engine, RemovalCause, Writer, find};
 use crate::raw::entry::{EntryRef, Live, State};
@@ -22,8 +22,7 @@ impl<K, V> Engine<K, V> {
     /// Removes the key. True if it had a value that could still be served.
     pub fn invalidate<Q>(&self, hash: u32, key: &Q) -> bool
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         self.cut_off(hash, 0);
         self.drop_copy(hash, key)
@@ -32,8 +31,7 @@ impl<K, V> Engine<K, V> {
     /// As [`invalidate`](Self::invalidate), but a fleet's store may bring the value back.
     pub fn drop_copy<Q>(&self, hash: u32, key: &Q) -> bool
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         self.remove_where(hash, key, |_| true, |live| !self.is_gone(live)).unwrap_or(false)
     }
@@ -59,15 +57,10 @@ impl<K, V> Engine<K, V> {
     /// Removes the key if its value `matches`. A load that has no old value is left alone.
     pub fn invalidate_if<Q>(&self, hash: u32, key: &Q, mut matches: impl FnMut(&V) -> bool) -> bool
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let matches = |live: Live<'_, K, V>| {
-            live.entry()
-                .value()
-                .filter(|value| matches(value))
-                .inspect(|_| self.cut_off(hash, 0))
-                .is_some()
+            live.value().filter(|value| matches(value)).inspect(|_| self.cut_off(hash, 0)).is_some()
         };
         self.remove_where(hash, key, matches, |live| !self.is_gone(live)).unwrap_or(false)
     }
@@ -75,8 +68,7 @@ impl<K, V> Engine<K, V> {
     /// Removes the key, and returns its value if that was fresh.
     pub fn remove<Q>(&self, hash: u32, key: &Q) -> Option<V>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
         V: Clone,
     {
         self.cut_off(hash, 0);
@@ -91,8 +83,7 @@ impl<K, V> Engine<K, V> {
         removed: impl FnOnce(Live<'_, K, V>) -> R,
     ) -> Option<R>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         self.table.write(|writer| {
             loop {
@@ -107,8 +98,7 @@ impl<K, V> Engine<K, V> {
     /// True if the key has a value that can still be served.
     pub fn mark<Q>(&self, hash: u32, key: &Q, mark: Mark) -> bool
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         if mark == Mark::Stale {
             self.cut_off(hash, 0);
@@ -153,7 +143,7 @@ impl<K, V> Engine<K, V> {
     pub fn invalidate_where(&self, mut reject: impl FnMut(EntryRef<'_, K, V>, &V) -> bool) {
         self.cut_off_all();
         self.for_each(|writer, found| {
-            if found.entry().value().is_some_and(|value| reject(found.entry(), value)) {
+            if found.value().is_some_and(|value| reject(found.entry(), value)) {
                 return self.discard(writer, found, RemovalCause::Invalidated);
             }
             match found.state() {
@@ -161,25 +151,6 @@ impl<K, V> Engine<K, V> {
                 _ => Ok(()),
             }
         });
-    }
-
-    /// Applies `change` to every key, again as long as it loses a race.
-    fn for_each(
-        &self,
-        mut change: impl for<'g> FnMut(Writer<'g, K, V>, Found<'g, K, V>) -> Result<(), Raced>,
-    ) {
-        for shard in self.shards() {
-            self.table.write(|writer| {
-                for found in writer.scan(shard) {
-                    let mut current = found.again();
-                    while let Some(found) = current
-                        && change(writer, found).is_err()
-                    {
-                        current = found.again();
-                    }
-                }
-            });
-        }
     }
 
     /// Removes exactly what was `found`, books it and tells the listener.
@@ -190,7 +161,7 @@ impl<K, V> Engine<K, V> {
         cause: RemovalCause,
     ) -> Result<(), Raced> {
         writer.remove(found)?;
-        if !found.entry().is_placeholder() {
+        if !found.is_placeholder() {
             self.budget.book(-i64::from(found.entry().weight()), -1);
             self.free_heavy_soon(writer, found.entry());
             self.announce(found.live, cause);

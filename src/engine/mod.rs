@@ -9,40 +9,38 @@ mod check;
 mod claim;
 pub(crate) mod counters;
 mod evict;
+mod failed;
 mod invalidate;
 mod plain;
 mod read;
+mod removal;
+mod scan;
 mod settings;
 mod settle;
+mod update;
 mod upkeep;
 mod write;
 
-use std::borrow::Borrow;
+use equivalent::Equivalent;
 
 use budget::Budget;
 pub(crate) use claim::{Accept, Request, Verdict, Won};
-use evict::Ledger;
+pub use evict::*;
 pub(crate) use invalidate::Mark;
-pub use settings::RemovalCause;
+pub use removal::*;
 pub(crate) use settings::{Backoff, Settings};
-pub use write::Update;
+pub use update::*;
 
-use crate::engine::counters::{Count, Counters};
+use crate::engine::counters::Counters;
 use crate::raw::entry::{Live, State};
-use crate::raw::table::{self, Found, MAX_SHARDS, Table};
-use crate::runtime::time::Clock;
-use crate::runtime::util::contain_panic;
+use crate::raw::table::{self, Found, Table};
+use crate::runtime::time::{Clock, Nanos};
 use crate::value::flight::History;
 use crate::value::lifetime::{Lifetime, Plain};
 
 type Reader<'g, K, V> = table::Reader<'g, K, V, Ledger>;
 type Writer<'g, K, V> = table::Writer<'g, K, V, Ledger>;
 type Locked<'g, K, V> = table::Locked<'g, K, V, Ledger>;
-
-/// The policy loses accuracy in a smaller shard.
-const SMALLEST_SHARD: u64 = 1024;
-/// A larger shard makes growth a long pause for its admissions.
-const LARGE_SHARD: u64 = 65_536;
 
 pub(crate) struct Engine<K, V> {
     table: Table<K, V, Ledger>,
@@ -51,6 +49,8 @@ pub(crate) struct Engine<K, V> {
     plain: Option<Plain>,
     pub settings: Settings<K, V>,
     budget: Budget,
+    failed: failed::FailedKeys,
+    removals: Removals<K, V>,
     pub counters: Counters,
     upkeep: upkeep::Turn,
     /// Set once the cache is shared with a fleet.
@@ -59,21 +59,23 @@ pub(crate) struct Engine<K, V> {
 }
 
 impl<K, V> Engine<K, V> {
-    pub fn new(capacity: u64, settings: Settings<K, V>, clock: Clock, cores: usize) -> Self {
-        let weighted = settings.weigher.is_some();
-        let for_cores = cores as u64 * 8;
-        let shards = if weighted {
-            // The number of entries is unknown, so assume heavy ones.
-            for_cores.min(capacity / LARGE_SHARD)
-        } else {
-            for_cores.max(capacity / LARGE_SHARD).min(capacity / SMALLEST_SHARD)
-        };
+    pub fn new(
+        capacity: u64,
+        settings: Settings<K, V>,
+        removals: Removals<K, V>,
+        clock: Clock,
+        cores: usize,
+    ) -> Self {
+        let weighted = settings.eviction.weigher.is_some();
+        let shards = settings.eviction.shards(capacity, cores);
         let engine = Self {
-            table: Table::new(1 << shards.clamp(1, MAX_SHARDS as u64).ilog2(), Ledger::new),
+            table: Table::new(shards, || Ledger::new(&settings.eviction)),
             clock,
             plain: settings.expiry.plain().filter(|_| !weighted && settings.ttl_of.is_none()),
+            budget: Budget::new(&settings.eviction),
+            failed: Default::default(),
+            removals,
             settings,
-            budget: Budget::new(weighted),
             counters: Counters::default(),
             upkeep: upkeep::Turn::default(),
             #[cfg(feature = "remote")]
@@ -134,22 +136,19 @@ impl<K, V> Engine<K, V> {
         self.life(live).is_none_or(|life| life.is_gone(self.clock.now()))
     }
 
-    /// Reports a value that has left. Whoever won its last CAS calls this, unlocked.
-    #[inline(never)]
-    fn announce(&self, live: Live<'_, K, V>, cause: RemovalCause) {
-        let Some(value) = live.entry().value() else { return };
-        let is_gone = !live.word().is_fresh_at(self.clock.now()) && self.is_gone(live);
-        self.report(live.entry().key(), value, if is_gone { RemovalCause::Expired } else { cause });
-    }
-
-    fn report(&self, key: &K, value: &V, cause: RemovalCause) {
-        match cause {
-            RemovalCause::Evicted => self.counters.bump(Count::Evictions),
-            RemovalCause::Expired => self.counters.bump(Count::Expiries),
-            RemovalCause::Replaced | RemovalCause::Invalidated => {}
-        }
-        if let Some(listener) = &self.settings.listener {
-            contain_panic(|| listener(key, value, cause));
+    /// When the entry has nothing left to offer.
+    pub(super) fn end_of(&self, live: Live<'_, K, V>) -> Nanos {
+        let gone_at = self.life(live).map_or(0, |life| life.gone_at);
+        match live.state() {
+            // However late, its result is stored if nobody took over.
+            State::Loading(_) => Nanos::MAX,
+            State::Stale(History { failure, overrun, .. }) => {
+                // The count of failures has to outlast the pause.
+                let longest = self.settings.backoff.longest;
+                let forgiven_at = failure.as_ref().map_or(0, |failure| failure.retry_at + longest);
+                gone_at.max(forgiven_at).max(overrun.map_or(0, |overrun| overrun.until))
+            }
+            State::Fresh { .. } => gone_at,
         }
     }
 }
@@ -157,8 +156,7 @@ impl<K, V> Engine<K, V> {
 #[inline(always)]
 fn find<'g, K, V, Q>(reader: Reader<'g, K, V>, hash: u32, key: &Q) -> Option<Found<'g, K, V>>
 where
-    K: Borrow<Q>,
-    Q: Eq + ?Sized,
+    Q: Equivalent<K> + ?Sized,
 {
-    reader.find(hash, |live| live.entry().key().borrow() == key)
+    reader.find(hash, |live| key.equivalent(live.entry().key()))
 }

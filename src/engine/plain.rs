@@ -47,7 +47,7 @@ impl<K: Eq, V> Engine<K, V> {
             return Err(pair);
         }
         writer.replace(found, pair, stamp, access_after_overwrite(old, likely.era()))?;
-        if self.settings.listener.is_some() {
+        if self.has_listener() {
             self.announce(found.live, RemovalCause::Replaced);
         }
         Ok(())

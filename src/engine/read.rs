@@ -1,7 +1,8 @@
 //! Reads. They take no lock, and a repeated hit writes nothing shared.
 
-use std::borrow::Borrow;
 use std::cmp::Reverse;
+
+use equivalent::Equivalent;
 
 use super::{Engine, Reader, find};
 use crate::engine::counters::Count;
@@ -15,8 +16,7 @@ impl<K, V> Engine<K, V> {
     #[inline(always)]
     pub fn get<'g, Q>(&'g self, pin: &'g Pin, hash: u32, key: &Q) -> Option<&'g V>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let reader = self.table.read(pin);
         match reader.glance(hash) {
@@ -30,8 +30,7 @@ impl<K, V> Engine<K, V> {
     #[inline(always)]
     pub fn plain_hit<'g, Q>(&'g self, pin: &'g Pin, hash: u32, key: &Q) -> Option<&'g V>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let reader = self.table.read(pin);
         match reader.glance(hash) {
@@ -43,11 +42,10 @@ impl<K, V> Engine<K, V> {
     #[inline(always)]
     fn hit_on<'g, Q>(&self, likely: &Candidate<'g, K, V>, key: &Q) -> Option<&'g V>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let entry = likely.entry;
-        if entry.key().borrow() != key {
+        if !key.equivalent(entry.key()) {
             return None;
         }
         let value = entry.plainly_fresh(|| self.clock.tick())?;
@@ -59,8 +57,7 @@ impl<K, V> Engine<K, V> {
     #[inline(never)]
     fn get_by_search<'g, Q>(&self, reader: Reader<'g, K, V>, hash: u32, key: &Q) -> Option<&'g V>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let Some(found) = find(reader, hash, key) else { return self.miss() };
         let Some(value) = self.fresh_value(found.live) else { return self.miss() };
@@ -78,8 +75,7 @@ impl<K, V> Engine<K, V> {
         key: &Q,
     ) -> Option<&'g V>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let found = find(reader, hash, key)?;
         let value = found.entry().plainly_fresh(|| self.clock.now())?;
@@ -91,8 +87,7 @@ impl<K, V> Engine<K, V> {
     /// As `get`, but leaves no trace.
     pub fn peek<'g, Q>(&'g self, pin: &'g Pin, hash: u32, key: &Q) -> Option<&'g V>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         self.fresh_value(find(self.table.read(pin), hash, key)?.live)
     }
@@ -101,7 +96,7 @@ impl<K, V> Engine<K, V> {
     pub(super) fn fresh_value<'g>(&self, live: Live<'g, K, V>) -> Option<&'g V> {
         let now = self.clock.now();
         if live.word().is_fresh_at(now) || self.life(live)?.is_fresh(now) {
-            live.entry().value()
+            live.value()
         } else {
             None
         }

@@ -1,26 +1,12 @@
 //! The settings that a builder hands to the engine.
 
+use super::evict::EvictionSettings;
 use crate::runtime::time::{FOREVER, Nanos};
 use crate::value::lifetime::Expiry;
 
 const MILLISECOND: Nanos = 1_000_000;
 
-/// Why a value left the cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum RemovalCause {
-    /// It was past its TTL and every stale window, or idle for too long.
-    Expired,
-    /// The cache was full, or the value alone outweighed its capacity.
-    Evicted,
-    /// An insert, an update or a load took its place.
-    Replaced,
-    /// A call removed it.
-    Invalidated,
-}
-
 type OfEntry<K, V, R> = Box<dyn Fn(&K, &V) -> R + Send + Sync>;
-type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
 pub(crate) struct Settings<K, V> {
     pub counts_hits: bool,
@@ -28,9 +14,8 @@ pub(crate) struct Settings<K, V> {
     pub lease: Nanos,
     pub wait_timeout: Nanos,
     pub backoff: Backoff,
-    pub weigher: Option<OfEntry<K, V, u32>>,
+    pub eviction: EvictionSettings<K, V>,
     pub ttl_of: Option<OfEntry<K, V, Option<Nanos>>>,
-    pub listener: Option<Listener<K, V>>,
 }
 
 impl<K, V> Default for Settings<K, V> {
@@ -41,9 +26,8 @@ impl<K, V> Default for Settings<K, V> {
             lease: 5_000 * MILLISECOND,
             wait_timeout: 30_000 * MILLISECOND,
             backoff: Backoff { first: 50 * MILLISECOND, longest: 5_000 * MILLISECOND },
-            weigher: None,
+            eviction: EvictionSettings::default(),
             ttl_of: None,
-            listener: None,
         }
     }
 }

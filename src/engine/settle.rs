@@ -61,7 +61,7 @@ impl<K, V> Engine<K, V> {
         self.table.write(|writer| {
             while let Some(found) = leased(*writer, hash, flight) {
                 if self.rest(writer, found, history.clone()).is_ok() {
-                    if is_first_error && found.entry().is_placeholder() {
+                    if is_first_error && found.is_placeholder() {
                         self.remember_error(writer, found.entry());
                     }
                     return;

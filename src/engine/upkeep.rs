@@ -4,12 +4,9 @@ use std::cell::Cell;
 
 use parking_lot::ReentrantMutex;
 
-use super::evict::purge_errors_if_due;
 use super::{Engine, RemovalCause, Writer};
-use crate::raw::entry::{Live, State};
 use crate::raw::table::Found;
 use crate::runtime::time::Nanos;
-use crate::value::flight::History;
 
 /// Lets one thread at a time do the upkeep, so that it is complete on return.
 /// A listener may ask for it again. Holds the number of occupied slots last seen.
@@ -27,11 +24,11 @@ impl<K, V> Engine<K, V> {
                 self.table.write(|writer| {
                     let mut locked = writer.lock(shard);
                     self.purge_if_due(writer, &mut locked);
-                    purge_errors_if_due(*writer, &mut locked);
                     locked.shrink();
                 });
             }
         }
+        self.maintain_loads(occupied);
         self.table.reclaim();
     }
 
@@ -65,21 +62,5 @@ impl<K, V> Engine<K, V> {
             current = found.again();
         }
         Nanos::MAX
-    }
-
-    /// When the entry has nothing left to offer.
-    pub(super) fn end_of(&self, live: Live<'_, K, V>) -> Nanos {
-        let gone_at = self.life(live).map_or(0, |life| life.gone_at);
-        match live.state() {
-            // However late, its result is stored if nobody took over.
-            State::Loading(_) => Nanos::MAX,
-            State::Stale(History { failure, overrun, .. }) => {
-                // The count of failures has to outlast the pause.
-                let longest = self.settings.backoff.longest;
-                let forgiven_at = failure.as_ref().map_or(0, |failure| failure.retry_at + longest);
-                gone_at.max(forgiven_at).max(overrun.map_or(0, |overrun| overrun.until))
-            }
-            State::Fresh { .. } => gone_at,
-        }
     }
 }

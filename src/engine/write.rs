@@ -1,7 +1,5 @@
 //! Storing a value: lock-free over a present key, under the shard's lock for a new one.
 
-use std::sync::Arc;
-
 use super::evict::{Patience, prefetch_for_admission};
 use super::{Engine, RemovalCause, Writer, find};
 use crate::policy::{Access, Era};
@@ -11,18 +9,6 @@ use crate::runtime::time::Nanos;
 use crate::value::flight::Outcome;
 use crate::value::item::{Handling, Item};
 use crate::value::lifetime::{Stamp, Terms};
-
-/// What [`Cache::update`](crate::Cache::update) is to do with a key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Update<V> {
-    /// Change nothing.
-    Keep,
-    /// Store this value with a new TTL, and with the tags of the fresh value that it replaces.
-    Set(V),
-    /// Invalidate the key.
-    Remove,
-}
 
 /// One write, across its retries.
 pub(super) struct Attempt {
@@ -57,7 +43,7 @@ impl<K: Eq, V> Engine<K, V> {
     pub fn try_insert(&self, hash: u32, key: K, value: V) -> Result<(), (K, V)> {
         let stamp = self.stamp(&key, &value, Terms::default(), 0);
         self.table.write(|writer| {
-            let old = find(*writer, hash, &key).filter(|found| !found.entry().is_placeholder());
+            let old = find(*writer, hash, &key).filter(|found| !found.is_placeholder());
             let growth = i64::from(stamp.weight) - old.map_or(0, |f| f.entry().weight().into());
             let needs_room = growth > 0 && self.can_hold(&stamp);
             if needs_room && !self.evict_until_fits(writer, hash, growth, i64::MAX, Patience::None)
@@ -91,72 +77,6 @@ impl<K: Eq, V> Engine<K, V> {
             }
         }
     }
-
-    /// Stores the pair unless the key has a fresh value, which it shows to `present`.
-    pub fn insert_if_absent<R>(
-        &self,
-        hash: u32,
-        mut pair: (K, V),
-        present: impl FnOnce(&V) -> R,
-    ) -> Option<R> {
-        let stamp = self.stamp(&pair.0, &pair.1, Terms::default(), 0);
-        let mut attempt = Attempt::new(hash, Handling::Store);
-        self.table.write(|writer| {
-            loop {
-                let found = find(*writer, hash, &pair.0);
-                if let Some(value) = found.and_then(|found| self.fresh_value(found.live)) {
-                    return Some(present(value));
-                }
-                match self.store(writer, found, pair, &stamp, &mut attempt) {
-                    Ok(()) => break supersede(found),
-                    Err(back) => pair = back,
-                }
-            }
-            None
-        })
-    }
-
-    /// Applies `decide`'s answer if the key has not changed since, or asks again.
-    pub fn update(
-        &self,
-        hash: u32,
-        mut key: K,
-        mut decide: impl FnMut(Option<&V>) -> Update<V>,
-    ) -> Option<V>
-    where
-        V: Clone,
-    {
-        let mut attempt = Attempt::new(hash, Handling::Store);
-        self.table.write(|writer| {
-            loop {
-                let found = find(*writer, hash, &key);
-                let current = found.and_then(|found| self.fresh_value(found.live));
-                match (decide(current), found) {
-                    (Update::Keep, _) => return current.cloned(),
-                    (Update::Remove, None) => return None,
-                    (Update::Remove, Some(found)) => {
-                        if self.discard(writer, found, RemovalCause::Invalidated).is_ok() {
-                            return None;
-                        }
-                    }
-                    (Update::Set(value), _) => {
-                        let extras = current.and(found).and_then(|found| found.entry().extras());
-                        let tags = extras.and_then(|extras| extras.tags.as_ref().map(Arc::clone));
-                        let stamp = self.stamp(&key, &value, Terms { tags, ..Terms::default() }, 0);
-                        match self.store(writer, found, (key, value.clone()), &stamp, &mut attempt)
-                        {
-                            Ok(()) => supersede(found),
-                            Err(back) => {
-                                key = back.0;
-                                continue;
-                            }
-                        }
-                        return Some(value);
-                    }
-                }
-            }
-        })
-    }
 }
 
 impl<K, V> Engine<K, V> {
@@ -164,7 +84,7 @@ impl<K, V> Engine<K, V> {
     pub(super) fn stamp(&self, key: &K, value: &V, mut terms: Terms, load_time: Nanos) -> Stamp {
         let settings = &self.settings;
         // Weightless entries would be unbounded in number.
-        let weight = settings.weigher.as_ref().map_or(1, |weigh| weigh(key, value).max(1));
+        let weight = settings.eviction.weigher.as_ref().map_or(1, |weigh| weigh(key, value).max(1));
         terms.ttl = terms.ttl.or_else(|| settings.ttl_of.as_ref()?(key, value));
         settings.expiry.stamp(self.clock.now(), terms, weight, load_time)
     }
@@ -188,7 +108,7 @@ impl<K, V> Engine<K, V> {
             return self.turn_away(writer, found, pair, attempt.handling);
         }
         match found {
-            Some(found) if !found.entry().is_placeholder() => {
+            Some(found) if !found.is_placeholder() => {
                 self.overwrite(writer, found, pair, stamp, attempt)
             }
             placeholder => self.admit_any(writer, placeholder, pair, stamp, attempt),
@@ -225,10 +145,7 @@ impl<K, V> Engine<K, V> {
         let access = access_after_overwrite(found.entry(), found.era());
         writer.replace(found, pair, stamp, access)?;
 
-        if !only_postpones(found, stamp)
-            || self.budget.is_weighted()
-            || self.settings.listener.is_some()
-        {
+        if !only_postpones(found, stamp) || self.budget.is_weighted() || self.has_listener() {
             self.after_overwrite(writer, found, (stamp.weight, stamp.gone_at), attempt);
         }
         Ok(())
@@ -316,7 +233,7 @@ pub(super) fn access_after_overwrite<K, V>(old: EntryRef<'_, K, V>, era: u16) ->
 
 /// Sends the waiters of a load that a write has fenced to the written value.
 #[inline(always)]
-fn supersede<K, V>(found: Option<Found<'_, K, V>>) {
+pub(super) fn supersede<K, V>(found: Option<Found<'_, K, V>>) {
     if let Some(found) = found
         && !found.live.word().is_fresh_at(0)
         && let State::Loading(flight) = found.state()

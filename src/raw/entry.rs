@@ -355,6 +355,16 @@ impl<'g, K, V> Live<'g, K, V> {
         self.word
     }
 
+    #[inline]
+    pub fn is_placeholder(self) -> bool {
+        self.entry.is_placeholder()
+    }
+
+    #[inline]
+    pub fn value(self) -> Option<&'g V> {
+        self.entry.value()
+    }
+
     /// For the table's writer, which owns what a transition displaces.
     #[inline]
     pub fn state_word(self) -> &'g StateWord {

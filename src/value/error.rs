@@ -20,10 +20,15 @@ pub enum LoadError<E> {
     Panicked,
     /// The call's deadline passed, or a cache-owned load ran out of time.
     Timeout,
-    /// The queue behind the load cap is full, or the spawner dropped the load.
+    /// The queue behind the load cap is full.
     Overloaded,
     /// A loader asked for the key that it is loading.
     Recursive,
+    /// The loader found that the key has no value.
+    NotFound,
+    /// The load could not run in the background: the cache was shut down, or the spawner
+    /// dropped the load, as one does whose runtime has shut down.
+    ShutDown,
 }
 
 impl<E: Send + Sync + 'static> LoadError<E> {
@@ -45,6 +50,8 @@ impl<E> Clone for LoadError<E> {
             Self::Timeout => Self::Timeout,
             Self::Overloaded => Self::Overloaded,
             Self::Recursive => Self::Recursive,
+            Self::NotFound => Self::NotFound,
+            Self::ShutDown => Self::ShutDown,
         }
     }
 }
@@ -58,6 +65,10 @@ impl<E: fmt::Display> fmt::Display for LoadError<E> {
             Self::Timeout => f.write_str("timed out waiting for a load"),
             Self::Overloaded => f.write_str("too many loads are waiting to start"),
             Self::Recursive => f.write_str("a loader asked for its own key"),
+            Self::NotFound => f.write_str("the loader found no value for the key"),
+            Self::ShutDown => f.write_str(
+                "the load could not run: the cache or its spawner's runtime has shut down",
+            ),
         }
     }
 }

@@ -96,6 +96,8 @@ pub(crate) struct Extras {
     pub revalidate: Nanos,
     pub if_error: Nanos,
     pub tags: Option<Arc<Tags>>,
+    /// Exempt from eviction.
+    pub is_pinned: bool,
 }
 
 /// Everything but the key and value that a new entry is made from.
@@ -116,6 +118,8 @@ pub(crate) struct Terms {
     pub revalidate: Option<Nanos>,
     pub if_error: Option<Nanos>,
     pub tags: Option<Arc<Tags>>,
+    /// Exempt from eviction.
+    pub is_pinned: bool,
 }
 
 /// The cache's settings for expiry.
@@ -201,6 +205,7 @@ impl Expiry {
         let has_extras = terms.revalidate.is_some()
             || terms.if_error.is_some()
             || terms.tags.is_some()
+            || terms.is_pinned
             || self.idle.is_some();
         let times_loads = self.early_refresh > 0.0 && load_time > 0;
         let is_usual = !has_extras && !times_loads && terms.ttl.is_none() && weight == 1;
@@ -217,6 +222,7 @@ impl Expiry {
             revalidate: terms.revalidate.unwrap_or(self.revalidate),
             if_error: terms.if_error.unwrap_or(self.if_error),
             tags: terms.tags,
+            is_pinned: terms.is_pinned,
         });
         let life = self.lifetime(&detail, extras.as_ref());
         let (until, gone_at) = match self.idle {

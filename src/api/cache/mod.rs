@@ -2,6 +2,7 @@
 
 #[cfg(feature = "internals")]
 mod check;
+mod invalidate;
 mod load;
 mod read;
 mod view;
@@ -85,7 +86,7 @@ impl<K, V, S> Cache<K, V, S> {
     }
 
     #[inline(always)]
-    fn engine(&self) -> &Engine<K, V> {
+    pub(crate) fn engine(&self) -> &Engine<K, V> {
         &self.shared.core.engine
     }
 

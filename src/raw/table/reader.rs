@@ -53,6 +53,16 @@ impl<'g, K, V> Found<'g, K, V> {
         self.live.state()
     }
 
+    #[inline(always)]
+    pub fn is_placeholder(self) -> bool {
+        self.live.is_placeholder()
+    }
+
+    #[inline(always)]
+    pub fn value(self) -> Option<&'g V> {
+        self.live.value()
+    }
+
     /// The same key as it is now, or `None` if it has been removed.
     pub fn again(self) -> Option<Self> {
         Some(Self { live: self.entry().resolve()?, place: self.place })

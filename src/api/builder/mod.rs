@@ -1,5 +1,10 @@
 //! A cache's settings, and their checking.
 
+mod eviction;
+mod expiry;
+mod listener;
+mod loads;
+
 use std::hash::{BuildHasher, Hash};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -8,12 +13,12 @@ use std::{fmt, thread};
 use crate::api::cache::Cache;
 use crate::api::hash::RandomState;
 use crate::api::loading::{Loader, LoadingCache};
-use crate::engine::{Backoff, Engine, RemovalCause, Settings};
+use crate::engine::{Engine, Removals, Settings};
 use crate::load::{Core, Gate};
 use crate::observe::{Meter, Tracer};
 use crate::runtime::housekeeper;
 use crate::runtime::owner::Owner;
-use crate::runtime::time::{Clock, nanos};
+use crate::runtime::time::Clock;
 
 /// The cap for a blocking [`Loader`], whose every load takes a thread.
 const BLOCKING_LOADS: usize = 32;
@@ -35,6 +40,9 @@ struct Plan<K, V> {
     name: String,
     capacity: u64,
     settings: Settings<K, V>,
+    removals: Removals<K, V>,
+    /// Decides the number of shards.
+    cores: usize,
     clock: Option<Clock>,
     max_concurrent_loads: Option<usize>,
     max_queued_loads: usize,
@@ -46,6 +54,8 @@ impl<K, V> Builder<K, V> {
             name: "unnamed".into(),
             capacity,
             settings: Settings::default(),
+            removals: Removals::default(),
+            cores: *CORES,
             clock: None,
             max_concurrent_loads: None,
             max_queued_loads: QUEUED_LOADS,
@@ -60,128 +70,6 @@ where
     V: Send + Sync + 'static,
     S: BuildHasher,
 {
-    /// How long a value is fresh after it is stored. Default: for ever.
-    pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.plan.settings.expiry.ttl = nanos(ttl);
-        self
-    }
-
-    /// Computes a value's TTL as it is stored. `None` leaves it to [`ttl`](Self::ttl),
-    /// and a TTL given with the value comes first. Jitter never lengthens the result.
-    pub fn ttl_from(
-        mut self,
-        ttl_of: impl Fn(&K, &V) -> Option<Duration> + Send + Sync + 'static,
-    ) -> Self {
-        self.plan.settings.ttl_of = Some(Box::new(move |key, value| ttl_of(key, value).map(nanos)));
-        self
-    }
-
-    /// Ends a value, stale windows and all, once nobody has read it for this long.
-    ///
-    /// Hits are then slower, and write to their entry once a clock tick.
-    pub fn time_to_idle(mut self, idle: Duration) -> Self {
-        self.plan.settings.expiry.idle = Some(nanos(idle));
-        self
-    }
-
-    /// How long after its TTL a value is served while one caller reloads it. Default 0.
-    pub fn stale_while_revalidate(mut self, window: Duration) -> Self {
-        self.plan.settings.expiry.revalidate = nanos(window);
-        self
-    }
-
-    /// How long after its TTL a value is served in place of an error. Default 0.
-    pub fn stale_if_error(mut self, window: Duration) -> Self {
-        self.plan.settings.expiry.if_error = nanos(window);
-        self
-    }
-
-    /// Has one loading call reload a value once this share of its TTL is left:
-    /// from 0 up to, but not including, 1. Default 0.
-    pub fn refresh_ahead(mut self, share: f64) -> Self {
-        self.plan.settings.expiry.refresh_ahead = share;
-        self
-    }
-
-    /// Probabilistic early refresh (XFetch). A loading call reloads a fresh value with the chance
-    /// `exp(-time left / (beta × its last load time))`, but never in the first half of its TTL.
-    ///
-    /// `beta` is finite and not negative; 1 is usual. Default 0, which is off.
-    pub fn early_refresh(mut self, beta: f64) -> Self {
-        self.plan.settings.expiry.early_refresh = beta;
-        self
-    }
-
-    /// Varies each TTL uniformly by this share either way, so that values stored
-    /// together do not expire together: from 0 up to, but not including, 1. Default 0.
-    pub fn jitter(mut self, share: f64) -> Self {
-        self.plan.settings.expiry.jitter = share;
-        self
-    }
-
-    /// How long a claim is exclusive, 1 ms at the least. After that one caller may
-    /// take the load over, with twice the lease. Default 5 s.
-    pub fn lease(mut self, lease: Duration) -> Self {
-        self.plan.settings.lease = nanos(lease);
-        self
-    }
-
-    /// How long a call waits for other callers' loads and for the load cap. Default 30 s.
-    pub fn wait_timeout(mut self, timeout: Duration) -> Self {
-        self.plan.settings.wait_timeout = nanos(timeout);
-        self
-    }
-
-    /// How long a key pauses after its second failure in a row, doubling up to
-    /// `longest`. Jitter takes up to a quarter off. Meanwhile callers get the
-    /// stale value or the last error.
-    ///
-    /// A `first` of zero turns backoff off. Default 50 ms and 5 s.
-    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        self.plan.settings.backoff = Backoff { first: nanos(first), longest: nanos(longest) };
-        self
-    }
-
-    /// How many loaders may run at once, 1 at the least. Beyond that a caller
-    /// takes the stale value, or queues in order. A load that a loader starts
-    /// and waits for uses that loader's place.
-    ///
-    /// Default: no cap, or 32 with a [blocking loader](Loader::blocking).
-    pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
-        self.plan.max_concurrent_loads = Some(loads);
-        self
-    }
-
-    /// How many loads may queue behind the cap before callers get
-    /// [`Overloaded`](crate::LoadError::Overloaded). Default 65,536.
-    pub fn max_queued_loads(mut self, loads: usize) -> Self {
-        self.plan.max_queued_loads = loads;
-        self
-    }
-
-    /// Weighs each entry as it is stored, and makes the capacity a total weight.
-    /// A weight of 0 counts as 1.
-    pub fn weigher(mut self, weigh: impl Fn(&K, &V) -> u32 + Send + Sync + 'static) -> Self {
-        self.plan.settings.weigher = Some(Box::new(weigh));
-        self
-    }
-
-    /// Calls `listen` once for each value that leaves, except when the cache is dropped.
-    ///
-    /// It runs on the thread that removed the value, which for an expiry is the
-    /// upkeep thread that all caches share, and as under a
-    /// [pinned view](Cache::pin), so keep it short. It holds no lock that a read or write
-    /// needs, but [`maintain`](Cache::maintain), the cache's drop and the waiters of the
-    /// load that removed the value may wait for it. It may call the cache, and calls for
-    /// one key may overlap. Its panic is caught.
-    pub fn removal_listener(
-        mut self,
-        listen: impl Fn(&K, &V, RemovalCause) + Send + Sync + 'static,
-    ) -> Self {
-        self.plan.settings.listener = Some(Box::new(listen));
-        self
-    }
-
     /// Whether [`Stats`](crate::Stats) counts hits, stale hits and misses. Each
     /// thread counts on a cache line of its own. Default false.
     pub fn count_hits(mut self, count: bool) -> Self {
@@ -216,7 +104,8 @@ where
         let Self { hasher, plan } = self;
         plan.check()?;
         let clock = plan.clock.unwrap_or_else(Clock::coarse);
-        let engine = Owner::new(Engine::new(plan.capacity, plan.settings, clock, *CORES));
+        let engine =
+            Owner::new(Engine::new(plan.capacity, plan.settings, plan.removals, clock, plan.cores));
         let gate = plan.max_concurrent_loads.map(|loads| Gate::new(loads, plan.max_queued_loads));
         let meter = Meter::new(&plan.name, &engine, gate.as_ref());
         let tracer = Tracer::new(&plan.name);

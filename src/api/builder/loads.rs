@@ -1,0 +1,55 @@
+//! The settings for running loads and waiting for them.
+
+use std::hash::{BuildHasher, Hash};
+use std::time::Duration;
+
+use super::Builder;
+use crate::engine::Backoff;
+use crate::runtime::time::nanos;
+
+impl<K, V, S> Builder<K, V, S>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    S: BuildHasher,
+{
+    /// How long a claim is exclusive, 1 ms at the least. After that one caller may
+    /// take the load over, with twice the lease. Default 5 s.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.plan.settings.lease = nanos(lease);
+        self
+    }
+
+    /// How long a call waits for other callers' loads and for the load cap. Default 30 s.
+    pub fn wait_timeout(mut self, timeout: Duration) -> Self {
+        self.plan.settings.wait_timeout = nanos(timeout);
+        self
+    }
+
+    /// How long a key pauses after its second failure in a row, doubling up to
+    /// `longest`. Jitter takes up to a quarter off. Meanwhile callers get the
+    /// stale value or the last error.
+    ///
+    /// A `first` of zero turns backoff off. Default 50 ms and 5 s.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        self.plan.settings.backoff = Backoff { first: nanos(first), longest: nanos(longest) };
+        self
+    }
+
+    /// How many loaders may run at once, 1 at the least. Beyond that a caller
+    /// takes the stale value, or queues in order. A load that a loader starts
+    /// and waits for uses that loader's place.
+    ///
+    /// Default: no cap, or 32 with a [blocking loader](crate::Loader::blocking).
+    pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
+        self.plan.max_concurrent_loads = Some(loads);
+        self
+    }
+
+    /// How many loads may queue behind the cap before callers get
+    /// [`Overloaded`](crate::LoadError::Overloaded). Default 65,536.
+    pub fn max_queued_loads(mut self, loads: usize) -> Self {
+        self.plan.max_queued_loads = loads;
+        self
+    }
+}

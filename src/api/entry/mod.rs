@@ -1,0 +1,1 @@
+//! The calls on one key, for a key in any form.
