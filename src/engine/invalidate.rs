@@ -7,7 +7,6 @@ use super::{Engine, RemovalCause, Writer, find};
 use crate::raw::entry::{EntryRef, Live, State};
 use crate::raw::state::Raced;
 use crate::raw::table::Found;
-use crate::runtime::time::Nanos;
 use crate::value::flight::History;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,34 +23,7 @@ impl<K, V> Engine<K, V> {
     where
         Q: Equivalent<K> + ?Sized,
     {
-        self.cut_off(hash, 0);
-        self.drop_copy(hash, key)
-    }
-
-    /// As [`invalidate`](Self::invalidate), but a fleet's store may bring the value back.
-    pub fn drop_copy<Q>(&self, hash: u32, key: &Q) -> bool
-    where
-        Q: Equivalent<K> + ?Sized,
-    {
         self.remove_where(hash, key, |_| true, |live| !self.is_gone(live)).unwrap_or(false)
-    }
-
-    /// Keeps a fleet's store from giving the key a value whose load began over `grace` ago.
-    /// Must come before the change that it protects.
-    #[inline]
-    #[cfg_attr(not(feature = "remote"), expect(unused_variables))]
-    pub fn cut_off(&self, hash: u32, grace: Nanos) {
-        #[cfg(feature = "remote")]
-        if let Some(cutoffs) = self.cutoffs.get() {
-            cutoffs.set(hash, grace);
-        }
-    }
-
-    fn cut_off_all(&self) {
-        #[cfg(feature = "remote")]
-        if let Some(cutoffs) = self.cutoffs.get() {
-            cutoffs.set_all();
-        }
     }
 
     /// Removes the key if its value `matches`. A load that has no old value is left alone.
@@ -59,9 +31,7 @@ impl<K, V> Engine<K, V> {
     where
         Q: Equivalent<K> + ?Sized,
     {
-        let matches = |live: Live<'_, K, V>| {
-            live.value().filter(|value| matches(value)).inspect(|_| self.cut_off(hash, 0)).is_some()
-        };
+        let matches = |live: Live<'_, K, V>| live.value().filter(|value| matches(value)).is_some();
         self.remove_where(hash, key, matches, |live| !self.is_gone(live)).unwrap_or(false)
     }
 
@@ -71,7 +41,6 @@ impl<K, V> Engine<K, V> {
         Q: Equivalent<K> + ?Sized,
         V: Clone,
     {
-        self.cut_off(hash, 0);
         self.remove_where(hash, key, |_| true, |live| self.fresh_value(live).cloned())?
     }
 
@@ -100,9 +69,6 @@ impl<K, V> Engine<K, V> {
     where
         Q: Equivalent<K> + ?Sized,
     {
-        if mark == Mark::Stale {
-            self.cut_off(hash, 0);
-        }
         self.table.write(|writer| {
             while let Some(found) = find(*writer, hash, key) {
                 if self.mark_found(writer, found, mark).is_ok() {
@@ -128,20 +94,18 @@ impl<K, V> Engine<K, V> {
     }
 
     /// For copies that may have missed a fleet's invalidations.
-    #[cfg(feature = "remote")]
+    #[allow(dead_code)]
     pub fn mark_all_stale(&self) {
         self.for_each(|writer, found| self.mark_found(writer, found, Mark::Stale));
     }
 
     pub fn invalidate_all(&self) {
-        self.cut_off_all();
         self.for_each(|writer, found| self.discard(writer, found, RemovalCause::Invalidated));
     }
 
     /// Removes the entries that `reject` names, and fences every other load,
     /// since what it will bring cannot be asked about yet.
     pub fn invalidate_where(&self, mut reject: impl FnMut(EntryRef<'_, K, V>, &V) -> bool) {
-        self.cut_off_all();
         self.for_each(|writer, found| {
             if found.value().is_some_and(|value| reject(found.entry(), value)) {
                 return self.discard(writer, found, RemovalCause::Invalidated);
@@ -150,6 +114,13 @@ impl<K, V> Engine<K, V> {
                 State::Loading(flight) => self.rest(writer, found, flight.history.clone()),
                 _ => Ok(()),
             }
+        });
+    }
+
+    pub fn invalidate_tag(&self, tag: &str) {
+        self.invalidate_where(|entry, _| {
+            let tags = entry.extras().and_then(|extras| extras.tags.as_deref());
+            tags.is_some_and(|tags| tags.iter().any(|own| **own == *tag))
         });
     }
 

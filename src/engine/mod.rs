@@ -53,9 +53,6 @@ pub(crate) struct Engine<K, V> {
     removals: Removals<K, V>,
     pub counters: Counters,
     upkeep: upkeep::Turn,
-    /// Set once the cache is shared with a fleet.
-    #[cfg(feature = "remote")]
-    pub cutoffs: std::sync::OnceLock<std::sync::Arc<crate::remote::Cutoffs>>,
 }
 
 impl<K, V> Engine<K, V> {
@@ -78,8 +75,6 @@ impl<K, V> Engine<K, V> {
             settings,
             counters: Counters::default(),
             upkeep: upkeep::Turn::default(),
-            #[cfg(feature = "remote")]
-            cutoffs: Default::default(),
         };
         engine.record_capacity(capacity);
         engine

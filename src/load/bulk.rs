@@ -117,7 +117,6 @@ impl<K: Hash + Eq, V: Clone> Call<'_, K, V> {
                     .for_each(|slot| slot.answer(self.fall_back(&slot.target, error.clone())));
             }
         };
-        #[cfg(feature = "remote")]
         let (slots, leases) = self.consult_many(slots, leases).await;
         let mut led: Vec<_> = slots.into_iter().zip(leases).collect();
         led.retain_mut(|(_, lease)| lease.begin());
@@ -130,7 +129,6 @@ impl<K: Hash + Eq, V: Clone> Call<'_, K, V> {
         let rows = async { load(keys).await.map(HashMap::<K, V>::from_iter) };
         let result =
             running::inside(&loads, self.core.tracer.clone().around(led.len(), rows)).await;
-        #[cfg(feature = "remote")]
         let result = super::fleet::report_many(&mut led, result).await;
         drop(place);
         match result {

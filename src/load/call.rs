@@ -67,22 +67,13 @@ pub(crate) struct Call<'c, K, V> {
     pub is_nested: bool,
     /// Read when first needed, so that a stale hit reads no exact time.
     began: Option<Nanos>,
-    #[cfg(feature = "remote")]
     pub(super) has_consulted: bool,
 }
 
 impl<'c, K, V: Clone> Call<'c, K, V> {
     pub fn new(core: &'c Core<K, V>, caller: Caller, options: LoadOptions) -> Self {
         let is_nested = core.gate.is_some() && running::is_loading_for(address(&core.engine));
-        Self {
-            core,
-            caller,
-            options,
-            is_nested,
-            began: None,
-            #[cfg(feature = "remote")]
-            has_consulted: false,
-        }
+        Self { core, caller, options, is_nested, began: None, has_consulted: false }
     }
 
     pub(super) fn began(&mut self) -> Nanos {
@@ -105,7 +96,10 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             {
                 return Err(LoadError::Recursive);
             }
-            self.core.engine.cut_off(target.hash, self.options.reload_grace);
+            self.core.before_change(super::tier::Change::Key {
+                hash: target.hash,
+                grace: self.options.reload_grace,
+            });
             self.core.engine.mark(target.hash, target.key, Mark::Due);
         }
         Ok(())
@@ -298,7 +292,6 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
                         Err(Refusal::Stale(served)) => return Ok(served),
                         Err(Refusal::Error(error)) => return self.fall_back(&target, error),
                     };
-                    #[cfg(feature = "remote")]
                     match self.consult(&target, lease).await {
                         Ok(still_to_load) => lease = still_to_load,
                         Err(Some(answer)) => return answer,

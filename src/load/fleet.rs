@@ -14,12 +14,10 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, thread};
 
-use futures_util::future::{FutureExt, join_all};
-
 use super::bulk::Slot;
-use super::{Answer, Call, Lease, Target, Ticket};
+use super::tier::*;
+use super::{Answer, Call, Lease, Target, Ticket, running};
 use crate::engine::Accept;
-use crate::remote::{Backoff, Found, Need, Standing};
 use crate::runtime::park::{Caller, unless};
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Failure, Fault, History, Outcome};
@@ -51,12 +49,23 @@ enum Consulted<K, V> {
     LookAgain,
 }
 
-/// What a loader made of one key.
-enum Loaded<'a, V> {
-    Value(&'a V, Terms),
-    /// The key has no value, or none that may be stored.
-    Nothing,
-    Failure,
+pub(super) struct Errand<K, V> {
+    tier: Arc<dyn SharedTier<K, V>>,
+    lease: parking_lot::Mutex<Option<SharedLease>>,
+    ttl: parking_lot::Mutex<Option<Nanos>>,
+}
+
+/// How long a local lease is held for one trip to the tier.
+const TRIP: Nanos = 30_000_000_000;
+
+impl<K, V> Errand<K, V> {
+    pub fn new(tier: &Arc<dyn SharedTier<K, V>>) -> Arc<Self> {
+        Arc::new(Self { tier: tier.clone(), lease: None.into(), ttl: None.into() })
+    }
+
+    pub fn abandon(&self) {
+        let _lease = self.lease.lock().take();
+    }
 }
 
 impl<K, V> Ticket<K, V> {
@@ -67,7 +76,9 @@ impl<K, V> Ticket<K, V> {
 
     /// While the load has the shared lease, a caller that took over could only wait for it.
     pub(super) fn match_shared_lease(&self) {
-        if let Some(span) = self.errand.as_ref().and_then(|errand| errand.longest_hold()) {
+        if let Some(span) =
+            self.errand.as_ref().and_then(|errand| Some(errand.lease.lock().as_ref()?.longest_hold))
+        {
             self.engine.visit(|engine| {
                 let end = self.flight.lease_end().max(engine.clock.exact() + span);
                 self.flight.renew(end, false)
@@ -86,32 +97,28 @@ impl<K, V: Clone> Lease<K, V> {
         if self.ticket.errand.is_none() {
             return Some(self);
         }
-        // A weigher's panic on a shared value ends the lease, and must not reach the executor.
-        let all = Box::pin(AssertUnwindSafe(consult_all(vec![self], wish)).catch_unwind());
-        match all.await.ok()?.remove(0) {
+        match running::inside(&[], Box::pin(consult_all(vec![self], wish))).await.ok()?.remove(0) {
             Consulted::Load(lease) => Some(lease),
             _ => None,
         }
     }
 
-    /// One trip to the server. The error gives the lease back, to wait with.
-    async fn ask(mut self, wish: Wish) -> Result<Consulted<K, V>, Self> {
-        let Some(errand) = self.ticket.errand.clone() else { return Ok(Consulted::Load(self)) };
-        if !self.ticket.extend(errand.longest_round()) {
-            return Ok(self.step_back());
-        }
-        let need = self.need(wish);
-        Ok(match errand.ask(self.key(), need).await {
-            Found::Load => Consulted::Load(self),
-            Found::Fresh(item) => Consulted::Taken(self.complete(item).0),
-            Found::Old(item) => {
+    /// The error gives the lease back, to wait with.
+    fn take_advice(mut self, advice: Advice<V>) -> Result<Consulted<K, V>, Self> {
+        Ok(match advice {
+            Advice::Load(shared) => {
+                *self.ticket.errand.as_ref().expect("it is shared").lease.lock() = shared;
+                Consulted::Load(self)
+            }
+            Advice::Fresh(item) => Consulted::Taken(self.complete(item).0),
+            Advice::Old(item) => {
                 let Ticket { engine, hash, flight, .. } = &self.ticket;
                 let key = self.key.take().expect("only publishing takes the key");
                 engine.visit(|engine| engine.publish(*hash, flight, key, item, 0));
                 self.step_back()
             }
-            Found::Busy if self.servable_as.is_some() => self.defer(),
-            Found::Busy => return Err(self),
+            Advice::Busy if self.servable_as.is_some() => self.defer(),
+            Advice::Busy => return Err(self),
         })
     }
 
@@ -119,10 +126,10 @@ impl<K, V: Clone> Lease<K, V> {
         let now = self.ticket.now();
         match self.ticket.flight.history.life {
             _ if self.servable_as == Some(Source::Fresh) => Need::Refresh,
-            _ if !wish.takes_old => Need::Value(Standing::Stale),
-            Some(life) if life.may_revalidate(now) => Need::Value(Standing::Stale),
-            Some(life) if !life.is_gone(now) => Need::Value(Standing::IfError),
-            _ => Need::Value(Standing::Gone),
+            _ if !wish.takes_old => Need::Value(Staleness::Stale),
+            Some(life) if life.may_revalidate(now) => Need::Value(Staleness::Stale),
+            Some(life) if !life.is_gone(now) => Need::Value(Staleness::IfError),
+            _ => Need::Value(Staleness::Gone),
         }
     }
 
@@ -161,38 +168,33 @@ impl<K, V> Lease<K, V> {
                 Ok(Ok(item)) => Loaded::Value(&item.value, item.terms.clone()),
                 _ => Loaded::Failure,
             };
-            Box::pin(self.share(loaded)).await;
+            Box::pin(share(vec![(self, loaded)])).await;
         }
         result
     }
 
-    /// A fence on either side holds on both.
-    async fn share(&self, loaded: Loaded<'_, V>) {
-        let Ticket { engine, hash, flight, errand: Some(errand), .. } = &self.ticket else {
-            return;
-        };
-        let value = match loaded {
-            Loaded::Failure => return errand.release().await,
-            _ if !self.ticket.extend(errand.longest_round()) => return errand.release().await,
-            Loaded::Nothing => None,
+    fn as_report<'a>(&'a self, loaded: Loaded<'a, V>) -> Report<'a, K, V> {
+        let Ticket { engine, errand, .. } = &self.ticket;
+        let result = match loaded {
+            _ if !self.ticket.extend(TRIP) => Loaded::Failure,
             Loaded::Value(value, terms) => {
                 let computed =
                     || engine.visit(|e| e.settings.ttl_of.as_ref()?(self.key(), value))?;
                 match catch_unwind(AssertUnwindSafe(|| terms.ttl.or_else(computed))).ok() {
-                    Some(ttl) => Some((value, Terms { ttl, ..terms })),
+                    Some(ttl) => Loaded::Value(value, Terms { ttl, ..terms }),
                     // Storing the value asks again, and reports the panic as the load's.
-                    None => return errand.release().await,
+                    None => Loaded::Failure,
                 }
             }
+            other => other,
         };
-        if !errand.publish(value).await {
-            engine.visit(|engine| engine.release(*hash, flight));
-        }
+        let lease = errand.as_ref().and_then(|errand| errand.lease.lock().take());
+        Report { key: self.key(), lease, result }
     }
 
     /// Gives a value that has been shared the TTL that was settled then.
     pub(super) fn on_shared_terms(&self, mut item: Item<V>) -> Item<V> {
-        let settled = self.ticket.errand.as_ref().and_then(|errand| errand.local_ttl());
+        let settled = self.ticket.errand.as_ref().and_then(|errand| *errand.ttl.lock());
         item.terms.ttl = settled.or(item.terms.ttl);
         item
     }
@@ -202,18 +204,28 @@ impl<K, V> Lease<K, V> {
 /// then given up, so that no process waits for a shared lease while it holds one.
 async fn consult_all<K, V: Clone>(leases: Vec<Lease<K, V>>, wish: Wish) -> Vec<Consulted<K, V>> {
     let mut states: Vec<Result<_, _>> = leases.into_iter().map(Err).collect();
-    let mut backoff = Backoff::new(Duration::MAX);
+    let mut round = Round { number: 0, time_left: Duration::MAX, claims: true };
     loop {
-        let mut round = Vec::with_capacity(states.len());
-        for state in states {
-            round.push(async move {
-                match state {
-                    Err(waiting) => waiting.ask(wish).await,
-                    settled => settled,
-                }
-            });
+        let hold = |lease: Lease<K, V>| {
+            if lease.ticket.extend(TRIP) { Err(lease) } else { Ok(lease.step_back()) }
+        };
+        states = states.into_iter().map(|state| state.or_else(hold)).collect();
+        let asking = {
+            let waiting: Vec<_> = states.iter().filter_map(|state| state.as_ref().err()).collect();
+            let keys: Vec<_> = waiting
+                .iter()
+                .map(|l| Inquiry { key: l.key(), hash: l.ticket.hash, need: l.need(wish) })
+                .collect();
+            waiting
+                .first()
+                .and_then(|l| l.ticket.errand.as_ref())
+                .map(|e| e.tier.consult(&keys, round))
+        };
+        if let Some(asking) = asking {
+            let mut advice = asking.await.into_iter();
+            let mut take = |lease: Lease<K, V>| lease.take_advice(advice.next().expect("one each"));
+            states = states.into_iter().map(|state| state.or_else(&mut take)).collect();
         }
-        states = join_all(round).await;
         let waiting = states.iter().find_map(|state| state.as_ref().err());
         let left = waiting.map_or(0, |lease| wish.until.saturating_sub(lease.ticket.now()));
         if left == 0 || states.iter().any(|state| matches!(state, Ok(Consulted::Load(_)))) {
@@ -223,7 +235,7 @@ async fn consult_all<K, V: Clone>(leases: Vec<Lease<K, V>>, wish: Wish) -> Vec<C
             };
             return states.into_iter().map(|state| state.unwrap_or_else(give_up)).collect();
         }
-        backoff.pause_at_most(Duration::from_nanos(left)).await;
+        (round.number, round.time_left) = (round.number + 1, Duration::from_nanos(left));
     }
 }
 
@@ -316,14 +328,33 @@ pub(super) async fn report_many<S, K: Hash + Eq, V, E>(
 ) -> Rows<K, V, E> {
     let mut reports = Vec::new();
     for (_, lease) in led.iter().filter(|(_, lease)| lease.ticket.errand.is_some()) {
-        reports.push(lease.share(match &result {
-            Ok(Ok(rows)) => match rows.get(lease.key()) {
-                Some(value) => Loaded::Value(value, Terms::default()),
-                None => Loaded::Nothing,
+        reports.push((
+            lease,
+            match &result {
+                Ok(Ok(rows)) => match rows.get(lease.key()) {
+                    Some(value) => Loaded::Value(value, Terms::default()),
+                    None => Loaded::Nothing,
+                },
+                _ => Loaded::Failure,
             },
-            _ => Loaded::Failure,
-        }));
+        ));
     }
-    join_all(reports).await;
+    share(reports).await;
     result
+}
+
+async fn share<K, V>(results: Vec<(&Lease<K, V>, Loaded<'_, V>)>) {
+    let leases: Vec<_> = results.iter().map(|(lease, _)| *lease).collect();
+    let Some(errand) = leases.first().and_then(|lease| lease.ticket.errand.as_ref()) else {
+        return;
+    };
+    let reports = results.into_iter().map(|(lease, loaded)| lease.as_report(loaded)).collect();
+    let answers = errand.tier.report(reports);
+    for (keep, lease) in answers.await.into_iter().zip(leases) {
+        let Ticket { engine, hash, flight, errand, .. } = &lease.ticket;
+        match keep {
+            Keep::Yes(ttl) => *errand.as_ref().expect("it is shared").ttl.lock() = ttl,
+            Keep::No => _ = engine.visit(|engine| engine.release(*hash, flight)),
+        }
+    }
 }

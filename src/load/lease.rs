@@ -53,8 +53,7 @@ pub(crate) struct Ticket<K, V> {
     pub flight: Arc<Flight<V>>,
     pub tracer: Tracer,
     /// `Some` if the cache is shared with a fleet.
-    #[cfg(feature = "remote")]
-    pub(super) errand: Option<Arc<crate::remote::Errand<K, V>>>,
+    pub(super) errand: Option<Arc<super::fleet::Errand<K, V>>>,
 }
 
 impl<K, V> Clone for Ticket<K, V> {
@@ -64,7 +63,6 @@ impl<K, V> Clone for Ticket<K, V> {
             hash: self.hash,
             flight: self.flight.clone(),
             tracer: self.tracer.clone(),
-            #[cfg(feature = "remote")]
             errand: self.errand.clone(),
         }
     }
@@ -73,7 +71,6 @@ impl<K, V> Clone for Ticket<K, V> {
 impl<K, V> Ticket<K, V> {
     /// Shares `fault` with the waiters. With `backs_off`, the key remembers it too.
     pub fn fail(&self, fault: Fault, backs_off: bool) {
-        #[cfg(feature = "remote")]
         if let Some(errand) = &self.errand {
             errand.abandon();
         }
@@ -119,8 +116,7 @@ impl<K, V> Lease<K, V> {
                 hash,
                 flight: won.flight,
                 tracer,
-                #[cfg(feature = "remote")]
-                errand: core.tier.get().map(|tier| crate::remote::Errand::new(tier, hash)),
+                errand: core.tier.get().map(|tier| super::fleet::Errand::new(tier)),
             },
             key: Some(won.key),
             previous: won.previous,
@@ -178,7 +174,6 @@ impl<K, V> Lease<K, V> {
             engine.counters.add(Count::LoadsBegun, is_wanted.into());
             is_wanted.then(|| engine.clock.exact())
         });
-        #[cfg(feature = "remote")]
         self.ticket.match_shared_lease();
         self.began = began.flatten();
         self.began.is_some()
@@ -202,7 +197,6 @@ impl<K, V> Lease<K, V> {
         // In a block of its own, so that a panic in building the future is caught too.
         let load = async { load(previous).await };
         let result = running::inside(&outer, self.ticket.tracer.around(1, load)).await;
-        #[cfg(feature = "remote")]
         let result = self.report(result).await;
         result
     }
@@ -212,7 +206,6 @@ impl<K, V> Lease<K, V> {
     where
         V: Clone,
     {
-        #[cfg(feature = "remote")]
         let item = self.on_shared_terms(item);
         self.on_drop = OnDrop::FailAsPanicked;
         let (load_time, value) = (self.load_time(), item.value.clone());

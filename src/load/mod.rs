@@ -3,18 +3,18 @@
 mod bulk;
 mod call;
 mod claim;
-#[cfg(feature = "remote")]
 mod fleet;
 mod gate;
 mod lease;
 mod options;
 mod running;
+#[cfg_attr(not(feature = "remote"), allow(dead_code))]
+pub(crate) mod tier;
 
 use std::sync::Arc;
 
 pub(crate) use call::{Answer, Call, Followed, Step, Target};
 pub use claim::{Claim, Waiter};
-#[cfg(feature = "remote")]
 pub(crate) use fleet::Wish;
 pub(crate) use gate::{Gate, Place};
 pub use lease::Lease;
@@ -33,8 +33,7 @@ pub(crate) struct Core<K, V> {
     /// `Some` if the number of running loads is capped.
     pub gate: Option<Arc<Gate>>,
     /// Set once the cache is shared with a fleet.
-    #[cfg(feature = "remote")]
-    pub tier: std::sync::OnceLock<Arc<crate::remote::Tier<K, V>>>,
+    pub tier: std::sync::OnceLock<Arc<dyn tier::SharedTier<K, V>>>,
     pub meter: Meter,
     pub tracer: Tracer,
 }
@@ -48,4 +47,28 @@ impl<K, V> Drop for Core<K, V> {
 /// Tells the caches apart that a thread is loading for.
 fn address<K, V>(engine: &Engine<K, V>) -> usize {
     std::ptr::from_ref(engine).addr()
+}
+
+impl<K, V> Core<K, V> {
+    /// Must come before the change that it protects from a shared tier's older values.
+    #[inline(always)]
+    pub fn before_change(&self, change: tier::Change<'_>) {
+        if let Some(tier) = self.tier.get() {
+            tier.before_change(change);
+        }
+    }
+
+    #[inline(always)]
+    pub fn before_key_change(&self, hash: u32) {
+        self.before_change(tier::Change::Key { hash, grace: 0 });
+    }
+}
+
+/// Reaches a cache's engine without keeping the cache alive.
+pub(crate) type EngineHandle<K, V> = crate::runtime::owner::Visitor<Engine<K, V>>;
+
+impl<K, V> Core<K, V> {
+    pub fn visitor(&self) -> EngineHandle<K, V> {
+        self.engine.visitor()
+    }
 }

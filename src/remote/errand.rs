@@ -7,29 +7,18 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::envelope::{Deadlines, Envelope, UnixNanos};
-use super::hold::{Hold, LAST_POLL};
+use super::hold::Hold;
 use super::link::Priority;
-use super::{Error, ErrorKind, Tier, name, terms};
+use super::{Backoff, Error, ErrorKind, Tier, name, terms};
+use crate::load::tier::{
+    self, Advice, Change, Inquiry, Keep, Loaded, Need, Report, Round, SharedLease, Staleness,
+};
+use crate::runtime::task::Boxed;
 use crate::runtime::time::{Nanos, nanos};
 use crate::value::item::Item;
 use crate::value::lifetime::Terms;
-
-/// How much use an old value still is, least first.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(crate) enum Standing {
-    Gone,
-    IfError,
-    Stale,
-}
-
-/// Which shared values are of use to a lease.
-#[derive(Clone, Copy)]
-pub(crate) enum Need {
-    /// Any fresh value, or an old one that stands better than this.
-    Value(Standing),
-    /// The local copy is fresh but due, so only a value that is not yet due itself.
-    Refresh,
-}
+use futures_util::future::join_all;
+use std::any::Any;
 
 pub(crate) enum Found<V> {
     Fresh(Item<V>),
@@ -62,11 +51,6 @@ impl<K, V> Errand<K, V> {
         Arc::new(Self { tier: tier.clone(), hash, state: Mutex::default() })
     }
 
-    /// About the longest that one [`ask`](Self::ask) and the pause after it can take.
-    pub fn longest_round(&self) -> Nanos {
-        nanos(self.tier.fleet.link.timeout * 4 + LAST_POLL)
-    }
-
     /// How long the shared lease can last, if this errand has just won it.
     pub fn longest_hold(&self) -> Option<Nanos> {
         let settings = &self.tier.fleet.settings;
@@ -75,20 +59,28 @@ impl<K, V> Errand<K, V> {
     }
 
     /// Takes a value that meets `need`, or else tries once for the shared lease.
-    pub async fn ask(&self, key: &K, need: Need) -> Found<V> {
-        self.try_ask(key, need).await.unwrap_or_else(|_| {
+    pub async fn ask(&self, key: Result<Vec<u8>, Error>, need: Need, claims: bool) -> Found<V> {
+        self.try_ask(key, need, claims).await.unwrap_or_else(|_| {
             self.tier.stats.lock().fallbacks += 1;
             Found::Load
         })
     }
 
-    async fn try_ask(&self, key: &K, need: Need) -> Result<Found<V>, Error> {
-        let Tier { fleet, namespace, notices, stats, encode_key, .. } = &*self.tier;
-        let key = encode_key(key).inspect_err(|error| fleet.link.note(error))?;
+    async fn try_ask(
+        &self,
+        key: Result<Vec<u8>, Error>,
+        need: Need,
+        claims: bool,
+    ) -> Result<Found<V>, Error> {
+        let super::tier::Untyped { fleet, namespace, notices, stats, .. } = &self.tier.untyped;
+        let key = key.inspect_err(|error| fleet.link.note(error))?;
         let name: Arc<str> = name::entry(namespace, &key).into();
         notices.first_attempt(fleet.link.timeout).await;
         if let Some(found) = self.read(&name, need).await? {
             return Ok(found);
+        }
+        if !claims {
+            return Ok(Found::Load);
         }
         let Some(mut hold) = Hold::acquire(&fleet.link, &name, fleet.settings.lease).await? else {
             let is_first = !mem::replace(&mut self.state.lock().was_busy, true);
@@ -129,8 +121,8 @@ impl<K, V> Errand<K, V> {
         let is_fresh = now < expires;
         let is_of_use = match need {
             Need::Value(_) if is_fresh => true,
-            Need::Value(local) if now < stale_until => local < Standing::Stale,
-            Need::Value(local) => now < gone_at && local < Standing::IfError,
+            Need::Value(local) if now < stale_until => local < Staleness::Stale,
+            Need::Value(local) => now < gone_at && local < Staleness::IfError,
             Need::Refresh => now < refresh_at,
         };
         if !(is_of_use && self.tier.cutoffs.admit(self.hash, load_began)) {
@@ -145,8 +137,8 @@ impl<K, V> Errand<K, V> {
 
     /// Shares a load's value, or with `None` takes the old one away. False if the shared lease
     /// was lost, and so the result must not be stored here either.
-    pub async fn publish(&self, value: Option<(&V, Terms)>) -> bool {
-        let Tier { fleet, stats, expiry, .. } = &*self.tier;
+    pub fn publish(&self, value: Option<(&V, Terms)>) -> impl Future<Output = bool> + use<K, V> {
+        let super::tier::Untyped { expiry, .. } = &self.tier.untyped;
         let (hold, load_began) = {
             let mut state = self.state.lock();
             (state.hold.take(), state.load_began)
@@ -162,18 +154,22 @@ impl<K, V> Errand<K, V> {
                 sealed = self.seal(value, &terms, deadlines).map(|bytes| Some((bytes, keep)));
             }
         }
-        let Some(hold) = hold else { return true };
-        let is_encoded = sealed.as_ref().inspect_err(|error| fleet.link.note(error)).is_ok();
-        let long_gone = || (Envelope::default().to_bytes(), Duration::from_millis(1));
-        let (bytes, keep) = sealed.ok().flatten().unwrap_or_else(long_gone);
-        let published = hold.publish(bytes, keep).await;
-        stats.lock().unshared += u64::from(!is_encoded || published.is_err());
-        let took = terms::unix_now().saturating_sub(load_began);
-        if matches!(published, Ok(false)) && took > nanos(fleet.settings.renewal_limit) {
-            let cause = "a load took longer than renewal_limit, and had lost its lease";
-            fleet.link.note(&Error::new(ErrorKind::Refused, cause));
+        let tier = self.tier.clone();
+        async move {
+            let super::tier::Untyped { fleet, stats, .. } = &tier.untyped;
+            let Some(hold) = hold else { return true };
+            let is_encoded = sealed.as_ref().inspect_err(|error| fleet.link.note(error)).is_ok();
+            let long_gone = || (Envelope::default().to_bytes(), Duration::from_millis(1));
+            let (bytes, keep) = sealed.ok().flatten().unwrap_or_else(long_gone);
+            let published = hold.publish(bytes, keep).await;
+            stats.lock().unshared += u64::from(!is_encoded || published.is_err());
+            let took = terms::unix_now().saturating_sub(load_began);
+            if matches!(published, Ok(false)) && took > nanos(fleet.settings.renewal_limit) {
+                let cause = "a load took longer than renewal_limit, and had lost its lease";
+                fleet.link.note(&Error::new(ErrorKind::Refused, cause));
+            }
+            published.unwrap_or(true)
         }
-        published.unwrap_or(true)
     }
 
     fn seal(&self, value: &V, terms: &Terms, deadlines: Deadlines) -> Result<Vec<u8>, Error> {
@@ -194,9 +190,77 @@ impl<K, V> Errand<K, V> {
             let _ = hold.release().await;
         }
     }
+}
 
-    /// Frees the shared lease in the background, as dropping the errand does.
-    pub fn abandon(&self) {
-        let _hold = self.state.lock().hold.take();
+impl<K: 'static, V: Send + 'static> tier::SharedTier<K, V> for Arc<Tier<K, V>> {
+    fn consult(&self, keys: &[Inquiry<'_, K>], round: Round) -> Boxed<Vec<Advice<V>>> {
+        let ask = |inquiry: &Inquiry<'_, K>| {
+            let (errand, need) = (Errand::new(self, inquiry.hash), inquiry.need);
+            let key = (self.encode_key)(inquiry.key);
+            let mut state = errand.state.lock();
+            (state.was_busy, state.was_unreadable) = (round.number > 0, round.number > 0);
+            drop(state);
+            async move {
+                match errand.ask(key, need, round.claims).await {
+                    Found::Fresh(item) => Advice::Fresh(item),
+                    Found::Old(item) => Advice::Old(item),
+                    Found::Busy => Advice::Busy,
+                    Found::Load => Advice::Load(errand.longest_hold().map(|longest_hold| {
+                        SharedLease { handle: Box::new(errand), longest_hold }
+                    })),
+                }
+            }
+        };
+        let all: Vec<_> = keys.iter().map(ask).collect();
+        Box::pin(async move {
+            if round.number > 0 {
+                let mut backoff = Backoff::new(Duration::MAX);
+                for _ in 1..round.number.min(16) {
+                    backoff.pause_at_most(Duration::ZERO).await;
+                }
+                backoff.pause_at_most(round.time_left).await;
+            }
+            join_all(all).await
+        })
+    }
+
+    fn report(&self, reports: Vec<Report<'_, K, V>>) -> Boxed<Vec<Keep>> {
+        let report = |Report { lease, result, .. }: Report<'_, K, V>| {
+            let held = lease.and_then(|lease| lease.handle.downcast::<Arc<Errand<K, V>>>().ok());
+            let errand = held.map_or_else(|| Errand::new(self, 0), |errand| *errand);
+            let publishing = match result {
+                Loaded::Value(value, terms) => Some(errand.publish(Some((value, terms)))),
+                Loaded::Nothing => Some(errand.publish(None)),
+                Loaded::Failure => None,
+            };
+            async move {
+                match publishing {
+                    Some(publishing) => {
+                        if !publishing.await {
+                            return Keep::No;
+                        }
+                    }
+                    None => errand.release().await,
+                }
+                Keep::Yes(errand.local_ttl())
+            }
+        };
+        Box::pin(join_all(reports.into_iter().map(report).collect::<Vec<_>>()))
+    }
+
+    fn before_change(&self, change: Change<'_>) {
+        match change {
+            Change::Key { hash, grace } => self.cutoffs.set(hash, grace),
+            Change::Tag(_tag) => self.cutoffs.set_all(),
+            Change::All => self.cutoffs.set_all(),
+        }
+    }
+
+    fn encode_key(&self, key: &K) -> Result<Vec<u8>, Box<dyn Any + Send>> {
+        (self.encode_key)(key).map_err(|error| Box::new(error) as _)
+    }
+
+    fn untyped(&self) -> &dyn Any {
+        &self.untyped
     }
 }

@@ -21,13 +21,12 @@ mod terms;
 mod tier;
 
 pub use codec::{Codec, MessagePack};
-pub(crate) use cutoffs::Cutoffs;
-pub(crate) use errand::{Errand, Found, Need, Standing};
+use cutoffs::Cutoffs;
 pub use error::{Error, ErrorKind};
 pub use fleet::{Fleet, FleetBuilder};
-pub(crate) use hold::Backoff;
+use hold::Backoff;
 pub use lock::Lock;
 pub use store::{Event, Store};
 pub use stores::open_store;
 pub use tier::FleetStats;
-pub(crate) use tier::Tier;
+use tier::Tier;

@@ -15,7 +15,7 @@ use super::{Codec, Cutoffs, Error, Fleet, MessagePack, codec, name};
 use crate::api::cache::Cache;
 use crate::api::hash::short_hash;
 use crate::engine::Engine;
-use crate::runtime::owner::Visitor;
+use crate::load::EngineHandle;
 use crate::runtime::park::block_on;
 use crate::runtime::time::{FOREVER, Nanos, nanos};
 use crate::value::lifetime::Expiry;
@@ -25,17 +25,33 @@ const LOCAL_TTL_WITHOUT_NOTICES: Duration = Duration::from_secs(10);
 type Encode<T> = Box<dyn Fn(&T) -> Result<Vec<u8>, Error> + Send + Sync>;
 type Decode<T> = Box<dyn Fn(&[u8]) -> Result<T, Error> + Send + Sync>;
 
-pub(crate) struct Tier<K, V> {
-    pub(super) fleet: Fleet,
-    pub(super) namespace: String,
-    pub(super) expiry: Expiry,
+pub(super) struct Tier<K, V> {
     pub(super) encode_key: Encode<K>,
     pub(super) encode: Encode<V>,
     pub(super) decode: Decode<V>,
+    pub(super) untyped: Untyped,
+}
+
+pub(super) struct Untyped {
+    pub(super) fleet: Fleet,
+    pub(super) namespace: String,
+    pub(super) expiry: Expiry,
     pub(super) notices: Arc<Notices>,
-    pub(super) cutoffs: Arc<Cutoffs>,
+    pub(super) cutoffs: Cutoffs,
     pub(super) stats: Mutex<FleetStats>,
     copies: Arc<dyn Copies>,
+}
+
+impl<K, V> std::ops::Deref for Tier<K, V> {
+    type Target = Untyped;
+
+    fn deref(&self) -> &Untyped {
+        &self.untyped
+    }
+}
+
+fn untyped<K, V>(tier: &dyn crate::load::tier::SharedTier<K, V>) -> &Untyped {
+    tier.untyped().downcast_ref().expect("there is one kind of tier")
 }
 
 /// What came of one cache's trips to the shared store. See [`Cache::fleet_stats`].
@@ -101,25 +117,27 @@ impl Fleet {
         let (keys, encoder) = (Arc::new(keys), Arc::new(values));
         let decoder = encoder.clone();
         let copies: Arc<dyn Copies> = Arc::new(LocalCopies {
-            engine: core.engine.visitor(),
+            engine: core.visitor(),
             hasher: cache.hasher().clone(),
             keys: keys.clone(),
         });
         let notices = Notices::new(name::channel(namespace))?;
         notices.clone().start(self.link.clone(), copies.clone())?;
         let tier = Tier {
-            fleet: self.clone(),
-            namespace: namespace.to_owned(),
-            expiry: core.engine.settings.expiry.clone(),
             encode_key: Box::new(move |key| codec::encode_key(&*keys, key)),
             encode: Box::new(move |value| codec::encode(&*encoder, value)),
             decode: Box::new(move |bytes| codec::decode_foreign(&*decoder, bytes)),
-            notices,
-            cutoffs: core.engine.cutoffs.get_or_init(|| Arc::new(Cutoffs::new())).clone(),
-            stats: Mutex::default(),
-            copies,
+            untyped: Untyped {
+                fleet: self.clone(),
+                namespace: namespace.to_owned(),
+                expiry: core.engine.settings.expiry.clone(),
+                notices,
+                cutoffs: Cutoffs::new(),
+                stats: Mutex::default(),
+                copies,
+            },
         };
-        core.tier.set(Arc::new(tier)).map_err(|_| already_shared())
+        core.tier.set(Arc::new(Arc::new(tier))).map_err(|_| already_shared())
     }
 }
 
@@ -153,16 +171,19 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
             self.invalidate(key);
             return Ok(());
         };
-        tier.invalidate(key.to_owned()).await.inspect_err(|_| _ = self.invalidate(key))
+        let encoded = tier
+            .encode_key(&key.to_owned())
+            .map_err(|error| *error.downcast::<Error>().expect("its own"));
+        untyped(&**tier).invalidate(encoded).await.inspect_err(|_| _ = self.invalidate(key))
     }
 
     /// The counts of this cache's trips to the shared store. All zero if it is not shared.
     pub fn fleet_stats(&self) -> FleetStats {
-        self.core().tier.get().map(|tier| *tier.stats.lock()).unwrap_or_default()
+        self.core().tier.get().map(|tier| *untyped(&**tier).stats.lock()).unwrap_or_default()
     }
 }
 
-impl<K, V> Tier<K, V> {
+impl Untyped {
     /// An outage silences notices too, but a short TTL would then only multiply the loads.
     pub(super) fn local_ttl(&self, store_answers: bool) -> Nanos {
         let is_limited =
@@ -171,8 +192,8 @@ impl<K, V> Tier<K, V> {
         self.fleet.settings.local_ttl.or(default).map_or(FOREVER, nanos)
     }
 
-    async fn invalidate(&self, key: K) -> Result<(), Error> {
-        let key = (self.encode_key)(&key)?;
+    async fn invalidate(&self, key: Result<Vec<u8>, Error>) -> Result<(), Error> {
+        let key = key?;
         let name = name::entry(&self.namespace, &key);
         let (channel, notice) = (self.notices.channel.clone(), self.notices.compose(&key));
         let copy = Arc::new(DoomedCopy { copies: self.copies.clone(), key });
@@ -200,7 +221,7 @@ impl Drop for DoomedCopy {
 }
 
 struct LocalCopies<K, V, S> {
-    engine: Visitor<Engine<K, V>>,
+    engine: EngineHandle<K, V>,
     hasher: S,
     keys: Arc<dyn Codec<K>>,
 }
@@ -217,7 +238,7 @@ where
 
     fn invalidate(&self, key: &[u8]) -> bool {
         let Ok(key) = codec::decode_foreign(&*self.keys, key) else { return false };
-        self.engine.visit(|engine| engine.drop_copy(short_hash(&self.hasher, &key), &key));
+        self.engine.visit(|engine| engine.invalidate(short_hash(&self.hasher, &key), &key));
         true
     }
 

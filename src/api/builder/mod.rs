@@ -116,14 +116,7 @@ where
                 upkeep_meter.export(engine);
             });
         });
-        let core = Core {
-            engine,
-            gate,
-            #[cfg(feature = "remote")]
-            tier: Default::default(),
-            meter,
-            tracer,
-        };
+        let core = Core { engine, gate, tier: Default::default(), meter, tracer };
         Ok(Cache::from_parts(hasher, core, upkeep))
     }
 

@@ -100,17 +100,16 @@ impl<K, V, S> Cache<K, V, S> {
 
     /// Also keeps a fleet's store from undoing the write that follows.
     #[inline(always)]
-    fn hash_to_write(&self, key: &K) -> u32
+    pub(crate) fn hash_to_write<Q: Hash + ?Sized>(&self, key: &Q) -> u32
     where
-        K: Hash,
         S: BuildHasher,
     {
         let hash = self.hash(key);
-        self.engine().cut_off(hash, 0);
+        self.core().before_key_change(hash);
         hash
     }
 
-    #[cfg(feature = "remote")]
+    #[allow(dead_code)]
     pub(crate) fn hasher(&self) -> &S {
         &self.shared.hasher
     }

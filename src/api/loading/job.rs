@@ -20,7 +20,6 @@ pub(super) struct Job<K, V, E> {
     pub lease: Lease<K, V>,
     pub place: Option<Place>,
     pub queue_until: Nanos,
-    #[cfg(feature = "remote")]
     pub wish: crate::load::Wish,
 }
 
@@ -32,14 +31,13 @@ where
 {
     /// `outer` are the loads that wait for this one.
     pub async fn run(self, outer: Vec<Running>) {
-        let Self { loader, notice, clock, mut lease, place, queue_until, .. } = self;
+        let Self { loader, notice, clock, mut lease, place, queue_until, wish } = self;
         let has_turn = match place.as_ref().and_then(Place::turn) {
             Some(turn) => Caller::Task.wait(turn, &clock, queue_until).await.is_some(),
             None => true,
         };
-        #[cfg(feature = "remote")]
         if has_turn {
-            let Some(still_to_load) = lease.consult(self.wish).await else { return };
+            let Some(still_to_load) = lease.consult(wish).await else { return };
             lease = still_to_load;
         }
         if !(has_turn && lease.begin()) {

@@ -149,7 +149,7 @@ where
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
         let (core, hash) = (self.cache.core(), self.cache.hash(key));
-        core.engine.cut_off(hash, 0);
+        core.before_key_change(hash);
         core.engine.mark(hash, key, Mark::Due);
         let mut call = Call::new(core, Caller::Task, LoadOptions::new());
         // Nobody waits for this load, so it has no claim on a loader's place.
@@ -234,7 +234,6 @@ where
             lease,
             place,
             queue_until,
-            #[cfg(feature = "remote")]
             wish: call.wish(queue_until),
         })
     }

@@ -1,0 +1,116 @@
+//! The one trait by which a tier that other processes share plugs into loading.
+//!
+//! The driver consults the tier before a loader runs, and reports to it before the result is
+//! stored. The tier sees keys and values, and nothing of the local leases.
+
+use std::any::Any;
+use std::time::Duration;
+
+use crate::runtime::task::Boxed;
+use crate::runtime::time::Nanos;
+use crate::value::item::Item;
+use crate::value::lifetime::Terms;
+
+/// No method waits. The futures may be dropped at any point, and polled on any executor.
+pub(crate) trait SharedTier<K, V>: Send + Sync {
+    /// One piece of advice for each key, in order.
+    fn consult(&self, keys: &[Inquiry<'_, K>], round: Round) -> Boxed<Vec<Advice<V>>>;
+
+    /// Shares what loaders brought, and frees their shared leases. One answer for each, in order.
+    fn report(&self, reports: Vec<Report<'_, K, V>>) -> Boxed<Vec<Keep>>;
+
+    /// Keeps the tier from undoing a local change by handing an older value back.
+    fn before_change(&self, change: Change<'_>);
+
+    /// The key's bytes, or an error of the tier's own type.
+    fn encode_key(&self, key: &K) -> Result<Vec<u8>, Box<dyn Any + Send>>;
+
+    /// The part of the tier that is the same for all keys and values, for the tier's own calls.
+    fn untyped(&self) -> &dyn Any;
+}
+
+pub(crate) struct Inquiry<'a, K> {
+    pub key: &'a K,
+    pub hash: u32,
+    pub need: Need,
+}
+
+/// How much use an old value still is, least first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Staleness {
+    Gone,
+    IfError,
+    Stale,
+}
+
+/// Which shared values are of use to a load.
+#[derive(Clone, Copy)]
+pub(crate) enum Need {
+    /// Any fresh value, or an old one that is of more use than this.
+    Value(Staleness),
+    /// The local copy is fresh but due, so only a value that is not yet due itself.
+    Refresh,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Round {
+    /// How often these keys were busy already. From 1 on the tier pauses before it asks.
+    pub number: u32,
+    /// The longest that pause may be.
+    pub time_left: Duration,
+    /// False to read only. The advice for a key without a useful value is then to load.
+    pub claims: bool,
+}
+
+pub(crate) enum Advice<V> {
+    Fresh(Item<V>),
+    /// For the local cache, whose rules then decide who may take it.
+    Old(Item<V>),
+    /// Another process is loading the key.
+    Busy,
+    /// This process is to load. It has no shared lease if the store has failed.
+    Load(Option<SharedLease>),
+}
+
+/// Dropping it frees the shared lease in the background.
+pub(crate) struct SharedLease {
+    pub handle: Box<dyn Any + Send + Sync>,
+    /// How long it can last. A local caller that took over sooner could only wait for it.
+    pub longest_hold: Nanos,
+}
+
+pub(crate) struct Report<'a, K, V> {
+    pub key: &'a K,
+    pub lease: Option<SharedLease>,
+    pub result: Loaded<'a, V>,
+}
+
+/// What a loader made of one key.
+pub(crate) enum Loaded<'a, V> {
+    Value(&'a V, Terms),
+    /// The key has no value, or none that may be stored.
+    Nothing,
+    /// The load failed, or a local change has superseded it.
+    Failure,
+}
+
+/// What the local cache is to do with a reported result.
+pub(crate) enum Keep {
+    /// Store it, with this TTL if there is one.
+    Yes(Option<Nanos>),
+    /// An invalidation may have superseded it.
+    No,
+}
+
+/// A local write or invalidation that is about to happen.
+#[derive(Clone, Copy)]
+pub(crate) enum Change<'a> {
+    /// The key takes no shared value whose load began more than `grace` ago.
+    Key {
+        hash: u32,
+        grace: Nanos,
+    },
+    Tag(&'a str),
+    /// Any key may be concerned.
+    All,
+}
