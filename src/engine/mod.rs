@@ -45,8 +45,10 @@ type Locked<'g, K, V> = table::Locked<'g, K, V, Ledger>;
 pub(crate) struct Engine<K, V> {
     table: Table<K, V, Ledger>,
     pub clock: Clock,
-    /// `Some` if an insert needs only the time to stamp its entry.
+    /// `Some` if an entry on the cache's own terms needs no tail.
     plain: Option<Plain>,
+    /// Whether every such entry is plain, so that an insert needs only the time to stamp it.
+    is_always_plain: bool,
     pub settings: Settings<K, V>,
     budget: Budget,
     failed: failed::FailedKeys,
@@ -68,7 +70,8 @@ impl<K, V> Engine<K, V> {
         let engine = Self {
             table: Table::new(shards, || Ledger::new(&settings.eviction)),
             clock,
-            plain: settings.expiry.plain().filter(|_| !weighted && settings.ttl_of.is_none()),
+            plain: settings.expiry.plain(),
+            is_always_plain: !weighted && settings.ttl_of.is_none(),
             budget: Budget::new(&settings.eviction),
             failed: Default::default(),
             removals,
@@ -109,10 +112,10 @@ impl<K, V> Engine<K, V> {
     fn stamped_life(&self, live: Live<'_, K, V>) -> Option<Lifetime> {
         let (entry, expiry) = (live.entry(), &self.settings.expiry);
         match live.state() {
-            State::Fresh { until } => Some(match entry.detail() {
-                Some(detail) => expiry.lifetime(detail, entry.extras()),
-                None => expiry.plain_lifetime(until),
-            }),
+            State::Fresh { until } => match entry.detail() {
+                Some(detail) => Some(expiry.lifetime(detail, entry.extras())),
+                None => self.plain.map(|plain| plain.lifetime(expiry, until, entry.hash())),
+            },
             State::Stale(history) => history.life,
             State::Loading(flight) => flight.history.life,
         }

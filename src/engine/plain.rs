@@ -1,7 +1,7 @@
 //! `insert` for a cache whose entries need only the time to be stamped. Its
 //! usual cases are compiled apart from the general write, and fall back on it.
 
-use super::write::{Attempt, access_after_overwrite, only_postpones};
+use super::write::{Attempt, access_after_overwrite};
 use super::{Engine, RemovalCause, Writer};
 use crate::raw::table::{Candidate, Glance};
 use crate::runtime::time::Nanos;
@@ -11,7 +11,9 @@ use crate::value::lifetime::{Plain, Stamp};
 impl<K: Eq, V> Engine<K, V> {
     #[inline(always)]
     pub fn insert(&self, hash: u32, key: K, value: V) {
-        let Some(plain) = self.plain else { return self.insert_item(hash, key, value.into()) };
+        let (Some(plain), true) = (&self.plain, self.is_always_plain) else {
+            return self.insert_item(hash, key, value.into());
+        };
         self.table.prefetch_before_pin(hash);
         let now = self.clock.now();
         self.table.write(
@@ -19,7 +21,7 @@ impl<K: Eq, V> Engine<K, V> {
             |writer| {
                 let rest = match writer.glance(hash) {
                     Glance::Candidate(likely) => {
-                        self.postpone(writer, &likely, (key, value), &plain.stamp(now))
+                        self.overwrite_plain(writer, &likely, (key, value), &plain.stamp(now, hash))
                     }
                     Glance::Absent => self.admit_plain(writer, hash, (key, value), plain, now),
                     Glance::Unsure => Err((key, value)),
@@ -31,10 +33,10 @@ impl<K: Eq, V> Engine<K, V> {
         );
     }
 
-    /// The usual overwrite: a fresh value gives way to one that ends no sooner,
-    /// so neither the budget nor the sweep has to know. Gives back any other.
+    /// The usual overwrite: one plain, fresh value gives way to another, so the budget does
+    /// not have to know. Gives back any other.
     #[inline(always)]
-    fn postpone<'g>(
+    fn overwrite_plain<'g>(
         &self,
         writer: Writer<'g, K, V>,
         likely: &Candidate<'g, K, V>,
@@ -43,10 +45,14 @@ impl<K: Eq, V> Engine<K, V> {
     ) -> Result<(), (K, V)> {
         let Some(found) = likely.fresh_to_write() else { return Err(pair) };
         let old = found.entry();
-        if !only_postpones(found, stamp) || *old.key() != pair.0 {
+        let word = found.live.word();
+        if !word.is_fresh_at(stamp.born) || old.size() != 0 || *old.key() != pair.0 {
             return Err(pair);
         }
         writer.replace(found, pair, stamp, access_after_overwrite(old, likely.era()))?;
+        if word.is_fresh_at(stamp.until) {
+            writer.ends_sooner(old.hash(), stamp.gone_at);
+        }
         if self.has_listener() {
             self.announce(found.live, RemovalCause::Replaced);
         }
@@ -60,10 +66,10 @@ impl<K: Eq, V> Engine<K, V> {
         writer: Writer<'_, K, V>,
         hash: u32,
         pair: (K, V),
-        plain: Plain,
+        plain: &Plain,
         now: Nanos,
     ) -> Result<(), (K, V)> {
-        let stamp = plain.stamp(now);
+        let stamp = plain.stamp(now, hash);
         if !self.can_hold(&stamp) {
             return Err(pair);
         }
@@ -76,9 +82,10 @@ impl<K: Eq, V> Engine<K, V> {
         writer: Writer<'_, K, V>,
         hash: u32,
         pair: (K, V),
-        plain: Plain,
+        plain: &Plain,
         now: Nanos,
     ) {
-        let _ = self.put(writer, pair, &plain.stamp(now), Attempt::new(hash, Handling::Store));
+        let _ =
+            self.put(writer, pair, &plain.stamp(now, hash), Attempt::new(hash, Handling::Store));
     }
 }

@@ -33,7 +33,7 @@ impl<K, V> Engine<K, V> {
         item: Item<V>,
         load_time: Nanos,
     ) -> bool {
-        let stamp = self.stamp(&key, &item.value, item.terms, load_time);
+        let stamp = self.stamp_for(hash, &key, &item.value, item.terms, load_time);
         let (mut pair, mut attempt) = ((key, item.value), Attempt::new(hash, item.handling));
         self.table.write(|writer| {
             while let Some(found) = leased(*writer, hash, flight) {

@@ -1,5 +1,7 @@
 //! Storing a value: lock-free over a present key, under the shard's lock for a new one.
 
+use std::mem::ManuallyDrop;
+
 use super::evict::{Patience, prefetch_for_admission};
 use super::{Engine, RemovalCause, Writer, find};
 use crate::policy::{Access, Era};
@@ -31,7 +33,7 @@ impl Attempt {
 impl<K: Eq, V> Engine<K, V> {
     #[inline(never)]
     pub fn insert_item(&self, hash: u32, key: K, item: Item<V>) {
-        let stamp = self.stamp(&key, &item.value, item.terms, 0);
+        let stamp = self.stamp_for(hash, &key, &item.value, item.terms, 0);
         // Only a lease can know that the value it replaces is the same.
         let handling =
             if item.handling == Handling::Transient { item.handling } else { Handling::Store };
@@ -41,7 +43,7 @@ impl<K: Eq, V> Engine<K, V> {
 
     /// Makes room first, since a debt could not be paid without waiting.
     pub fn try_insert(&self, hash: u32, key: K, value: V) -> Result<(), (K, V)> {
-        let stamp = self.stamp(&key, &value, Terms::default(), 0);
+        let stamp = self.stamp_for(hash, &key, &value, Terms::default(), 0);
         self.table.write(|writer| {
             let old = find(*writer, hash, &key).filter(|found| !found.is_placeholder());
             let growth = i64::from(stamp.weight) - old.map_or(0, |f| f.entry().weight().into());
@@ -80,13 +82,37 @@ impl<K: Eq, V> Engine<K, V> {
 }
 
 impl<K, V> Engine<K, V> {
+    pub(super) fn stamp(&self, key: &K, value: &V, terms: Terms, load_time: Nanos) -> Stamp {
+        self.settings.expiry.stamp(
+            self.clock.now(),
+            Terms {
+                ttl: terms.ttl.or_else(|| self.settings.ttl_of.as_ref()?(key, value)),
+                ..terms
+            },
+            self.settings.eviction.weigher.as_ref().map_or(1, |weigh| weigh(key, value).max(1)),
+            load_time,
+        )
+    }
+
     /// Runs the user's weigher and TTL function.
-    pub(super) fn stamp(&self, key: &K, value: &V, mut terms: Terms, load_time: Nanos) -> Stamp {
+    pub(super) fn stamp_for(
+        &self,
+        hash: u32,
+        key: &K,
+        value: &V,
+        mut terms: Terms,
+        load_time: Nanos,
+    ) -> Stamp {
         let settings = &self.settings;
         // Weightless entries would be unbounded in number.
         let weight = settings.eviction.weigher.as_ref().map_or(1, |weigh| weigh(key, value).max(1));
         terms.ttl = terms.ttl.or_else(|| settings.ttl_of.as_ref()?(key, value));
-        settings.expiry.stamp(self.clock.now(), terms, weight, load_time)
+        match &self.plain {
+            Some(plain) if settings.expiry.is_usual(&terms, weight, load_time) => {
+                ManuallyDrop::into_inner(plain.stamp(self.clock.now(), hash))
+            }
+            _ => settings.expiry.stamp(self.clock.now(), terms, weight, load_time),
+        }
     }
 
     #[inline(always)]
@@ -216,7 +242,7 @@ impl<K, V> Engine<K, V> {
 
 /// Whether a plain, fresh entry gives way to a plain one that ends no sooner.
 #[inline(always)]
-pub(super) fn only_postpones<K, V>(old: Found<'_, K, V>, stamp: &Stamp) -> bool {
+fn only_postpones<K, V>(old: Found<'_, K, V>, stamp: &Stamp) -> bool {
     let word = old.live.word();
     word.is_fresh_at(stamp.born)
         && !word.is_fresh_at(stamp.until)

@@ -1,9 +1,10 @@
 //! An entry's layout, and safe access to one that is in a table.
 //!
-//! The key and value never change. With eight-byte keys and values an entry is
+//! The key never changes, and the value is written once. With eight-byte keys and values an entry is
 //! half a cache line; what few entries need follows it in a tail.
 
 use std::alloc::Layout;
+use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
@@ -21,7 +22,6 @@ pub(crate) const SIZES: usize = 3;
 
 pub(crate) const ID_MASK: u16 = (1 << 12) - 1;
 const SIZE_SHIFT: u32 = 12;
-const PLACEHOLDER: u16 = 1 << 15;
 
 #[repr(C, align(8))]
 pub(crate) struct Entry<K, V> {
@@ -29,11 +29,12 @@ pub(crate) struct Entry<K, V> {
     hash: u32,
     /// The eviction policy's notes. Relaxed: a lost update costs only accuracy.
     access: AtomicU16,
-    /// The id, the size and the placeholder flag.
+    /// The id and the size.
     info: u16,
     key: K,
-    /// Initialised unless this is a placeholder.
-    value: MaybeUninit<V>,
+    /// Initialised unless the word says that this is a placeholder. Until then only the
+    /// holder of the shard's lock touches it.
+    value: UnsafeCell<MaybeUninit<V>>,
 }
 
 #[repr(C)]
@@ -89,20 +90,21 @@ impl<K, V> Entry<K, V> {
     pub unsafe fn write(cell: NonNull<Self>, identity: Identity, key: K, content: Content<'_, V>) {
         let Identity { hash, id, access } = identity;
         let info = id & ID_MASK | (content.size() as u16) << SIZE_SHIFT;
-        let (phase, info, value) = match content {
+        let (word, value) = match content {
             Content::Value(value, stamp) => {
                 if let Some((detail, extras)) = &stamp.tail {
                     // SAFETY: the caller sized the cell for this tail.
                     unsafe { Self::write_tail(cell, detail, extras.as_ref()) };
                 }
-                (Phase::Fresh { until: stamp.until }, info, MaybeUninit::new(value))
+                (Word::new(Phase::Fresh { until: stamp.until }), MaybeUninit::new(value))
             }
             Content::Placeholder(flight) => {
                 let flight = Arc::into_raw(flight.clone()).expose_provenance();
-                (Phase::Loading { flight }, info | PLACEHOLDER, MaybeUninit::uninit())
+                (Word::placeholder(flight), MaybeUninit::uninit())
             }
         };
-        let (state, access) = (StateWord::new(Word::new(phase)), AtomicU16::new(access));
+        let (state, access) = (StateWord::new(word), AtomicU16::new(access));
+        let value = UnsafeCell::new(value);
         // SAFETY: every size begins with an `Entry`.
         unsafe { cell.write(Self { state, hash, access, info, key, value }) };
     }
@@ -131,7 +133,7 @@ impl<K, V> Entry<K, V> {
         unsafe {
             Self::drop_tail(cell);
             let entry = cell.read();
-            (entry.key, entry.value.assume_init())
+            (entry.key, entry.value.into_inner().assume_init())
         }
     }
 
@@ -141,12 +143,12 @@ impl<K, V> Entry<K, V> {
     /// `cell` holds an entry that no thread can reach, and is not read again.
     pub unsafe fn destroy(cell: NonNull<Self>) {
         let entry = cell.as_ptr();
-        // SAFETY: the caller's; the flag says whether there is a value.
+        // SAFETY: the caller's; the word says whether there is a value.
         unsafe {
             Self::drop_tail(cell);
             contain_panic(|| ptr::drop_in_place(&raw mut (*entry).key));
-            if (*entry).info & PLACEHOLDER == 0 {
-                contain_panic(|| (*entry).value.assume_init_drop());
+            if !(*entry).state.load().is_placeholder() {
+                contain_panic(|| (*entry).value.get_mut().assume_init_drop());
             }
         }
     }
@@ -219,15 +221,12 @@ impl<'g, K, V> EntryRef<'g, K, V> {
         self.get().info & ID_MASK
     }
 
+    /// # Safety
+    /// A word loaded from this entry said that it is no placeholder.
     #[inline]
-    pub fn is_placeholder(self) -> bool {
-        self.get().info & PLACEHOLDER != 0
-    }
-
-    #[inline]
-    pub fn value(self) -> Option<&'g V> {
-        // SAFETY: only a placeholder has no value.
-        (!self.is_placeholder()).then(|| unsafe { self.get().value.assume_init_ref() })
+    unsafe fn value(self) -> &'g V {
+        // SAFETY: the caller's. The load acquired the value, which never changes again.
+        unsafe { (*self.get().value.get()).assume_init_ref() }
     }
 
     /// The value, if the state word alone shows it fresh. The time is read
@@ -235,8 +234,8 @@ impl<'g, K, V> EntryRef<'g, K, V> {
     #[inline]
     pub fn plainly_fresh(self, now: impl FnOnce() -> Nanos) -> Option<&'g V> {
         let word = self.get().state.load();
-        // SAFETY: a placeholder starts as `Loading`, and nothing leads to `Fresh`.
-        word.is_fresh_at(now()).then(|| unsafe { self.get().value.assume_init_ref() })
+        // SAFETY: a fresh word is no placeholder's.
+        word.is_fresh_at(now()).then(|| unsafe { self.value() })
     }
 
     #[inline]
@@ -357,12 +356,32 @@ impl<'g, K, V> Live<'g, K, V> {
 
     #[inline]
     pub fn is_placeholder(self) -> bool {
-        self.entry.is_placeholder()
+        self.word.is_placeholder()
     }
 
     #[inline]
     pub fn value(self) -> Option<&'g V> {
-        self.entry.value()
+        // SAFETY: the word was loaded from this entry.
+        (!self.is_placeholder()).then(|| unsafe { self.entry.value() })
+    }
+
+    /// Gives a placeholder its value, or gives the value back if the word has changed.
+    ///
+    /// # Safety
+    /// The caller holds the lock of the entry's shard.
+    #[inline(always)]
+    pub unsafe fn fill(self, value: V, until: Nanos) -> Result<(), V> {
+        let Entry { state, value: cell, .. } = self.entry.get();
+        // The snapshot may be from before another thread filled it.
+        if !self.is_placeholder() || state.load() != self.word {
+            return Err(value);
+        }
+        // SAFETY: nobody reads a placeholder's value, and the lock keeps other fillers out.
+        // If the CAS fails, the entry is still a placeholder and never saw the value.
+        unsafe {
+            (*cell.get()).write(value);
+            state.fill(self.word, until).map_err(|_| (*cell.get()).assume_init_read())
+        }
     }
 
     /// For the table's writer, which owns what a transition displaces.

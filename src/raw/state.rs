@@ -1,9 +1,12 @@
 //! The state word: one atomic in each entry that decides every race on its key.
 //!
 //! 1. The word changes only by compare-and-swap, through the transitions below.
-//! 2. `Replaced` and `Removed` are terminal, and no transition leads to `Fresh`.
+//! 2. `Replaced` and `Removed` are terminal. Only a placeholder's first value leads
+//!    to `Fresh`, so an entry is in that phase once at most.
 //! 3. `Loading` and `Stale` name a record that is stored in the word once and
 //!    freed only after a grace period, so a word never repeats under a caller.
+//!
+//! The word also says whether the entry is a placeholder, which has no value yet.
 //!
 //! A fresh word is its deadline and every other word is negative, so a hit is
 //! one signed comparison. This module sees addresses as plain numbers.
@@ -12,10 +15,13 @@ use crate::runtime::sync::{AtomicU64, Ordering};
 use crate::runtime::time::Nanos;
 
 const NOT_FRESH: u64 = 1 << 63;
-const KIND_SHIFT: u32 = 61;
-const PAYLOAD: u64 = (1 << KIND_SHIFT) - 1;
-/// Records are aligned to 8, so an address fits the payload whole.
+const TERMINAL: u64 = 1 << 62;
+const PLACEHOLDER: u64 = 1 << 61;
+const PAYLOAD: u64 = PLACEHOLDER - 1;
+/// Entries are aligned to 8, so an address fits the payload whole.
 const ALIGN_SHIFT: u32 = 3;
+/// Records are aligned to 16, which leaves this bit of their address to tell them apart.
+const LOADING: usize = 8;
 
 /// What a word says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,34 +43,45 @@ pub(crate) enum Phase {
 pub(crate) struct Word(u64);
 
 impl Word {
-    #[inline]
+    /// The word of an entry that has a value.
+    #[inline(always)]
     pub fn new(phase: Phase) -> Self {
-        let tagged = |kind: u64, address: usize| {
+        let payload = |address: usize| {
             debug_assert_eq!(address % (1 << ALIGN_SHIFT), 0);
-            NOT_FRESH | kind << KIND_SHIFT | address as u64 >> ALIGN_SHIFT
+            NOT_FRESH | address as u64 >> ALIGN_SHIFT
         };
         Self(match phase {
             // The mask keeps any deadline from reading as an address.
             Phase::Fresh { until } => until & !NOT_FRESH,
-            Phase::Stale { history } => tagged(0, history),
-            Phase::Loading { flight } => tagged(1, flight),
-            Phase::Replaced { successor } => tagged(2, successor),
-            Phase::Removed => tagged(3, 0),
+            Phase::Stale { history } => payload(history),
+            Phase::Loading { flight } => payload(flight | LOADING),
+            Phase::Replaced { successor } => TERMINAL | payload(successor),
+            Phase::Removed => TERMINAL | payload(0),
         })
     }
 
-    #[inline]
+    /// The first word of an entry that has no value.
+    #[inline(always)]
+    pub fn placeholder(flight: usize) -> Self {
+        Self(Self::new(Phase::Loading { flight }).0 | PLACEHOLDER)
+    }
+
+    #[inline(always)]
     pub fn phase(self) -> Phase {
         if self.0 & NOT_FRESH == 0 {
             return Phase::Fresh { until: self.0 };
         }
-        let address = ((self.0 & PAYLOAD) << ALIGN_SHIFT) as usize;
-        match self.0 >> KIND_SHIFT & 3 {
-            0 => Phase::Stale { history: address },
-            1 => Phase::Loading { flight: address },
-            2 => Phase::Replaced { successor: address },
-            _ => Phase::Removed,
+        match (self.is_terminal(), ((self.0 & PAYLOAD) << ALIGN_SHIFT) as usize) {
+            (true, 0) => Phase::Removed,
+            (true, successor) => Phase::Replaced { successor },
+            (false, history) if history & LOADING == 0 => Phase::Stale { history },
+            (false, flight) => Phase::Loading { flight: flight & !LOADING },
         }
+    }
+
+    #[inline(always)]
+    pub fn is_placeholder(self) -> bool {
+        self.0 & (NOT_FRESH | PLACEHOLDER) == NOT_FRESH | PLACEHOLDER
     }
 
     /// True only of a `Fresh` word, whatever `now` is.
@@ -75,7 +92,7 @@ impl Word {
 
     #[inline]
     pub fn is_terminal(self) -> bool {
-        self.0 >= NOT_FRESH | 2 << KIND_SHIFT
+        self.0 >= NOT_FRESH | TERMINAL
     }
 }
 
@@ -120,13 +137,27 @@ impl StateWord {
         self.swap(seen, Phase::Removed)
     }
 
+    /// A placeholder's first value, which has been written into the entry itself.
+    #[inline]
+    pub fn fill(&self, seen: Word, until: Nanos) -> Result<(), Raced> {
+        debug_assert!(seen.is_placeholder());
+        self.exchange(seen, Word::new(Phase::Fresh { until }))
+    }
+
+    /// A placeholder stays one.
     #[inline]
     fn swap(&self, seen: Word, next: Phase) -> Result<(), Raced> {
+        let placeholder = if seen.is_placeholder() { PLACEHOLDER } else { 0 };
+        self.exchange(seen, Word(Word::new(next).0 | placeholder))
+    }
+
+    #[inline]
+    fn exchange(&self, seen: Word, next: Word) -> Result<(), Raced> {
         debug_assert!(!seen.is_terminal());
-        // Release publishes the record or successor. `seen` was already
+        // Release publishes the record, successor or value. `seen` was already
         // acquired, and a loser loads the word again.
         self.0
-            .compare_exchange(seen.0, Word::new(next).0, Ordering::Release, Ordering::Relaxed)
+            .compare_exchange(seen.0, next.0, Ordering::Release, Ordering::Relaxed)
             .map(drop)
             .map_err(|_| Raced)
     }
@@ -136,27 +167,39 @@ impl StateWord {
 mod tests {
     use super::*;
 
-    const HIGH: usize = usize::MAX - 7;
+    const HIGH: usize = usize::MAX - 15;
     const LIVE: [Phase; 3] = [
         Phase::Fresh { until: i64::MAX as u64 },
         Phase::Stale { history: HIGH },
         Phase::Loading { flight: HIGH },
     ];
-    const TERMINAL: [Phase; 2] = [Phase::Replaced { successor: HIGH }, Phase::Removed];
+    const FINAL: [Phase; 2] = [Phase::Replaced { successor: HIGH }, Phase::Removed];
 
     #[test]
     fn every_phase_survives_encoding() {
-        for phase in LIVE.into_iter().chain(TERMINAL) {
+        for phase in LIVE.into_iter().chain(FINAL) {
             assert_eq!(Word::new(phase).phase(), phase);
-            assert_eq!(Word::new(phase).is_terminal(), TERMINAL.contains(&phase));
+            assert_eq!(Word::new(phase).is_terminal(), FINAL.contains(&phase));
         }
+    }
+
+    #[test]
+    fn a_placeholder_stays_one_until_it_is_filled() {
+        let state = StateWord::new(Word::placeholder(HIGH));
+        assert_eq!(state.load().phase(), Phase::Loading { flight: HIGH });
+        state.rest(state.load(), 16).unwrap();
+        assert!(state.load().is_placeholder());
+        state.fill(state.load(), i64::MAX as u64).unwrap();
+        assert!(!state.load().is_placeholder());
+        state.remove(state.load()).unwrap();
+        assert!(!state.load().is_placeholder());
     }
 
     #[test]
     fn only_a_fresh_word_before_its_deadline_is_a_hit() {
         let word = Word::new(Phase::Fresh { until: 10 });
         assert!(word.is_fresh_at(9) && !word.is_fresh_at(10));
-        for phase in LIVE[1..].iter().chain(&TERMINAL) {
+        for phase in LIVE[1..].iter().chain(&FINAL) {
             for now in [0, 1 << 63, u64::MAX] {
                 assert!(!Word::new(*phase).is_fresh_at(now));
             }
@@ -167,9 +210,9 @@ mod tests {
     fn each_transition_wins_once_from_each_live_phase() {
         type Transition = fn(&StateWord, Word) -> Result<(), Raced>;
         let transitions: [(Transition, Phase); 4] = [
-            (|s, w| s.claim(w, 8), Phase::Loading { flight: 8 }),
-            (|s, w| s.rest(w, 8), Phase::Stale { history: 8 }),
-            (|s, w| s.replace(w, 8), Phase::Replaced { successor: 8 }),
+            (|s, w| s.claim(w, 16), Phase::Loading { flight: 16 }),
+            (|s, w| s.rest(w, 16), Phase::Stale { history: 16 }),
+            (|s, w| s.replace(w, 16), Phase::Replaced { successor: 16 }),
             (|s, w| s.remove(w), Phase::Removed),
         ];
         for start in LIVE.map(Word::new) {

@@ -47,7 +47,7 @@ pub(crate) struct Overrun {
 
 /// Immutable once a word names it.
 #[derive(Clone, Default)]
-#[repr(align(8))]
+#[repr(align(16))]
 pub(crate) struct History {
     /// The deadlines of the entry's value. A placeholder has none.
     pub life: Option<Lifetime>,
@@ -62,7 +62,7 @@ const REVOKED: u64 = 0;
 const QUEUED: u64 = 1 << 63;
 
 /// One load. Its lease is valid while the key's state word names it.
-#[repr(align(8))]
+#[repr(align(16))]
 pub(crate) struct Flight<V> {
     /// Unlike the address, never reused.
     pub id: u64,
@@ -85,6 +85,11 @@ impl<V> Flight<V> {
             lease_end: AtomicU64::new(encode(lease_end, queued)),
             outcome: Signal::new(),
         })
+    }
+
+    /// Whether it holds nothing of the user's, and never will.
+    pub fn is_reusable(&self) -> bool {
+        false
     }
 
     pub fn lease_end(&self) -> Nanos {

@@ -106,6 +106,7 @@ pub(crate) struct Stamp {
     pub born: Nanos,
     /// Until then a hit needs no second look.
     pub until: Nanos,
+    /// No later than the end of every window.
     pub gone_at: Nanos,
     pub weight: u32,
     pub tail: Option<(Detail, Option<Extras>)>,
@@ -148,38 +149,99 @@ impl Default for Expiry {
     }
 }
 
-/// The deadlines of an entry that has no tail, counted from its birth.
+/// Jitter delays a plain entry's deadline by a multiple of this. It is a prime, so that
+/// round times differ in their remainders.
+const JITTER_STEP: Nanos = 1021;
+/// A jitter with fewer steps than this is drawn exactly, and kept in a tail.
+const FEWEST_JITTER_STEPS: u64 = 1000;
+
+/// How to stamp an entry that has no tail, and how to read its deadlines back from its word.
+///
+/// Its jitter is not stored. It is computed from the key's hash and from the deadline's
+/// remainder by `JITTER_STEP`, which the jitter itself does not change.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plain {
+    shortest_ttl: Nanos,
+    /// From birth until a hit needs a second look, with the shortest TTL.
     until: Nanos,
-    gone_at: Nanos,
+    /// The least time from there to the end of every window.
+    lingers: Nanos,
+    jitter_steps: u64,
+    /// Keeps processes with one fixed hasher from drawing the same jitter.
+    salt: u64,
 }
 
 impl Plain {
-    /// It owns nothing. Saying so lets the compiler keep it in registers.
+    /// The stamp owns nothing. Saying so lets the compiler keep it in registers.
     #[inline(always)]
-    pub fn stamp(self, born: Nanos) -> ManuallyDrop<Stamp> {
-        let (until, gone_at) = (born + self.until, born + self.gone_at);
+    pub fn stamp(&self, born: Nanos, hash: u32) -> ManuallyDrop<Stamp> {
+        let until = born + self.until + self.delay(born + self.until, hash);
+        let gone_at = until + self.lingers;
         ManuallyDrop::new(Stamp { born, until, gone_at, weight: 1, tail: None })
+    }
+
+    #[inline(always)]
+    fn delay(&self, until: Nanos, hash: u32) -> Nanos {
+        if self.jitter_steps == 0 {
+            return 0;
+        }
+        let seed = ((until % JITTER_STEP) << 32 | u64::from(hash)) ^ self.salt;
+        let draw = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        ((u128::from(draw) * u128::from(self.jitter_steps)) >> 64) as u64 * JITTER_STEP
+    }
+
+    /// The lifetime of an entry whose word is fresh until `until`.
+    #[inline]
+    pub fn lifetime(&self, expiry: &Expiry, until: Nanos, hash: u32) -> Lifetime {
+        let delay = self.delay(until, hash);
+        let mut expires = until + (self.shortest_ttl - self.until);
+        if delay > 0 && expiry.refresh_ahead > 0.0 {
+            // A longer TTL has a longer lead too.
+            let share = expiry.refresh_ahead;
+            expires += ((delay as f64 * share / (1.0 - share)) as Nanos)
+                .min(FOREVER.saturating_sub(self.shortest_ttl + delay));
+        }
+        Lifetime {
+            born: until - delay - self.until,
+            refresh_at: until,
+            expires,
+            stale_until: expires + expiry.revalidate,
+            gone_at: expires + expiry.revalidate.max(expiry.if_error),
+            mean_lead: 0,
+        }
     }
 }
 
 impl Expiry {
     /// `Some` if these settings alone tell an entry's deadlines from its state word.
     pub fn plain(&self) -> Option<Plain> {
-        let life = self.lifetime(&self.plain_detail(0), None);
-        (self.ttl > 0 && self.jitter == 0.0 && self.idle.is_none())
-            .then_some(Plain { until: life.refresh_at, gone_at: life.gone_at })
+        let [shortest_ttl, longest_ttl] = [-1.0, 1.0].map(|draw| self.jittered(self.ttl, draw));
+        let [until, latest] = [shortest_ttl, longest_ttl].map(|ttl| ttl - self.refresh_lead(ttl));
+        let jitter_steps = latest.saturating_sub(until) / JITTER_STEP;
+        let is_fine_enough = shortest_ttl == longest_ttl || jitter_steps >= FEWEST_JITTER_STEPS;
+        (shortest_ttl > 0 && is_fine_enough && self.idle.is_none()).then(|| Plain {
+            shortest_ttl,
+            until,
+            lingers: shortest_ttl - until + self.revalidate.max(self.if_error),
+            jitter_steps,
+            salt: fastrand::u64(..),
+        })
     }
 
-    /// The lifetime of an entry with no tail, whose word is fresh until `until`.
-    pub fn plain_lifetime(&self, until: Nanos) -> Lifetime {
-        let born = until - (self.ttl - self.refresh_lead(self.ttl));
-        self.lifetime(&self.plain_detail(born), None)
+    /// Whether a value has nothing to record that [`Plain`] could not tell.
+    #[inline]
+    pub fn is_usual(&self, terms: &Terms, weight: u32, load_time: Nanos) -> bool {
+        let times_loads = self.early_refresh > 0.0 && load_time > 0;
+        !self.needs_extras(terms) && !times_loads && terms.ttl.is_none() && weight == 1
     }
 
-    fn plain_detail(&self, born: Nanos) -> Detail {
-        Detail { born, expires: born + self.ttl, weight: 1, load_micros: 0 }
+    #[inline]
+    fn needs_extras(&self, terms: &Terms) -> bool {
+        terms.revalidate.is_some()
+            || terms.if_error.is_some()
+            || terms.tags.is_some()
+            || terms.is_pinned
+            || self.idle.is_some()
     }
 
     fn refresh_lead(&self, ttl: Nanos) -> Nanos {
@@ -200,18 +262,9 @@ impl Expiry {
         }
     }
 
-    /// Stamps a value born at `born` that took `load_time` to load.
+    /// Stamps a value born at `born` that took `load_time` to load, and gives it a tail.
     pub fn stamp(&self, born: Nanos, terms: Terms, weight: u32, load_time: Nanos) -> Stamp {
-        let has_extras = terms.revalidate.is_some()
-            || terms.if_error.is_some()
-            || terms.tags.is_some()
-            || terms.is_pinned
-            || self.idle.is_some();
-        let times_loads = self.early_refresh > 0.0 && load_time > 0;
-        let is_usual = !has_extras && !times_loads && terms.ttl.is_none() && weight == 1;
-        if is_usual && let Some(plain) = self.plain() {
-            return ManuallyDrop::into_inner(plain.stamp(born));
-        }
+        let has_extras = self.needs_extras(&terms);
         let ttl = match terms.ttl {
             Some(own) => self.jittered(own, -fastrand::f64()).min(own),
             None => self.jittered(self.ttl, 2.0 * fastrand::f64() - 1.0),

@@ -13,6 +13,7 @@ use super::{Pin, prefetch_to_write};
 use crate::raw::entry::{Entry, SIZES};
 use crate::runtime::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
 use crate::runtime::util::contain_panic;
+use crate::value::flight::Flight;
 
 /// The most entries retired under one epoch signal.
 pub(super) const BATCH: usize = 128;
@@ -50,22 +51,30 @@ impl Drop for Retired {
     }
 }
 
-#[derive(Default)]
-struct Batch {
+struct Batch<V> {
     cells: [Vec<slab::Cell>; SIZES],
     records: Vec<Retired>,
+    flights: Vec<Arc<Flight<V>>>,
     serial: u64,
+}
+
+impl<V> Default for Batch<V> {
+    fn default() -> Self {
+        Self { cells: Default::default(), records: Vec::new(), flights: Vec::new(), serial: 0 }
+    }
 }
 
 /// A stripe's contents.
 pub(crate) struct Stock<K, V> {
-    open: Batch,
+    open: Batch<V>,
     /// How full the open batch counts as.
     pressure: usize,
     pub(super) slabs: [Slab; SIZES],
-    sealed: VecDeque<Batch>,
+    sealed: VecDeque<Batch<V>>,
     /// An emptied batch, kept for its buffers.
-    spare: Batch,
+    spare: Batch<V>,
+    /// Load records past their grace period, which spare a miss the allocator.
+    pub spare_flights: Vec<Arc<Flight<V>>>,
     last_serial: u64,
     /// No reader can reach the batches up to this serial.
     safe_serial: Arc<AtomicU64>,
@@ -121,6 +130,13 @@ impl<K, V> Stock<K, V> {
         self.pressure += 1;
     }
 
+    /// As `retire_record`, but the record may then be used again.
+    #[inline(always)]
+    pub fn retire_flight(&mut self, flight: Arc<Flight<V>>) {
+        self.open.flights.push(flight);
+        self.pressure += 1;
+    }
+
     /// Brings the sealing of the batch forward, as `entries` more entries would.
     pub fn hurry(&mut self, entries: usize) {
         self.pressure += entries.min(BATCH);
@@ -168,7 +184,7 @@ impl<K, V> Stock<K, V> {
 
     /// # Safety
     /// No thread can reach anything in `batch`.
-    unsafe fn destroy(&mut self, batch: &mut Batch) {
+    unsafe fn destroy(&mut self, batch: &mut Batch<V>) {
         for (size, cells) in batch.cells.iter_mut().enumerate() {
             for &cell in cells.iter() {
                 // Plain data is recycled without being touched.
@@ -181,12 +197,19 @@ impl<K, V> Stock<K, V> {
             self.slabs[size].free.append(cells);
         }
         batch.records.clear();
+        for flight in batch.flights.drain(..) {
+            if flight.is_reusable() && self.spare_flights.len() < 2 * BATCH {
+                self.spare_flights.push(flight);
+            } else {
+                contain_panic(|| drop(flight));
+            }
+        }
     }
 
     /// Gives back the buffers of a stripe that has nothing pending.
     pub(super) fn shrink(&mut self) {
         if self.pressure == 0 && self.sealed.is_empty() {
-            (self.open, self.spare, self.sealed) = Default::default();
+            (self.open, self.spare, self.sealed, self.spare_flights) = Default::default();
         }
     }
 
@@ -216,6 +239,7 @@ impl<K, V> Default for Stripe<K, V> {
             slabs: Default::default(),
             sealed: VecDeque::new(),
             spare: Batch::default(),
+            spare_flights: Vec::new(),
             last_serial: 0,
             safe_serial: Arc::new(AtomicU64::new(0)),
             entries: PhantomData,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::control::LANES;
 use super::generation::{Generation, Link};
-use super::{Glance, Shard, Writer};
+use super::{Found, Glance, Shard, Writer};
 use crate::raw::entry::{Content, EntryRef, Identity};
 use crate::raw::reclaim::{Retired, prefetch};
 use crate::runtime::sync::{Mutex, MutexGuard, Ordering, spin_loop};
@@ -119,6 +119,25 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
         writer.lower_deadline(generation, hash, due);
         // SAFETY: linked under our pin.
         unsafe { EntryRef::new(cell) }
+    }
+
+    /// Writes a placeholder's first value into the entry itself, or gives the value back if
+    /// the word has changed. The entry then has no tail, and a sweep looks at it at `due`.
+    #[inline(always)]
+    pub fn fill(
+        &mut self,
+        placeholder: Found<'g, K, V>,
+        value: V,
+        until: Nanos,
+        due: Nanos,
+    ) -> Result<(), V> {
+        let (writer, hash) = (self.writer, self.hash);
+        assert!(placeholder.entry().hash() == hash);
+        // SAFETY: we hold the lock for its hash.
+        unsafe { placeholder.live.fill(value, until)? };
+        writer.retire_named_by(placeholder.live.word());
+        writer.lower_deadline(writer.generation(hash), hash, due);
+        Ok(())
     }
 
     /// Gives back a table that is mostly empty.

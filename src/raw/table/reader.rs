@@ -89,6 +89,12 @@ impl<'g, K, V> Candidate<'g, K, V> {
         self.place.generation.era.load(Ordering::Relaxed)
     }
 
+    /// The key's current entry, or `None` if it was removed.
+    #[inline(always)]
+    pub fn resolve(&self) -> Option<Found<'g, K, V>> {
+        Some(Found { live: self.entry.resolve()?, place: self.place })
+    }
+
     /// The entry, if its state word is in the fresh phase, for a caller that will change it.
     #[inline(always)]
     pub fn fresh_to_write(&self) -> Option<Found<'g, K, V>> {

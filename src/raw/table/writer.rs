@@ -146,18 +146,36 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         cell
     }
 
+    /// A load record that no reader can see any more, though a lease may still hold it.
+    #[inline(always)]
+    pub fn spare_flight(self) -> Option<Arc<Flight<V>>> {
+        self.stock.borrow_mut().spare_flights.pop()
+    }
+
     /// For the winner of the CAS that displaced `word`.
     #[inline(always)]
     fn retire_record(self, word: Word) {
         #[cold]
-        fn retire<K, V>(stock: &RefCell<Stock<K, V>>, word: Word) {
-            // SAFETY: one CAS displaces a word, and its winner calls this once.
-            if let Some(record) = unsafe { record_of::<V>(word) } {
-                stock.borrow_mut().retire_record(record);
-            }
+        fn retire<K, V, L>(writer: Writer<'_, K, V, L>, word: Word) {
+            writer.retire_named_by(word);
         }
         if !matches!(word.phase(), Phase::Fresh { .. }) {
-            retire(self.stock, word);
+            retire(self, word);
+        }
+    }
+
+    /// As `retire_record`, where the word is unlikely to be fresh.
+    #[inline(always)]
+    pub(super) fn retire_named_by(self, word: Word) {
+        let mut stock = self.stock.borrow_mut();
+        // SAFETY: one CAS displaces a word, and its winner calls this once. So it takes over
+        // the word's count, which came from `Arc::into_raw`.
+        unsafe {
+            if let Phase::Loading { flight } = word.phase() {
+                stock.retire_flight(Arc::from_raw(ptr::with_exposed_provenance(flight)));
+            } else if let Some(record) = record_of::<V>(word) {
+                stock.retire_record(record);
+            }
         }
     }
 
