@@ -70,6 +70,11 @@ impl<V> Item<V> {
         self.handling = Handling::Transient;
         self
     }
+
+    #[inline]
+    pub(crate) fn into_parts(self) -> (Option<V>, Terms, Handling) {
+        (Some(self.value), self.terms, self.handling)
+    }
 }
 
 impl<V> From<V> for Item<V> {
@@ -90,6 +95,11 @@ impl<V> Previous<V> {
     /// The old value.
     pub fn value(&self) -> &V {
         &self.value
+    }
+
+    /// The old value, owned.
+    pub fn into_value(self) -> V {
+        self.value
     }
 
     /// The time from when it was stored until this load was claimed.
