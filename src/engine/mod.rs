@@ -14,7 +14,7 @@ mod invalidate;
 mod plain;
 mod read;
 mod removal;
-mod scan;
+pub(crate) mod scan;
 mod settings;
 mod settle;
 mod update;

@@ -1,8 +1,9 @@
 //! Counting the values that leave, and telling the listener.
 
-use super::Engine;
 use super::counters::Count;
+use super::{Engine, Writer};
 use crate::raw::entry::Live;
+use crate::raw::table::Found;
 use crate::runtime::util::contain_panic;
 
 /// Why a value left the cache.
@@ -37,6 +38,28 @@ impl<K, V> Engine<K, V> {
     pub(super) fn has_listener(&self) -> bool {
         self.removals.listener.is_some()
     }
+
+    /// Counts a value that has left, and has the listener told once this write has ended.
+    /// Whoever won the entry's last CAS calls this.
+    #[allow(dead_code)]
+    pub(super) fn announce_removal<'g>(
+        &self,
+        _writer: Writer<'g, K, V>,
+        found: Found<'g, K, V>,
+        cause: RemovalCause,
+    ) {
+        self.announce(found.live, cause);
+    }
+
+    /// Counts a pair that is too heavy to keep as evicted, and has the listener told.
+    #[allow(dead_code)]
+    pub(super) fn announce_rejection(&self, _writer: Writer<'_, K, V>, pair: (K, V)) {
+        self.report(&pair.0, &pair.1, RemovalCause::Evicted);
+    }
+
+    /// Drops a pair that was not stored once this write has ended, and so under no pin.
+    #[allow(dead_code)]
+    pub(super) fn drop_after_write(&self, _writer: Writer<'_, K, V>, _pair: (K, V)) {}
 
     /// Reports a value that has left. Whoever won its last CAS calls this, unlocked.
     #[inline(never)]
