@@ -12,6 +12,8 @@ pub(super) struct Budget {
     capacity: AtomicU64,
     weighted: bool,
     used: Padded<Used>,
+    /// The part of `used` that is pinned.
+    pinned: Used,
 }
 
 struct Used {
@@ -24,7 +26,8 @@ impl Budget {
     pub fn new<K, V>(settings: &EvictionSettings<K, V>) -> Self {
         let weighted = settings.weigher.is_some();
         let used = Padded(Used { weight: AtomicI64::new(0), entries: AtomicI64::new(0) });
-        Self { capacity: AtomicU64::new(0), weighted, used }
+        let pinned = Used { weight: AtomicI64::new(0), entries: AtomicI64::new(0) };
+        Self { capacity: AtomicU64::new(0), weighted, used, pinned }
     }
 
     #[inline]
@@ -68,6 +71,12 @@ impl Budget {
         }
         let total = self.used.weight.fetch_add(weight, Ordering::Relaxed) + weight;
         self.beyond_capacity(total).min(weight)
+    }
+
+    #[cold]
+    pub fn book_pinned(&self, weight: i64, entries: i64) {
+        self.pinned.weight.fetch_add(weight, Ordering::Relaxed);
+        self.pinned.entries.fetch_add(entries, Ordering::Relaxed);
     }
 
     #[inline]

@@ -21,14 +21,28 @@ const LARGE_SHARD: u64 = 65_536;
 
 type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u32 + Send + Sync>;
 
+/// How a full cache chooses what to evict. For
+/// [`Builder::eviction_policy`](crate::Builder::eviction_policy).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EvictionPolicy {
+    /// Weighs how often and how recently an entry was used against its weight, and adapts to
+    /// the workload. Scans and loops do not flush the cache.
+    #[default]
+    Adaptive,
+    /// Evicts the least recently used entry (LRU), whatever its weight or popularity.
+    Recency,
+}
+
 /// The settings that decide what a full cache keeps.
 pub(crate) struct EvictionSettings<K, V> {
     pub weigher: Option<Weigher<K, V>>,
+    pub policy: EvictionPolicy,
 }
 
 impl<K, V> Default for EvictionSettings<K, V> {
     fn default() -> Self {
-        Self { weigher: None }
+        Self { weigher: None, policy: EvictionPolicy::default() }
     }
 }
 
@@ -78,6 +92,11 @@ impl Patience {
 #[inline(always)]
 pub(super) fn handle<K, V>(entry: EntryRef<'_, K, V>) -> Handle {
     Handle { hash: entry.hash(), id: entry.id() }
+}
+
+#[inline(always)]
+fn is_pinned<K, V>(entry: EntryRef<'_, K, V>) -> bool {
+    entry.extras().is_some_and(|extras| extras.is_pinned)
 }
 
 /// The policy's view of a shard.
@@ -151,6 +170,7 @@ impl<K, V> Engine<K, V> {
         weight: u32,
         patience: Patience,
     ) {
+        self.book_pins(None, Some(entry));
         let (hash, weight) = (entry.hash(), i64::from(weight));
         let needed = self.budget.excess_with(weight).min(weight);
         // One victim is the rule, and needs no allocation.
@@ -267,6 +287,20 @@ impl<K, V> Engine<K, V> {
             }
         }
         true
+    }
+
+    /// Keeps the totals of pinned entries, as `old` leaves and `new` comes.
+    #[inline(always)]
+    pub(super) fn book_pins(
+        &self,
+        old: Option<EntryRef<'_, K, V>>,
+        new: Option<EntryRef<'_, K, V>>,
+    ) {
+        for (entry, sign) in [(old, -1), (new, 1)] {
+            if let Some(entry) = entry.filter(|&entry| is_pinned(entry)) {
+                self.budget.book_pinned(sign * i64::from(entry.weight()), sign);
+            }
+        }
     }
 
     pub(super) fn record_capacity(&self, capacity: u64) {
