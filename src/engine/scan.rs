@@ -29,15 +29,15 @@ impl<K, V> Engine<K, V> {
     /// each entry that matched, is loading or has no value.
     pub(super) fn for_each_matching(
         &self,
-        mut matches: impl FnMut(&K, &V) -> bool,
+        mut matches: impl FnMut(&K, Option<&V>) -> bool,
         mut change: impl for<'g> FnMut(Writer<'g, K, V>, Found<'g, K, V>, bool) -> Result<(), Raced>,
     ) {
         self.for_each(|writer, found| {
-            let answer = found.value().map(|value| matches(found.entry().key(), value));
-            if answer == Some(false) && !matches!(found.state(), State::Loading(_)) {
+            let answer = matches(found.entry().key(), found.value());
+            if !answer && !found.is_placeholder() && !matches!(found.state(), State::Loading(_)) {
                 return Ok(());
             }
-            change(writer, found, answer == Some(true))
+            change(writer, found, answer)
         });
     }
 
