@@ -4,7 +4,7 @@
 //! sweep clears a group's deadline, visits its entries, and lowers it again.
 
 use super::generation::{GROUP, Generation};
-use super::{Found, Reader, Table, Writer};
+use super::{Found, Locked, Reader, Table, Writer};
 use crate::runtime::sync::{Ordering, fence};
 use crate::runtime::time::Nanos;
 
@@ -21,6 +21,12 @@ impl<K, V, L> Table<K, V, L> {
             self.earliest.swap(Nanos::MAX, Ordering::Acquire);
         }
         due
+    }
+
+    /// No entry ends before this, unless a sweep is under way. Relaxed: a hint.
+    #[inline]
+    pub fn earliest_deadline(&self) -> Nanos {
+        self.earliest.load(Ordering::Relaxed)
     }
 
     pub(super) fn lower_earliest(&self, due: Nanos) {
@@ -105,5 +111,28 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
             index = generation.after(index);
         }
         due
+    }
+}
+
+impl<'g, K, V, L> Locked<'g, K, V, L> {
+    /// As `sweep_step`, for one due group and without letting go of the lock, so `visit` must
+    /// run no user code. `None` if no group from `first` on is due.
+    pub fn sweep_group(
+        &mut self,
+        first: usize,
+        now: Nanos,
+        mut visit: impl FnMut(Found<'g, K, V>) -> Nanos,
+    ) -> Option<usize> {
+        let generation = self.writer.generation(self.hash);
+        let mut deadlines = generation.due.iter().enumerate().skip(first);
+        let (group, deadline) = deadlines.find(|(_, due)| due.load(Ordering::Relaxed) <= now)?;
+        deadline.swap(Nanos::MAX, Ordering::Relaxed);
+        // See `ends_sooner`.
+        fence(Ordering::SeqCst);
+        let due = self.writer.visit_group(generation, group, &mut visit);
+        deadline.fetch_min(due, Ordering::Relaxed);
+        // A sweep may have passed the group while it was cleared.
+        self.writer.table.lower_earliest(due);
+        Some(group + 1)
     }
 }

@@ -17,8 +17,8 @@ const ENTRIES_IN_TEN_BUCKETS: usize = LANES * 7;
 const TRIES: u32 = if cfg!(herdless_loom) { 0 } else { 16 };
 
 pub(crate) struct Locked<'g, K, V, L> {
-    writer: Writer<'g, K, V, L>,
-    hash: u32,
+    pub(super) writer: Writer<'g, K, V, L>,
+    pub(super) hash: u32,
     shard: &'g Shard<L>,
     guard: MutexGuard<'g, L>,
 }

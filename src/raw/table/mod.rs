@@ -101,7 +101,13 @@ impl<K, V, L> Table<K, V, L> {
     /// growth fits them closely. Allocates nothing.
     pub fn expect(&self, entries: usize) {
         self.expected.store(entries / self.shards.len(), Ordering::Relaxed);
-        self.arena.limit_batches(entries / 16);
+        self.limit_retired(entries as u64);
+    }
+
+    /// Keeps what waits to be freed in proportion to `capacity`, which is in the unit of the
+    /// entries' weights.
+    pub fn limit_retired(&self, capacity: u64) {
+        self.arena.limit_batches((capacity / 16).try_into().unwrap_or(usize::MAX));
     }
 
     #[inline(always)]
@@ -164,6 +170,11 @@ impl<K, V, L> Table<K, V, L> {
             #[inline(always)]
             |pin, stock| write(Writer::new(self.read(pin), stock)),
         )
+    }
+
+    /// As `write`, but never sleeps for memory to be freed.
+    pub fn write_without_waiting<R>(&self, write: impl FnOnce(Writer<'_, K, V, L>) -> R) -> R {
+        self.write(write)
     }
 
     /// Frees what no reader can still see.

@@ -181,6 +181,13 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         self.generation(hash).era.load(Ordering::Relaxed)
     }
 
+    /// Shows readers the era of the shard of `hash`. A resize may lose it, which costs only
+    /// accuracy.
+    #[inline]
+    pub fn show_era(self, hash: u32, era: u16) {
+        self.generation(hash).era.store(era, Ordering::Relaxed);
+    }
+
     #[inline(always)]
     pub fn prefetch_bucket(self, hash: u32) {
         prefetch(self.generation(hash).home_bucket(hash));
