@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::fmt::Debug;
 use std::io;
+use std::sync::Arc;
 
 use anyhow::Context;
 use herdless::{Cache, Claim, Item, LoadError, LoadOptions, Loader, LoadingCache};
@@ -37,6 +38,63 @@ fn the_loaders_error_can_be_reached_through_anyhow() {
     let error = anyhow::Error::from(error.unwrap_err());
     let Some(LoadError::<io::Error>::Failed(cause)) = error.downcast_ref() else { panic!() };
     assert_eq!(cause.kind(), io::ErrorKind::NotFound);
+}
+
+fn the_caches_own_errors<E>() -> [LoadError<E>; 6] {
+    use LoadError::*;
+    [Panicked, Timeout, Overloaded, Recursive, NotFound, ShutDown]
+}
+
+#[test]
+fn every_caller_gets_the_very_error_that_the_loader_returned() {
+    let (cache, _) = mocked(|cache| cache);
+    let fail = || cache.get_or_load(&KEY, || Err(io::Error::other("no route"))).unwrap_err();
+    let (_, second, backing_off) = (fail(), fail(), fail());
+    assert_eq!(second.loader_error().unwrap().to_string(), "no route");
+    let shared = second.into_shared(|own| panic!("{own} is not the loader's"));
+    assert!(Arc::ptr_eq(&shared, &backing_off.into_loader_error().unwrap()));
+}
+
+#[test]
+fn conversions_keep_each_of_the_caches_own_errors() {
+    for (error, own) in the_caches_own_errors::<io::Error>().iter().zip(the_caches_own_errors()) {
+        assert!(error.loader_error().is_none());
+        assert_eq!(error.clone().into_loader_error().unwrap_err(), own);
+        let shared = error.clone().into_shared(io::Error::other);
+        assert_eq!(shared.get_ref().unwrap().downcast_ref(), Some(&own));
+        let chained = error.clone().chained();
+        assert_eq!((chained.to_string(), chained.source().is_none()), (own.to_string(), true));
+        assert_eq!(chained.load_error().clone().into_loader_error().unwrap_err(), own);
+    }
+}
+
+#[test]
+fn a_chained_error_can_be_downcast_to_each_cause_after_the_question_mark() {
+    type Boxed = Box<dyn Error + Send + Sync>;
+    #[derive(Debug, thiserror::Error)]
+    #[error("querying")]
+    struct Query(#[source] io::Error);
+
+    fn passed_on<T: From<E>, E>(error: E) -> T {
+        let pass_on = |result: Result<(), E>| Ok(result?);
+        pass_on(Err(error)).unwrap_err()
+    }
+    fn failure<E: Send + Sync + 'static>(wrap: fn(Query) -> E) -> LoadError<E> {
+        let load = || Err(wrap(Query(io::Error::other("no route"))));
+        Numbers::new(1).get_or_load(&KEY, load).err().unwrap()
+    }
+    let errors: [anyhow::Error; 3] = [
+        passed_on(failure(|error| error).chained()),
+        passed_on(failure(anyhow::Error::from).chained_dyn()),
+        passed_on(failure(Boxed::from).chained_dyn()),
+    ];
+    for error in errors {
+        assert_eq!(format!("{error:#}"), "the load failed: querying: no route");
+        assert!(error.chain().any(|cause| cause.is::<Query>()));
+        assert!(error.root_cause().is::<io::Error>());
+    }
+    let boxed: Boxed = passed_on(failure(|error| error).chained());
+    assert!(boxed.source().unwrap().is::<Query>());
 }
 
 #[test]
