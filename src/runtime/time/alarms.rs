@@ -7,9 +7,14 @@ use std::thread;
 use std::time::Duration;
 
 use super::Nanos;
+use super::external::ExternalTime;
 use super::ticker::real_time;
 use crate::runtime::sync::{Condvar, Mutex, MutexGuard};
 use crate::runtime::util::contain_panic;
+
+/// How long the timer thread of an external clock waits for another alarm before it ends.
+const LINGER: Duration = Duration::from_secs(1);
+const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct Alarms {
@@ -35,6 +40,8 @@ impl Pending {
 pub(crate) struct Alarm {
     alarms: Arc<Alarms>,
     key: (Nanos, u64),
+    #[cfg(feature = "tokio")]
+    pub(super) timer: Option<super::external::RuntimeTimer>,
 }
 
 impl Alarms {
@@ -43,7 +50,12 @@ impl Alarms {
         pending.serial += 1;
         let key = (deadline, pending.serial);
         pending.wakers.insert(key, waker);
-        Alarm { alarms: self.clone(), key }
+        Alarm {
+            alarms: self.clone(),
+            key,
+            #[cfg(feature = "tokio")]
+            timer: None,
+        }
     }
 
     /// Wakes everything due at `now`, outside the lock.
@@ -58,22 +70,27 @@ impl Alarms {
         }
     }
 
-    /// Makes sure that a thread will be awake for the earliest alarm.
-    pub fn ring_in_real_time(self: &Arc<Self>) {
+    /// Makes sure that a thread will be awake for the earliest alarm, which is in real
+    /// time unless the time is `external`.
+    pub fn keep_watch(self: &Arc<Self>, external: Option<&Arc<ExternalTime>>) {
         let mut pending = self.pending.lock();
         match pending.next_look {
             Some(look) if look <= pending.earliest() => {}
             Some(_) => drop(self.changed.notify_one()),
             None => {
-                let alarms = self.clone();
+                let (alarms, external) = (self.clone(), external.cloned());
                 let thread = thread::Builder::new().name("herdless-timer".into());
+                let run = move || match external {
+                    Some(time) => alarms.watch_external_time(&time),
+                    None => alarms.watch_real_time(),
+                };
                 // If no thread can start, the next alarm tries again.
-                pending.next_look = thread.spawn(move || alarms.run()).ok().map(|_| 0);
+                pending.next_look = thread.spawn(run).ok().map(|_| 0);
             }
         }
     }
 
-    fn run(&self) {
+    fn watch_real_time(&self) {
         let mut pending = self.pending.lock();
         loop {
             let (earliest, now) = (pending.earliest(), real_time());
@@ -82,6 +99,30 @@ impl Alarms {
                 MutexGuard::unlocked(&mut pending, || self.ring(now));
             } else {
                 self.changed.wait_for(&mut pending, Duration::from_nanos(earliest - now));
+            }
+        }
+    }
+
+    /// Ends once it is idle, since a process may make any number of external clocks.
+    fn watch_external_time(&self, time: &ExternalTime) {
+        loop {
+            // Outside the lock, as it may run the user's code.
+            let now = time.now();
+            self.ring(now);
+            let mut pending = self.pending.lock();
+            let (earliest, serial) = (pending.earliest(), pending.serial);
+            pending.next_look = Some(earliest);
+            if pending.wakers.is_empty() {
+                self.changed.wait_for(&mut pending, LINGER);
+                if pending.serial == serial {
+                    pending.next_look = None;
+                    return;
+                }
+            } else {
+                // Paused time may stand just short of an alarm, which must not make this spin.
+                let left = Duration::from_nanos(earliest.saturating_sub(now));
+                let sleep = left.clamp(SHORTEST_SLEEP, LINGER).min(time.poll_period());
+                self.changed.wait_for(&mut pending, sleep);
             }
         }
     }

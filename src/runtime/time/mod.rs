@@ -1,6 +1,8 @@
-//! Time as a count of nanoseconds, and the three clocks that supply it.
+//! Time as a count of nanoseconds, and the clocks that supply it.
 
 mod alarms;
+mod external;
+mod tick;
 mod ticker;
 
 use std::fmt;
@@ -10,9 +12,9 @@ use std::time::Duration;
 
 pub(crate) use alarms::Alarm;
 use alarms::Alarms;
-
-use crate::runtime::sync::{AtomicU64, Ordering};
-use crate::runtime::util::Padded;
+use external::ExternalTime;
+pub(crate) use tick::NO_TICK;
+use tick::Tick;
 
 /// A point on a cache's clock, or a span of it.
 pub(crate) type Nanos = u64;
@@ -21,40 +23,39 @@ pub(crate) type Nanos = u64;
 /// such spans still fits the state word.
 pub(crate) const FOREVER: Nanos = 1 << 61;
 
-/// A tick that makes no entry look fresh, which sends the reader to [`Clock::now`].
-const NO_TICK: Nanos = i64::MAX as Nanos;
+/// Where a clock that the user moves stops for good.
+const END_OF_TIME: Nanos = FOREVER - 1;
 
 pub(crate) fn nanos(span: Duration) -> Nanos {
     span.as_nanos().min(FOREVER.into()) as Nanos
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     Coarse,
     Precise,
     Mock,
+    External(Arc<ExternalTime>),
 }
 
-struct Source {
-    /// At most `NO_TICK`. Relaxed throughout: a time publishes nothing else.
-    tick: Padded<AtomicU64>,
+struct Timekeeper {
+    tick: Tick,
     kind: Kind,
     alarms: Arc<Alarms>,
 }
 
-impl Source {
+impl Timekeeper {
     fn new(kind: Kind, tick: Nanos, alarms: Arc<Alarms>) -> Arc<Self> {
-        Arc::new(Self { tick: Padded(AtomicU64::new(tick)), kind, alarms })
+        Arc::new(Self { tick: Tick::new(tick), kind, alarms })
     }
 }
 
 static REAL_ALARMS: LazyLock<Arc<Alarms>> = LazyLock::new(Arc::default);
-static COARSE: LazyLock<Arc<Source>> =
-    LazyLock::new(|| Source::new(Kind::Coarse, NO_TICK, REAL_ALARMS.clone()));
+static COARSE: LazyLock<Arc<Timekeeper>> =
+    LazyLock::new(|| Timekeeper::new(Kind::Coarse, NO_TICK, REAL_ALARMS.clone()));
 
 /// Where a cache reads the time. See [`Builder::clock`](crate::Builder::clock).
 #[derive(Clone)]
-pub struct Clock(Arc<Source>);
+pub struct Clock(Arc<Timekeeper>);
 
 impl Clock {
     /// The default: a tick that one shared thread advances about every
@@ -74,53 +75,120 @@ impl Clock {
     /// tasks, bulk calls and cache-owned loads then do not time out.
     pub fn precise() -> Self {
         ticker::calibrate();
-        Self(Source::new(Kind::Precise, NO_TICK, REAL_ALARMS.clone()))
+        Self(Timekeeper::new(Kind::Precise, NO_TICK, REAL_ALARMS.clone()))
     }
 
-    /// The time if one load can tell it, and otherwise later than every deadline.
+    /// Follows the time of the current tokio runtime, so that a test under `tokio::time::pause`
+    /// moves TTLs, leases, backoff and timeouts. Needs the `tokio` feature.
+    ///
+    /// It also works while time runs, but each read of the cache is slower than with the default
+    /// clock. Paused time skips ahead whenever no task can run, so a caller that waits for a loader
+    /// on another thread times out at once: use async loaders in such tests.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use herdless::{Cache, Clock};
+    /// #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// async fn main() -> Result<(), herdless::BuildError> {
+    ///     let cache = Cache::builder(10).ttl(Duration::from_secs(60)).clock(Clock::tokio()).build()?;
+    ///     cache.insert("key", 1);
+    ///     tokio::time::advance(Duration::from_secs(60)).await;
+    ///     assert_eq!(cache.get("key"), None);
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// # Panics
+    /// If it is called outside a runtime, or in one whose timer is not enabled.
+    #[cfg(feature = "tokio")]
+    pub fn tokio() -> Self {
+        Self::external(ExternalTime::of_current_runtime())
+    }
+
+    /// Takes the time from `now`, which returns the time since any fixed moment. It drives TTLs,
+    /// leases, backoff and timeouts.
+    ///
+    /// Nearly every call of the cache calls `now`, so it must be quick, and must not call the cache.
+    /// While a caller waits, a thread also calls it every millisecond to see whether the wait is
+    /// over. If the time goes back or `now` panics, the clock stays at the latest time it has seen.
+    ///
+    /// ```
+    /// # use std::sync::atomic::{AtomicU64, Ordering};
+    /// # use std::time::Duration;
+    /// # use herdless::{Cache, Clock};
+    /// static SECONDS: AtomicU64 = AtomicU64::new(1_700_000_000);
+    ///
+    /// let clock = Clock::from_fn(|| Duration::from_secs(SECONDS.load(Ordering::Relaxed)));
+    /// let cache = Cache::builder(10).ttl(Duration::from_secs(60)).clock(clock).build()?;
+    /// cache.insert("key", 1);
+    /// SECONDS.fetch_add(60, Ordering::Relaxed);
+    /// assert_eq!(cache.get("key"), None);
+    /// # Ok::<(), herdless::BuildError>(())
+    /// ```
+    pub fn from_fn(now: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
+        Self::external(ExternalTime::new(now))
+    }
+
+    fn external(time: ExternalTime) -> Self {
+        Self(Timekeeper::new(Kind::External(Arc::new(time)), NO_TICK, Arc::default()))
+    }
+
+    /// The time if one load can tell it, and otherwise [`NO_TICK`]. Never more than that.
     #[inline]
     pub(crate) fn tick(&self) -> Nanos {
-        let tick = self.0.tick.load(Ordering::Relaxed);
-        // SAFETY: the ticker and the mock clock cap what they store. Knowing it
-        // spares each hit the mask in `Word::is_fresh_at`.
-        unsafe { std::hint::assert_unchecked(tick <= NO_TICK) };
-        tick
+        self.0.tick.get()
     }
 
     /// The time by which values are stamped and judged.
     #[inline]
     pub(crate) fn now(&self) -> Nanos {
         match self.tick() {
-            NO_TICK => self.now_without_tick(),
+            NO_TICK.. => self.now_without_tick(),
             tick => tick,
         }
     }
 
     #[inline(never)]
     fn now_without_tick(&self) -> Nanos {
-        if self.0.kind == Kind::Coarse {
+        if matches!(self.0.kind, Kind::Coarse) {
             ticker::wake();
         }
-        ticker::real_time()
+        self.exact()
     }
 
     /// The time without the tick's lag, for leases and waits.
     pub(crate) fn exact(&self) -> Nanos {
-        if self.is_mock() { self.tick() } else { ticker::real_time() }
+        match &self.0.kind {
+            Kind::Coarse | Kind::Precise => ticker::real_time(),
+            Kind::Mock => self.tick(),
+            Kind::External(time) => time.now(),
+        }
     }
 
+    /// Whether the time may differ from real time, so that threads must wait through an alarm.
     pub(crate) fn is_mock(&self) -> bool {
-        self.0.kind == Kind::Mock
+        matches!(self.0.kind, Kind::Mock | Kind::External(_))
     }
 
     /// Wakes `waker` at `deadline`, unless the alarm is dropped first.
     pub(crate) fn alarm(&self, deadline: Nanos, waker: Waker) -> Alarm {
-        let alarm = self.0.alarms.set(deadline, waker);
-        if self.is_mock() {
+        let alarms = &self.0.alarms;
+        #[cfg_attr(not(feature = "tokio"), expect(unused_mut))]
+        let mut alarm = alarms.set(deadline, waker);
+        match &self.0.kind {
+            Kind::Coarse | Kind::Precise => alarms.keep_watch(None),
             // The clock may have passed the deadline before the alarm was set.
-            self.0.alarms.ring(self.tick());
-        } else {
-            self.0.alarms.ring_in_real_time();
+            Kind::Mock => alarms.ring(self.tick()),
+            Kind::External(time) => {
+                #[cfg(feature = "tokio")]
+                {
+                    let clock = self.clone();
+                    alarm.timer =
+                        time.set_timer(deadline, move || clock.0.alarms.ring(clock.exact()));
+                }
+                // For tokio too, whose runtime may be blocked by this very caller, or shut down.
+                alarms.keep_watch(Some(time));
+            }
         }
         alarm
     }
@@ -128,7 +196,12 @@ impl Clock {
 
 impl fmt::Debug for Clock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Clock").field(&self.0.kind).finish()
+        f.write_str(match self.0.kind {
+            Kind::Coarse => "Clock(Coarse)",
+            Kind::Precise => "Clock(Precise)",
+            Kind::Mock => "Clock(Mock)",
+            Kind::External(_) => "Clock(External)",
+        })
     }
 }
 
@@ -154,16 +227,15 @@ pub struct MockClock(Clock);
 impl MockClock {
     /// A clock that stands at zero.
     pub fn new() -> Self {
-        Self(Clock(Source::new(Kind::Mock, 0, Arc::default())))
+        Self(Clock(Timekeeper::new(Kind::Mock, 0, Arc::default())))
     }
 
     /// Moves time forward and wakes the callers whose wait has run out. The
     /// clock stops for good at about 73 years.
     pub fn advance(&self, span: Duration) {
-        let source = &self.0.0;
-        let later = |now: Nanos| (now + nanos(span)).min(FOREVER - 1);
-        source.tick.update(Ordering::Relaxed, Ordering::Relaxed, later);
-        source.alarms.ring(self.0.tick());
+        let Timekeeper { tick, alarms, .. } = &*self.0.0;
+        tick.update(|now| (now + nanos(span)).min(END_OF_TIME));
+        alarms.ring(tick.get());
     }
 }
 

@@ -4,7 +4,6 @@
 //! next reader takes the exact time and wakes it, so an idle process pays nothing.
 
 use std::sync::LazyLock;
-use std::sync::atomic::Ordering;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -50,11 +49,11 @@ fn run() {
     loop {
         thread::park();
         for _ in 0..TICKS_IN_A_STRETCH {
-            COARSE.tick.store(real_time().min(NO_TICK), Ordering::Relaxed);
+            COARSE.tick.set(real_time());
             thread::sleep(PERIOD);
         }
         // Spend the wake-ups of readers that came as this stretch began.
         thread::park_timeout(Duration::ZERO);
-        COARSE.tick.store(NO_TICK, Ordering::Relaxed);
+        COARSE.tick.set(NO_TICK);
     }
 }

@@ -1,0 +1,39 @@
+//! What these tests share.
+
+use std::time::Duration;
+
+use herdless::{Cache, Claim, Lease};
+
+pub type Numbers = Cache<u32, u32>;
+
+pub const KEY: u32 = 7;
+pub const NANO: Duration = Duration::from_nanos(1);
+pub const TTL: Duration = secs(60);
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+pub fn ok<T>(value: T) -> Result<T, &'static str> {
+    Ok(value)
+}
+
+#[track_caller]
+pub fn lease(cache: &Numbers, key: u32) -> Lease<u32, u32> {
+    match cache.claim(&key) {
+        Claim::Lease(lease) => lease,
+        other => panic!("expected a lease, not {other:?}"),
+    }
+}
+
+/// Waits for another thread to reach a point that only the statistics show.
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    for attempt in 0..5_000 {
+        if holds() {
+            return;
+        }
+        std::thread::sleep(Duration::from_micros(50 + attempt));
+    }
+    panic!("gave up waiting for {what}");
+}
