@@ -40,7 +40,7 @@ impl<K, V> Engine<K, V> {
     }
 
     #[inline(always)]
-    fn hit_on<'g, Q>(&self, likely: &Candidate<'g, K, V>, key: &Q) -> Option<&'g V>
+    pub(super) fn hit_on<'g, Q>(&self, likely: &Candidate<'g, K, V>, key: &Q) -> Option<&'g V>
     where
         Q: Equivalent<K> + ?Sized,
     {
@@ -68,7 +68,7 @@ impl<K, V> Engine<K, V> {
     }
 
     #[inline(never)]
-    fn plain_hit_by_search<'g, Q>(
+    pub(super) fn plain_hit_by_search<'g, Q>(
         &self,
         reader: Reader<'g, K, V>,
         hash: u32,
