@@ -38,7 +38,7 @@ pub(super) fn remaining(expiry: &Expiry, envelope: &Envelope<'_>, now: UnixNanos
     let [revalidate, if_error] = windows.map(|window| are_unusual.then_some(window));
     let tags = &envelope.tags;
     let tags = (!tags.is_empty()).then(|| Arc::new(tags.iter().map(|&tag| tag.into()).collect()));
-    Terms { ttl: Some(span(now, expires)), revalidate, if_error, tags, is_pinned: false }
+    Terms { ttl: Some(span(now, expires)), revalidate, if_error, tags, ..Terms::default() }
 }
 
 #[cfg(test)]
