@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use equivalent::Equivalent;
 
+use super::scan::Cursor;
 use super::{Engine, Reader, find};
 use crate::engine::counters::Count;
 use crate::policy::{Access, Era};
@@ -60,11 +61,22 @@ impl<K, V> Engine<K, V> {
         Q: Equivalent<K> + ?Sized,
     {
         let Some(found) = find(reader, hash, key) else { return self.miss() };
-        let Some(value) = self.fresh_value(found.live) else { return self.miss() };
-        note_use(found.entry(), found.era());
+        let Some(value) = self.use_fresh(found) else { return self.miss() };
         self.count_read(Count::Hits);
-        self.postpone_idleness(found.entry());
         Some(value)
+    }
+
+    /// The entry's value, if it is fresh, for a call that gives it to the user.
+    #[inline(always)]
+    pub(super) fn use_fresh<'g>(&self, found: Found<'g, K, V>) -> Option<&'g V> {
+        self.fresh_value(found.live).inspect(|_| self.record_use(found))
+    }
+
+    /// Tells the eviction policy and time-to-idle that the user was given this value.
+    #[inline(always)]
+    pub(super) fn record_use(&self, found: Found<'_, K, V>) {
+        note_use(found.entry(), found.era());
+        self.postpone_idleness(found.entry());
     }
 
     #[inline(never)]
@@ -134,37 +146,37 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    /// A scan can meet a key twice, if it left and came back. Its first entry has gone by the end.
-    fn distinct_in<'g>(
-        &'g self,
-        pin: &'g Pin,
-        shard: u32,
-    ) -> impl Iterator<Item = Found<'g, K, V>> {
-        self.table.read(pin).scan(shard).into_iter().filter_map(Found::again)
-    }
-
-    /// The fresh entries of one shard.
-    pub fn fresh_in<'g>(
-        &'g self,
-        pin: &'g Pin,
-        shard: u32,
-    ) -> impl Iterator<Item = (&'g K, &'g V)> {
-        let entries = self.distinct_in(pin, shard);
-        entries.filter_map(|found| Some((found.entry().key(), self.fresh_value(found.live)?)))
+    /// Shows `visit` the next few fresh entries. False if the scan was over.
+    pub fn scan_fresh(&self, cursor: &mut Cursor, mut visit: impl FnMut(&K, &V)) -> bool {
+        self.scan_step(cursor, |found| {
+            if let Some(value) = self.fresh_value(found.live) {
+                visit(found.entry().key(), value);
+            }
+        })
     }
 
     /// Up to `limit` keys with a value to serve, hottest first.
-    pub fn hottest<'g>(&'g self, pin: &'g Pin, limit: usize) -> impl Iterator<Item = &'g K> {
-        let mut ranked = Vec::new();
-        for shard in self.shards() {
-            let entries = self.distinct_in(pin, shard);
-            let era = Era(self.table.read(pin).era(shard));
-            let heat = |entry: EntryRef<'g, K, V>| (Access(entry.access()).heat(era), entry.key());
-            ranked.extend(entries.filter(|f| !self.is_gone(f.live)).map(|f| heat(f.entry())));
-            ranked.sort_by_key(|(heat, _)| Reverse(*heat));
-            ranked.truncate(limit);
+    pub fn hottest(&self, limit: usize) -> Vec<K>
+    where
+        K: Clone,
+    {
+        let (mut cursor, mut ranked, mut to_beat) = (Cursor::default(), Vec::new(), None);
+        loop {
+            let has_more = self.scan_step(&mut cursor, |found| {
+                let heat = Some(Access(found.entry().access()).heat(Era(found.era())));
+                if heat > to_beat && !self.is_gone(found.live) {
+                    ranked.push((heat, found.entry().key().clone()));
+                }
+            });
+            if !has_more || ranked.len() / 2 > limit {
+                ranked.sort_by_key(|(heat, _)| Reverse(*heat));
+                ranked.truncate(limit);
+                to_beat = ranked.last().and_then(|(heat, _)| *heat);
+            }
+            if !has_more {
+                return ranked.into_iter().map(|(_, key)| key).collect();
+            }
         }
-        ranked.into_iter().map(|(_, key)| key)
     }
 
     /// The mean number of buckets that a hit visits, and that a miss does.

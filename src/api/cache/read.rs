@@ -1,9 +1,13 @@
 //! The calls that only read. None of them claims, waits or sees a stale value.
 
 use std::borrow::Borrow;
+use std::collections::VecDeque;
+use std::fmt;
 use std::hash::{BuildHasher, Hash};
 
 use super::{Cache, Pinned};
+use crate::api::hash::RandomState;
+use crate::engine::scan::Cursor;
 use crate::raw::reclaim::pin;
 
 impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
@@ -77,18 +81,22 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// Clones of the fresh entries, in no order. It counts as no use.
     ///
     /// A key that is present throughout comes exactly once, and one that is added
-    /// or removed meanwhile at most once. It copies a shard at a time, holds
+    /// or removed meanwhile at most once. It copies a few entries at a time, holds
     /// nothing between items, and may wait for a shard that is growing.
+    ///
+    /// ```
+    /// let cache = herdless::Cache::new(10);
+    /// cache.insert("one", 1);
+    /// for (key, value) in &cache {
+    ///     assert_eq!((key, value), ("one", 1));
+    /// }
+    /// ```
     pub fn iter(&self) -> impl Iterator<Item = (K, V)>
     where
         K: Clone,
         V: Clone,
     {
-        self.engine().shards().flat_map(|shard| {
-            let pin = pin();
-            let entries = self.engine().fresh_in(&pin, shard);
-            entries.map(|(key, value)| (key.clone(), value.clone())).collect::<Vec<_>>()
-        })
+        self.into_iter()
     }
 
     /// Up to `limit` keys, those with the most recent hits first, to
@@ -100,6 +108,43 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     where
         K: Clone,
     {
-        self.engine().hottest(&pin(), limit).cloned().collect()
+        self.engine().hottest(limit)
+    }
+}
+
+/// Clones of a cache's fresh entries, as [`Cache::iter`] describes. From `&cache` in a `for` loop.
+#[must_use = "an iterator does nothing until it is consumed"]
+pub struct Iter<'c, K, V, S = RandomState> {
+    cache: &'c Cache<K, V, S>,
+    cursor: Cursor,
+    copied: VecDeque<(K, V)>,
+}
+
+impl<'c, K: Clone, V: Clone, S> IntoIterator for &'c Cache<K, V, S> {
+    type Item = (K, V);
+    type IntoIter = Iter<'c, K, V, S>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        Iter { cache: self, cursor: Cursor::default(), copied: VecDeque::new() }
+    }
+}
+
+impl<K: Clone, V: Clone, S> Iterator for Iter<'_, K, V, S> {
+    type Item = (K, V);
+
+    fn next(&mut self) -> Option<(K, V)> {
+        let Self { cache, cursor, copied } = self;
+        while copied.is_empty()
+            && cache.engine().scan_fresh(cursor, |key, value| {
+                copied.push_back((key.clone(), value.clone()));
+            })
+        {}
+        copied.pop_front()
+    }
+}
+
+impl<K, V, S> fmt::Debug for Iter<'_, K, V, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Iter").field(self.cache).finish()
     }
 }
