@@ -1,8 +1,12 @@
-//! Keys, workloads and timed loops, shared by the criterion benchmark and the comparison.
+//! Keys, workloads and the paired method, shared by `cargo bench` and the comparison.
 //!
-//! `ours.rs` is left out of this list: the comparison's library is built without herdless.
+//! `ours.rs` and `moka.rs` are left out of this list. The comparison's library is built without
+//! herdless, and the `targets` benchmark without moka.
 
 pub mod driver;
+pub mod figures;
 pub mod keys;
-pub mod rivals;
+pub mod paired;
+pub mod quick;
+pub mod targets;
 pub mod workload;

@@ -1,38 +1,52 @@
 //! herdless as a contender.
 
+#[path = "settings.rs"]
+pub mod settings;
+
 use std::convert::Infallible;
 
 use ahash::RandomState;
 use herdless::Cache;
 
-use crate::common::driver::{BATCH, Contender, Driver, Key, Op, TTL, Value, each, missed};
+use crate::common::driver::{
+    BATCH, Contender, Driver, Entrant, Op, TTL, each, each_async, load_async, missed,
+};
+use crate::common::keys::Key;
 
-pub struct Herdless<K, V>(pub Cache<K, V, RandomState>);
+pub const ENTRANT: Entrant = Entrant { name: "herdless", numbers: build, text: build };
 
-impl<K: Key, V: Value> Herdless<K, V> {
-    pub fn new(capacity: usize, hasher: RandomState, count_hits: bool) -> Self {
-        let builder =
-            Cache::builder(capacity as u64).ttl(TTL).hasher(hasher).count_hits(count_hits);
-        Self(builder.build().expect("the settings are valid"))
-    }
+struct Herdless<K: Key>(Cache<K, K::Value, RandomState>);
+
+/// Loading calls get the recommended settings, and plain calls a TTL alone.
+fn build<K: Key>(capacity: usize, hasher: RandomState, op: Op) -> Box<dyn Driver<K>> {
+    let builder = if op.is_loading() {
+        settings::recommended(capacity as u64)
+    } else {
+        Cache::builder(capacity as u64).ttl(TTL).count_hits(op == Op::CountedGet)
+    };
+    Box::new(Herdless(builder.hasher(hasher).build().expect("the settings are valid")))
 }
 
-pub fn herdless<K: Key, V: Value>(capacity: usize, hasher: RandomState) -> Box<dyn Driver<K>> {
-    Box::new(Herdless::<K, V>::new(capacity, hasher, false))
-}
-
-impl<K: Key, V: Value> Contender for Herdless<K, V> {
+impl<K: Key> Contender for Herdless<K> {
     type Key = K;
-    type Value = V;
 
     #[inline(always)]
-    fn get(&self, key: &K) -> Option<V> {
-        self.0.get(key)
+    fn get(&self, key: &K) -> Option<K::Value> {
+        self.0.get(key.borrowed())
     }
 
     #[inline(always)]
-    fn insert(&self, key: K, value: V) {
+    fn insert(&self, key: K, value: K::Value) {
         self.0.insert(key, value);
+    }
+
+    #[inline(always)]
+    fn load(
+        &self,
+        key: &K,
+        loader: impl FnOnce() -> Result<K::Value, Infallible>,
+    ) -> Option<K::Value> {
+        self.0.get_or_load(key.borrowed(), loader).ok()
     }
 
     fn finish_pending(&self) {
@@ -42,28 +56,27 @@ impl<K: Key, V: Value> Contender for Herdless<K, V> {
     fn run_special(&self, op: Op, keys: &[K]) -> usize {
         let batches = keys.chunks(BATCH);
         match op {
-            Op::GetOrLoad => each(keys, |index, key| {
-                let mut loads = 0;
-                let found = self.0.get_or_load(key, || {
-                    loads += 1;
-                    Ok::<V, Infallible>(index.into())
-                });
-                missed(found.ok()) + loads
+            Op::LoadAsync => each_async(keys, async |key, loads| {
+                self.0.get_or_load_async(key.borrowed(), move || load_async::<K>(loads)).await.ok()
             }),
             Op::Pinned => batches
                 .map(|batch| {
                     let view = self.0.pin();
-                    each(batch, |_, key| missed(view.get(key).cloned()))
+                    each(batch, |_, key| missed(view.get(key.borrowed()).cloned()))
                 })
                 .sum(),
             Op::Batch => batches
                 .map(|batch| {
                     let view = self.0.pin();
-                    view.get_many(batch).map(|found| missed(found.cloned())).sum::<usize>()
+                    let found = view.get_many(batch.iter().map(K::borrowed));
+                    found.map(|found| missed(found.cloned())).sum::<usize>()
                 })
                 .sum(),
             Op::BatchVec => batches
-                .map(|batch| self.0.get_many(batch).into_iter().map(missed).sum::<usize>())
+                .map(|batch| {
+                    let found = self.0.get_many(batch.iter().map(K::borrowed));
+                    found.into_iter().map(missed).sum::<usize>()
+                })
                 .sum(),
             _ => unreachable!("{op:?} has a shared loop"),
         }

@@ -1,7 +1,10 @@
-//! The `memory` part. It has its own executable so that counting allocations slows nothing timed.
+//! The `memory` and `peak` parts. They have their own executable so that counting allocations
+//! slows nothing timed.
 
 #[path = "../../common/ours.rs"]
 mod ours;
+#[path = "shared/weighted.rs"]
+mod weighted;
 
 use std::alloc::System;
 
@@ -12,6 +15,6 @@ use herdless_compare::{Instruments, Ours, common};
 static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 fn main() -> anyhow::Result<()> {
-    let ours = Ours { numbers: ours::herdless::<u64, u64>, strings: None };
+    let ours = Ours { entrants: vec![ours::ENTRANT], weighted: weighted::ENTRANTS.into() };
     herdless_compare::main(ours, Instruments::Heap { allocated: || HEAP.allocated() })
 }

@@ -7,42 +7,71 @@ use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 
+use crate::common::paired::{BASELINE, WINDOW};
 use crate::roster;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Part {
-    /// The five workloads
-    Throughput,
-    /// get beside get_or_load, the pinned view and the batch reads
+    /// get_or_load in both shapes, blocking and async
+    Loading,
+    /// Traces through get_or_load on two threads
+    Replay,
+    /// get and insert
+    Plain,
+    /// The pinned view, the batch reads and count_hits
     Calls,
-    /// String keys with Arc values
-    Strings,
-    /// The cost of count_hits
-    Counting,
     /// 10 thousand to 10 million entries
     Scale,
     /// Percentiles beside busy writers and during growth
     Latency,
-    /// Replays traces, or generated workloads
-    HitRatio,
     /// Creating a cache, idle CPU and probe lengths
     Overheads,
+    /// Hit ratios on traces, or on generated workloads
+    HitRatio,
+    /// Hit ratios with a capacity in bytes
+    Weighted,
+    /// Hit ratios of values that are written and soon read once
+    Recency,
     /// Heap bytes an entry
     Memory,
-    /// Only when named: the throughput targets, beside quick_cache alone
-    Targets,
-    /// Only when named: redraws docs/performance.md from the stored figures
-    Report,
+    /// Peak heap while threads load large values
+    Peak,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Group {
+    /// The parts that need an idle machine
+    Timed,
+    /// The parts that count hits and bytes
+    Counted,
 }
 
 impl Part {
+    pub fn group(self) -> Group {
+        match self {
+            Self::HitRatio | Self::Weighted | Self::Recency | Self::Memory | Self::Peak => {
+                Group::Counted
+            }
+            _ => Group::Timed,
+        }
+    }
+
+    pub fn counts_heap(self) -> bool {
+        matches!(self, Self::Memory | Self::Peak)
+    }
+
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Scale | Self::Latency => "nanoseconds an operation; lower is better",
-            Self::HitRatio => "percent of requests that hit; higher is better",
-            Self::Memory => "heap bytes; lower is better",
-            Self::Overheads => "lower is better",
-            _ => "million operations a second, all threads together; higher is better",
+            Self::Loading | Self::Replay | Self::Plain | Self::Calls | Self::Scale => {
+                "Speed as a multiple of quick_cache's; higher is better"
+            }
+            Self::Latency => "Nanoseconds a call; lower is better",
+            Self::Overheads => "Lower is better",
+            Self::HitRatio | Self::Weighted | Self::Recency => {
+                "Percent of requests that hit; higher is better"
+            }
+            Self::Memory => "Heap bytes; lower is better",
+            Self::Peak => "Peak heap in MB; lower is better",
         }
     }
 }
@@ -53,6 +82,10 @@ impl fmt::Display for Part {
     }
 }
 
+fn cache_names() -> Vec<&'static str> {
+    roster::COLUMNS.into_iter().filter(|name| *name != BASELINE).collect()
+}
+
 /// Measures herdless beside other Rust caches.
 #[derive(Parser)]
 #[command(bin_name = "cargo bench -p herdless-compare --")]
@@ -60,33 +93,45 @@ pub struct Options {
     /// The parts to run [default: all]
     parts: Vec<Part>,
 
-    /// Only these caches
-    #[arg(long, value_delimiter = ',', value_parser = roster::NAMES)]
+    /// Run this group of parts
+    #[arg(long, conflicts_with = "parts")]
+    only: Option<Group>,
+
+    /// Only these caches. quick_cache always runs where speeds are multiples of its own
+    #[arg(long, value_delimiter = ',', value_parser = cache_names())]
     cache: Vec<String>,
 
-    /// Only these workloads, each named as its rows begin: read, churn, batch, growth, a trace
+    /// Only these workloads, each named by the first word of its rows: miss, churn, room, a trace
     #[arg(long, value_delimiter = ',')]
     workload: Vec<String>,
 
-    /// Thread counts, in place of a throughput part's own
+    /// Thread counts, in place of each part's own
     #[arg(long, value_delimiter = ',')]
     threads: Vec<NonZeroUsize>,
 
-    /// Rounds, in place of each part's own number
+    /// Processes to take the median of, in place of each part's own number
     #[arg(long)]
     pub rounds: Option<NonZeroUsize>,
 
-    /// The timed window of one throughput round, in milliseconds
-    #[arg(long, default_value = "80")]
-    millis: NonZeroU64,
+    /// The timed window of one turn, in milliseconds [default: 12]
+    #[arg(long)]
+    millis: Option<NonZeroU64>,
 
     /// A folder of .txt or .gz traces, one key a line; relative to the repository's root
     #[arg(long)]
-    traces: Option<PathBuf>,
+    pub traces: Option<PathBuf>,
 
-    /// Put the results in docs/performance.md
-    #[arg(long, conflicts_with_all = ["cache", "workload", "threads"])]
+    /// The same, with a key and a size on each line
+    #[arg(long)]
+    pub sized_traces: Option<PathBuf>,
+
+    /// Put the results in docs/performance.md and the README
+    #[arg(long, conflicts_with_all = ["cache", "workload", "threads", "rounds", "millis"])]
     pub write: bool,
+
+    /// Measure nothing, and write those pages again from the stored figures
+    #[arg(long, conflicts_with_all = ["parts", "only"])]
+    pub redraw: bool,
 
     /// Run one job in this process: part, job and round, by index.
     #[arg(long, hide = true, num_args = 3)]
@@ -103,7 +148,7 @@ impl Options {
             return self.parts.clone();
         }
         let all = Part::value_variants().iter().copied();
-        all.filter(|part| !matches!(part, Part::Targets | Part::Report)).collect()
+        all.filter(|part| self.only.is_none_or(|group| group == part.group())).collect()
     }
 
     pub fn names(&self, part: Part) -> bool {
@@ -126,11 +171,6 @@ impl Options {
     }
 
     pub fn window(&self) -> Duration {
-        Duration::from_millis(self.millis.get())
-    }
-
-    /// Cargo runs a benchmark in its package's folder, which is not where its user stands.
-    pub fn trace_folder(&self) -> Option<PathBuf> {
-        Some(crate::repository().join(self.traces.as_ref()?))
+        self.millis.map_or(WINDOW, |millis| Duration::from_millis(millis.get()))
     }
 }

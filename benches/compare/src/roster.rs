@@ -1,69 +1,54 @@
 //! Who takes part, and what each can do.
 
-use std::sync::Arc;
-
-use crate::common::driver::{Build, Op};
-use crate::common::rivals;
-use crate::{Ours, peers};
+use crate::common::driver::Entrant;
+use crate::common::paired::BASELINE;
+use crate::common::quick;
+pub use crate::common::quick::QUICK_CACHE;
+use crate::{moka_contender, peers};
 
 pub const HERDLESS: &str = "herdless";
 pub const COUNTING: &str = "count_hits";
-pub const QUICK_CACHE: &str = "quick_cache";
-pub const MOKA: &str = "moka";
+pub const RECENCY: &str = "Recency";
+pub const MOKA: &str = moka_contender::ENTRANT.name;
 pub const FOYER: &str = "foyer";
 pub const TINYUFO: &str = "TinyUFO";
 pub const SCC: &str = "scc";
 pub const PAPAYA: &str = "papaya";
 pub const DASHMAP: &str = "dashmap";
+pub const LRU: &str = "LRU";
 
 /// Every column that a table can have, in order.
-pub const NAMES: [&str; 9] =
-    [HERDLESS, COUNTING, QUICK_CACHE, MOKA, FOYER, TINYUFO, SCC, PAPAYA, DASHMAP];
-
-#[derive(Clone, Copy)]
-pub struct Entrant {
-    pub name: &'static str,
-    /// With `u64` keys and values.
-    pub numbers: Build<u64>,
-    /// With `String` keys and `Arc` values.
-    pub strings: Option<Build<String>>,
-}
+pub const COLUMNS: [&str; 12] = [
+    HERDLESS,
+    COUNTING,
+    RECENCY,
+    QUICK_CACHE,
+    MOKA,
+    FOYER,
+    TINYUFO,
+    SCC,
+    PAPAYA,
+    DASHMAP,
+    LRU,
+    BASELINE,
+];
 
 /// False for the maps, which never evict.
 pub fn is_bounded(name: &str) -> bool {
     !matches!(name, PAPAYA | DASHMAP)
 }
 
-impl Entrant {
-    pub fn supports(&self, op: Op) -> bool {
-        match op {
-            Op::Get | Op::Insert | Op::Mixed => true,
-            Op::GetThenInsert => is_bounded(self.name),
-            Op::GetOrLoad => matches!(self.name, HERDLESS | QUICK_CACHE | MOKA),
-            Op::Pinned => matches!(self.name, HERDLESS | PAPAYA),
-            Op::Batch | Op::BatchVec => self.name == HERDLESS,
-        }
-    }
+/// False for herdless under any setting, and for the column of quick_cache's own speed.
+pub fn is_peer(column: &str) -> bool {
+    !matches!(column, HERDLESS | COUNTING | RECENCY | BASELINE)
 }
 
-pub fn all(ours: Ours) -> Vec<Entrant> {
-    macro_rules! peer {
-        ($name:expr, $module:ident :: $build:ident) => {
-            Entrant {
-                name: $name,
-                numbers: $module::$build::<u64, u64>,
-                strings: Some($module::$build::<String, Arc<u64>>),
-            }
-        };
-    }
-    vec![
-        Entrant { name: HERDLESS, numbers: ours.numbers, strings: ours.strings },
-        peer!(QUICK_CACHE, rivals::quick_cache),
-        peer!(MOKA, rivals::moka),
-        peer!(FOYER, peers::foyer),
-        peer!(TINYUFO, peers::tinyufo),
-        peer!(SCC, peers::scc),
-        peer!(PAPAYA, peers::papaya),
-        peer!(DASHMAP, peers::dashmap),
-    ]
-}
+pub const PEERS: [Entrant; 7] = [
+    quick::ENTRANT,
+    moka_contender::ENTRANT,
+    Entrant { name: FOYER, numbers: peers::foyer, text: peers::foyer },
+    Entrant { name: TINYUFO, numbers: peers::tinyufo, text: peers::tinyufo },
+    Entrant { name: SCC, numbers: peers::scc, text: peers::scc },
+    Entrant { name: PAPAYA, numbers: peers::papaya, text: peers::papaya },
+    Entrant { name: DASHMAP, numbers: peers::dashmap, text: peers::dashmap },
+];

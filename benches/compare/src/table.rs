@@ -8,6 +8,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
+use crate::common::figures::{Figure, markdown, number};
+use crate::common::targets;
 use crate::roster;
 
 /// Tables by the name of their part.
@@ -27,7 +29,7 @@ pub fn cores() -> usize {
 }
 
 impl Table {
-    pub fn on_this_machine() -> Result<Self> {
+    pub fn measured_here(figures: Vec<Figure>) -> Result<Self> {
         let system =
             System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()))?;
         let cpu = system.cpus().first().map_or("", |cpu| cpu.brand());
@@ -35,10 +37,12 @@ impl Table {
         let rustc = String::from_utf8(rustc.stdout)?;
         let version = rustc.split_whitespace().nth(1).unwrap_or("unknown");
         let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
-        Ok(Self {
-            machine: format!("{}, {} cores, {arch} {os}, Rust {version}", cpu.trim(), cores()),
-            rows: IndexMap::new(),
-        })
+        let machine = format!("{}, {} cores, {arch} {os}, Rust {version}", cpu.trim(), cores());
+        let mut table = Self { machine, rows: IndexMap::new() };
+        for Figure { row, column, value } in figures {
+            table.set(row, &column, value);
+        }
+        Ok(table)
     }
 
     pub fn set(&mut self, row: String, cache: &str, value: f64) {
@@ -51,60 +55,34 @@ impl Table {
         self.rows.get(row)?.get(cache).copied()
     }
 
-    pub fn caches(&self) -> Vec<&'static str> {
+    /// The columns that any row has, in the roster's order.
+    pub fn columns(&self) -> Vec<&'static str> {
         let present = |name: &&str| self.rows.values().any(|row| row.contains_key(*name));
-        roster::NAMES.into_iter().filter(present).collect()
+        roster::COLUMNS.into_iter().filter(present).collect()
     }
 
+    pub fn only(&self, keep: impl Fn(&str) -> bool) -> Self {
+        let mut table = self.clone();
+        table.rows.retain(|name, _| keep(name));
+        table
+    }
+
+    /// A table of speeds also shows the must and the aim of the rows that have them.
     pub fn markdown(&self) -> String {
-        let caches = self.caches();
+        let columns = self.columns();
+        let has_targets = self.rows.keys().any(|name| targets::of(name)[0].is_some());
         let line = |(name, row): (&String, &Row)| {
-            let cell =
-                |cache: &&str| row.get(*cache).map_or("–".to_owned(), |&value| number(value));
-            [name.clone()].into_iter().chain(caches.iter().map(cell)).collect()
+            let cell = |column: &&str| row.get(*column).copied().map_or("–".to_owned(), number);
+            let mut cells: Vec<_> = columns.iter().map(cell).collect();
+            if has_targets && let Some(&ratio) = row.get(roster::HERDLESS) {
+                cells.splice(1..1, targets::cells(name, ratio));
+            }
+            [vec![name.clone()], cells].concat()
         };
-        markdown(&[&["case"], &caches[..]].concat(), self.rows.iter().map(line).collect())
-    }
-}
-
-/// A table padded so that it also reads well in a terminal. The first column is aligned left.
-pub fn markdown(header: &[&str], body: Vec<Vec<String>>) -> String {
-    let mut lines = vec![header.iter().map(|&cell| cell.to_owned()).collect::<Vec<_>>()];
-    lines.extend(body);
-    let width =
-        |column: usize| lines.iter().map(|line| line[column].chars().count()).fold(3, usize::max);
-    let widths: Vec<usize> = (0..header.len()).map(width).collect();
-    let rule = |(column, width): (usize, &usize)| {
-        "-".repeat(width - 1) + if column == 0 { "-" } else { ":" }
-    };
-    lines.insert(1, widths.iter().enumerate().map(rule).collect());
-
-    let mut text = String::new();
-    for line in lines {
-        text += &format!("| {:<1$} |", line[0], widths[0]);
-        for (cell, width) in line.iter().zip(&widths).skip(1) {
-            text += &format!(" {cell:>width$} |");
+        let mut header = [&["case"], &columns[..]].concat();
+        if has_targets && columns[0] == roster::HERDLESS {
+            header.splice(2..2, ["must", "aim"]);
         }
-        text.push('\n');
-    }
-    text
-}
-
-/// Three significant digits, or all the whole ones.
-pub fn number(value: f64) -> String {
-    match value.abs() {
-        0.0 => "0".to_owned(),
-        ..0.9995 => format!("{value:.3}"),
-        ..9.995 => format!("{value:.2}"),
-        ..99.95 => format!("{value:.1}"),
-        _ => grouped(value.round() as usize),
-    }
-}
-
-/// With a comma between thousands.
-pub fn grouped(count: usize) -> String {
-    match count {
-        ..1000 => count.to_string(),
-        _ => format!("{},{:03}", grouped(count / 1000), count % 1000),
+        markdown(&header, self.rows.iter().map(line).collect())
     }
 }

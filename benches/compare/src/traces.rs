@@ -1,116 +1,84 @@
-//! Request sequences for the hit ratio: read from a folder, or generated.
+//! Request sequences: read from a folder, or generated.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use ahash::AHashMap;
+use ahash::AHashSet;
 use anyhow::{Context, Result, ensure};
-use flate2::read::MultiGzDecoder;
 
 use crate::common::keys::{self, Zipf};
+use crate::trace_file::{Columns, Trace};
 
-const SMALLEST_CAPACITY: usize = 250;
+const GENERATED_KEYS: usize = 100_000;
+const GENERATED_LEN: usize = 1_000_000;
 
-pub struct Trace {
+/// Turns a request's position and its Zipf rank into its key.
+type Pattern = fn(usize, usize) -> usize;
+
+/// Four patterns that trouble eviction policies in different ways.
+const PATTERNS: [(&str, Pattern); 4] = [
+    ("zipf", |_, rank| rank),
+    // A tenth of the time goes to runs of keys that never return.
+    ("scans", |at, rank| if at % 100_000 < 90_000 { rank } else { GENERATED_KEYS + at }),
+    // Every other request belongs to a loop over 25,000 keys.
+    ("loop", |at, rank| if at % 2 == 0 { rank } else { GENERATED_KEYS + at / 2 % 25_000 }),
+    // The popular keys change ten times.
+    ("shifting", |at, rank| (rank + at / 100_000 * 10_000) % GENERATED_KEYS),
+];
+
+/// A trace that has not been read or generated yet.
+pub struct TraceSource {
     pub name: String,
-    pub requests: Vec<u64>,
-    distinct: usize,
+    origin: Origin,
 }
 
-impl Trace {
-    fn new(name: &str, requests: impl IntoIterator<Item = usize>) -> Self {
-        let requests: Vec<u64> = requests.into_iter().map(keys::key).collect();
-        let distinct = requests.iter().collect::<ahash::AHashSet<_>>().len();
-        Self { name: name.to_owned(), requests, distinct }
-    }
+enum Origin {
+    File(PathBuf, Columns),
+    Generated(Pattern),
+}
 
-    /// 1%, 5% and 20% of the distinct keys, less those that the minimum makes equal.
-    pub fn capacities(&self) -> Vec<usize> {
-        let capacity = |percent: usize| (self.distinct * percent / 100).max(SMALLEST_CAPACITY);
-        let mut capacities = [1, 5, 20].map(capacity).to_vec();
-        capacities.dedup();
-        capacities
+impl TraceSource {
+    /// The first `limit` requests, with their keys scattered over all 64 bits.
+    pub fn load(&self, limit: usize) -> Result<Trace> {
+        let mut trace = match &self.origin {
+            Origin::File(path, columns) => Trace::read(path, *columns, limit)?,
+            Origin::Generated(pattern) => {
+                let ranks = Zipf::new(GENERATED_KEYS).ranks(GENERATED_LEN, 0).into_iter();
+                from_ranks(ranks.take(limit).enumerate().map(|(at, rank)| pattern(at, rank)), 1)
+            }
+        };
+        trace.keys.iter_mut().for_each(|key| *key = keys::key(*key as usize));
+        Ok(trace)
     }
+}
+
+/// A trace whose values all have one size.
+pub fn from_ranks(ranks: impl IntoIterator<Item = usize>, size: u32) -> Trace {
+    let keys: Vec<u64> = ranks.into_iter().map(|rank| rank as u64).collect();
+    let distinct_keys = keys.iter().collect::<AHashSet<_>>().len();
+    Trace { sizes: vec![size; keys.len()], keys, distinct_keys }
+}
+
+pub fn generated() -> Vec<TraceSource> {
+    let source = |(name, pattern): (&str, _)| TraceSource {
+        name: name.to_owned(),
+        origin: Origin::Generated(pattern),
+    };
+    PATTERNS.map(source).into()
 }
 
 /// The `.txt` and `.gz` files of a folder, by name.
-pub fn files(folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn in_folder(folder: &Path, columns: Columns) -> Result<Vec<TraceSource>> {
     let entries = fs::read_dir(folder)
         .with_context(|| format!("cannot list the traces in {}", folder.display()))?;
     let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|end| end == "txt" || end == "gz"));
     ensure!(!paths.is_empty(), "{} has no .txt or .gz file", folder.display());
     paths.sort();
-    Ok(paths)
-}
-
-pub fn name(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.trim_end_matches(".gz").trim_end_matches(".txt").to_owned()
-}
-
-pub fn read(path: &Path) -> Result<Trace> {
-    let open = || match path.extension() {
-        Some(end) if end == "gz" => parse(&name(path), MultiGzDecoder::new(File::open(path)?)),
-        _ => parse(&name(path), File::open(path)?),
+    let source = |path: PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = name.trim_end_matches(".gz").trim_end_matches(".txt").to_owned();
+        TraceSource { name, origin: Origin::File(path, columns) }
     };
-    open().with_context(|| format!("cannot read the trace {}", path.display()))
-}
-
-/// Numbers each distinct line, so that a key may be any text.
-fn parse(name: &str, text: impl Read) -> Result<Trace> {
-    let mut numbers = AHashMap::new();
-    let mut requests = Vec::new();
-    for line in BufReader::new(text).split(b'\n') {
-        let key = line?.trim_ascii().to_vec();
-        if !key.is_empty() {
-            let next = numbers.len();
-            requests.push(*numbers.entry(key).or_insert(next));
-        }
-    }
-    ensure!(!requests.is_empty(), "it has no keys");
-    Ok(Trace::new(name, requests))
-}
-
-/// Four patterns that trouble eviction policies in different ways.
-pub fn generated() -> Vec<Trace> {
-    const KEYS: usize = 100_000;
-    const LEN: usize = 1_000_000;
-    let zipf = Zipf::new(KEYS).ranks(LEN, 0);
-    let mixed = |pick: fn(usize, usize) -> usize| {
-        zipf.iter().enumerate().map(move |(at, &rank)| pick(at, rank))
-    };
-    vec![
-        Trace::new("zipf", mixed(|_, rank| rank)),
-        // A tenth of the time goes to runs of keys that never return.
-        Trace::new("scans", mixed(|at, rank| if at % 100_000 < 90_000 { rank } else { KEYS + at })),
-        // Every other request belongs to a loop over 25,000 keys.
-        Trace::new(
-            "loop",
-            mixed(|at, rank| if at % 2 == 0 { rank } else { KEYS + at / 2 % 25_000 }),
-        ),
-        // The popular keys change ten times.
-        Trace::new("shifting", mixed(|at, rank| (rank + at / 100_000 * 10_000) % KEYS)),
-    ]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn line_ends_and_blank_lines_do_not_change_a_trace() {
-        let clean = parse("", &b"a\nb c\na\n"[..]).unwrap();
-        let saved = parse("", &b"a\r\n\r\nb c\r\na"[..]).unwrap();
-        assert_eq!(clean.requests, saved.requests);
-        assert_eq!((clean.requests.len(), clean.distinct), (3, 2));
-        assert!(parse("", &b"\n"[..]).is_err());
-    }
-
-    #[test]
-    fn capacities_are_shares_of_the_distinct_keys() {
-        assert_eq!(Trace::new("", 0..2_529).capacities(), [250, 505]);
-        assert_eq!(Trace::new("", 0..30_000).capacities(), [300, 1_500, 6_000]);
-    }
+    Ok(paths.into_iter().map(source).collect())
 }

@@ -10,24 +10,25 @@ use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 
 use crate::Context;
-use crate::common::driver::{Build, Op, hasher};
+use crate::common::driver::{Entrant, Op, hasher};
+use crate::common::figures::Figure;
 use crate::common::keys::{self, CHUNK, Stream};
-use crate::common::workload::{Prepared, Workload};
-use crate::jobs::{Figures, Job};
+use crate::common::paired::Prepared;
+use crate::common::workload::OVERWRITE;
+use crate::jobs::{Job, ROUNDS};
 
 const WRITERS: usize = 3;
-const WINDOW: Duration = Duration::from_millis(250);
-const FIRST_ENTRIES: usize = CHUNK;
+const WINDOW: Duration = Duration::from_millis(200);
+const FIRST_ENTRIES: usize = 1024;
 const GROWN_ENTRIES: usize = 500_000;
 
 pub fn plan(context: &Context) -> Vec<Job> {
-    type Measure = fn(Build<u64>, u64) -> Result<Figures>;
+    type Measure = fn(Entrant, u64) -> Result<Vec<Figure>>;
     let scenarios: [(_, Measure); 2] = [("writers", beside_writers), ("growth", during_growth)];
     let mut jobs = Vec::new();
     for (workload, measure) in scenarios {
-        for &entrant in &context.entrants {
-            let measure = Box::new(move |seed| measure(entrant.numbers, seed));
-            jobs.push(Job { cache: entrant.name, workload, rounds: 3, measure });
+        for entrant in context.entrants(|_| true) {
+            jobs.push(Job::new(workload, ROUNDS, move |seed| measure(entrant, seed)));
         }
     }
     jobs
@@ -53,11 +54,12 @@ impl Recorder {
         outcome
     }
 
-    fn figures(&self, name: &str) -> Figures {
+    fn figures(&self, name: &str, cache: &str) -> Vec<Figure> {
         let quantiles =
             [("p50", 0.5), ("p99", 0.99), ("p99.9", 0.999), ("p99.99", 0.9999), ("max", 1.0)];
         let figure = |(label, quantile)| {
-            (format!("{name} {label}"), self.histogram.value_at_quantile(quantile) as f64)
+            let nanos = self.histogram.value_at_quantile(quantile) as f64;
+            Figure::new(&format!("{name} {label}"), cache, nanos)
         };
         quantiles.map(figure).to_vec()
     }
@@ -74,8 +76,10 @@ impl Drop for StopOnDrop<'_> {
 }
 
 /// One thread times reads, then writes, while three others overwrite the same keys.
-fn beside_writers(build: Build<u64>, seed: u64) -> Result<Figures> {
-    let Prepared { cache, mut streams } = Workload::Overwrite.prepare(build, WRITERS + 1, seed)?;
+fn beside_writers(entrant: Entrant, seed: u64) -> Result<Vec<Figure>> {
+    let Entrant { name, numbers: build, .. } = entrant;
+    let mut prepared = OVERWRITE.prepare(&[(name, build)], WRITERS + 1, seed)?;
+    let Prepared { cache, mut streams, .. } = prepared.remove(0);
     let cache = ManuallyDrop::new(cache);
     let mut timed = streams.remove(0);
     let (ready, stop) = (Barrier::new(WRITERS + 1), AtomicBool::new(false));
@@ -101,16 +105,17 @@ fn beside_writers(build: Build<u64>, seed: u64) -> Result<Figures> {
         }
     });
     ensure!(misses == 0, "{misses} reads of resident keys missed");
-    Ok([reads.figures("writers, read"), writes.figures("writers, write")].concat())
+    Ok([reads.figures("writers, read", name), writes.figures("writers, write", name)].concat())
 }
 
 /// One thread times the inserts that fill a cache, and another times reads of its first entries.
-fn during_growth(build: Build<u64>, seed: u64) -> Result<Figures> {
-    let cache = ManuallyDrop::new(build(4 * GROWN_ENTRIES, hasher(seed)));
+fn during_growth(entrant: Entrant, seed: u64) -> Result<Vec<Figure>> {
+    let Entrant { name, numbers: build, .. } = entrant;
+    let cache = ManuallyDrop::new(build(4 * GROWN_ENTRIES, hasher(seed), Op::Insert));
     let keys = keys::shuffled(GROWN_ENTRIES, seed);
     let (first, rest) = keys.split_at(FIRST_ENTRIES);
     cache.run(Op::Insert, first);
-    let mut timed = Stream::new(first.to_vec());
+    let mut timed = Stream::repeated(first.to_vec());
     let (ready, stop) = (Barrier::new(2), AtomicBool::new(false));
     let (mut reads, mut writes, mut misses) = (Recorder::new(), Recorder::new(), 0);
     thread::scope(|scope| {
@@ -128,5 +133,5 @@ fn during_growth(build: Build<u64>, seed: u64) -> Result<Figures> {
         }
     });
     ensure!(misses == 0, "{misses} reads of resident keys missed");
-    Ok([reads.figures("growth, read"), writes.figures("growth, write")].concat())
+    Ok([reads.figures("growth, read", name), writes.figures("growth, write", name)].concat())
 }

@@ -5,12 +5,14 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
+use crate::common::driver::Op;
+use crate::common::figures::number;
+use crate::common::paired::BASELINE;
+use crate::common::workload::{self, Keys, Shape, threads_label};
 use crate::options::Part;
 use crate::parts::hit_ratio::MEAN;
-use crate::parts::scale::{CASES, SIZES, sized_row};
-use crate::parts::throughput::row;
-use crate::roster::{HERDLESS, is_bounded};
-use crate::table::{Table, number};
+use crate::roster::{HERDLESS, MOKA, QUICK_CACHE, is_bounded};
+use crate::table::Table;
 
 const INK: RGBColor = RGBColor(0x73, 0x7d, 0x8a);
 const OURS: RGBColor = RGBColor(0xe8, 0x59, 0x0c);
@@ -35,7 +37,8 @@ struct Panel {
 
 pub fn draw(part: Part, table: &Table) -> Result<Option<Chart>> {
     let (title, panels, label): (_, Vec<_>, fn(f64) -> String) = match part {
-        Part::Throughput => {
+        Part::Loading => return loading_chart(table).map(Some),
+        Part::Plain => {
             let cases = [
                 ("read", 2),
                 ("hot-key", 2),
@@ -44,8 +47,14 @@ pub fn draw(part: Part, table: &Table) -> Result<Option<Chart>> {
                 ("churn", 2),
                 ("read", 1),
             ];
-            let panels = cases.map(|(name, threads)| panel(table, &row(name, threads)));
-            ("Throughput in million operations a second (higher is better)", panels.into(), number)
+            let panels = cases.map(|(name, threads)| {
+                panel(table, &format!("{name}, {}", threads_label(threads)))
+            });
+            (
+                "Plain calls, as a multiple of quick_cache's speed (higher is better)",
+                panels.into(),
+                times,
+            )
         }
         Part::Latency => {
             let rows = [
@@ -73,7 +82,6 @@ pub fn draw(part: Part, table: &Table) -> Result<Option<Chart>> {
             trace_panels(table),
             number,
         ),
-        Part::Scale => return scale_chart(table).map(Some),
         _ => return Ok(None),
     };
     let columns = if matches!(panels.len(), 2 | 4) { 2 } else { 3 };
@@ -89,12 +97,21 @@ pub fn draw(part: Part, table: &Table) -> Result<Option<Chart>> {
 
 /// Charts show the caches; the maps are in the tables only.
 fn caches(table: &Table) -> impl Iterator<Item = &'static str> {
-    table.caches().into_iter().filter(|name| is_bounded(name))
+    table.columns().into_iter().filter(|name| is_bounded(name))
+}
+
+fn times(ratio: f64) -> String {
+    format!("{ratio:.2}×")
 }
 
 fn panel(table: &Table, row: &str) -> Panel {
-    let bars = caches(table).filter_map(|cache| Some((cache, table.get(row, cache)?)));
-    Panel { title: row.to_owned(), bars: bars.collect() }
+    let mut bars: Vec<_> =
+        caches(table).filter_map(|cache| Some((cache, table.get(row, cache)?))).collect();
+    // In a table of ratios the last column is quick_cache's own speed, and its ratio is 1.
+    if bars.pop_if(|(cache, _)| *cache == BASELINE).is_some() {
+        bars.insert(1, (QUICK_CACHE, 1.0));
+    }
+    Panel { title: row.to_owned(), bars }
 }
 
 fn trace_panels(table: &Table) -> Vec<Panel> {
@@ -165,54 +182,67 @@ fn draw_panel(area: &Area, panel: &Panel, label: fn(f64) -> String) -> Result<()
     Ok(())
 }
 
-fn scale_chart(table: &Table) -> Result<Chart> {
-    const COLOURS: [RGBColor; 6] = [
-        OURS,
-        RGBColor(0x33, 0x88, 0xdd),
-        RGBColor(0xa8, 0x6b, 0xd6),
-        RGBColor(0x2f, 0x9e, 0x6e),
-        RGBColor(0xb0, 0x8a, 0x1e),
-        INK,
-    ];
-    let values = || table.rows.values().flat_map(|row| row.values().copied());
-    let range = 0.8 * values().fold(f64::MAX, f64::min)..1.2 * values().fold(0.0, f64::max);
-    let text = font(13.0, FontStyle::Normal, &INK, HPos::Left);
-    chart("Nanoseconds an operation by number of entries (lower is better)", table, 340, |body| {
-        let (legend, plots) = body.split_vertically(28);
-        for ((cache, colour), place) in caches(table).zip(&COLOURS).zip(0..) {
-            let left = 8 + 130 * place;
-            legend.draw(&Rectangle::new([(left, 6), (left + 18, 10)], colour.filled()))?;
-            legend.draw_text(cache, &text, (left + 24, 8))?;
+/// A line for each loading workload and a panel for each thread count, all on one scale.
+fn loading_chart(table: &Table) -> Result<Chart> {
+    const LABELS: i32 = 250;
+    const PANEL: i32 = 325;
+    const TOP: i32 = 56;
+    const PITCH: i32 = 34;
+    let mut lines = workload::loading();
+    lines.retain(|line| line.op == Op::LOAD || line.shape == Shape::Numbers);
+    let bottom = TOP + PITCH * lines.len() as i32;
+    let ratios = table.rows.values().flat_map(|row| [row.get(HERDLESS), row.get(MOKA)]).flatten();
+    let scale = f64::from(PANEL - 70) / ratios.copied().fold(1.0, f64::max);
+    let title = "get_or_load, as a multiple of quick_cache's speed (longer is faster)";
+    chart(title, table, bottom as u32 + 8, |area| {
+        let (bold, plain) = (FontStyle::Bold, FontStyle::Normal);
+        for (cache, colour, y) in [(HERDLESS, OURS, 12), (MOKA, PEER, 32)] {
+            area.draw(&Rectangle::new([(8, y - 6), (26, y + 6)], colour.filled()))?;
+            area.draw_text(cache, &font(13.0, plain, &INK, HPos::Left), (34, y))?;
         }
-        for (area, (workload, threads)) in plots.split_evenly((1, CASES.len())).iter().zip(CASES) {
+        for (threads, left) in [(1, LABELS), (2, LABELS + PANEL)] {
+            let level = left + scale as i32;
+            let heading = font(14.0, bold, &INK, HPos::Left);
+            area.draw_text(&threads_label(threads), &heading, (left, 12))?;
+            area.draw_text("quick_cache", &font(12.0, plain, &INK, HPos::Center), (level, 38))?;
+            for (line, top) in lines.iter().zip((TOP..).step_by(PITCH as usize)) {
+                let bars = [(HERDLESS, OURS, bold, top, 15), (MOKA, PEER, plain, top + 17, 8)];
+                for (cache, colour, weight, top, height) in bars {
+                    let Some(ratio) = table.get(&line.row(threads), cache) else { continue };
+                    let right = left + ((ratio * scale) as i32).max(1);
+                    let bar = [(left, top), (right, top + height)];
+                    area.draw(&Rectangle::new(bar, colour.filled()))?;
+                    // A label that would cross quick_cache's line goes past it.
+                    let x = if (right..right + 50).contains(&level) { level } else { right };
+                    let size = if cache == HERDLESS { 13.0 } else { 11.0 };
+                    let text = font(size, weight, &colour, HPos::Left);
+                    area.draw_text(&times(ratio), &text, (x + 5, top + height / 2 + 1))?;
+                }
+            }
+            area.draw(&PathElement::new([(level, TOP - 8), (level, bottom - 4)], INK))?;
+        }
+        for (line, top) in lines.iter().zip((TOP..).step_by(PITCH as usize)) {
+            let variant = line.title().split_off(line.name.len() + ", ".len());
             area.draw_text(
-                &row(workload.name(), threads),
-                &font(14.0, FontStyle::Bold, &INK, HPos::Left),
-                (8, 12),
+                &variant,
+                &font(13.0, plain, &INK, HPos::Right),
+                (LABELS - 10, top + 9),
             )?;
-            let mut plot = ChartBuilder::on(area)
-                .margin_top(32)
-                .margin_right(24)
-                .x_label_area_size(28)
-                .y_label_area_size(52)
-                .build_cartesian_2d(0..SIZES.len() - 1, range.clone().log_scale())?;
-            plot.configure_mesh()
-                .disable_x_mesh()
-                .axis_style(INK)
-                .bold_line_style(INK.mix(0.35))
-                .light_line_style(INK.mix(0.12))
-                .label_style(text.clone())
-                .x_label_formatter(&|&place| SIZES[place].1.to_owned())
-                .y_label_formatter(&|&nanos| format!("{nanos:.0}"))
-                .draw()?;
-            for (cache, colour) in caches(table).zip(&COLOURS) {
-                let point = |place: usize| {
-                    Some((place, table.get(&sized_row(SIZES[place].1, workload, threads), cache)?))
-                };
-                let style = colour.stroke_width(if cache == HERDLESS { 4 } else { 2 });
-                plot.draw_series(LineSeries::new((0..SIZES.len()).filter_map(point), style))?;
+            if line.op == Op::LOAD && line.shape == Shape::Numbers {
+                area.draw_text(line.name, &font(14.0, bold, &INK, HPos::Left), (8, top + 9))?;
+                let meaning = font(12.0, plain, &INK, HPos::Left);
+                area.draw_text(meaning_of(line.keys), &meaning, (8, top + 26))?;
             }
         }
         Ok(())
     })
+}
+
+fn meaning_of(keys: Keys) -> &'static str {
+    match keys {
+        Keys::Crowded => "hits beside 512 idle threads",
+        Keys::Evicting(_) => "most calls hit, some load",
+        Keys::Unique => "every call loads and evicts",
+        _ => "every call hits",
+    }
 }

@@ -1,22 +1,25 @@
-//! Rewrites the generated sections of docs/performance.md, and its charts.
+//! Rewrites the generated sections of docs/performance.md and the README, and the charts.
 //!
 //! The figures are kept in a file beside the charts, so that one part can be measured again alone.
 
 mod charts;
+mod summary;
 pub mod targets;
 
 use std::fs;
 use std::io::ErrorKind;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use indexmap::IndexMap;
 
 use crate::options::Part;
-use crate::table::Results;
+use crate::parts::replay::LOADS;
+use crate::table::{Results, Table};
 
 /// Replaces the stored tables that `new` has, and renders them all.
-pub fn write(mut new: Results) -> Result<()> {
+pub fn write(new: Results) -> Result<()> {
     let page_path = crate::repository().join("docs/performance.md");
     let folder = page_path.with_extension("");
     let figures_path = folder.join("figures.json");
@@ -25,29 +28,61 @@ pub fn write(mut new: Results) -> Result<()> {
         stored => serde_json::from_slice(&stored?)
             .with_context(|| format!("cannot read {}", figures_path.display()))?,
     };
-    // That part repeats cases of the others, and has no section.
-    new.shift_remove(&Part::Targets.to_string());
     results.extend(new);
     fs::create_dir_all(&folder)?;
     fs::write(&figures_path, serde_json::to_string_pretty(&results)? + "\n")?;
 
-    let mut page = fs::read_to_string(&page_path)?;
-    page = replace_section(&page, "machine", &machines(&results))?;
-    page = replace_section(&page, "targets", &targets::all(&results))?;
+    let mut sections = vec![
+        ("machine".to_owned(), machines(&results)),
+        ("targets".to_owned(), targets::all(&results)),
+        ("losses".to_owned(), summary::losses(&results)),
+    ];
     for &part in Part::value_variants() {
-        let Some(table) = results.get(&part.to_string()) else {
-            continue;
-        };
         let mut section = String::new();
-        if let Some(chart) = charts::draw(part, table)? {
-            fs::write(folder.join(format!("{part}.svg")), chart.svg)?;
-            section += &format!("![{}](performance/{part}.svg)\n\n", chart.title);
+        if let Some(table) = results.get(&part.to_string()) {
+            if let Some(chart) = charts::draw(part, table)? {
+                fs::write(folder.join(format!("{part}.svg")), chart.svg)?;
+                section += &format!("![{}](performance/{part}.svg)\n\n", chart.title);
+            }
+            section += &tables(part, table);
         }
-        let (initial, rest) = part.unit().split_at(1);
-        section += &format!("{}{rest}.\n\n{}", initial.to_uppercase(), table.markdown());
-        page = replace_section(&page, &part.to_string(), &section)?;
+        sections.push((part.to_string(), section));
     }
-    Ok(fs::write(&page_path, page)?)
+    rewrite(&page_path, &sections)?;
+    let readme = crate::repository().join("README.md");
+    if fs::read_to_string(&readme)?.contains("<!-- begin headline -->") {
+        rewrite(&readme, &[("headline".to_owned(), summary::headline(&results))])?;
+    }
+    Ok(())
+}
+
+/// A part's figures in Markdown, each table under its unit.
+pub fn tables(part: Part, table: &Table) -> String {
+    if part != Part::Replay {
+        return format!("{}.\n\n{}", part.unit(), table.markdown());
+    }
+    let counts_loads = |row: &str| row.starts_with(&format!("{LOADS} "));
+    let mut loads = table.only(counts_loads);
+    let unmarked = |(name, row): (String, _)| (name[LOADS.len() + 1..].to_owned(), row);
+    loads.rows = loads.rows.into_iter().map(unmarked).collect();
+    format!(
+        "{}.\n\n{}\nLoads for each 100 requests; lower is better.\n\n{}",
+        part.unit(),
+        table.only(|row| !counts_loads(row)).markdown(),
+        loads.markdown()
+    )
+}
+
+fn rewrite(path: &Path, sections: &[(String, String)]) -> Result<()> {
+    let rewrite = || {
+        let mut page = fs::read_to_string(path)?;
+        for (name, text) in sections {
+            let text = if text.is_empty() { "Not measured.\n" } else { text };
+            page = replace_section(&page, name, text)?;
+        }
+        anyhow::Ok(fs::write(path, page)?)
+    };
+    rewrite().with_context(|| format!("cannot update {}", path.display()))
 }
 
 /// One line, unless the parts were measured on different machines.
@@ -65,7 +100,7 @@ fn machines(results: &Results) -> String {
 
 fn replace_section(page: &str, name: &str, text: &str) -> Result<String> {
     let (begin, end) = (format!("<!-- begin {name} -->"), format!("<!-- end {name} -->"));
-    let missing = |marker: &str| format!("docs/performance.md lacks the marker {marker}");
+    let missing = |marker: &str| format!("it lacks the marker {marker}");
     let (before, rest) = page.split_once(&begin).with_context(|| missing(&begin))?;
     let (_, after) = rest.split_once(&end).with_context(|| missing(&end))?;
     Ok(format!("{before}{begin}\n\n{text}\n{end}{after}"))

@@ -1,12 +1,12 @@
-//! The project's speed targets, judged from measured tables. Each ratio comes from one table.
+//! The targets that are not a row of a table, judged from the measured tables.
 
-use crate::common::workload::Workload;
+use crate::common::figures::{markdown, number};
 use crate::options::Part;
 use crate::parts::hit_ratio::MEAN;
+use crate::parts::memory::{PEAK_THREADS, peak_row};
 use crate::parts::overheads::{IDLE_WITH_CACHES, IDLE_WITH_NONE};
-use crate::parts::throughput::row;
-use crate::roster::{COUNTING, DASHMAP, HERDLESS, MOKA, QUICK_CACHE};
-use crate::table::{Results, Row, Table, markdown, number};
+use crate::roster::{COUNTING, DASHMAP, HERDLESS, MOKA, QUICK_CACHE, is_peer};
+use crate::table::{Results, Row, Table};
 
 use Bound::{AtLeast, AtMost};
 
@@ -14,7 +14,7 @@ use Bound::{AtLeast, AtMost};
 const PUBLIC_TRACES: [&str; 8] =
     ["gli", "multi1", "oltp", "orm-busy", "p3", "scarab-recs", "w106", "web07"];
 
-const HEADER: [&str; 6] = ["measure", "measured", "target", "result", "aim", "result"];
+const HEADER: [&str; 6] = ["measure", "measured", "must", "result", "aim", "result"];
 
 #[derive(Clone, Copy)]
 enum Bound {
@@ -75,15 +75,14 @@ pub fn measured(results: &Results) -> String {
 
 fn targets(results: &Results) -> Vec<Target> {
     let absent = Table::default();
-    let table = |part: Part| results.get(&part.to_string());
-    let or_quick = |part| table(part).or(table(Part::Targets)).unwrap_or(&absent);
-    let table = |part| table(part).unwrap_or(&absent);
-    let mut targets = throughput(or_quick(Part::Throughput));
-    targets.extend(calls(or_quick(Part::Calls)));
-    targets.extend(counting(table(Part::Counting)));
+    let table = |part: Part| results.get(&part.to_string()).unwrap_or(&absent);
+    let mut targets = vec![beside_moka(table(Part::Plain))];
+    targets.extend(calls(table(Part::Calls)));
     targets.push(latency(table(Part::Latency)));
-    targets.push(memory(table(Part::Memory)));
     targets.extend(hit_ratio(table(Part::HitRatio)));
+    targets.extend(weighted(table(Part::Weighted), table(Part::Recency)));
+    targets.push(memory(table(Part::Memory)));
+    targets.extend(peak(table(Part::Peak)));
     targets.extend(idle(table(Part::Overheads)));
     targets
 }
@@ -92,69 +91,31 @@ fn ratio(row: &Row, above: &str, below: &str) -> Option<f64> {
     Some(row.get(above)? / row.get(below)?)
 }
 
-fn throughput(table: &Table) -> Vec<Target> {
-    let bounds = [
-        (Workload::Read, 1, 1.0, 1.25),
-        (Workload::Read, 2, 1.7, 2.0),
-        (Workload::HotKey, 2, 3.0, 4.0),
-        (Workload::Mixed, 2, 1.4, 2.0),
-        (Workload::Overwrite, 2, 1.1, 2.0),
-        (Workload::Churn, 2, 1.1, 2.0),
-    ];
-    let mut targets = Vec::new();
-    for (workload, threads, target, aim) in bounds {
-        let name = row(workload.name(), threads);
-        let value = table.rows.get(&name).and_then(|row| ratio(row, HERDLESS, QUICK_CACHE));
-        targets.push(Target::new(
-            &format!("{name}, × quick_cache"),
-            value,
-            AtLeast(target),
-            AtLeast(aim),
-        ));
-    }
-    let worst = table.rows.values().filter_map(|row| ratio(row, HERDLESS, MOKA)).reduce(f64::min);
-    targets.push(Target::new(
-        "worst workload and thread count, × moka",
-        worst,
-        AtLeast(8.0),
-        AtLeast(15.0),
-    ));
-    targets
+fn least(table: &Table, value: impl Fn(&Row) -> Option<f64>) -> Option<f64> {
+    table.rows.values().filter_map(value).reduce(f64::min)
+}
+
+/// herdless's figure less the highest of the peers'.
+fn lead(row: &Row) -> Option<f64> {
+    let peers = row.iter().filter(|(cache, _)| is_peer(cache));
+    Some(row.get(HERDLESS)? - peers.map(|(_, &percent)| percent).reduce(f64::max)?)
+}
+
+fn beside_moka(table: &Table) -> Target {
+    let worst = least(table, |row| ratio(row, HERDLESS, MOKA));
+    Target::new("plain calls at worst, × moka", worst, AtLeast(8.0), AtLeast(15.0))
 }
 
 fn calls(table: &Table) -> [Target; 3] {
-    let against_read = |call, cache| {
-        Some(table.get(&row(call, 1), HERDLESS)? / table.get(&row("read", 1), cache)?)
-    };
+    let batch = table.rows.get("batch, 1 thread");
+    let beside_get = || Some(batch?.get(HERDLESS)? / table.get("read, 1 thread", HERDLESS)?);
+    let beside_dashmap = batch.and_then(|row| ratio(row, HERDLESS, DASHMAP));
+    let counting = least(table, |row| ratio(row, COUNTING, HERDLESS));
     [
-        Target::new(
-            "get_or_load hit, 1 thread, × our get",
-            against_read("get_or_load", HERDLESS),
-            AtLeast(0.9),
-            AtLeast(1.0),
-        ),
-        Target::new(
-            "batch read, 1 thread, × our get",
-            against_read("batch", HERDLESS),
-            AtLeast(1.5),
-            None,
-        ),
-        Target::new(
-            "batch read, 1 thread, × dashmap's get",
-            against_read("batch", DASHMAP),
-            None,
-            AtLeast(1.0),
-        ),
+        Target::new("batch read, 1 thread, × our get", beside_get(), AtLeast(1.5), None),
+        Target::new("batch read, 1 thread, × dashmap's get", beside_dashmap, None, AtLeast(1.0)),
+        Target::new("reads with count_hits at worst, × without", counting, AtLeast(0.95), None),
     ]
-}
-
-fn counting(table: &Table) -> [Target; 2] {
-    [Workload::Read, Workload::HotKey].map(|workload| {
-        let rows = table.rows.iter().filter(|(name, _)| name.starts_with(workload.name()));
-        let kept = rows.filter_map(|(_, row)| ratio(row, COUNTING, HERDLESS)).reduce(f64::min);
-        let measure = format!("{} with count_hits, at worst, × without", workload.name());
-        Target::new(&measure, kept, AtLeast(0.95), None)
-    })
 }
 
 fn latency(table: &Table) -> Target {
@@ -171,27 +132,37 @@ fn latency(table: &Table) -> Target {
 fn memory(table: &Table) -> Target {
     let rows = table.rows.iter().filter(|(name, _)| name.starts_with("entry"));
     let worst = rows.filter_map(|(_, row)| row.get(HERDLESS).copied()).reduce(f64::max);
-    Target::new("heap bytes an entry, full or churned, at worst", worst, AtMost(96.0), AtMost(64.0))
+    Target::new("heap bytes an entry, full or churned, at worst", worst, AtMost(72.0), AtMost(64.0))
+}
+
+/// One and a half capacities of 100 MB, and one value of 1 MB for each thread.
+fn peak(table: &Table) -> [Target; 3] {
+    PEAK_THREADS.map(|threads| {
+        let row = peak_row(threads);
+        let bound = AtMost(150.0 + threads as f64);
+        Target::new(&format!("{row}, MB"), table.get(&row, HERDLESS), bound, None)
+    })
 }
 
 fn hit_ratio(table: &Table) -> [Target; 2] {
-    let cases = || table.rows.iter().filter(|(name, _)| *name != MEAN);
-    let mut traces: Vec<_> = cases().filter_map(|(name, _)| name.split(',').next()).collect();
+    let cases = table.only(|name| name != MEAN);
+    let mut traces: Vec<_> = cases.rows.keys().filter_map(|name| name.split(',').next()).collect();
     traces.dedup();
     let mean = table.get(MEAN, HERDLESS).filter(|_| traces == PUBLIC_TRACES);
-    let lead = |row: &Row| {
-        let peers = row.iter().filter(|(cache, _)| *cache != HERDLESS);
-        Some(row.get(HERDLESS)? - peers.map(|(_, &percent)| percent).reduce(f64::max)?)
-    };
-    let worst = cases().filter_map(|(_, row)| lead(row)).reduce(f64::min);
+    let worst = least(&cases, lead);
     [
         Target::new("mean hit ratio on the public traces, %", mean, AtLeast(57.3), AtLeast(58.5)),
-        Target::new(
-            "hit ratio less the best peer's, worst case, points",
-            worst,
-            AtLeast(-1.5),
-            None,
-        ),
+        Target::new("hit ratio less the best peer's at worst, points", worst, AtLeast(-1.5), None),
+    ]
+}
+
+fn weighted(weighted: &Table, recency: &Table) -> [Target; 2] {
+    let (lead, redeemed) =
+        (least(weighted, lead), least(recency, |row| row.get(HERDLESS).copied()));
+    let measure = "weighted hit ratio less the best peer's at worst, points";
+    [
+        Target::new(measure, lead, AtLeast(-3.0), AtLeast(0.0)),
+        Target::new("redeem at worst, % of reads that hit", redeemed, AtLeast(80.0), None),
     ]
 }
 
@@ -207,11 +178,11 @@ mod tests {
     #[test]
     fn verdicts_follow_the_figures() {
         let mut table = Table::default();
-        table.set(row("read", 2), HERDLESS, 90.0);
-        table.set(row("read", 2), QUICK_CACHE, 50.0);
-        let targets = throughput(&table);
-        assert_eq!(targets[0].cells()[1..4], ["not measured", "≥ 1", "–"]);
-        assert_eq!(targets[1].cells()[1..], ["1.80", "≥ 1.7", "met", "≥ 2", "**missed**"]);
+        assert_eq!(beside_moka(&table).cells()[1..4], ["not measured", "≥ 8", "–"]);
+        table.set("read, 2 threads".to_owned(), HERDLESS, 1.0);
+        table.set("read, 2 threads".to_owned(), MOKA, 0.1);
+        let cells = beside_moka(&table).cells();
+        assert_eq!(cells[1..], ["10.0", "≥ 8", "met", "≥ 15", "**missed**"]);
     }
 
     #[test]

@@ -1,0 +1,37 @@
+//! The speed that herdless must reach and the speed that it aims for, as multiples of quick_cache.
+
+/// A workload's title, then the must and the aim, each on one thread and on two.
+type Line = (&'static str, [f64; 2], [Option<f64>; 2]);
+
+const TARGETS: [Line; 11] = [
+    ("hit, u64", [0.95, 1.6], [Some(1.1), Some(2.0)]),
+    ("hit, text", [0.95, 1.2], [Some(1.1), Some(1.5)]),
+    ("serve, u64", [0.6, 1.0], [Some(1.0), Some(1.5)]),
+    ("serve, text", [0.7, 1.0], [Some(1.0), Some(1.3)]),
+    ("miss, u64", [0.5, 0.9], [Some(0.8), Some(1.3)]),
+    ("crowd, u64", [0.85, 1.5], [Some(1.1), Some(2.0)]),
+    ("read", [1.0, 1.7], [Some(1.25), Some(2.0)]),
+    ("hot-key", [1.07, 3.0], [None, Some(4.0)]),
+    ("mixed", [0.75, 1.4], [None, Some(2.0)]),
+    ("overwrite", [0.66, 1.1], [None, Some(2.0)]),
+    ("churn", [0.59, 1.1], [None, Some(2.0)]),
+];
+
+/// The must and the aim of a row, where it has them.
+pub fn of(row: &str) -> [Option<f64>; 2] {
+    let Some((title, threads)) = row.rsplit_once(", ") else {
+        return [None; 2];
+    };
+    let line = TARGETS.iter().find(|(name, ..)| *name == title);
+    let index = ["1 thread", "2 threads"].iter().position(|label| *label == threads);
+    line.zip(index).map_or([None; 2], |((_, must, aim), index)| [Some(must[index]), aim[index]])
+}
+
+/// The cells of the `must` and `aim` columns for a row in which herdless reached `ratio`.
+pub fn cells(row: &str, ratio: f64) -> [String; 2] {
+    of(row).map(|bound| match bound {
+        Some(bound) if ratio >= bound => format!("{bound:.2} met"),
+        Some(bound) => format!("{bound:.2} missed"),
+        None => String::new(),
+    })
+}
