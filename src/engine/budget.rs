@@ -1,11 +1,11 @@
-//! One capacity for all shards.
+//! One capacity for all shards, and what else their evictions share.
 //!
 //! A change is booked just after the CAS that made it, so a total can be off by
-//! one entry for each writer, even below zero. Relaxed throughout: the totals
+//! one entry for each writer, even below zero. The totals are Relaxed: they
 //! publish nothing, and each writer learns its own debt from its own addition.
 
-use super::evict::EvictionSettings;
-use crate::runtime::sync::{AtomicI64, AtomicU64, Ordering};
+use super::evict::{EvictionSettings, ExpiredSearch, Groups};
+use crate::runtime::sync::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use crate::runtime::util::Padded;
 
 pub(super) struct Budget {
@@ -14,6 +14,10 @@ pub(super) struct Budget {
     used: Padded<Used>,
     /// The part of `used` that is pinned.
     pinned: Used,
+    /// The cache may be over its capacity with no writer about to evict.
+    has_arrears: AtomicBool,
+    pub groups: Groups,
+    pub expired: ExpiredSearch,
 }
 
 struct Used {
@@ -27,7 +31,9 @@ impl Budget {
         let weighted = settings.weigher.is_some();
         let used = Padded(Used { weight: AtomicI64::new(0), entries: AtomicI64::new(0) });
         let pinned = Used { weight: AtomicI64::new(0), entries: AtomicI64::new(0) };
-        Self { capacity: AtomicU64::new(0), weighted, used, pinned }
+        let has_arrears = AtomicBool::new(false);
+        let (groups, expired) = (Groups::new(settings), ExpiredSearch::new());
+        Self { capacity: AtomicU64::new(0), weighted, used, pinned, has_arrears, groups, expired }
     }
 
     #[inline]
@@ -73,10 +79,44 @@ impl Budget {
         self.beyond_capacity(total).min(weight)
     }
 
+    pub fn note_arrears(&self) {
+        // Release: whoever takes the note sees the excess.
+        self.has_arrears.swap(true, Ordering::Release);
+    }
+
+    pub fn take_arrears(&self) -> bool {
+        self.has_arrears.swap(false, Ordering::Acquire)
+    }
+
     #[cold]
     pub fn book_pinned(&self, weight: i64, entries: i64) {
         self.pinned.weight.fetch_add(weight, Ordering::Relaxed);
         self.pinned.entries.fetch_add(entries, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn pinned_weight(&self) -> i64 {
+        self.pinned.weight.load(Ordering::Relaxed)
+    }
+
+    /// The capacity that pinned entries leave for the others. It may be negative.
+    #[inline]
+    pub fn unpinned_room(&self) -> i64 {
+        -self.beyond_capacity(self.pinned_weight())
+    }
+
+    #[inline]
+    pub fn unpinned_weight(&self) -> i64 {
+        self.weight() - self.pinned_weight()
+    }
+
+    #[inline]
+    pub fn unpinned_entries(&self) -> i64 {
+        self.entries() - self.pinned.entries.load(Ordering::Relaxed)
+    }
+
+    pub fn holds_only_pins(&self) -> bool {
+        self.pinned_weight() > 0 && self.unpinned_weight() <= 0
     }
 
     #[inline]

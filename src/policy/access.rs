@@ -1,9 +1,9 @@
 //! What readers record about an entry: when it was last used, and how often.
 
 const COUNT_BITS: u32 = 2;
-const MAX_COUNT: u16 = (1 << COUNT_BITS) - 1;
+pub(super) const MAX_COUNT: u16 = (1 << COUNT_BITS) - 1;
 
-/// A shard's coarse time, counted in admissions. It wraps.
+/// A policy's coarse time, counted in admissions. It wraps.
 ///
 /// Its bits are those of an [`Access`] that has the highest count in this era, so that a reader
 /// learns from one comparison that it has nothing to write.
@@ -15,6 +15,10 @@ impl Era {
 
     pub(super) fn next(self) -> Era {
         Era(self.0.wrapping_add(1 << COUNT_BITS))
+    }
+
+    pub(super) fn back(self, eras: u16) -> Era {
+        Era(self.0.wrapping_sub(eras << COUNT_BITS))
     }
 
     /// The era as a 14-bit number.

@@ -9,7 +9,7 @@ use crate::raw::reclaim::prefetch_to_write;
 
 const WAYS: usize = 8;
 /// One eviction in this many pushes a ghost into its set's last way. That way thus keeps a sample
-/// for much longer, which is how a loop of up to about ten times the shard's size gets noticed.
+/// for much longer, which is how a loop of up to about ten times the policy's size gets noticed.
 const LONG_MEMORY_PERIOD: u8 = 16;
 
 // A ghost, from the top bit down. An empty way is 0, which no fingerprint is.
@@ -21,9 +21,9 @@ const LAST_USE_MASK: u16 = (1 << 10) - 1;
 const DEPTH_BITS: u32 = 7;
 const DEPTH_MASK: u32 = (1 << DEPTH_BITS) - 1;
 
-/// The [`Ghost::depth`] reached after as many evictions as the shard has entries.
+/// The [`Ghost::depth`] reached after as many evictions as the policy has entries.
 pub(super) const FULL_DEPTH: u32 = 32;
-/// Shards smaller than this count depth as if they were this large, so that low depths occur.
+/// Policies smaller than this count depth as if they were this large, so that low depths occur.
 const MIN_DEPTH_SCALE: u32 = 64;
 /// Eras after which a probation ghost's depth may have wrapped.
 const DEPTH_WRAP_ERAS: u16 = 192;
@@ -39,7 +39,7 @@ pub(super) struct Ghost {
     pub(super) veteran: bool,
 }
 
-/// The ghosts of one shard, two and a half for each entry.
+/// The ghosts of one policy, two and a half for each entry.
 #[repr(C)]
 pub(super) struct Ghosts {
     /// Evictions from probation and from main, scaled so that the top bits count in depths.

@@ -1,357 +1,240 @@
-//! The eviction policy of one shard. It runs under the shard's lock and sees entries only through
-//! [`Handle`]s. A hit touches nothing here: it updates the [`Access`] in the entry.
+//! The order of eviction for one group of shards. It runs under a shard's lock and sees entries
+//! only through [`Handle`]s. A hit touches nothing here: it updates the [`Access`] in the entry.
 //!
-//! The layout is that of S3-FIFO (Yang et al., SOSP 2023): two FIFO queues and a memory of evicted
-//! keys. The budget belongs to the whole cache, so sizes are shares of the shard's current length.
-//!
-//! - **Time** is counted in [`Era`]s, 64 for each shard's worth of admissions.
-//! - **Probation** takes new keys, and supplies the victims while it holds its target size. An
-//!   entry leaves it for main only if it was hit some time after it came: hits that follow the
-//!   miss at once are one burst, and say little about the future. A scan never gets further.
-//! - **Main** is a clock. The hand turns an entry's hits into as many laps of credit, kept in the
-//!   queue, so a busy entry is looked up only every third lap. With neither it is evicted.
-//! - **Ghosts** remember when evicted keys were last used. A key that returns enters main only if
-//!   it was used more recently than the entry it would push out. In a loop larger than the cache
-//!   it never was, so the resident part of the loop stays and hits.
-//! - **The target** follows the ghosts. A key that returns soon after its eviction shows that its
-//!   queue was too short, and moves the boundary. Where only recency counts, probation grows to
-//!   most of the shard. It shrinks again when all of main is in use.
-//! - **While the cache has room**, probation overflows into main.
+//! Time is counted in [`Era`]s, a fixed number for each *turnover*: as many admissions as the
+//! policy has entries. The order itself is [`adaptive`] or [`recency`].
 
 mod access;
+mod adaptive;
 mod ghosts;
+mod node;
 mod queue;
+mod recency;
+mod regroup;
+mod scouts;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
+
 pub(crate) use access::{Access, Era};
-use ghosts::{FULL_DEPTH, Ghost, Ghosts};
-use queue::{Item, Pool, Queue};
+use adaptive::Adaptive;
+use node::Node;
+use recency::Recency;
+pub(crate) use regroup::regroup;
 
 const ERAS_PER_TURNOVER: u32 = 64;
-/// Hits within this many eras of admission are a burst, unless probation is shorter than twice that.
-const BURST_ERAS: u16 = 4;
-
-/// Steps after which a search for a victim stops sparing entries for their hits. After twice as
-/// many it stops sparing those that are loading.
-const PATIENCE: u32 = if cfg!(herdless_loom) { 1 } else { 64 };
-/// Steps that a returning ghost may move main's hand in search of its rival.
-const RIVAL_STEPS: u32 = 8;
-/// How far down a queue entries are prefetched.
-const LOOKAHEAD: u32 = 2;
-/// A smaller shard is likely to be in the processor's caches already.
-const LARGE_MAIN: u32 = 4096;
-
-/// The target is kept in eighths of an entry.
-const TARGET_UNIT: u32 = 8;
-/// A ghost no deeper than this was a near miss, and moves the target by three entries.
-const NEAR_DEPTH: u32 = FULL_DEPTH / 32;
-const NEAR_STEP: u32 = 3 * TARGET_UNIT;
-/// A ghost no deeper than this moves it a little, so that reuse far beyond the target is found too.
-const FAR_DEPTH: u32 = FULL_DEPTH * 3 / 4;
-const FAR_STEP_UP: u32 = 2;
-const FAR_STEP_DOWN: u32 = 3;
-/// What probation yields when a ghost finds no idle entry in main.
-const BUSY_MAIN_STEP: u32 = TARGET_UNIT;
+/// The recency order has nothing but eras to go by, so it has more of them.
+const RECENCY_ERAS_PER_TURNOVER: u32 = 256;
 
 /// Names an entry without pointing to it, so it may outlive the entry.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub(crate) struct Handle {
     pub hash: u32,
     pub id: u16,
 }
 
-/// The policy's view of the entries in its shard.
+/// The policy's view of the cache's entries.
 pub(crate) trait Residents {
     /// An entry that has been looked up.
-    type Found: Copy;
+    type Entry: Copy;
+
+    /// Promises that the order is adaptive and that every weight is 1. The code for anything else
+    /// is then left out.
+    const IS_PLAIN: bool;
 
     /// Looks up an entry. `None` means that it is gone, and the policy forgets the handle.
-    fn find(&mut self, handle: Handle) -> Option<Self::Found>;
+    fn find(&mut self, handle: Handle) -> Option<Self::Entry>;
 
-    fn access(&self, found: Self::Found) -> Access;
+    fn access(&self, entry: Self::Entry) -> Access;
 
-    fn set_access(&mut self, found: Self::Found, access: Access);
+    fn set_access(&mut self, entry: Self::Entry, access: Access);
+
+    fn weight(&self, entry: Self::Entry) -> u32;
 
     /// Whether a reload is in flight, which makes the entry a victim of last resort.
-    fn is_loading(&self, found: Self::Found) -> bool;
+    fn is_loading(&self, entry: Self::Entry) -> bool;
+
+    fn is_pinned(&self, entry: Self::Entry) -> bool;
 
     /// Hints that `handle` will soon be looked up.
     fn prefetch(&self, handle: Handle);
 }
 
-/// Decides which entry of a shard goes next.
-// What every eviction writes is in the first 52 bytes, so it can share a line with the lock.
+/// Decides which entry goes next.
+// What every eviction writes comes first, so that it shares a line with the lock.
 #[repr(C)]
 pub(crate) struct Policy {
-    probation: Queue,
-    main: Queue,
-    /// The size that probation should have, in `TARGET_UNIT`s.
-    target: u32,
     admissions_left_in_era: u32,
-    admissions_since_eviction: u32,
     era: Era,
-    ghosts: Ghosts,
-    pool: Pool,
+    /// Empty if there is a `recency` order.
+    adaptive: Adaptive,
+    recency: Option<Box<Recency>>,
+    /// Handles that are in neither order, mostly those of pinned entries.
+    set_aside: VecDeque<Handle>,
 }
 
 impl Policy {
-    /// An empty policy. Allocates nothing.
-    pub(crate) fn new() -> Policy {
+    /// An empty policy with the adaptive order. Allocates nothing.
+    pub(crate) fn adaptive() -> Policy {
         Policy {
-            probation: Queue::new(),
-            main: Queue::new(),
-            target: 2 * TARGET_UNIT,
             admissions_left_in_era: 0,
-            admissions_since_eviction: u32::MAX,
             era: Era::FIRST,
-            ghosts: Ghosts::none(),
-            pool: Pool::new(),
+            adaptive: Adaptive::new(),
+            recency: None,
+            set_aside: VecDeque::new(),
         }
     }
 
-    /// The current era. Only [`admit`](Self::admit) changes it.
+    /// An empty policy that evicts the least recently used entry.
+    pub(crate) fn recency() -> Policy {
+        Policy { recency: Some(Box::default()), ..Policy::adaptive() }
+    }
+
+    /// The current era. An admission may begin the next.
     #[inline]
     pub(crate) fn era(&self) -> Era {
         self.era
     }
 
     /// Handles held, dead ones included.
-    #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.size() as usize
+        self.candidates(false) + self.adaptive.scouts() + self.set_aside.len()
+    }
+
+    /// Handles that wait their turn for eviction. `is_plain` is as [`Residents::IS_PLAIN`].
+    #[inline(always)]
+    pub(crate) fn candidates(&self, is_plain: bool) -> usize {
+        match &self.recency {
+            Some(recency) if !is_plain => recency.len(),
+            _ => self.adaptive.size() as usize,
+        }
+    }
+
+    /// The weight that probation holds beyond its target, if that is a large part of the whole.
+    pub(crate) fn surplus(&self) -> u64 {
+        self.adaptive.surplus()
     }
 
     #[cfg(feature = "internals")]
     pub(crate) fn handles(&self) -> impl Iterator<Item = Handle> {
-        self.probation.iter(&self.pool).chain(self.main.iter(&self.pool)).map(Item::handle)
+        let by_recency = self.recency.iter().flat_map(|recency| recency.handles());
+        self.adaptive.handles().chain(by_recency).chain(self.set_aside.iter().copied())
     }
 
     /// Starts to fetch what admitting `hash` will write, and names the likely victim.
     #[inline(always)]
     pub(crate) fn prefetch_for(&self, hash: u32) -> Option<Handle> {
-        self.ghosts.prefetch(hash);
-        let victim = self.probation.peek(&self.pool, 0)?.handle();
-        self.ghosts.prefetch(victim.hash);
-        Some(victim)
+        self.adaptive.prefetch_for(hash)
     }
 
-    /// Takes charge of a new entry. If the cache is full, evict first.
+    /// Takes charge of a new entry. If the cache is full, evict first. True if a new era began.
     #[inline(always)]
-    pub(crate) fn admit(&mut self, handle: Handle, residents: &mut impl Residents) {
-        // With weights, a full cache too admits a few entries in a row without evicting.
-        let has_room = self.admissions_since_eviction > self.size() / 32 + 8;
-        self.admissions_since_eviction = self.admissions_since_eviction.saturating_add(1);
-        // Before the entry is stamped, or an immediate hit could seem to come an era later.
-        match self.admissions_left_in_era.checked_sub(1) {
-            Some(left) => self.admissions_left_in_era = left,
-            None => self.begin_era(),
-        }
-
-        match self.ghosts.take(handle.hash, self.era) {
-            Some(ghost) => self.readmit(handle, ghost, residents),
-            None => {
-                self.probation.push(&mut self.pool, Item::new(handle, self.era.number(), false))
-            }
-        }
-        if has_room
-            && self.probation.len() > self.target()
-            && let Some(item) = self.probation.pop(&mut self.pool)
-        {
-            self.main.push(&mut self.pool, item.with_stamp(0));
-        }
+    pub(crate) fn admit<R: Residents>(
+        &mut self,
+        handle: Handle,
+        weight: u32,
+        residents: &mut R,
+    ) -> bool {
+        let Some(left) = self.admissions_left_in_era.checked_sub(1) else {
+            self.admit_in_new_era(handle, weight, residents);
+            return true;
+        };
+        self.admissions_left_in_era = left;
+        self.enqueue(handle, weight, residents);
+        false
     }
 
-    /// Chooses an entry to evict and forgets its handle. `None` only if no live handle is left.
+    /// Chooses an entry to evict and forgets its handle. `None` only if no live handle is left but
+    /// those set aside. `just_written` is the weight of an entry that the caller will not evict.
     ///
     /// It passes over a bounded number of live entries, whatever readers do meanwhile.
     #[inline(always)]
-    pub(crate) fn victim<R: Residents>(&mut self, residents: &mut R) -> Option<R::Found> {
-        // While admissions and evictions alternate, the length stands still.
-        let is_steady = self.admissions_since_eviction == 1 && self.admissions_left_in_era > 0;
-        if !is_steady && !self.ghosts.suit(self.size()) && self.size() > 0 {
-            self.resize();
+    pub(crate) fn victim<R: Residents>(
+        &mut self,
+        just_written: u32,
+        residents: &mut R,
+    ) -> Option<R::Entry> {
+        match &mut self.recency {
+            Some(recency) if !R::IS_PLAIN => recency.victim(self.era, residents),
+            _ => self.adaptive.victim(just_written, self.era, residents),
         }
-        self.admissions_since_eviction = 0;
+    }
 
-        let mut steps = 0;
-        loop {
-            let patient = steps < PATIENCE;
-            // When all of main seems busy, an unproven entry is the smaller loss.
-            let keep_in_probation = if patient { self.target() } else { 1 };
-            let from_main = self.probation.len() < keep_in_probation && self.main.len() > 0;
-            let item =
-                if from_main { self.pop_main(residents) } else { self.pop_probation(residents) }?;
-
-            let survivor = if from_main && patient && item.stamp() > 0 {
-                item.with_stamp(item.stamp() - 1)
-            } else {
-                let Some(found) = residents.find(item.handle()) else {
-                    continue;
-                };
-                let access = residents.access(found);
-                if patient && access.count() > 0 && (from_main || self.outlived_burst(item, access))
-                {
-                    residents.set_access(found, access.with_count(0));
-                    if from_main { credited(item, access) } else { item.with_stamp(0) }
-                } else if steps < 2 * PATIENCE && residents.is_loading(found) {
-                    item.with_stamp(0)
-                } else {
-                    let (hash, idle) = (item.handle().hash, access.idle(self.era));
-                    self.ghosts.record(hash, self.era, idle, from_main, item.is_veteran());
-                    return Some(found);
-                }
-            };
-            self.main.push(&mut self.pool, survivor);
-            steps += 1;
+    /// Takes back a victim that was not evicted, as if it had just been admitted.
+    #[cold]
+    pub(crate) fn restore(&mut self, handle: Handle, weight: u32) {
+        match &mut self.recency {
+            Some(recency) => recency.push(handle, 0),
+            None => self.adaptive.restore(Node::new(handle).with_weight(weight), self.era),
         }
+    }
+
+    /// Keeps a handle out of the order of eviction, until its entry is seen to have no pin.
+    #[cold]
+    pub(crate) fn set_aside(&mut self, handle: Handle) {
+        self.set_aside.push_back(handle);
+    }
+
+    /// Gives up the handle that has been set aside for longest.
+    #[inline]
+    pub(crate) fn take_set_aside(&mut self) -> Option<Handle> {
+        self.set_aside.pop_front()
+    }
+
+    /// Restores the first entry set aside that has no pin. False if there is none.
+    pub(crate) fn restore_unpinned(&mut self, residents: &mut impl Residents) -> bool {
+        (0..self.set_aside.len()).any(|_| self.review_set_aside(residents))
     }
 
     /// Drops dead handles and gives back spare memory. Looks up every handle.
     pub(crate) fn purge(&mut self, residents: &mut impl Residents) {
-        for queue in [&mut self.probation, &mut self.main] {
-            for _ in 0..queue.len() {
-                // Lookups follow each other closely here, so the hint must run further ahead.
-                if let Some(soon) = queue.peek(&self.pool, 4 * LOOKAHEAD) {
-                    residents.prefetch(soon.handle());
-                }
-                if let Some(item) = queue.pop(&mut self.pool)
-                    && residents.find(item.handle()).is_some()
-                {
-                    queue.push(&mut self.pool, item);
-                }
-            }
+        self.adaptive.purge(residents);
+        if let Some(recency) = &mut self.recency {
+            recency.purge(residents);
         }
-        self.pool.shrink([&mut self.probation, &mut self.main]);
-        if self.size() == 0 || !self.ghosts.suit(self.size()) {
-            self.ghosts = Ghosts::none();
+        self.set_aside.retain(|&handle| residents.find(handle).is_some());
+        self.set_aside.shrink_to_fit();
+    }
+
+    #[inline(always)]
+    fn enqueue<R: Residents>(&mut self, handle: Handle, weight: u32, residents: &mut R) {
+        match &mut self.recency {
+            Some(recency) if !R::IS_PLAIN => recency.push(handle, 0),
+            _ => self.adaptive.admit(Node::new(handle).with_weight(weight), self.era, residents),
         }
-    }
-
-    #[inline]
-    fn size(&self) -> u32 {
-        self.probation.len() + self.main.len()
-    }
-
-    #[inline]
-    fn target(&self) -> u32 {
-        self.target / TARGET_UNIT
-    }
-
-    /// Sets the target, within 1% to 90% of the shard and to two entries at least.
-    fn set_target(&mut self, target: u32) {
-        let size = self.size();
-        let least = (size / 100).max(2).saturating_mul(TARGET_UNIT);
-        let most = (size - size / 10).saturating_mul(TARGET_UNIT);
-        self.target = target.min(most).max(least);
     }
 
     #[cold]
-    fn begin_era(&mut self) {
+    fn admit_in_new_era(&mut self, handle: Handle, weight: u32, residents: &mut impl Residents) {
+        // Before the entry is stamped, or an immediate hit could seem to come an era later.
         self.era = self.era.next();
-        self.admissions_left_in_era = self.size() / ERAS_PER_TURNOVER;
-        self.set_target(self.target);
-    }
-
-    /// Follows a large change in the shard's length.
-    #[cold]
-    fn resize(&mut self) {
-        self.ghosts = Ghosts::sized_for(self.size());
-        self.pool.shrink([&mut self.probation, &mut self.main]);
-        self.admissions_left_in_era =
-            self.admissions_left_in_era.min(self.size() / ERAS_PER_TURNOVER);
-        self.set_target(self.target);
-    }
-
-    #[inline]
-    fn pop_probation(&mut self, residents: &impl Residents) -> Option<Item> {
-        if self.main.len() >= LARGE_MAIN
-            && let Some(soon) = self.probation.peek(&self.pool, LOOKAHEAD)
-        {
-            residents.prefetch(soon.handle());
+        let mut eras = ERAS_PER_TURNOVER;
+        if let Some(recency) = &mut self.recency {
+            recency.begin_era();
+            eras = RECENCY_ERAS_PER_TURNOVER;
         }
-        self.probation.pop(&mut self.pool)
-    }
+        self.admissions_left_in_era = self.candidates(false) as u32 / eras;
+        self.enqueue(handle, weight, residents);
 
-    #[inline]
-    fn pop_main(&mut self, residents: &impl Residents) -> Option<Item> {
-        // An entry with credit is passed without a lookup.
-        if let Some(soon) = self.main.peek(&self.pool, LOOKAHEAD)
-            && soon.stamp() == 0
-        {
-            residents.prefetch(soon.handle());
+        let admissions = self.admissions_left_in_era + 1;
+        self.adaptive.begin_era(self.era, admissions, residents);
+        // An overwrite takes no lock, so it cannot tell us that it removed a pin.
+        for _ in 0..self.set_aside.len().min(admissions as usize) {
+            self.review_set_aside(residents);
         }
-        self.main.pop(&mut self.pool)
     }
 
-    /// Whether an entry leaving probation was last hit well after its admission.
-    #[inline]
-    fn outlived_burst(&self, item: Item, access: Access) -> bool {
-        let stay = self.era.since(item.stamp());
-        let last_hit = stay.saturating_sub(access.idle(self.era));
-        last_hit >= (stay / 2).clamp(1, BURST_ERAS)
-    }
-
-    /// Admits a key that was evicted not long ago, and learns from that mistake.
-    #[inline(never)]
-    fn readmit(&mut self, handle: Handle, ghost: Ghost, residents: &mut impl Residents) {
-        let rival_idle = self.rival_idle(residents);
-        let clearly_fresher = ghost.idle + ghost.idle / 2 < rival_idle;
-        // A first return is weak evidence, so it must win by a margin.
-        let wins = clearly_fresher || (ghost.veteran && ghost.idle < rival_idle);
-        // Probation outgrows its target when entries of main are invalidated or expire.
-        let main_has_room = self.probation.len() > self.target() + self.size() / 64;
-        if wins || main_has_room {
-            let credit = u16::from(ghost.veteran);
-            self.main.push(&mut self.pool, Item::new(handle, credit, true));
+    /// Looks at the next handle set aside. True if it had no pin, and was restored.
+    fn review_set_aside(&mut self, residents: &mut impl Residents) -> bool {
+        let Some(handle) = self.set_aside.pop_front() else { return false };
+        let Some(entry) = residents.find(handle) else { return false };
+        let is_pinned = residents.is_pinned(entry);
+        if is_pinned {
+            self.set_aside.push_back(handle);
         } else {
-            self.probation.push(&mut self.pool, Item::new(handle, self.era.number(), true));
+            self.restore(handle, residents.weight(entry));
         }
-
-        let near = if ghost.depth <= NEAR_DEPTH { NEAR_STEP } else { 0 };
-        let within_reach = ghost.depth <= FAR_DEPTH;
-        let (up, down) = match (ghost.from_main, within_reach) {
-            // Main has nothing to give up, as in a loop. It then evicts nothing, so no ghost of
-            // its own would ever win space back from probation.
-            (false, _) if rival_idle == 0 => (0, BUSY_MAIN_STEP),
-            (false, true) if clearly_fresher => (near + FAR_STEP_UP, 0),
-            (false, true) => (near, 0),
-            (true, true) => (0, near + FAR_STEP_DOWN),
-            (_, false) => return,
-        };
-        self.set_target(self.target.saturating_add(up).saturating_sub(down));
+        !is_pinned
     }
-
-    /// Moves main's hand to its next victim and returns that entry's idle time in eras, or 0 if
-    /// there is none nearby.
-    fn rival_idle(&mut self, residents: &mut impl Residents) -> u16 {
-        for _ in 0..RIVAL_STEPS {
-            let Some(item) = self.main.peek(&self.pool, 0) else {
-                break;
-            };
-            let survivor = if item.stamp() > 0 {
-                Some(item.with_stamp(item.stamp() - 1))
-            } else if let Some(found) = residents.find(item.handle()) {
-                let access = residents.access(found);
-                if access.count() == 0 {
-                    return access.idle(self.era);
-                }
-                residents.set_access(found, access.with_count(0));
-                Some(credited(item, access))
-            } else {
-                None
-            };
-            self.pop_main(residents);
-            if let Some(item) = survivor {
-                self.main.push(&mut self.pool, item);
-            }
-        }
-        0
-    }
-}
-
-/// An item of main that has been hit: a lap for each hit, of which the first starts now.
-#[inline]
-fn credited(item: Item, access: Access) -> Item {
-    Item::new(item.handle(), access.count() - 1, true)
 }

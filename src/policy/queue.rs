@@ -3,79 +3,40 @@
 //! Entries move between the queues all the time, so a ring buffer each would need room for both
 //! extremes. Here a chunk that one queue has drained is the next that either fills.
 
-use super::Handle;
+use super::node::Node;
 
-/// Slots in a chunk. The last holds no item: its `hash` is the index of the next chunk.
+/// Slots in a chunk. The last holds no node: its `hash` is the index of the next chunk.
 const CHUNK: u32 = 32;
 const LINK: u32 = CHUNK - 1;
 const NO_CHUNK: u32 = u32::MAX;
 
-/// A handle and what the policy knows of its entry, in 8 bytes.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Item {
-    hash: u32,
-    id: u16,
-    /// The stamp, above the veteran bit.
-    note: u16,
-}
-
-impl Item {
-    #[inline]
-    pub(super) fn new(Handle { hash, id }: Handle, stamp: u16, veteran: bool) -> Item {
-        let note = stamp << 1 | u16::from(veteran);
-        Item { hash, id, note }
-    }
-
-    #[inline]
-    pub(super) fn handle(self) -> Handle {
-        Handle { hash: self.hash, id: self.id }
-    }
-
-    /// In probation, the number of the era of admission. In main, the laps of credit left.
-    #[inline]
-    pub(super) fn stamp(self) -> u16 {
-        self.note >> 1
-    }
-
-    #[inline]
-    pub(super) fn with_stamp(self, stamp: u16) -> Item {
-        Item::new(self.handle(), stamp, self.is_veteran())
-    }
-
-    /// Whether the key has been hit in main, or has come back as a ghost.
-    #[inline]
-    pub(super) fn is_veteran(self) -> bool {
-        self.note & 1 == 1
-    }
-}
-
 /// The storage behind the [`Queue`]s.
-pub(super) struct Pool {
+pub(super) struct Chunks {
     /// The first of a linked list of unused chunks.
     free: u32,
-    slots: Vec<Item>,
+    slots: Vec<Node>,
 }
 
-impl Pool {
-    pub(super) const fn new() -> Pool {
-        Pool { free: NO_CHUNK, slots: Vec::new() }
+impl Chunks {
+    pub(super) const fn new() -> Chunks {
+        Chunks { free: NO_CHUNK, slots: Vec::new() }
     }
 
     /// Moves `queues`, which must be all that use this pool, to a smaller one if a third is idle.
     pub(super) fn shrink(&mut self, queues: [&mut Queue; 2]) {
-        let items = queues[0].len + queues[1].len;
+        let nodes = queues[0].len + queues[1].len;
         // Either end of either queue may leave most of a chunk unused.
-        let chunks = if items == 0 { 0 } else { items / LINK + 4 };
-        let needed = chunks as usize * CHUNK as usize;
+        let count = if nodes == 0 { 0 } else { nodes / LINK + 4 };
+        let needed = count as usize * CHUNK as usize;
         if self.slots.capacity() <= needed + needed / 2 {
             return;
         }
-        let smaller = Pool { free: NO_CHUNK, slots: Vec::with_capacity(needed) };
+        let smaller = Chunks { free: NO_CHUNK, slots: Vec::with_capacity(needed) };
         let mut old_pool = std::mem::replace(self, smaller);
         for queue in queues {
             let mut old_queue = std::mem::replace(queue, Queue::new());
-            while let Some(item) = old_queue.pop(&mut old_pool) {
-                queue.push(self, item);
+            while let Some(node) = old_queue.pop(&mut old_pool) {
+                queue.push(self, node);
             }
         }
     }
@@ -99,7 +60,7 @@ impl Pool {
             let chunks = used / CHUNK as usize / 8 + 1;
             self.slots.reserve_exact(chunks * CHUNK as usize);
         }
-        self.slots.resize(used + CHUNK as usize, Item::default());
+        self.slots.resize(used + CHUNK as usize, Node::default());
         chunk
     }
 
@@ -112,11 +73,11 @@ impl Pool {
 
     #[cfg(test)]
     pub(super) fn heap_bytes(&self) -> usize {
-        self.slots.capacity() * size_of::<Item>()
+        self.slots.capacity() * size_of::<Node>()
     }
 }
 
-/// A FIFO of items. Every call takes the same [`Pool`].
+/// A FIFO of nodes. Every call takes the same [`Chunks`].
 pub(super) struct Queue {
     head: u32,
     /// The slot to fill next. On a link slot, a chunk must be added first.
@@ -135,7 +96,7 @@ impl Queue {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, pool: &mut Pool, item: Item) {
+    pub(super) fn push(&mut self, pool: &mut Chunks, node: Node) {
         if self.tail & LINK == LINK {
             let chunk = pool.take_chunk();
             match self.tail {
@@ -144,24 +105,24 @@ impl Queue {
             }
             self.tail = chunk;
         }
-        pool.slots[self.tail as usize] = item;
+        pool.slots[self.tail as usize] = node;
         self.tail += 1;
         self.len += 1;
     }
 
     #[inline]
-    pub(super) fn pop(&mut self, pool: &mut Pool) -> Option<Item> {
+    pub(super) fn pop(&mut self, pool: &mut Chunks) -> Option<Node> {
         self.len = self.len.checked_sub(1)?;
         if self.head & LINK == LINK {
             self.head = pool.release_chunk(self.head);
         }
-        let item = pool.slots[self.head as usize];
+        let node = pool.slots[self.head as usize];
         self.head += 1;
-        Some(item)
+        Some(node)
     }
 
     #[cfg(feature = "internals")]
-    pub(super) fn iter(&self, pool: &Pool) -> impl Iterator<Item = Item> {
+    pub(super) fn iter(&self, pool: &Chunks) -> impl Iterator<Item = Node> {
         let mut next = self.head;
         (0..self.len).map(move |_| {
             if next & LINK == LINK {
@@ -172,9 +133,9 @@ impl Queue {
         })
     }
 
-    /// The item `ahead` places behind the front, for `ahead` less than a chunk.
+    /// The node `ahead` places behind the front, for `ahead` less than a chunk.
     #[inline]
-    pub(super) fn peek(&self, pool: &Pool, ahead: u32) -> Option<Item> {
+    pub(super) fn peek(&self, pool: &Chunks, ahead: u32) -> Option<Node> {
         debug_assert!(ahead < LINK);
         if ahead >= self.len {
             return None;

@@ -1,3 +1,5 @@
+use super::adaptive::{PATIENCE, RIVAL_STEPS};
+use super::queue::{Chunks, Queue};
 use super::*;
 use fastrand::Rng;
 use std::collections::HashMap;
@@ -14,7 +16,9 @@ struct Table {
 }
 
 impl Residents for Table {
-    type Found = u64;
+    type Entry = u64;
+
+    const IS_PLAIN: bool = false;
 
     fn find(&mut self, handle: Handle) -> Option<u64> {
         self.finds += 1;
@@ -33,6 +37,14 @@ impl Residents for Table {
         self.loading.contains(&key)
     }
 
+    fn weight(&self, _: u64) -> u32 {
+        1
+    }
+
+    fn is_pinned(&self, _: u64) -> bool {
+        false
+    }
+
     fn prefetch(&self, _: Handle) {}
 }
 
@@ -47,7 +59,7 @@ struct Shard {
 impl Shard {
     fn new(capacity: usize) -> Shard {
         Shard {
-            policy: Policy::new(),
+            policy: Policy::adaptive(),
             table: Table::default(),
             handles: HashMap::new(),
             admissions: 0,
@@ -79,12 +91,12 @@ impl Shard {
         self.handles.insert(key, handle);
         self.table.keys.insert((handle.hash, handle.id), key);
         self.table.entries.insert(key, Access::new(era));
-        self.policy.admit(handle, &mut self.table);
+        self.policy.admit(handle, 1, &mut self.table);
         false
     }
 
     fn evict(&mut self) -> Option<u64> {
-        let key = self.policy.victim(&mut self.table)?;
+        let key = self.policy.victim(0, &mut self.table)?;
         self.remove(key);
         Some(key)
     }
@@ -102,7 +114,7 @@ impl Shard {
     }
 
     fn heap_bytes(&self) -> usize {
-        self.policy.pool.heap_bytes() + self.policy.ghosts.heap_bytes()
+        self.policy.adaptive.heap_bytes().iter().sum()
     }
 }
 
@@ -137,16 +149,16 @@ fn repeated_hits_stop_writing_until_the_next_era() {
 #[test]
 fn queues_that_share_a_pool_keep_their_order() {
     let mut rng = Rng::with_seed(2);
-    let mut pool = Pool::new();
+    let mut pool = Chunks::new();
     let mut queues = [Queue::new(), Queue::new()];
     let mut models = [(); 2].map(|()| std::collections::VecDeque::new());
-    let hash = |item: Item| item.handle().hash;
+    let hash = |node: Node| node.hash;
     for step in 0..40_000 {
         let which = rng.usize(..2);
         let (queue, model) = (&mut queues[which], &mut models[which]);
         let growing = step / 4_000 % 2 == 0;
         if rng.u32(..10) < if growing { 7 } else { 3 } {
-            queue.push(&mut pool, Item::new(Handle { hash: step, id: 0 }, 0, false));
+            queue.push(&mut pool, Node::new(Handle { hash: step, id: 0 }));
             model.push_back(step);
         } else {
             assert_eq!(queue.pop(&mut pool).map(hash), model.pop_front());
@@ -269,16 +281,16 @@ fn no_live_handle_is_ever_lost() {
 #[test]
 fn duplicate_handles_each_yield_a_victim() {
     let handle = Handle { hash: 0, id: 0 };
-    let (mut policy, mut table) = (Policy::new(), Table::default());
+    let (mut policy, mut table) = (Policy::adaptive(), Table::default());
     table.keys.insert((0, 0), 7);
     table.entries.insert(7, Access::new(policy.era()));
     for admitted in 0..1_000 {
         if admitted >= 100 {
-            assert_eq!(policy.victim(&mut table), Some(7));
+            assert_eq!(policy.victim(0, &mut table), Some(7));
         }
-        policy.admit(handle, &mut table);
+        policy.admit(handle, 1, &mut table);
     }
-    assert_eq!(std::iter::from_fn(|| policy.victim(&mut table)).count(), 100);
+    assert_eq!(std::iter::from_fn(|| policy.victim(0, &mut table)).count(), 100);
 }
 
 #[test]
@@ -310,7 +322,7 @@ fn loading_entries_go_last_but_do_go() {
 fn memory_follows_the_length() {
     assert_eq!(Shard::new(10_000).heap_bytes(), 0);
     let mut shard = Shard::full(10_000);
-    assert_eq!(shard.policy.ghosts.heap_bytes(), 0);
+    assert_eq!(shard.policy.adaptive.heap_bytes()[1], 0);
     shard.hit_ratio(skewed(10_000_000, 60_000));
     assert!(shard.heap_bytes() <= 20 * 10_000, "{}", shard.heap_bytes());
 

@@ -1,0 +1,51 @@
+//! The settings that decide what a full cache keeps, and how many shards it has.
+
+use super::groups::SMALLEST_GROUP;
+use crate::raw::table::MAX_SHARDS;
+
+/// A larger shard makes growth a long pause for its admissions.
+const LARGE_SHARD: u64 = 65_536;
+
+type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u32 + Send + Sync>;
+
+/// How a full cache chooses what to evict. For
+/// [`Builder::eviction_policy`](crate::Builder::eviction_policy).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EvictionPolicy {
+    /// Weighs how often and how recently an entry was used against its weight, and adapts to
+    /// the workload. Scans and loops do not flush the cache.
+    #[default]
+    Adaptive,
+    /// Evicts the least recently used entry (LRU), whatever its weight or popularity.
+    Recency,
+}
+
+/// The settings that decide what a full cache keeps.
+pub(crate) struct EvictionSettings<K, V> {
+    pub weigher: Option<Weigher<K, V>>,
+    pub policy: EvictionPolicy,
+}
+
+impl<K, V> Default for EvictionSettings<K, V> {
+    fn default() -> Self {
+        Self { weigher: None, policy: EvictionPolicy::default() }
+    }
+}
+
+impl<K, V> EvictionSettings<K, V> {
+    pub(super) fn is_plain(&self) -> bool {
+        self.weigher.is_none() && self.policy == EvictionPolicy::Adaptive
+    }
+
+    pub(in crate::engine) fn shards(&self, capacity: u64, cores: usize) -> usize {
+        let for_cores = (cores as u64).saturating_mul(8);
+        let shards = if self.weigher.is_some() {
+            // The number of entries is unknown, so assume heavy ones.
+            for_cores.min(capacity / LARGE_SHARD)
+        } else {
+            for_cores.max(capacity / LARGE_SHARD).min(capacity / SMALLEST_GROUP)
+        };
+        1 << shards.clamp(1, MAX_SHARDS as u64).ilog2()
+    }
+}

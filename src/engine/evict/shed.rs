@@ -1,0 +1,180 @@
+//! Evicting from anywhere in the cache, one lock at a time.
+
+use super::residents::{AnyEntries, is_pinned};
+use super::{Patience, evict};
+use crate::engine::{Engine, RemovalCause, Writer};
+use crate::raw::entry::EntryRef;
+use crate::raw::table::Found;
+
+/// Where to look for a victim. Each is tried in all shards before the next.
+#[derive(Clone, Copy, PartialEq)]
+enum Resort {
+    InOrder,
+    /// An entry that has lost its pin to an overwrite, which its policy has not seen yet.
+    Unpinned,
+    JustWritten,
+}
+
+enum Eviction<'g, K, V> {
+    Done(Found<'g, K, V>),
+    /// Another writer has made room.
+    Needless,
+}
+
+impl<K, V> Engine<K, V> {
+    /// Evicts `debt` weight, or less if that is enough for the cache to fit.
+    #[inline(always)]
+    pub(in crate::engine) fn pay(
+        &self,
+        writer: Writer<'_, K, V>,
+        hash: u32,
+        debt: i64,
+        patience: Patience,
+    ) {
+        if debt > 0 {
+            self.evict_until_fits(writer, hash, 0, debt, patience);
+        }
+    }
+
+    /// Evicts up to `limit` weight to make room for `more`. The key at `hash` is being written, and
+    /// goes last. False if it found no victim.
+    #[inline(never)]
+    pub(in crate::engine) fn evict_until_fits(
+        &self,
+        writer: Writer<'_, K, V>,
+        hash: u32,
+        more: i64,
+        limit: i64,
+        patience: Patience,
+    ) -> bool {
+        let written = writer.find(hash, |live| !live.is_placeholder());
+        let written = written.filter(|found| !is_pinned(found.entry()));
+        // What cannot fit beside the pinned entries is not worth the others' room.
+        if more > 0 && !self.fits_beside_pins(writer, more, patience) {
+            return false;
+        }
+        if let Some(found) = written
+            && self.budget.excess_with(0) > 0
+            && !self.fits_beside_pins(writer, found.entry().weight().into(), patience)
+            && self.discard(writer, found, RemovalCause::Evicted).is_ok()
+        {
+            return more == 0;
+        }
+        let fits = self.shed(writer, written.map(Found::entry), more, limit, patience);
+        if !fits && more == 0 {
+            self.budget.note_arrears();
+        }
+        fits
+    }
+
+    fn fits_beside_pins(&self, writer: Writer<'_, K, V>, weight: i64, patience: Patience) -> bool {
+        // Some of the pinned entries may have expired.
+        while weight > self.budget.unpinned_room() {
+            if self.remove_expired(writer, patience) == 0 {
+                return false;
+            }
+        }
+        true
+    }
+
+    pub fn set_capacity(&self, capacity: u64) {
+        self.record_capacity(capacity);
+        self.shrink_to_capacity();
+        // A writer may still be going by the old capacity.
+        self.budget.note_arrears();
+    }
+
+    /// The upkeep's part. It leaves alone an excess that a writer is about to evict, since only
+    /// that writer knows which value to spare.
+    pub(in crate::engine) fn shed_excess(&self) {
+        if self.budget.take_arrears() {
+            self.shrink_to_capacity();
+            if self.budget.excess_with(0) > 0 {
+                self.budget.note_arrears();
+            }
+        } else if self.should_regroup() {
+            self.table.write(|writer| self.regroup(writer));
+        }
+    }
+
+    /// One entry to a pin, so that memory comes back along the way.
+    fn shrink_to_capacity(&self) {
+        let mut steps = self.budget.entries();
+        loop {
+            if self.should_regroup() {
+                self.table.write(|writer| self.regroup(writer));
+            }
+            let shed_one = |writer: Writer<'_, K, V>| self.shed(writer, None, 0, 1, Patience::Wait);
+            if steps <= 0 || self.budget.excess_with(0) <= 0 || !self.table.write(shed_one) {
+                return;
+            }
+            steps -= 1;
+        }
+    }
+
+    fn shed<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        just_written: Option<EntryRef<'g, K, V>>,
+        more: i64,
+        mut limit: i64,
+        patience: Patience,
+    ) -> bool {
+        while limit > 0 && self.budget.excess_with(more) > 0 {
+            let expired = self.remove_expired(writer, patience);
+            if expired > 0 {
+                limit -= expired;
+                continue;
+            }
+            match self.evict_anywhere(writer, just_written, more, patience) {
+                Some(Eviction::Done(victim)) => {
+                    limit -= i64::from(victim.entry().weight());
+                    self.free_heavy_soon(writer, victim.entry());
+                    self.announce_removal(writer, victim, RemovalCause::Evicted);
+                }
+                Some(Eviction::Needless) => {}
+                None => return false,
+            }
+        }
+        true
+    }
+
+    /// Removes and books one victim. `None` if there is none.
+    fn evict_anywhere<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        just_written: Option<EntryRef<'g, K, V>>,
+        more: i64,
+        patience: Patience,
+    ) -> Option<Eviction<'g, K, V>> {
+        if self.budget.holds_only_pins() {
+            return None;
+        }
+        let (hash, weight) = just_written.map_or((0, 0), |entry| (entry.hash(), entry.weight()));
+        let richest = self.richest_group(hash, weight);
+        let evict_from = |shard: u32, resort: Resort| {
+            let mut locked = patience.lock(writer, shard)?;
+            if self.budget.excess_with(more) <= 0 {
+                return Some(Eviction::Needless);
+            }
+            let policy = &mut locked.extra().policy;
+            if resort == Resort::Unpinned && !policy.restore_unpinned(&mut AnyEntries::new(*writer))
+            {
+                return None;
+            }
+            let spared = just_written.filter(|entry| {
+                resort != Resort::JustWritten && self.leader(entry.hash()) == self.leader(shard)
+            });
+            let victim = evict::<_, _, false>(writer, policy, spared);
+            if shard == self.leader(shard) {
+                self.show_surplus(shard, policy);
+            }
+            let victim = victim?;
+            self.budget.book(-i64::from(victim.entry().weight()), -1);
+            Some(Eviction::Done(victim))
+        };
+        [Resort::InOrder, Resort::Unpinned, Resort::JustWritten].into_iter().find_map(|resort| {
+            [richest].into_iter().chain(self.shards()).find_map(|shard| evict_from(shard, resort))
+        })
+    }
+}

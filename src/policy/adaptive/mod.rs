@@ -1,0 +1,365 @@
+//! The default order. Its layout is that of S3-FIFO (Yang et al., SOSP 2023): two FIFO queues and
+//! a memory of evicted keys. The budget belongs to the whole cache, so sizes are shares of what
+//! this policy holds now.
+//!
+//! - **Probation** takes new keys, and supplies the victims while it holds its target share of the
+//!   weight. An entry leaves it for main only if it was hit some time after it came: hits that
+//!   follow the miss at once are one burst, and say little about the future.
+//! - **Main** is a clock. The hand turns an entry's hits into as many laps of credit, and one more
+//!   if it has proved itself before. Credit is kept in the queue, so a busy entry is seldom looked
+//!   up. With neither hits nor credit it is evicted.
+//! - **Weight** scales the credit: a hit buys one lap for an entry of the mean weight, more for a
+//!   lighter one and less for a heavier one.
+//! - **Ghosts** remember when evicted keys were last used. A key that returns enters main only if
+//!   it was used more recently than the entry it would push out. In a loop larger than the cache
+//!   it never was, so the resident part of the loop stays and hits.
+//! - **The target** follows the ghosts and the [scouts](super::scouts); see [`learning`].
+//! - **While the cache has room**, probation overflows into main.
+
+mod learning;
+
+use super::access::MAX_COUNT;
+use super::ghosts::Ghosts;
+use super::node::Node;
+use super::queue::{Chunks, Queue};
+use super::scouts::Scouts;
+use super::{Access, Era, Handle, Residents};
+#[cfg(test)]
+pub(super) use learning::RIVAL_STEPS;
+use learning::TARGET_UNIT;
+
+/// Hits within this many eras of admission are a burst, unless probation is shorter than twice that.
+const BURST_ERAS: u16 = 4;
+/// Steps after which a search for a victim stops sparing entries for their hits. After twice as
+/// many it stops sparing those that are loading.
+pub(super) const PATIENCE: u32 = if cfg!(herdless_loom) { 1 } else { 64 };
+/// The most laps that a light entry's hits can buy.
+const MAX_LAPS: f32 = 24.0;
+/// An entry stays if it is worth this share of a lap. So one that is hit once stays unless it has
+/// over four times the mean weight.
+const LEAST_WORTH: f32 = 0.25;
+/// The laps that an entry with no hit is worth, by the share of evicted keys that come back, and at
+/// most. So it stays only if it has half the mean weight or less, and never in a scan.
+const PROMISE_PER_RETURN: f32 = 3.0;
+const MAX_PROMISE: f32 = 0.125;
+/// How far down a queue entries are prefetched.
+const LOOKAHEAD: u32 = 2;
+/// A smaller policy's entries are likely to be in the processor's caches already.
+const LARGE_MAIN: u32 = 4096;
+
+const PROBATION: usize = 0;
+const MAIN: usize = 1;
+
+#[repr(C)]
+pub(super) struct Adaptive {
+    queues: [Queue; 2],
+    /// How many entries of the mean weight probation should hold, in `TARGET_UNIT`s.
+    target: u32,
+    admissions_since_eviction: u32,
+    ghosts: Ghosts,
+    chunks: Chunks,
+    /// By how much each queue's weight exceeds its length. Always 0 without a weigher.
+    extra_weight: [u64; 2],
+    scouts: Scouts,
+}
+
+impl Adaptive {
+    pub(super) fn new() -> Adaptive {
+        Adaptive {
+            queues: [Queue::new(), Queue::new()],
+            target: TARGET_UNIT,
+            admissions_since_eviction: u32::MAX,
+            ghosts: Ghosts::none(),
+            chunks: Chunks::new(),
+            extra_weight: [0; 2],
+            scouts: Scouts::default(),
+        }
+    }
+
+    /// The length of both queues.
+    #[inline]
+    pub(super) fn size(&self) -> u32 {
+        self.len(PROBATION) + self.len(MAIN)
+    }
+
+    pub(super) fn scouts(&self) -> usize {
+        self.scouts.nodes.len()
+    }
+
+    pub(super) fn surplus(&self) -> u64 {
+        let surplus =
+            self.weight(PROBATION).saturating_sub(self.target_weight(self.total_weight()));
+        if surplus > self.total_weight() / 16 { surplus } else { 0 }
+    }
+
+    #[cfg(feature = "internals")]
+    pub(super) fn handles(&self) -> impl Iterator<Item = Handle> {
+        let queued = self.queues.iter().flat_map(|queue| queue.iter(&self.chunks));
+        queued.chain(self.scouts.nodes.iter().copied()).map(Node::handle)
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_for(&self, hash: u32) -> Option<Handle> {
+        self.ghosts.prefetch(hash);
+        let victim = self.queues[PROBATION].peek(&self.chunks, 0)?.handle();
+        self.ghosts.prefetch(victim.hash);
+        Some(victim)
+    }
+
+    #[inline(always)]
+    pub(super) fn admit<R: Residents>(&mut self, node: Node, now: Era, residents: &mut R) {
+        match self.ghosts.take(node.hash, now) {
+            Some(ghost) => self.readmit(node, ghost, now, residents),
+            None => self.push(PROBATION, node.with_stamp(now.number()), R::IS_PLAIN),
+        }
+        if self.admissions_since_eviction == 0 {
+            self.admissions_since_eviction = 1;
+        } else {
+            self.admit_without_eviction();
+        }
+    }
+
+    #[inline(never)]
+    fn admit_without_eviction(&mut self) {
+        if self.has_room()
+            && self.len(PROBATION) > self.target()
+            && let Some(node) = self.pop(PROBATION, false)
+        {
+            self.push(MAIN, node.with_stamp(0), false);
+        }
+        self.admissions_since_eviction = self.admissions_since_eviction.saturating_add(1);
+    }
+
+    /// With weights, a full cache too admits a few entries in a row without evicting.
+    fn has_room(&self) -> bool {
+        self.admissions_since_eviction > self.size() / 32 + 8
+    }
+
+    #[inline(always)]
+    pub(super) fn victim<R: Residents>(
+        &mut self,
+        just_written: u32,
+        now: Era,
+        residents: &mut R,
+    ) -> Option<R::Entry> {
+        // While admissions and evictions alternate, the length stands still.
+        if self.admissions_since_eviction != 1 {
+            self.fit_size();
+        }
+        self.admissions_since_eviction = 0;
+
+        let mut steps = 0;
+        loop {
+            let patient = steps < PATIENCE;
+            // When all of main seems busy, an unproven entry is the smaller loss.
+            let is_short = if patient {
+                self.is_probation_short(just_written, R::IS_PLAIN)
+            } else {
+                self.len(PROBATION) <= u32::from(just_written > 0)
+            };
+            let from_main = is_short && self.len(MAIN) > 0;
+            let node = if from_main {
+                self.pop_main(residents)?
+            } else {
+                self.pop_probation(residents).or_else(|| self.scouts.nodes.pop_front())?
+            };
+
+            let survivor = if from_main && patient && node.stamp() > 0 {
+                node.with_stamp(node.stamp() - 1)
+            } else {
+                let Some(entry) = residents.find(node.handle()) else {
+                    continue;
+                };
+                let access = residents.access(entry);
+                // An overwrite may have changed it.
+                let node =
+                    if R::IS_PLAIN { node } else { node.with_weight(residents.weight(entry)) };
+                if patient
+                    && (access.count() > 0 || !R::IS_PLAIN)
+                    && let Some(node) = self.reprieve(node, access, from_main, now, R::IS_PLAIN)
+                {
+                    residents.set_access(entry, access.with_count(0));
+                    node
+                } else if residents.is_loading(entry) && steps < 2 * PATIENCE {
+                    node.with_stamp(0)
+                } else {
+                    let idle = access.idle(now);
+                    self.ghosts.record(node.hash, now, idle, from_main, node.is_veteran());
+                    return Some(entry);
+                }
+            };
+            self.push(MAIN, survivor, R::IS_PLAIN);
+            steps += 1;
+        }
+    }
+
+    /// The node as it goes to the back of main, if its hits are worth its weight.
+    #[inline(always)]
+    fn reprieve(
+        &self,
+        node: Node,
+        access: Access,
+        in_main: bool,
+        now: Era,
+        is_plain: bool,
+    ) -> Option<Node> {
+        let hits = if in_main { access.count() } else { hits_after_burst(node, access, now) };
+        let mut laps = match hits {
+            0 => 0,
+            _ if in_main => hits + u16::from(node.is_veteran()),
+            _ => 1,
+        };
+        if !is_plain && let Some(lightness) = self.lightness(node) {
+            // An entry that has not been hit yet may be, as often as evicted keys come back.
+            let promise = (self.scouts.return_rate() * PROMISE_PER_RETURN).min(MAX_PROMISE);
+            let worth = f32::from(laps).max(if in_main { 0.0 } else { promise }) * lightness;
+            laps = (worth + 1.0 - LEAST_WORTH).min(MAX_LAPS) as u16;
+            // The count stops here, so the entry may be worth any weight.
+            laps = laps.max(u16::from(hits == MAX_COUNT));
+        }
+        // The first lap starts now.
+        let node = node.with_stamp(laps.checked_sub(1)?);
+        Some(if in_main { node.into_veteran() } else { node })
+    }
+
+    /// The mean weight divided by this node's, or `None` if every weight is 1.
+    fn lightness(&self, node: Node) -> Option<f32> {
+        let if_all_were_alike = self.size() as f32 * node.weight() as f32;
+        (self.extra_weight != [0; 2]).then(|| self.total_weight() as f32 / if_all_were_alike)
+    }
+
+    pub(super) fn restore(&mut self, node: Node, now: Era) {
+        // It was recorded as evicted.
+        self.ghosts.take(node.hash, now);
+        self.push(PROBATION, node.with_stamp(now.number()), false);
+    }
+
+    pub(super) fn purge(&mut self, residents: &mut impl Residents) {
+        for queue in [PROBATION, MAIN] {
+            for _ in 0..self.len(queue) {
+                // Lookups follow each other closely here, so the hint must run further ahead.
+                if let Some(soon) = self.queues[queue].peek(&self.chunks, 4 * LOOKAHEAD) {
+                    residents.prefetch(soon.handle());
+                }
+                if let Some(node) = self.pop(queue, false)
+                    && residents.find(node.handle()).is_some()
+                {
+                    self.push(queue, node, false);
+                }
+            }
+        }
+        self.scouts.nodes.retain(|node| residents.find(node.handle()).is_some());
+        self.scouts.nodes.shrink_to_fit();
+        self.chunks.shrink(self.queues.each_mut());
+        if self.size() == 0 || !self.ghosts.suit(self.size()) {
+            self.ghosts = Ghosts::none();
+            // The next eviction makes new ones.
+            self.admissions_since_eviction = self.admissions_since_eviction.max(2);
+        }
+    }
+
+    /// Probation, with the scouts in front, and main.
+    pub(super) fn into_queues(mut self) -> [Vec<Node>; 2] {
+        let mut nodes = [std::mem::take(&mut self.scouts.nodes).into(), Vec::new()];
+        for queue in [PROBATION, MAIN] {
+            nodes[queue].extend(std::iter::from_fn(|| self.pop(queue, false)));
+        }
+        nodes
+    }
+
+    /// Takes a node from [`into_queues`](Self::into_queues).
+    pub(super) fn adopt(&mut self, node: Node, in_main: bool) {
+        self.push(if in_main { MAIN } else { PROBATION }, node, false);
+    }
+
+    /// Follows a large change in the length.
+    #[inline(never)]
+    fn fit_size(&mut self) {
+        if !self.ghosts.suit(self.size()) && self.size() > 0 {
+            self.ghosts = Ghosts::sized_for(self.size());
+            self.chunks.shrink(self.queues.each_mut());
+            self.set_target(self.target);
+        }
+    }
+
+    #[inline(always)]
+    fn is_probation_short(&self, just_written: u32, is_plain: bool) -> bool {
+        if is_plain {
+            return self.len(PROBATION) < self.target();
+        }
+        // The newcomer's room is not to come from probation alone.
+        let without = |weight: u64| weight.saturating_sub(just_written.into());
+        let weight = without(self.weight(PROBATION));
+        weight == 0 || weight < self.target_weight(without(self.total_weight()))
+    }
+
+    /// Probation's share of `total`.
+    fn target_weight(&self, total: u64) -> u64 {
+        (total as f64 * f64::from(self.target()) / f64::from(self.size().max(1))) as u64
+    }
+
+    #[inline(always)]
+    fn len(&self, queue: usize) -> u32 {
+        self.queues[queue].len()
+    }
+
+    fn weight(&self, queue: usize) -> u64 {
+        u64::from(self.len(queue)) + self.extra_weight[queue]
+    }
+
+    fn total_weight(&self) -> u64 {
+        self.weight(PROBATION) + self.weight(MAIN)
+    }
+
+    #[inline(always)]
+    fn push(&mut self, queue: usize, node: Node, is_plain: bool) {
+        if !is_plain {
+            self.extra_weight[queue] += node.weight() - 1;
+        }
+        self.queues[queue].push(&mut self.chunks, node);
+    }
+
+    #[inline(always)]
+    fn pop(&mut self, queue: usize, is_plain: bool) -> Option<Node> {
+        let node = self.queues[queue].pop(&mut self.chunks)?;
+        if !is_plain {
+            self.extra_weight[queue] -= node.weight() - 1;
+        }
+        Some(node)
+    }
+
+    #[inline(always)]
+    fn pop_probation<R: Residents>(&mut self, residents: &R) -> Option<Node> {
+        if self.len(MAIN) >= LARGE_MAIN
+            && let Some(soon) = self.queues[PROBATION].peek(&self.chunks, LOOKAHEAD)
+        {
+            residents.prefetch(soon.handle());
+        }
+        self.pop(PROBATION, R::IS_PLAIN)
+    }
+
+    #[inline(always)]
+    fn pop_main<R: Residents>(&mut self, residents: &R) -> Option<Node> {
+        // An entry with credit is passed without a lookup.
+        if let Some(soon) = self.queues[MAIN].peek(&self.chunks, LOOKAHEAD)
+            && soon.stamp() == 0
+        {
+            residents.prefetch(soon.handle());
+        }
+        self.pop(MAIN, R::IS_PLAIN)
+    }
+
+    /// Of the queues, and of the ghosts.
+    #[cfg(test)]
+    pub(super) fn heap_bytes(&self) -> [usize; 2] {
+        [self.chunks.heap_bytes(), self.ghosts.heap_bytes()]
+    }
+}
+
+/// The hits of an entry that leaves probation, or 0 if the last came soon after its admission.
+#[inline]
+fn hits_after_burst(node: Node, access: Access, now: Era) -> u16 {
+    let stay = node.stay(now);
+    let last_hit = stay.saturating_sub(access.idle(now));
+    if last_hit >= (stay / 2).clamp(1, BURST_ERAS) { access.count() } else { 0 }
+}

@@ -1,0 +1,6 @@
+//! What a full cache keeps.
+
+mod expired;
+mod recency;
+mod support;
+mod weights;
