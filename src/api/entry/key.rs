@@ -1,0 +1,129 @@
+//! The forms in which a key may be given to [`Cache::entry`](crate::Cache::entry).
+
+use std::hash::{Hash, Hasher};
+
+use equivalent::Equivalent;
+
+/// Something that stands for a key of type `K` in a lookup.
+///
+/// | Form | Example | Stands for |
+/// |---|---|---|
+/// | `&Q`, where `K: Borrow<Q>` | `&key`, `"ann"` | `K`; `String`, `Box<str>` or `Arc<str>` |
+/// | `&Q`, where `Q` implements [`Equivalent<K>`] | `&NameRef { .. }` | `Name` |
+/// | An integer, a `bool` or a `char` | `7` | Its own type |
+/// | A tuple of two to four of these | `("ann", 7)` | `(String, u32)` |
+///
+/// A type of your own may implement it too. It must hash as the key does, or lookups will miss.
+pub trait AsKey<K>: Hash {
+    /// Whether this stands for `key`.
+    fn matches(&self, key: &K) -> bool;
+}
+
+/// An [`AsKey`] that can also make the key, which a loading call does only on a miss.
+///
+/// A `&Q` makes it with `to_owned().into()`, so `K` need not be `Clone`.
+///
+/// ```
+/// use herdless::{Cache, Equivalent};
+///
+/// #[derive(Hash, PartialEq, Eq)]
+/// struct Block { file: String, offset: u64 }
+///
+/// #[derive(Hash, Clone)]
+/// struct BlockRef<'a> { file: &'a str, offset: u64 }
+///
+/// impl Equivalent<Block> for BlockRef<'_> {
+///     fn equivalent(&self, key: &Block) -> bool {
+///         self.file == key.file && self.offset == key.offset
+///     }
+/// }
+///
+/// impl From<BlockRef<'_>> for Block {
+///     fn from(block: BlockRef<'_>) -> Self {
+///         Self { file: block.file.into(), offset: block.offset }
+///     }
+/// }
+///
+/// let blocks = Cache::<Block, u8>::new(100);
+/// let block = BlockRef { file: "index", offset: 4096 };
+/// blocks.insert(block.clone().into(), 1);
+/// assert_eq!(blocks.entry(&block).get(), Some(1));
+/// ```
+pub trait ToKey<K>: AsKey<K> {
+    /// The key that this stands for. One miss may ask for it more than once.
+    fn to_key(&self) -> K;
+}
+
+impl<K, Q: Hash + Equivalent<K> + ?Sized> AsKey<K> for &Q {
+    #[inline]
+    fn matches(&self, key: &K) -> bool {
+        Q::equivalent(self, key)
+    }
+}
+
+impl<K, Q: Hash + Equivalent<K> + ToOwned<Owned: Into<K>> + ?Sized> ToKey<K> for &Q {
+    #[inline]
+    fn to_key(&self) -> K {
+        Q::to_owned(self).into()
+    }
+}
+
+macro_rules! by_value {
+    ($($scalar:ty)*) => {$(
+        impl AsKey<$scalar> for $scalar {
+            #[inline]
+            fn matches(&self, key: &$scalar) -> bool {
+                self == key
+            }
+        }
+
+        impl ToKey<$scalar> for $scalar {
+            #[inline]
+            fn to_key(&self) -> $scalar {
+                *self
+            }
+        }
+    )*};
+}
+
+by_value!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize bool char);
+
+macro_rules! tuple {
+    ($($index:tt: $part:ident for $key:ident),*) => {
+        impl<$($key, $part: AsKey<$key>),*> AsKey<($($key,)*)> for ($($part,)*) {
+            #[inline]
+            fn matches(&self, key: &($($key,)*)) -> bool {
+                $(self.$index.matches(&key.$index))&&*
+            }
+        }
+
+        impl<$($key, $part: ToKey<$key>),*> ToKey<($($key,)*)> for ($($part,)*) {
+            #[inline]
+            fn to_key(&self) -> ($($key,)*) {
+                ($(self.$index.to_key(),)*)
+            }
+        }
+    };
+}
+
+tuple!(0: Q0 for K0, 1: Q1 for K1);
+tuple!(0: Q0 for K0, 1: Q1 for K1, 2: Q2 for K2);
+tuple!(0: Q0 for K0, 1: Q1 for K1, 2: Q2 for K2, 3: Q3 for K3);
+
+/// An [`AsKey`] in the terms that the engine takes.
+#[derive(Clone, Copy)]
+pub(super) struct GivenKey<Q>(pub Q);
+
+impl<Q: Hash> Hash for GivenKey<Q> {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.hash(hasher);
+    }
+}
+
+impl<K, Q: AsKey<K>> Equivalent<K> for GivenKey<Q> {
+    #[inline]
+    fn equivalent(&self, key: &K) -> bool {
+        self.0.matches(key)
+    }
+}
