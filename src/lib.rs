@@ -38,7 +38,7 @@ mod runtime;
 mod value;
 
 pub use api::builder::{BuildError, Builder};
-pub use api::cache::{Cache, Pinned};
+pub use api::cache::*;
 pub use api::entry::*;
 pub use api::hash::{DefaultHasher, RandomState};
 pub use api::loading::{Loader, LoadingCache, Progress, Schedule, WarmUp};
@@ -48,7 +48,7 @@ pub use runtime::task::Task;
 #[cfg(feature = "tokio")]
 pub use runtime::task::tokio_spawner;
 pub use runtime::time::*;
-pub use value::error::LoadError;
+pub use value::error::*;
 pub use value::item::{Item, Previous, Served, Source};
 pub use value::stats::Stats;
 

@@ -201,6 +201,7 @@ impl<K, V: Clone> Engine<K, V> {
             value: value.clone(),
             age: age(&life, self.clock.now()),
             tags: entry.extras().and_then(|extras| extras.tags.clone()),
+            is_pinned: entry.extras().is_some_and(|extras| extras.is_pinned),
         });
         let now = self.clock.exact();
         let holder = if let State::Loading(holder) = found.state() { Some(holder) } else { None };

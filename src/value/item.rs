@@ -18,7 +18,7 @@ use crate::value::lifetime::{Tags, Terms};
 /// cache.invalidate_tag("team:7");
 /// assert_eq!(cache.get("ann"), None);
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Item<V> {
     pub(crate) value: V,
@@ -26,7 +26,7 @@ pub struct Item<V> {
     pub(crate) handling: Handling,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Handling {
     Store,
     /// Store, and do not tell the listener that the old value left.
@@ -43,6 +43,7 @@ impl<V> Item<V> {
     /// How long the value is fresh. Jitter may shorten this, but never lengthens it.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.terms.ttl = Some(nanos(ttl));
+        self.terms.has_own_ttl = true;
         self
     }
 
@@ -89,6 +90,7 @@ pub struct Previous<V> {
     pub(crate) value: V,
     pub(crate) age: Duration,
     pub(crate) tags: Option<Arc<Tags>>,
+    pub(crate) is_pinned: bool,
 }
 
 impl<V> Previous<V> {
@@ -107,10 +109,10 @@ impl<V> Previous<V> {
         self.age
     }
 
-    /// The answer "not modified": the same value and tags, fresh again on the
+    /// The answer "not modified": the same value, tags and pin, fresh again on the
     /// cache's terms or on those that you add. The removal listener is not called.
     pub fn unchanged(self) -> Item<V> {
-        let terms = Terms { tags: self.tags, ..Terms::default() };
+        let terms = Terms { tags: self.tags, is_pinned: self.is_pinned, ..Terms::default() };
         Item { value: self.value, terms, handling: Handling::Unchanged }
     }
 }

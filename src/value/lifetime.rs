@@ -87,7 +87,21 @@ pub(crate) struct Detail {
     pub born: Nanos,
     pub expires: Nanos,
     pub weight: u32,
-    pub load_micros: u32,
+    /// The load's time in microseconds, and `OWN_TTL`.
+    notes: u32,
+}
+
+/// The TTL was given with the value, and does not come from the cache's settings.
+const OWN_TTL: u32 = 1 << 31;
+
+impl Detail {
+    fn load_micros(&self) -> u32 {
+        self.notes & !OWN_TTL
+    }
+
+    fn own_ttl(&self) -> Option<Nanos> {
+        (self.notes & OWN_TTL != 0).then(|| self.expires - self.born)
+    }
 }
 
 /// What still fewer entries record.
@@ -103,6 +117,7 @@ pub(crate) struct Extras {
 /// Everything but the key and value that a new entry is made from.
 #[derive(Debug)]
 pub(crate) struct Stamp {
+    /// Time-to-idle counts from here. The value's age counts from its `Detail`, if it has one.
     pub born: Nanos,
     /// Until then a hit needs no second look.
     pub until: Nanos,
@@ -113,14 +128,34 @@ pub(crate) struct Stamp {
 }
 
 /// One entry's departures from the cache's settings.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Terms {
     pub ttl: Option<Nanos>,
+    /// The user gave `ttl` with the value, so an update starts it again.
+    pub has_own_ttl: bool,
+    /// Jitter has already shortened `ttl`, and must not do so at every update.
+    pub is_jittered: bool,
     pub revalidate: Option<Nanos>,
     pub if_error: Option<Nanos>,
     pub tags: Option<Arc<Tags>>,
     /// Exempt from eviction.
     pub is_pinned: bool,
+}
+
+impl Terms {
+    /// What an entry was given, for the value that an update puts in its place.
+    pub fn of_entry(detail: Option<&Detail>, extras: Option<&Extras>) -> Self {
+        let ttl = detail.and_then(Detail::own_ttl);
+        Self {
+            ttl,
+            has_own_ttl: ttl.is_some(),
+            is_jittered: ttl.is_some(),
+            revalidate: extras.map(|extras| extras.revalidate),
+            if_error: extras.map(|extras| extras.if_error),
+            tags: extras.and_then(|extras| extras.tags.clone()),
+            is_pinned: extras.is_some_and(|extras| extras.is_pinned),
+        }
+    }
 }
 
 /// The cache's settings for expiry.
@@ -258,7 +293,7 @@ impl Expiry {
             expires,
             stale_until: expires + revalidate,
             gone_at: expires + revalidate.max(if_error),
-            mean_lead: (f64::from(detail.load_micros) * 1e3 * self.early_refresh) as Nanos,
+            mean_lead: (f64::from(detail.load_micros()) * 1e3 * self.early_refresh) as Nanos,
         }
     }
 
@@ -266,25 +301,55 @@ impl Expiry {
     pub fn stamp(&self, born: Nanos, terms: Terms, weight: u32, load_time: Nanos) -> Stamp {
         let has_extras = self.needs_extras(&terms);
         let ttl = match terms.ttl {
+            Some(own) if terms.is_jittered => own,
             Some(own) => self.jittered(own, -fastrand::f64()).min(own),
             None => self.jittered(self.ttl, 2.0 * fastrand::f64() - 1.0),
         };
-        let load_micros = (load_time / 1000).try_into().unwrap_or(u32::MAX);
-        let detail = Detail { born, expires: born + ttl, weight, load_micros };
+        let load_micros = (load_time / 1000).min((!OWN_TTL).into()) as u32;
+        let notes = load_micros | if terms.has_own_ttl { OWN_TTL } else { 0 };
+        let detail = Detail { born, expires: born + ttl, weight, notes };
         let extras = has_extras.then(|| Extras {
             revalidate: terms.revalidate.unwrap_or(self.revalidate),
             if_error: terms.if_error.unwrap_or(self.if_error),
             tags: terms.tags,
             is_pinned: terms.is_pinned,
         });
+        self.stamp_with_tail(born, detail, extras)
+    }
+
+    /// Gives `stamp` the birth and the deadlines of the value that it replaces, which
+    /// `was_plain` if it had no tail.
+    pub fn keep_deadline(&self, stamp: &mut Stamp, old: &Lifetime, was_plain: bool) {
+        let (born, expires) = (old.born, old.expires);
+        let (detail, extras) = match stamp.tail.take() {
+            // A mark has overwritten the time from which a plain entry's deadlines are read.
+            None if was_plain && !old.is_marked() => {
+                (stamp.until, stamp.gone_at) = (old.refresh_at, old.gone_at);
+                return;
+            }
+            None => (Detail { born, expires, weight: stamp.weight, notes: 0 }, None),
+            Some((detail, extras)) => (Detail { born, expires, ..detail }, extras),
+        };
+        *stamp = self.stamp_with_tail(stamp.born, detail, extras);
+    }
+
+    /// Has a value that no caller asked for go idle when the one that it replaces would have.
+    #[allow(dead_code)]
+    pub fn keep_last_use(&self, stamp: &mut Stamp, last_used: Nanos) {
+        if let Some(idle) = self.idle {
+            (stamp.born, stamp.gone_at) = (last_used, stamp.gone_at.min(last_used + idle));
+        }
+    }
+
+    fn stamp_with_tail(&self, born: Nanos, detail: Detail, extras: Option<Extras>) -> Stamp {
         let life = self.lifetime(&detail, extras.as_ref());
         let (until, gone_at) = match self.idle {
             // Each hit has to record its time, so none takes the short path.
             Some(idle) => (0, life.gone_at.min(born + idle)),
-            None if ttl == 0 => (0, life.gone_at),
+            None if life.expires == life.born => (0, life.gone_at),
             None => (life.refresh_at.min(life.horizon()), life.gone_at),
         };
-        Stamp { born, until, gone_at, weight, tail: Some((detail, extras)) }
+        Stamp { born, until, gone_at, weight: detail.weight, tail: Some((detail, extras)) }
     }
 
     /// Moves `ttl` by `draw` (from -1 to 1) of the jitter.

@@ -8,7 +8,7 @@ use tokio::time::{Instant, advance, sleep};
 
 use crate::support::*;
 
-fn builder() -> herdless::Builder<u32, u32> {
+fn builder() -> Builder {
     Cache::builder(10).clock(Clock::tokio())
 }
 

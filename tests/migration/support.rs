@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use herdless::{Cache, Claim, Lease};
+use herdless::{Cache, Claim, Lease, MockClock};
 
 pub type Numbers = Cache<u32, u32>;
+pub type Builder = herdless::Builder<u32, u32>;
 
 pub const KEY: u32 = 7;
 pub const NANO: Duration = Duration::from_nanos(1);
@@ -12,6 +13,12 @@ pub const TTL: Duration = secs(60);
 
 pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
+}
+
+/// A cache of 100 entries on a mock clock.
+pub fn mocked(settings: impl FnOnce(Builder) -> Builder) -> (Numbers, MockClock) {
+    let clock = MockClock::new();
+    (settings(Cache::builder(100)).clock(clock.clone()).build().unwrap(), clock)
 }
 
 pub fn ok<T>(value: T) -> Result<T, &'static str> {

@@ -18,8 +18,9 @@ where
         self
     }
 
-    /// Computes a value's TTL as it is stored. `None` leaves it to [`ttl`](Self::ttl),
-    /// and a TTL given with the value comes first. Jitter never lengthens the result.
+    /// Computes a value's TTL as it is stored. The result overrides [`ttl`](Self::ttl), even if it
+    /// is longer, and `None` falls back on it. A TTL given with the value overrides both.
+    /// Jitter never lengthens the result.
     pub fn ttl_from(
         mut self,
         ttl_of: impl Fn(&K, &V) -> Option<Duration> + Send + Sync + 'static,
@@ -28,9 +29,12 @@ where
         self
     }
 
-    /// Ends a value, stale windows and all, once nobody has read it for this long.
+    /// Removes a value, even within its stale windows, once nobody has used it for this long.
     ///
-    /// Hits are then slower, and write to their entry once a clock tick.
+    /// A use is a call that returns the value or stores one. The cache's own refreshes are not
+    /// uses, and nor are [`peek`](crate::Cache::peek), `contains_key` and iteration.
+    ///
+    /// With this setting hits are slower, and write to their entry once a clock tick.
     pub fn time_to_idle(mut self, idle: Duration) -> Self {
         self.plan.settings.expiry.idle = Some(nanos(idle));
         self

@@ -13,6 +13,7 @@ use std::hash::{BuildHasher, Hash};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
+pub use read::Iter;
 pub use view::Pinned;
 
 use crate::api::builder::Builder;

@@ -1,4 +1,4 @@
-//! The calls that store. Each fences the loads that it overtakes.
+//! The calls that store. Each supersedes the key's load in flight.
 
 use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
@@ -35,7 +35,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     }
 
     /// Stores the value unless the key has a fresh one, which it then returns.
-    /// Of many callers that race, exactly one stores.
+    /// Of many callers that race, exactly one stores. Either way it counts as a use of the key.
     pub fn insert_if_absent(&self, key: K, value: V) -> Option<V>
     where
         V: Clone,
@@ -46,7 +46,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// Changes a key atomically, given its fresh value. Returns its value afterwards.
     ///
     /// No lock is held. If another write gets in first, `decide` is asked again,
-    /// so it should be short and have no side effects.
+    /// so it should be short and have no side effects. See [`Update`] for what it can answer.
     ///
     /// ```
     /// # use herdless::{Cache, Update};
