@@ -52,7 +52,6 @@ pub(crate) struct Engine<K, V> {
     pub settings: Settings<K, V>,
     budget: Budget,
     failed: failed::FailedKeys,
-    removals: Removals<K, V>,
     pub counters: Counters,
     upkeep: upkeep::Turn,
 }
@@ -68,13 +67,13 @@ impl<K, V> Engine<K, V> {
         let weighted = settings.eviction.weigher.is_some();
         let shards = settings.eviction.shards(capacity, cores);
         let engine = Self {
-            table: Table::new(shards, || Ledger::new(&settings.eviction)),
+            table: Table::new(shards, || Ledger::new(&settings.eviction))
+                .with_listener(removals.listener),
             clock,
             plain: settings.expiry.plain(),
             is_always_plain: !weighted && settings.ttl_of.is_none(),
             budget: Budget::new(&settings.eviction),
             failed: Default::default(),
-            removals,
             settings,
             counters: Counters::default(),
             upkeep: upkeep::Turn::default(),

@@ -3,24 +3,10 @@
 use super::counters::Count;
 use super::{Engine, Writer};
 use crate::raw::entry::Live;
+use crate::raw::reclaim::Listener;
 use crate::raw::table::Found;
 use crate::runtime::util::contain_panic;
-
-/// Why a value left the cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum RemovalCause {
-    /// It was past its TTL and every stale window, or idle for too long.
-    Expired,
-    /// The cache was full, or the value alone outweighed its capacity.
-    Evicted,
-    /// An insert, an update or a load took its place.
-    Replaced,
-    /// A call removed it.
-    Invalidated,
-}
-
-type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
+pub use crate::value::removal::RemovalCause;
 
 /// Who is told of removals.
 pub(crate) struct Removals<K, V> {
@@ -36,30 +22,48 @@ impl<K, V> Default for Removals<K, V> {
 impl<K, V> Engine<K, V> {
     #[inline(always)]
     pub(super) fn has_listener(&self) -> bool {
-        self.removals.listener.is_some()
+        self.table.listener().is_some()
     }
 
     /// Counts a value that has left, and has the listener told once this write has ended.
-    /// Whoever won the entry's last CAS calls this.
-    #[allow(dead_code)]
+    /// Whoever won the entry's last CAS calls this. It runs no user code.
+    #[inline(never)]
     pub(super) fn announce_removal<'g>(
         &self,
-        _writer: Writer<'g, K, V>,
+        writer: Writer<'g, K, V>,
         found: Found<'g, K, V>,
         cause: RemovalCause,
     ) {
-        self.announce(found.live, cause);
+        if found.is_placeholder() {
+            return;
+        }
+        let live = found.live;
+        let is_gone = !live.word().is_fresh_at(self.clock.now()) && self.is_gone(live);
+        let cause = if is_gone { RemovalCause::Expired } else { cause };
+        self.count_removal(cause);
+        writer.tell_listener(found, cause);
     }
 
     /// Counts a pair that is too heavy to keep as evicted, and has the listener told.
-    #[allow(dead_code)]
-    pub(super) fn announce_rejection(&self, _writer: Writer<'_, K, V>, pair: (K, V)) {
-        self.report(&pair.0, &pair.1, RemovalCause::Evicted);
+    pub(super) fn announce_rejection(&self, writer: Writer<'_, K, V>, pair: (K, V)) {
+        self.count_removal(RemovalCause::Evicted);
+        writer.drop_after_write(pair, Some(RemovalCause::Evicted));
     }
 
     /// Drops a pair that was not stored once this write has ended, and so under no pin.
-    #[allow(dead_code)]
-    pub(super) fn drop_after_write(&self, _writer: Writer<'_, K, V>, _pair: (K, V)) {}
+    pub(super) fn drop_after_write(&self, writer: Writer<'_, K, V>, pair: (K, V)) {
+        writer.drop_after_write(pair, None);
+    }
+
+    fn count_removal(&self, cause: RemovalCause) {
+        match cause {
+            RemovalCause::Evicted => self.counters.bump(Count::Evictions),
+            RemovalCause::Expired => self.counters.bump(Count::Expiries),
+            RemovalCause::Replaced | RemovalCause::Invalidated => {}
+        }
+    }
+
+    pub(super) fn free_heavy_soon<T>(&self, _: Writer<'_, K, V>, _: T) {}
 
     /// Reports a value that has left. Whoever won its last CAS calls this, unlocked.
     #[inline(never)]
@@ -70,12 +74,8 @@ impl<K, V> Engine<K, V> {
     }
 
     pub(super) fn report(&self, key: &K, value: &V, cause: RemovalCause) {
-        match cause {
-            RemovalCause::Evicted => self.counters.bump(Count::Evictions),
-            RemovalCause::Expired => self.counters.bump(Count::Expiries),
-            RemovalCause::Replaced | RemovalCause::Invalidated => {}
-        }
-        if let Some(listener) = &self.removals.listener {
+        self.count_removal(cause);
+        if let Some(listener) = self.table.listener() {
             contain_panic(|| listener(key, value, cause));
         }
     }

@@ -1,44 +1,80 @@
-//! Visiting every entry.
+//! Visiting every entry, and asking a user's predicate. A pin lasts for a few buckets, and no
+//! predicate runs under one.
 
 use equivalent::Equivalent;
 
 use super::{Engine, Writer, find};
-use crate::raw::entry::State;
 use crate::raw::reclaim::pin;
 use crate::raw::state::Raced;
-use crate::raw::table::Found;
+pub(crate) use crate::raw::table::Cursor;
+use crate::raw::table::{Found, Held, HeldEntry};
 
-/// How far a scan has come.
-#[derive(Default)]
-pub(crate) struct Cursor(u32);
-
-#[allow(dead_code)]
 impl<K, V> Engine<K, V> {
     /// Shows `visit` the next few entries, under a pin of its own. False if the scan was over.
     pub fn scan_step(&self, cursor: &mut Cursor, visit: impl FnMut(Found<'_, K, V>)) -> bool {
-        if !self.shards().contains(&cursor.0) {
-            return false;
-        }
         let pin = pin();
-        self.table.read(&pin).scan(cursor.0).into_iter().filter_map(Found::again).for_each(visit);
-        cursor.0 += 1;
+        let Some(entries) = self.table.read(&pin).scan_step(cursor) else { return false };
+        entries.into_iter().for_each(visit);
         true
     }
 
-    /// Asks `matches` about every value, under no pin. Applies `change`, with the answer, to
-    /// each entry that matched, is loading or has no value.
+    /// Applies `change` to every key, again as long as it loses a race.
+    pub(super) fn for_each(
+        &self,
+        mut change: impl for<'g> FnMut(Writer<'g, K, V>, Found<'g, K, V>) -> Result<(), Raced>,
+    ) {
+        let mut cursor = Cursor::default();
+        while !self.table.is_scanned(&cursor) {
+            self.table.write(|writer| {
+                for found in writer.scan_step(&mut cursor).into_iter().flatten() {
+                    let mut current = Some(found);
+                    while let Some(found) = current
+                        && change(writer, found).is_err()
+                    {
+                        current = found.again();
+                    }
+                }
+            });
+        }
+    }
+
+    /// Asks `matches` about every key, under no pin. Applies `change`, with the answer, to each
+    /// entry that matched, is loading or has no value. If such a key has another value by then,
+    /// it asks again.
     pub(super) fn for_each_matching(
         &self,
         mut matches: impl FnMut(&K, Option<&V>) -> bool,
         mut change: impl for<'g> FnMut(Writer<'g, K, V>, Found<'g, K, V>, bool) -> Result<(), Raced>,
     ) {
-        self.for_each(|writer, found| {
-            let answer = matches(found.entry().key(), found.value());
-            if !answer && !found.is_placeholder() && !matches!(found.state(), State::Loading(_)) {
-                return Ok(());
+        let mut cursor = Cursor::default();
+        while let Some(mut held) = self.hold_step(&mut cursor) {
+            loop {
+                let answers =
+                    held.entries().iter().map(|entry| (entry, matches(entry.key(), entry.value())));
+                let to_change: Vec<_> = answers
+                    .filter(|(entry, answer)| {
+                        *answer || entry.was_loading() || entry.value().is_none()
+                    })
+                    .collect();
+                if to_change.is_empty() {
+                    break;
+                }
+                held = self.table.write(|writer| {
+                    let mut successors = Vec::new();
+                    for (entry, answer) in to_change {
+                        let change = |found| change(writer, found, answer);
+                        if change_unchanged(writer, entry, change).is_none() {
+                            writer.find_successor(entry, &mut successors);
+                        }
+                    }
+                    self.table.hold(&successors)
+                });
             }
-            change(writer, found, answer)
-        });
+        }
+    }
+
+    fn hold_step(&self, cursor: &mut Cursor) -> Option<Held<'_, K, V>> {
+        Some(self.table.hold(&self.table.read(&pin()).scan_step(cursor)?))
     }
 
     /// Asks `matches` about the key's value, under no pin, and applies `change` to exactly that
@@ -50,33 +86,28 @@ impl<K, V> Engine<K, V> {
         mut matches: impl FnMut(&V) -> bool,
         mut change: impl for<'g> FnMut(Writer<'g, K, V>, Found<'g, K, V>) -> Result<R, Raced>,
     ) -> Option<R> {
-        self.table.write(|writer| {
-            loop {
-                let found = find(*writer, hash, key)?;
-                found.value().filter(|value| matches(value))?;
-                if let Ok(result) = change(writer, found) {
-                    return Some(result);
-                }
+        loop {
+            let held = self.table.hold(&[find(self.table.read(&pin()), hash, key)?]);
+            let entry = held.entries().first().filter(|it| it.value().is_some_and(&mut matches))?;
+            let result = self
+                .table
+                .write(|writer| change_unchanged(writer, entry, |found| change(writer, found)));
+            if result.is_some() {
+                return result;
             }
-        })
+        }
     }
+}
 
-    /// Applies `change` to every key, again as long as it loses a race.
-    pub(super) fn for_each(
-        &self,
-        mut change: impl for<'g> FnMut(Writer<'g, K, V>, Found<'g, K, V>) -> Result<(), Raced>,
-    ) {
-        for shard in self.shards() {
-            self.table.write(|writer| {
-                for found in writer.scan(shard) {
-                    let mut current = found.again();
-                    while let Some(found) = current
-                        && change(writer, found).is_err()
-                    {
-                        current = found.again();
-                    }
-                }
-            });
+/// Applies `change` until it wins. `None` once the key has another value than `entry` had.
+fn change_unchanged<'g, K, V, R>(
+    writer: Writer<'g, K, V>,
+    entry: &HeldEntry<K, V>,
+    mut change: impl FnMut(Found<'g, K, V>) -> Result<R, Raced>,
+) -> Option<R> {
+    loop {
+        if let Ok(result) = change(writer.find_unchanged(entry)?) {
+            return Some(result);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! An entry's layout, and safe access to one that is in a table.
 //!
-//! The key never changes, and the value is written once. With eight-byte keys and values an entry is
-//! half a cache line; what few entries need follows it in a tail.
+//! With eight-byte keys and values an entry is half a cache line. What few entries need follows
+//! it in a tail. [The folder's rules](super) say who may touch each field.
 
 use std::alloc::Layout;
 use std::cell::UnsafeCell;
@@ -10,15 +10,15 @@ use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use crate::raw::state::{Phase, StateWord, Word};
+use crate::raw::state::{RECORD_ALIGN, StateWord, Word};
 use crate::runtime::sync::{AtomicU16, AtomicU64, Ordering};
-use crate::runtime::time::Nanos;
+use crate::runtime::time::{Clock, NO_TICK, Nanos};
 use crate::runtime::util::contain_panic;
 use crate::value::flight::{Flight, History};
 use crate::value::lifetime::{Detail, Extras, Stamp};
 
 /// How many sizes of entry there are: plain, detailed and extended.
-pub(crate) const SIZES: usize = 3;
+pub(super) const SIZES: usize = 3;
 
 pub(crate) const ID_MASK: u16 = (1 << 12) - 1;
 const SIZE_SHIFT: u32 = 12;
@@ -53,7 +53,7 @@ struct Extended<K, V> {
 
 /// What stays the same when a key's entry is replaced.
 #[derive(Clone, Copy)]
-pub(crate) struct Identity {
+pub(super) struct Identity {
     pub hash: u32,
     /// Tells apart the stays of one hash in the cache.
     pub id: u16,
@@ -78,8 +78,15 @@ impl<V> Content<'_, V> {
     }
 }
 
+/// The address by which a state word owns this count of a history or flight.
+#[inline(always)]
+pub(super) fn into_record<T>(record: Arc<T>) -> usize {
+    const { assert!(align_of::<T>() >= RECORD_ALIGN) };
+    Arc::into_raw(record).expose_provenance()
+}
+
 impl<K, V> Entry<K, V> {
-    pub const LAYOUTS: [Layout; SIZES] =
+    pub(super) const LAYOUTS: [Layout; SIZES] =
         [Layout::new::<Self>(), Layout::new::<Detailed<K, V>>(), Layout::new::<Extended<K, V>>()];
 
     /// Builds an entry in `cell`. Runs no user code.
@@ -87,20 +94,24 @@ impl<K, V> Entry<K, V> {
     /// # Safety
     /// `cell` is unshared memory of `LAYOUTS[content.size()]`.
     #[inline(always)]
-    pub unsafe fn write(cell: NonNull<Self>, identity: Identity, key: K, content: Content<'_, V>) {
+    pub(super) unsafe fn write(
+        cell: NonNull<Self>,
+        identity: Identity,
+        key: K,
+        content: Content<'_, V>,
+    ) {
         let Identity { hash, id, access } = identity;
         let info = id & ID_MASK | (content.size() as u16) << SIZE_SHIFT;
         let (word, value) = match content {
             Content::Value(value, stamp) => {
                 if let Some((detail, extras)) = &stamp.tail {
                     // SAFETY: the caller sized the cell for this tail.
-                    unsafe { Self::write_tail(cell, detail, extras.as_ref()) };
+                    unsafe { Self::write_tail(cell, detail, extras.as_ref(), stamp.born) };
                 }
-                (Word::new(Phase::Fresh { until: stamp.until }), MaybeUninit::new(value))
+                (Word::fresh(stamp.until), MaybeUninit::new(value))
             }
             Content::Placeholder(flight) => {
-                let flight = Arc::into_raw(flight.clone()).expose_provenance();
-                (Word::placeholder(flight), MaybeUninit::uninit())
+                (Word::placeholder(into_record(flight.clone())), MaybeUninit::uninit())
             }
         };
         let (state, access) = (StateWord::new(word), AtomicU16::new(access));
@@ -111,14 +122,19 @@ impl<K, V> Entry<K, V> {
 
     /// # Safety
     /// `cell` is unshared, and a `Detailed`, or with `extras` an `Extended`.
-    unsafe fn write_tail(cell: NonNull<Self>, detail: &Detail, extras: Option<&Extras>) {
+    unsafe fn write_tail(
+        cell: NonNull<Self>,
+        detail: &Detail,
+        extras: Option<&Extras>,
+        used_at: Nanos,
+    ) {
         // SAFETY: the caller's; an `Extended` begins with a `Detailed`.
         unsafe {
             (&raw mut (*cell.cast::<Detailed<K, V>>().as_ptr()).detail).write(*detail);
             if let Some(extras) = extras {
                 let extended = cell.cast::<Extended<K, V>>().as_ptr();
                 (&raw mut (*extended).extras).write(extras.clone());
-                (&raw mut (*extended).last_used).write(AtomicU64::new(detail.born));
+                (&raw mut (*extended).last_used).write(AtomicU64::new(used_at));
             }
         }
     }
@@ -128,7 +144,7 @@ impl<K, V> Entry<K, V> {
     /// # Safety
     /// `cell` was written with a value, is unshared, and is not read again.
     #[cold]
-    pub unsafe fn unwrite(cell: NonNull<Self>) -> (K, V) {
+    pub(super) unsafe fn unwrite(cell: NonNull<Self>) -> (K, V) {
         // SAFETY: the caller's.
         unsafe {
             Self::drop_tail(cell);
@@ -137,11 +153,21 @@ impl<K, V> Entry<K, V> {
         }
     }
 
+    /// # Safety
+    /// `cell` holds an entry that has a value, and is not destroyed during `'a`.
+    pub(super) unsafe fn pair<'a>(cell: NonNull<Self>) -> (&'a K, &'a V) {
+        // SAFETY: the caller's.
+        unsafe {
+            let entry = cell.as_ref();
+            (&entry.key, (*entry.value.get()).assume_init_ref())
+        }
+    }
+
     /// Drops the key, the value and the tail. A panic in one spares the others.
     ///
     /// # Safety
     /// `cell` holds an entry that no thread can reach, and is not read again.
-    pub unsafe fn destroy(cell: NonNull<Self>) {
+    pub(super) unsafe fn destroy(cell: NonNull<Self>) {
         let entry = cell.as_ptr();
         // SAFETY: the caller's; the word says whether there is a value.
         unsafe {
@@ -186,7 +212,7 @@ impl<'g, K, V> EntryRef<'g, K, V> {
     /// `cell` holds an entry of a table that lasts for `'g`. Either a slot led to
     /// it at some time during a pin that lasts for `'g`, or the table has no other user.
     #[inline]
-    pub unsafe fn new(cell: NonNull<Entry<K, V>>) -> Self {
+    pub(super) unsafe fn new(cell: NonNull<Entry<K, V>>) -> Self {
         Self(cell, PhantomData)
     }
 
@@ -238,6 +264,18 @@ impl<'g, K, V> EntryRef<'g, K, V> {
         word.is_fresh_at(now()).then(|| unsafe { self.value() })
     }
 
+    /// As `plainly_fresh`, by the clock's tick.
+    #[inline(always)]
+    pub fn fresh_at_tick(self, clock: &Clock) -> Option<&'g V> {
+        self.plainly_fresh(|| {
+            let tick = clock.tick();
+            // SAFETY: `Tick` caps every write. Knowing it spares each hit the mask in
+            // `is_fresh_at`.
+            unsafe { std::hint::assert_unchecked(tick <= NO_TICK) };
+            tick
+        })
+    }
+
     #[inline]
     pub fn access(self) -> u16 {
         self.get().access.load(Ordering::Relaxed)
@@ -283,24 +321,24 @@ impl<'g, K, V> EntryRef<'g, K, V> {
 
     /// One step along the key's chain of entries.
     #[inline]
-    pub fn step(self) -> Step<'g, K, V> {
+    pub(super) fn step(self) -> Step<'g, K, V> {
         let word = self.get().state.load();
         if !word.is_terminal() {
             return Step::Live(Live { entry: self, word });
         }
-        let Phase::Replaced { successor } = word.phase() else { return Step::Removed };
-        let cell = ptr::with_exposed_provenance_mut(successor);
+        let successor = NonNull::new(ptr::with_exposed_provenance_mut(word.successor()));
+        let Some(cell) = successor else { return Step::Removed };
         // SAFETY: the word holds an entry's address. A chain is unlinked from its
         // head on, so a slot leads to the successor for longer than to this entry.
         // The two may be retired and freed in either order.
-        Step::Replaced(unsafe { Self::new(NonNull::new_unchecked(cell)) })
+        Step::Replaced(unsafe { Self::new(cell) })
     }
 
     /// This entry, if nobody has claimed, marked, replaced or removed it.
     #[inline(always)]
     pub fn in_fresh_phase(self) -> Option<Live<'g, K, V>> {
         let word = self.get().state.load();
-        matches!(word.phase(), Phase::Fresh { .. }).then_some(Live { entry: self, word })
+        word.until().map(|_| Live { entry: self, word })
     }
 
     /// The key's current entry, or `None` if the key was removed.
@@ -316,7 +354,7 @@ impl<'g, K, V> EntryRef<'g, K, V> {
     }
 }
 
-pub(crate) enum Step<'g, K, V> {
+pub(super) enum Step<'g, K, V> {
     Live(Live<'g, K, V>),
     Replaced(EntryRef<'g, K, V>),
     Removed,
@@ -370,7 +408,7 @@ impl<'g, K, V> Live<'g, K, V> {
     /// # Safety
     /// The caller holds the lock of the entry's shard.
     #[inline(always)]
-    pub unsafe fn fill(self, value: V, until: Nanos) -> Result<(), V> {
+    pub(super) unsafe fn fill(self, value: V, until: Nanos) -> Result<(), V> {
         let Entry { state, value: cell, .. } = self.entry.get();
         // The snapshot may be from before another thread filled it.
         if !self.is_placeholder() || state.load() != self.word {
@@ -380,34 +418,38 @@ impl<'g, K, V> Live<'g, K, V> {
         // If the CAS fails, the entry is still a placeholder and never saw the value.
         unsafe {
             (*cell.get()).write(value);
-            state.fill(self.word, until).map_err(|_| (*cell.get()).assume_init_read())
+            state
+                .transition_to_fresh(self.word, until)
+                .map_err(|_| (*cell.get()).assume_init_read())
         }
     }
 
     /// For the table's writer, which owns what a transition displaces.
     #[inline]
-    pub fn state_word(self) -> &'g StateWord {
+    pub(super) fn state_word(self) -> &'g StateWord {
         &self.entry.get().state
     }
 
     #[inline]
     pub fn state(self) -> State<'g, V> {
+        if let Some(until) = self.word.until() {
+            return State::Fresh { until };
+        }
         // SAFETY: the word owns a count of the record that it names, and that
         // count is retired only after the word changes: during our pin at the earliest.
         unsafe {
-            match self.word.phase() {
-                Phase::Fresh { until } => State::Fresh { until },
-                Phase::Stale { history } => State::Stale(&*ptr::with_exposed_provenance(history)),
-                Phase::Loading { flight } => State::Loading(&*ptr::with_exposed_provenance(flight)),
-                Phase::Replaced { .. } | Phase::Removed => unreachable!("a live word"),
+            if self.word.names_a_flight() {
+                State::Loading(&*ptr::with_exposed_provenance(self.word.record()))
+            } else {
+                State::Stale(&*ptr::with_exposed_provenance(self.word.record()))
             }
         }
     }
 
     /// A handle on the load in flight that outlasts the pin.
     pub fn share_flight(self) -> Option<Arc<Flight<V>>> {
-        let Phase::Loading { flight } = self.word.phase() else { return None };
-        let flight = ptr::with_exposed_provenance::<Flight<V>>(flight);
+        let State::Loading(_) = self.state() else { return None };
+        let flight = ptr::with_exposed_provenance::<Flight<V>>(self.word.record());
         // SAFETY: the address came from `Arc::into_raw`, and is alive as in `state`.
         unsafe {
             Arc::increment_strong_count(flight);

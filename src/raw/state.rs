@@ -1,15 +1,24 @@
 //! The state word: one atomic in each entry that decides every race on its key.
 //!
+//! | A word is | when | and carries |
+//! |---|---|---|
+//! | fresh | nobody has claimed or marked the value | the time until which a hit checks nothing more |
+//! | stale | it was marked, or a load ended without a value; nobody has a lease | a history |
+//! | loading | the holder of one flight has the lease | that flight |
+//! | replaced | the key lives on in another entry | that entry |
+//! | removed | the key has left the cache | nothing |
+//!
 //! 1. The word changes only by compare-and-swap, through the transitions below.
-//! 2. `Replaced` and `Removed` are terminal. Only a placeholder's first value leads
-//!    to `Fresh`, so an entry is in that phase once at most.
-//! 3. `Loading` and `Stale` name a record that is stored in the word once and
-//!    freed only after a grace period, so a word never repeats under a caller.
+//! 2. Replaced and removed are terminal. Only a placeholder's first value leads to fresh, so an
+//!    entry is fresh once at most.
+//! 3. A history or flight is freed or reused only after a grace period, so a word never repeats
+//!    under a caller.
 //!
 //! The word also says whether the entry is a placeholder, which has no value yet.
 //!
 //! A fresh word is its deadline and every other word is negative, so a hit is
-//! one signed comparison. This module sees addresses as plain numbers.
+//! one signed comparison. This module sees addresses as plain numbers, and
+//! [`State`](super::entry::State) is the view of a word with its record.
 
 use crate::runtime::sync::{AtomicU64, Ordering};
 use crate::runtime::time::Nanos;
@@ -20,78 +29,75 @@ const PLACEHOLDER: u64 = 1 << 61;
 const PAYLOAD: u64 = PLACEHOLDER - 1;
 /// Entries are aligned to 8, so an address fits the payload whole.
 const ALIGN_SHIFT: u32 = 3;
-/// Records are aligned to 16, which leaves this bit of their address to tell them apart.
-const LOADING: usize = 8;
-
-/// What a word says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
-    /// Nobody has claimed or marked the value. Before `until` a hit checks nothing more.
-    Fresh { until: Nanos },
-    /// Marked, or left by a load that did not publish. Nobody holds a lease.
-    Stale { history: usize },
-    /// The holder of this flight has the lease.
-    Loading { flight: usize },
-    /// The key lives on in another entry.
-    Replaced { successor: usize },
-    /// The key left the cache.
-    Removed,
-}
+/// Records are aligned to this, which leaves the payload's lowest bit to tell them apart.
+pub(super) const RECORD_ALIGN: usize = 16;
+const LOADING: u64 = 1;
 
 /// A snapshot of a state word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Word(u64);
 
 impl Word {
-    /// The word of an entry that has a value.
     #[inline(always)]
-    pub fn new(phase: Phase) -> Self {
-        let payload = |address: usize| {
-            debug_assert_eq!(address % (1 << ALIGN_SHIFT), 0);
-            NOT_FRESH | address as u64 >> ALIGN_SHIFT
-        };
-        Self(match phase {
-            // The mask keeps any deadline from reading as an address.
-            Phase::Fresh { until } => until & !NOT_FRESH,
-            Phase::Stale { history } => payload(history),
-            Phase::Loading { flight } => payload(flight | LOADING),
-            Phase::Replaced { successor } => TERMINAL | payload(successor),
-            Phase::Removed => TERMINAL | payload(0),
-        })
+    pub(super) fn fresh(until: Nanos) -> Self {
+        // The mask keeps any deadline from reading as an address.
+        Self(until & !NOT_FRESH)
     }
 
     /// The first word of an entry that has no value.
     #[inline(always)]
-    pub fn placeholder(flight: usize) -> Self {
-        Self(Self::new(Phase::Loading { flight }).0 | PLACEHOLDER)
+    pub(super) fn placeholder(flight: usize) -> Self {
+        Self::with_address(LOADING | PLACEHOLDER, flight)
     }
 
     #[inline(always)]
-    pub fn phase(self) -> Phase {
-        if self.0 & NOT_FRESH == 0 {
-            return Phase::Fresh { until: self.0 };
-        }
-        match (self.is_terminal(), ((self.0 & PAYLOAD) << ALIGN_SHIFT) as usize) {
-            (true, 0) => Phase::Removed,
-            (true, successor) => Phase::Replaced { successor },
-            (false, history) if history & LOADING == 0 => Phase::Stale { history },
-            (false, flight) => Phase::Loading { flight: flight & !LOADING },
-        }
+    fn with_address(flags: u64, address: usize) -> Self {
+        debug_assert_eq!(address % (1 << ALIGN_SHIFT), 0);
+        Self(NOT_FRESH | flags | address as u64 >> ALIGN_SHIFT)
     }
 
     #[inline(always)]
-    pub fn is_placeholder(self) -> bool {
+    fn address(self) -> usize {
+        ((self.0 & PAYLOAD) << ALIGN_SHIFT) as usize
+    }
+
+    /// The deadline, if the word is fresh.
+    #[inline(always)]
+    pub(super) fn until(self) -> Option<Nanos> {
+        (self.0 & NOT_FRESH == 0).then_some(self.0)
+    }
+
+    /// Of a word that is stale or loading: whether it is loading.
+    #[inline(always)]
+    pub(super) fn names_a_flight(self) -> bool {
+        self.0 & LOADING != 0
+    }
+
+    /// Of a word that is stale or loading: the address of its history or flight.
+    #[inline(always)]
+    pub(super) fn record(self) -> usize {
+        self.address() & !(RECORD_ALIGN - 1)
+    }
+
+    /// Of a terminal word: the address of the key's next entry, or 0 if it was removed.
+    #[inline(always)]
+    pub(super) fn successor(self) -> usize {
+        self.address()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_placeholder(self) -> bool {
         self.0 & (NOT_FRESH | PLACEHOLDER) == NOT_FRESH | PLACEHOLDER
     }
 
-    /// True only of a `Fresh` word, whatever `now` is.
+    /// True only of a fresh word, whatever `now` is.
     #[inline]
     pub fn is_fresh_at(self, now: Nanos) -> bool {
         ((now & !NOT_FRESH) as i64) < self.0 as i64
     }
 
     #[inline]
-    pub fn is_terminal(self) -> bool {
+    pub(super) fn is_terminal(self) -> bool {
         self.0 >= NOT_FRESH | TERMINAL
     }
 }
@@ -100,7 +106,8 @@ impl Word {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Raced;
 
-pub(crate) struct StateWord(AtomicU64);
+/// Each transition starts from the word `seen`, which is not terminal.
+pub(super) struct StateWord(AtomicU64);
 
 impl StateWord {
     #[inline]
@@ -110,45 +117,47 @@ impl StateWord {
 
     #[inline]
     pub fn load(&self) -> Word {
-        // Acquire: pairs with `swap`, so the record or successor named is whole.
+        // Acquire: pairs with `exchange`, so the value, record or successor is whole.
         Word(self.0.load(Ordering::Acquire))
     }
 
     /// Claim, or take over: `flight` becomes the only valid lease.
-    pub fn claim(&self, seen: Word, flight: usize) -> Result<(), Raced> {
-        self.swap(seen, Phase::Loading { flight })
+    #[inline]
+    pub fn transition_to_loading(&self, seen: Word, flight: usize) -> Result<(), Raced> {
+        self.transition(seen, LOADING, flight)
     }
 
     /// Fail, drop a lease, or mark stale: the value stays and no lease is valid.
-    pub fn rest(&self, seen: Word, history: usize) -> Result<(), Raced> {
-        self.swap(seen, Phase::Stale { history })
+    #[inline]
+    pub fn transition_to_stale(&self, seen: Word, history: usize) -> Result<(), Raced> {
+        self.transition(seen, 0, history)
     }
 
-    /// Publish or overwrite. This one step checks the lease, fences any other
+    /// Publish or overwrite. This one step checks the lease, supersedes any other
     /// and makes the new value visible.
     #[inline]
-    pub fn replace(&self, seen: Word, successor: usize) -> Result<(), Raced> {
-        self.swap(seen, Phase::Replaced { successor })
+    pub fn transition_to_replaced(&self, seen: Word, successor: usize) -> Result<(), Raced> {
+        self.transition(seen, TERMINAL, successor)
     }
 
     /// Invalidate, evict or expire.
     #[inline]
-    pub fn remove(&self, seen: Word) -> Result<(), Raced> {
-        self.swap(seen, Phase::Removed)
+    pub fn transition_to_removed(&self, seen: Word) -> Result<(), Raced> {
+        self.transition(seen, TERMINAL, 0)
     }
 
-    /// A placeholder's first value, which has been written into the entry itself.
+    /// Publish a placeholder's first value, which has been written into the entry itself.
     #[inline]
-    pub fn fill(&self, seen: Word, until: Nanos) -> Result<(), Raced> {
+    pub fn transition_to_fresh(&self, seen: Word, until: Nanos) -> Result<(), Raced> {
         debug_assert!(seen.is_placeholder());
-        self.exchange(seen, Word::new(Phase::Fresh { until }))
+        self.exchange(seen, Word::fresh(until))
     }
 
     /// A placeholder stays one.
     #[inline]
-    fn swap(&self, seen: Word, next: Phase) -> Result<(), Raced> {
+    fn transition(&self, seen: Word, flags: u64, address: usize) -> Result<(), Raced> {
         let placeholder = if seen.is_placeholder() { PLACEHOLDER } else { 0 };
-        self.exchange(seen, Word(Word::new(next).0 | placeholder))
+        self.exchange(seen, Word::with_address(flags | placeholder, address))
     }
 
     #[inline]
@@ -167,63 +176,66 @@ impl StateWord {
 mod tests {
     use super::*;
 
-    const HIGH: usize = usize::MAX - 15;
-    const LIVE: [Phase; 3] = [
-        Phase::Fresh { until: i64::MAX as u64 },
-        Phase::Stale { history: HIGH },
-        Phase::Loading { flight: HIGH },
+    const RECORD: usize = usize::MAX - 15;
+    const ENTRY: usize = usize::MAX - 7;
+
+    type Transition = fn(&StateWord, Word) -> Result<(), Raced>;
+
+    /// Each with a test of the word that it leaves.
+    const TRANSITIONS: [(Transition, fn(Word) -> bool); 4] = [
+        (
+            |state, seen| state.transition_to_loading(seen, RECORD - 16),
+            |word| !word.is_terminal() && word.names_a_flight() && word.record() == RECORD - 16,
+        ),
+        (
+            |state, seen| state.transition_to_stale(seen, RECORD - 16),
+            |word| !word.is_terminal() && !word.names_a_flight() && word.record() == RECORD - 16,
+        ),
+        (
+            |state, seen| state.transition_to_replaced(seen, ENTRY),
+            |word| word.is_terminal() && word.successor() == ENTRY,
+        ),
+        (
+            |state, seen| state.transition_to_removed(seen),
+            |word| word.is_terminal() && word.successor() == 0,
+        ),
     ];
-    const FINAL: [Phase; 2] = [Phase::Replaced { successor: HIGH }, Phase::Removed];
 
     #[test]
-    fn every_phase_survives_encoding() {
-        for phase in LIVE.into_iter().chain(FINAL) {
-            assert_eq!(Word::new(phase).phase(), phase);
-            assert_eq!(Word::new(phase).is_terminal(), FINAL.contains(&phase));
-        }
-    }
-
-    #[test]
-    fn a_placeholder_stays_one_until_it_is_filled() {
-        let state = StateWord::new(Word::placeholder(HIGH));
-        assert_eq!(state.load().phase(), Phase::Loading { flight: HIGH });
-        state.rest(state.load(), 16).unwrap();
-        assert!(state.load().is_placeholder());
-        state.fill(state.load(), i64::MAX as u64).unwrap();
-        assert!(!state.load().is_placeholder());
-        state.remove(state.load()).unwrap();
-        assert!(!state.load().is_placeholder());
-    }
-
-    #[test]
-    fn only_a_fresh_word_before_its_deadline_is_a_hit() {
-        let word = Word::new(Phase::Fresh { until: 10 });
-        assert!(word.is_fresh_at(9) && !word.is_fresh_at(10));
-        for phase in LIVE[1..].iter().chain(&FINAL) {
-            for now in [0, 1 << 63, u64::MAX] {
-                assert!(!Word::new(*phase).is_fresh_at(now));
-            }
-        }
-    }
-
-    #[test]
-    fn each_transition_wins_once_from_each_live_phase() {
-        type Transition = fn(&StateWord, Word) -> Result<(), Raced>;
-        let transitions: [(Transition, Phase); 4] = [
-            (|s, w| s.claim(w, 16), Phase::Loading { flight: 16 }),
-            (|s, w| s.rest(w, 16), Phase::Stale { history: 16 }),
-            (|s, w| s.replace(w, 16), Phase::Replaced { successor: 16 }),
-            (|s, w| s.remove(w), Phase::Removed),
+    fn each_transition_wins_once_from_each_live_word_and_leaves_no_hit() {
+        let starts = [
+            Word::fresh(i64::MAX as u64),
+            Word::with_address(0, RECORD),
+            Word::with_address(LOADING, RECORD),
+            Word::placeholder(RECORD),
         ];
-        for start in LIVE.map(Word::new) {
-            for (winner, end) in transitions {
+        for start in starts {
+            for (winner, is_its_word) in TRANSITIONS {
                 let state = StateWord::new(start);
                 assert_eq!(winner(&state, start), Ok(()));
-                for (loser, _) in transitions {
+                for (loser, _) in TRANSITIONS {
                     assert_eq!(loser(&state, start), Err(Raced));
                 }
-                assert_eq!(state.load().phase(), end);
+                let word = state.load();
+                assert!(is_its_word(word) && word.until().is_none());
+                assert_eq!(word.is_placeholder(), start == Word::placeholder(RECORD));
+                assert!([0, 1 << 63, u64::MAX].iter().all(|&now| !word.is_fresh_at(now)));
             }
         }
+    }
+
+    #[test]
+    fn a_placeholder_that_gets_its_value_is_a_hit_until_its_deadline() {
+        let state = StateWord::new(Word::placeholder(RECORD));
+        state.transition_to_fresh(state.load(), 10).unwrap();
+        let word = state.load();
+        assert!(!word.is_placeholder() && word.until() == Some(10));
+        assert!(word.is_fresh_at(9) && !word.is_fresh_at(10));
+    }
+
+    #[test]
+    fn no_deadline_reads_as_an_address() {
+        let word = Word::fresh(u64::MAX);
+        assert!(word.until().is_some() && !word.is_terminal() && !word.is_placeholder());
     }
 }

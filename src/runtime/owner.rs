@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
-/// Set in a door's word, whose other bits count the visitors inside.
+/// Set in the count of visitors once the owner is being dropped.
 const CLOSED: usize = 1 << (usize::BITS - 1);
 
 thread_local! {
@@ -20,16 +20,16 @@ thread_local! {
 /// Dropping this waits for the visitors to leave, then drops the value.
 pub(crate) struct Owner<T> {
     value: Arc<T>,
-    door: Arc<AtomicUsize>,
+    visitors: Arc<AtomicUsize>,
 }
 
 impl<T> Owner<T> {
     pub fn new(value: T) -> Self {
-        Self { value: Arc::new(value), door: Arc::default() }
+        Self { value: Arc::new(value), visitors: Arc::default() }
     }
 
     pub fn visitor(&self) -> Visitor<T> {
-        Visitor { value: Arc::downgrade(&self.value), door: self.door.clone() }
+        Visitor { value: Arc::downgrade(&self.value), visitors: self.visitors.clone() }
     }
 }
 
@@ -45,11 +45,11 @@ impl<T> Deref for Owner<T> {
 impl<T> Drop for Owner<T> {
     fn drop(&mut self) {
         // Relaxed: the one word orders this against every entry.
-        self.door.fetch_or(CLOSED, Ordering::Relaxed);
+        self.visitors.fetch_or(CLOSED, Ordering::Relaxed);
         // A listener or destructor may drop the owner during a visit, and would
         // wait for itself. The value then goes as the last visit ends.
         // Acquire: a visitor that has left has given up its count of the value.
-        while VISITS.get() == 0 && self.door.load(Ordering::Acquire) != CLOSED {
+        while VISITS.get() == 0 && self.visitors.load(Ordering::Acquire) != CLOSED {
             thread::sleep(Duration::from_micros(50));
         }
     }
@@ -57,12 +57,12 @@ impl<T> Drop for Owner<T> {
 
 pub(crate) struct Visitor<T> {
     value: Weak<T>,
-    door: Arc<AtomicUsize>,
+    visitors: Arc<AtomicUsize>,
 }
 
 impl<T> Clone for Visitor<T> {
     fn clone(&self) -> Self {
-        Self { value: self.value.clone(), door: self.door.clone() }
+        Self { value: self.value.clone(), visitors: self.visitors.clone() }
     }
 }
 
@@ -71,9 +71,9 @@ impl<T> Visitor<T> {
     pub fn visit<R>(&self, work: impl FnOnce(&T) -> R) -> Option<R> {
         let enter = |word| (word & CLOSED == 0).then_some(word + 1);
         // Relaxed: the one word orders this against the closing.
-        self.door.try_update(Ordering::Relaxed, Ordering::Relaxed, enter).ok()?;
+        self.visitors.try_update(Ordering::Relaxed, Ordering::Relaxed, enter).ok()?;
         VISITS.set(VISITS.get() + 1);
-        let _visit = Visit(&self.door);
+        let _visit = Visit(&self.visitors);
         let value = self.value.upgrade()?;
         Some(work(&value))
     }

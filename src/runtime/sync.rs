@@ -16,6 +16,27 @@ mod real {
         AtomicBool, AtomicI64, AtomicPtr, AtomicU8, AtomicU16, AtomicU64, AtomicUsize, Ordering,
         fence,
     };
-    pub(crate) use std::thread::yield_now;
+    pub(crate) use std::thread::{sleep, yield_now};
     pub(crate) use std::thread_local;
+
+    /// False under loom, where time does not pass.
+    pub(crate) const CAN_SLEEP: bool = true;
+
+    /// False in the models that free nothing, since the fences would hide weak orderings.
+    #[inline(always)]
+    pub(crate) fn frees_memory() -> bool {
+        true
+    }
+
+    /// Stands for the plain memory beside it, so that loom can check who touches that when.
+    pub(crate) struct PlainMemory;
+
+    impl PlainMemory {
+        pub(crate) fn new() -> Self {
+            Self
+        }
+
+        #[inline(always)]
+        pub(crate) fn write(&self) {}
+    }
 }

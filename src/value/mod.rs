@@ -4,4 +4,5 @@ pub(crate) mod error;
 pub(crate) mod flight;
 pub(crate) mod item;
 pub(crate) mod lifetime;
+pub(crate) mod removal;
 pub(crate) mod stats;

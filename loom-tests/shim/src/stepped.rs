@@ -15,6 +15,28 @@ pub mod primitives {
     pub use std::thread_local;
 
     pub use crossbeam_epoch::{Collector, Guard, LocalHandle};
+
+    pub const CAN_SLEEP: bool = true;
+
+    pub fn sleep(span: std::time::Duration) {
+        super::report(super::Step::Wait);
+        std::thread::sleep(span);
+    }
+
+    pub fn frees_memory() -> bool {
+        true
+    }
+
+    #[derive(Default)]
+    pub struct PlainMemory;
+
+    impl PlainMemory {
+        pub fn new() -> Self {
+            Self
+        }
+
+        pub fn write(&self) {}
+    }
 }
 
 pub mod control {
@@ -24,7 +46,7 @@ pub mod control {
         Write,
         Lock,
         TryLock,
-        /// The lock is taken, and the thread is about to wait for it.
+        /// The thread is about to sleep, or to wait for a lock that is taken.
         Wait,
         Unlock,
     }

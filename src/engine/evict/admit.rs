@@ -96,7 +96,6 @@ impl<K, V> Engine<K, V> {
                     || has_its_share(policy.candidates(false), groups, entries - victims))
                 && let Some(victim) = evict::<_, _, false>(writer, policy, None)
             {
-                self.free_heavy_soon(writer, victim.entry());
                 freed += i64::from(victim.entry().weight());
                 victims += 1;
                 match first {

@@ -85,7 +85,6 @@ impl<K, V> Engine<K, V> {
                 let weight = i64::from(found.entry().weight());
                 self.book_pins(Some(found.entry()), None);
                 self.budget.book(-weight, -1);
-                self.free_heavy_soon(writer, found.entry());
                 freed += weight;
             }
         }

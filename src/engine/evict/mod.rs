@@ -136,15 +136,6 @@ impl<K, V> Engine<K, V> {
         if leader == shard { of(shard) } else { [of(shard), of(leader)].concat() }
     }
 
-    /// Keeps the weight that waits for readers small beside the capacity.
-    #[inline(always)]
-    pub(super) fn free_heavy_soon(&self, writer: Writer<'_, K, V>, retired: EntryRef<'_, K, V>) {
-        if self.budget.is_weighted() {
-            let shares = u64::from(retired.weight()) * 16 * 128 / self.capacity().max(1);
-            writer.hurry(shares.try_into().unwrap_or(usize::MAX));
-        }
-    }
-
     /// Invalidation and expiry leave their handles in the policy. Drops them
     /// once they are a quarter of the live ones.
     pub(super) fn purge_if_due<'g>(&self, writer: Writer<'g, K, V>, locked: &mut Locked<'g, K, V>) {

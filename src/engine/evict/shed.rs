@@ -129,7 +129,6 @@ impl<K, V> Engine<K, V> {
             match self.evict_anywhere(writer, just_written, more, patience) {
                 Some(Eviction::Done(victim)) => {
                     limit -= i64::from(victim.entry().weight());
-                    self.free_heavy_soon(writer, victim.entry());
                     self.announce_removal(writer, victim, RemovalCause::Evicted);
                 }
                 Some(Eviction::Needless) => {}

@@ -1,19 +1,32 @@
 //! Memory for entries: where it comes from, and when it may be used again.
 //!
-//! crossbeam-epoch is trusted with one thing only, a signal that a batch has
-//! outlived every reader. The cache owns the batches, so destructors run on
-//! writers or the housekeeper, never on a reader, and never after the cache.
+//! A writer *retires* an entry that it has unlinked into the open batch of its stripe. A full
+//! batch is *sealed*, and destroyed after a grace period, except for the entries that user code
+//! still *holds*. The sealed batches of a cache are its *backlog*.
+//!
+//! crossbeam-epoch is trusted with one thing only, a signal that a grace period is over. The
+//! cache owns the batches, so destructors run on writers or the upkeep, never on a reader, and
+//! never after the cache.
 
 mod arena;
+mod backlog;
+mod batch;
+mod callback;
 mod epoch;
+mod hold;
+mod notice;
 mod slab;
 mod spread;
 mod stripe;
 
-pub(crate) use arena::Arena;
+pub(super) use arena::{Arena, Backpressure};
+pub(super) use batch::RetiredRecord;
 pub(crate) use epoch::{Pin, pin};
+pub(super) use hold::Hold;
+pub(crate) use notice::Listener;
+pub(super) use notice::Notice;
 pub(crate) use spread::Spread;
-pub(crate) use stripe::{Retired, Stock};
+pub(super) use stripe::StripeRef;
 
 /// Asks the processor to fetch the line at `address`, which need not be valid.
 #[inline(always)]

@@ -10,10 +10,11 @@ const CACHE_LINE: usize = 64;
 /// one trim in this many looks anyway.
 const TRIMS_BETWEEN_LOOKS: u8 = 30;
 
-pub(super) type Cell = NonNull<u8>;
+/// The memory for one entry.
+pub(super) type CellPtr = NonNull<u8>;
 
 struct Chunk {
-    start: Cell,
+    start: CellPtr,
     layout: Layout,
 }
 
@@ -30,7 +31,7 @@ impl Drop for Chunk {
 /// its chunk does, so the slabs of an arena are dropped together.
 #[derive(Default)]
 pub(super) struct Slab {
-    pub free: Vec<Cell>,
+    pub free: Vec<CellPtr>,
     chunks: Vec<Chunk>,
     bytes: usize,
     /// How many free cells the last trim could not give back.
@@ -72,7 +73,10 @@ impl Slab {
 
     /// Frees the chunks whose cells are all here, if enough has changed to pay
     /// for the sort.
-    pub fn trim(&mut self, cell: Layout) {
+    ///
+    /// # Safety
+    /// `cell` is the layout that the chunks grew with, and `free` lists only unused cells, once.
+    pub unsafe fn trim(&mut self, cell: Layout) {
         let (free, total) = (self.free.len(), self.bytes / cell.size());
         self.stranded = self.stranded.min(free);
         self.trims_skipped = self.trims_skipped.saturating_add(1);
@@ -105,19 +109,19 @@ impl Slab {
 
 /// Under AddressSanitizer, makes any access to a free cell an error.
 #[inline(always)]
-pub(super) fn poison(_cell: Cell, _size: usize) {
+pub(super) fn poison(_cell: CellPtr, _size: usize) {
     #[cfg(herdless_asan)]
     __asan_poison_memory_region(_cell, _size);
 }
 
 #[inline(always)]
-pub(super) fn unpoison(_cell: Cell, _size: usize) {
+pub(super) fn unpoison(_cell: CellPtr, _size: usize) {
     #[cfg(herdless_asan)]
     __asan_unpoison_memory_region(_cell, _size);
 }
 
 #[cfg(herdless_asan)]
 unsafe extern "C" {
-    safe fn __asan_poison_memory_region(start: Cell, size: usize);
-    safe fn __asan_unpoison_memory_region(start: Cell, size: usize);
+    safe fn __asan_poison_memory_region(start: CellPtr, size: usize);
+    safe fn __asan_unpoison_memory_region(start: CellPtr, size: usize);
 }

@@ -14,7 +14,7 @@ pub(crate) struct Spread<T> {
 
 impl<T> Default for Spread<T> {
     fn default() -> Self {
-        Self { elements: std::array::from_fn(|_| Lazy::new()), rest: Lazy::new() }
+        Self { elements: std::array::from_fn(|_| Lazy::default()), rest: Lazy::default() }
     }
 }
 
@@ -46,13 +46,15 @@ impl<T> Spread<T> {
 }
 
 /// A box that is set once. Unlike with `OnceLock`, racing threads do not wait.
-struct Lazy<T>(AtomicPtr<T>, PhantomData<std::sync::OnceLock<Box<T>>>);
+pub(super) struct Lazy<T>(AtomicPtr<T>, PhantomData<std::sync::OnceLock<Box<T>>>);
 
-impl<T> Lazy<T> {
-    fn new() -> Self {
+impl<T> Default for Lazy<T> {
+    fn default() -> Self {
         Self(AtomicPtr::new(ptr::null_mut()), PhantomData)
     }
+}
 
+impl<T> Lazy<T> {
     #[inline]
     fn get(&self) -> Option<&T> {
         // SAFETY: null, or a box that lives until `self` drops. Acquire pairs
@@ -60,7 +62,7 @@ impl<T> Lazy<T> {
         unsafe { self.0.load(Ordering::Acquire).as_ref() }
     }
 
-    fn get_or_default(&self) -> &T
+    pub fn get_or_default(&self) -> &T
     where
         T: Default,
     {

@@ -1,183 +1,116 @@
 //! What one writer at a time works from: free cells and retired batches.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::cell::UnsafeCell;
 use std::marker::PhantomData;
-use std::mem::{needs_drop, take};
-use std::ops::Deref;
+use std::mem::{needs_drop, replace, take};
+use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::slab::{self, Slab};
-use super::{Pin, prefetch_to_write};
-use crate::raw::entry::{Entry, SIZES};
-use crate::runtime::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use super::backlog::{BATCH, Backlog, cost};
+use super::batch::{Batch, BatchQueue, RetiredRecord};
+use super::hold::Holds;
+use super::slab::{self, CellPtr, Slab};
+use super::{Notice, prefetch_to_write};
+use crate::raw::entry::{Entry, EntryRef, SIZES};
+use crate::runtime::sync::{AtomicBool, Mutex, Ordering, PlainMemory};
 use crate::runtime::util::contain_panic;
 use crate::value::flight::Flight;
 
-/// The most entries retired under one epoch signal.
-pub(super) const BATCH: usize = 128;
-/// Free cells beyond this go to the depot, for other stripes.
+/// Free cells beyond this go to the shared slabs, for other stripes.
 const SPARE_CELLS: usize = 8 * BATCH;
+/// Set in `Stripe::pending` to send the write's end down its slow path.
+const ATTENTION: usize = 1 << (usize::BITS - 1);
 
-/// The arena's shared slabs. Writers only ever try this lock.
-pub(super) type Depot = Mutex<[Slab; SIZES]>;
+/// The slabs that an arena's stripes share. Writers only ever try this lock.
+pub(super) type SharedSlabs = Mutex<[Slab; SIZES]>;
 
-/// One count of an `Arc`, which readers may still be using.
-pub(crate) struct Retired {
-    record: *const (),
-    release: unsafe fn(*const ()),
-}
-
-impl Retired {
-    /// # Safety
-    /// `record` carries one count from `Arc::into_raw`, which may be released on
-    /// any thread that uses the arena, until the arena drops.
-    pub unsafe fn new<T>(record: *const T) -> Self {
-        /// # Safety
-        /// As for `Retired::new`, once.
-        unsafe fn release<T>(record: *const ()) {
-            // SAFETY: the caller's.
-            drop(unsafe { Arc::from_raw(record.cast::<T>()) });
-        }
-        Self { record: record.cast(), release: release::<T> }
-    }
-}
-
-impl Drop for Retired {
-    fn drop(&mut self) {
-        // SAFETY: the promise made to `new`; `release` is for the record's type.
-        contain_panic(|| unsafe { (self.release)(self.record) });
-    }
-}
-
-struct Batch<V> {
-    cells: [Vec<slab::Cell>; SIZES],
-    records: Vec<Retired>,
-    flights: Vec<Arc<Flight<V>>>,
-    serial: u64,
-}
-
-impl<V> Default for Batch<V> {
-    fn default() -> Self {
-        Self { cells: Default::default(), records: Vec::new(), flights: Vec::new(), serial: 0 }
-    }
-}
-
-/// A stripe's contents.
-pub(crate) struct Stock<K, V> {
+pub(super) struct Stripe<K, V> {
     open: Batch<V>,
-    /// How full the open batch counts as.
-    pressure: usize,
-    pub(super) slabs: [Slab; SIZES],
-    sealed: VecDeque<Batch<V>>,
+    /// How many entries and records the open batch counts as, and `ATTENTION`.
+    pending: usize,
+    slabs: [Slab; SIZES],
+    /// Load records past their grace period, which spare a miss the allocator.
+    spare_flights: Vec<Arc<Flight<V>>>,
+    /// Empty between writes.
+    pub notices: Vec<Notice<K, V>>,
+    pub sealed: BatchQueue<V>,
+    /// Entries past their grace period that were held when it ended.
+    held: Batch<V>,
     /// An emptied batch, kept for its buffers.
     spare: Batch<V>,
-    /// Load records past their grace period, which spare a miss the allocator.
-    pub spare_flights: Vec<Arc<Flight<V>>>,
-    last_serial: u64,
-    /// No reader can reach the batches up to this serial.
-    safe_serial: Arc<AtomicU64>,
+    /// Whether the backlog counts this stripe as busy.
+    is_busy: bool,
     entries: PhantomData<*mut Entry<K, V>>,
 }
 
-impl<K, V> Stock<K, V> {
-    /// An unshared cell for an entry of `size`.
+impl<K, V> Stripe<K, V> {
+    /// Whether the write that is ending has more to do than to unpin.
     #[inline(always)]
-    pub(super) fn allocate(&mut self, size: usize, depot: &Depot) -> NonNull<Entry<K, V>> {
-        let cell = self.slabs[size].free.pop().unwrap_or_else(|| self.refill(size, depot));
-        if let Some(next) = self.slabs[size].free.last() {
-            prefetch_to_write(next.as_ptr());
+    pub fn needs_attention(&self, backlog: &Backlog) -> bool {
+        self.pending >= backlog.batch_len()
+    }
+
+    /// Has the backlog count this stripe as busy. True if it did not before.
+    pub fn attend(&mut self, backlog: &Backlog) -> bool {
+        self.pending &= !ATTENTION;
+        let was_idle = !replace(&mut self.is_busy, true);
+        if was_idle {
+            backlog.add_busy_stripe();
         }
-        slab::unpoison(cell, Entry::<K, V>::LAYOUTS[size].size());
-        cell.cast()
+        was_idle
     }
 
-    #[cold]
-    fn refill(&mut self, size: usize, depot: &Depot) -> slab::Cell {
-        let slab = &mut self.slabs[size];
-        let held = depot.try_lock().map_or(0, |mut depot| {
-            depot[size].give(BATCH, slab);
-            depot[size].bytes()
-        });
-        if slab.free.is_empty() {
-            slab.grow(Entry::<K, V>::LAYOUTS[size], held);
+    pub fn has_full_batch(&self, backlog: &Backlog) -> bool {
+        self.pending >= backlog.batch_len() || self.open.cost() >= backlog.batch_cost()
+    }
+
+    /// Moves the open batch, unless it is empty, to the backlog.
+    pub fn seal(&mut self, backlog: &Backlog) {
+        if self.pending & !ATTENTION > 0 {
+            self.pending &= ATTENTION;
+            backlog.add_sealed(self.open.cost());
+            self.sealed.push(replace(&mut self.open, take(&mut self.spare)));
         }
-        slab.free.pop().expect("just refilled")
     }
 
-    /// # Safety
-    /// `cell` is of `size`, from this arena, holds nothing, and is unreachable.
-    pub unsafe fn free(&mut self, cell: NonNull<Entry<K, V>>, size: usize) {
-        slab::poison(cell.cast(), Entry::<K, V>::LAYOUTS[size].size());
-        self.slabs[size].free.push(cell.cast());
-    }
-
-    /// Destroys the entry once the pins that exist now have ended.
+    /// Destroys up to `most` batches whose grace period is over, and the entries that are no
+    /// longer held.
     ///
     /// # Safety
-    /// `cell` is an entry of `size` from this arena, which no later pin can
-    /// reach, and is retired once.
-    #[inline(always)]
-    pub unsafe fn retire(&mut self, cell: NonNull<Entry<K, V>>, size: usize) {
-        self.open.cells[size].push(cell.cast());
-        self.pressure += 1;
-    }
-
-    /// Drops `record` once the pins that exist now have ended.
-    pub fn retire_record(&mut self, record: Retired) {
-        self.open.records.push(record);
-        self.pressure += 1;
-    }
-
-    /// As `retire_record`, but the record may then be used again.
-    #[inline(always)]
-    pub fn retire_flight(&mut self, flight: Arc<Flight<V>>) {
-        self.open.flights.push(flight);
-        self.pressure += 1;
-    }
-
-    /// Brings the sealing of the batch forward, as `entries` more entries would.
-    pub fn hurry(&mut self, entries: usize) {
-        self.pressure += entries.min(BATCH);
-    }
-
-    #[inline]
-    pub(super) fn pressure(&self) -> usize {
-        self.pressure
-    }
-
-    pub(super) fn backlog(&self) -> usize {
-        self.sealed.len()
-    }
-
-    /// Closes the open batch and starts its grace period.
-    pub(super) fn seal(&mut self, pin: &Pin) {
-        self.pressure = 0;
-        self.last_serial += 1;
-        let batch = std::mem::replace(&mut self.open, take(&mut self.spare));
-        self.sealed.push_back(Batch { serial: self.last_serial, ..batch });
-        pin.signal_when_safe(self.safe_serial.clone(), self.last_serial);
-    }
-
-    /// Destroys up to `limit` batches whose grace period is over.
-    pub(super) fn recycle(&mut self, limit: usize, depot: &Depot) {
-        // Acquire: pairs with the signal, so readers are done before we write.
-        let safe = self.safe_serial.load(Ordering::Acquire);
-        for _ in 0..limit {
-            let Some(mut batch) = self.sealed.pop_front_if(|batch| batch.serial <= safe) else {
-                break;
-            };
-            // SAFETY: signals come in the order of sealing or imply the earlier
-            // ones, so every pin that could reach the batch has ended.
+    /// `holds` are those of this stripe's arena.
+    pub unsafe fn recycle(&mut self, most: usize, holds: &Holds, backlog: &Backlog) {
+        let safe = self.sealed.count_safe().min(most);
+        let was_held = self.held.cost() > 0;
+        if safe == 0 && !was_held {
+            return;
+        }
+        // Only now that the grace period is over is every hold on these batches to be seen.
+        let Some(held) = holds.addresses() else { return };
+        let mut earlier = was_held.then(|| take(&mut self.held));
+        for _ in 0..safe + usize::from(was_held) {
+            let Some(mut batch) = earlier.take().or_else(|| self.sealed.pop()) else { break };
+            if !held.is_empty() {
+                self.set_aside(&mut batch, &held);
+            }
+            let cost = batch.cost();
+            // SAFETY: every pin that could reach the batch has ended, and the rest is not held.
             unsafe { self.destroy(&mut batch) };
+            backlog.add_freed(cost);
             self.spare = batch;
         }
-        for (size, slab) in self.slabs.iter_mut().enumerate() {
-            if slab.free.len() > SPARE_CELLS
-                && let Some(mut depot) = depot.try_lock()
-            {
-                slab.give(slab.free.len() - SPARE_CELLS / 2, &mut depot[size]);
+    }
+
+    fn set_aside(&mut self, batch: &mut Batch<V>, held: &[usize]) {
+        let is_held = |cell: &mut CellPtr| held.binary_search(&cell.addr().get()).is_ok();
+        for (cells, aside) in batch.cells.iter_mut().zip(&mut self.held.cells) {
+            for cell in cells.extract_if(.., is_held) {
+                // SAFETY: the entry is ours to destroy, and we have not.
+                let extra =
+                    cost::<K, V>(unsafe { EntryRef::<K, V>::new(cell.cast()) }.weight()) - 1;
+                batch.extra_cost -= extra;
+                self.held.extra_cost += extra;
+                aside.push(cell);
             }
         }
     }
@@ -196,6 +129,7 @@ impl<K, V> Stock<K, V> {
             }
             self.slabs[size].free.append(cells);
         }
+        batch.extra_cost = 0;
         batch.records.clear();
         for flight in batch.flights.drain(..) {
             if flight.is_reusable() && self.spare_flights.len() < 2 * BATCH {
@@ -206,72 +140,229 @@ impl<K, V> Stock<K, V> {
         }
     }
 
-    /// Gives back the buffers of a stripe that has nothing pending.
-    pub(super) fn shrink(&mut self) {
-        if self.pressure == 0 && self.sealed.is_empty() {
-            (self.open, self.spare, self.sealed, self.spare_flights) = Default::default();
-        }
-    }
-
     /// # Safety
     /// No thread can reach anything retired here.
-    pub(super) unsafe fn destroy_all(&mut self) {
-        for mut batch in take(&mut self.sealed).into_iter().chain([take(&mut self.open)]) {
+    pub unsafe fn destroy_all(&mut self) {
+        let mut unsealed = [take(&mut self.open), take(&mut self.held)].into_iter();
+        while let Some(mut batch) = self.sealed.pop().or_else(|| unsealed.next()) {
             // SAFETY: the caller's.
             unsafe { self.destroy(&mut batch) };
         }
     }
+
+    /// Lets other stripes have the free cells that this one does not need.
+    pub fn share_spare_cells(&mut self, shared: &SharedSlabs) {
+        for (size, slab) in self.slabs.iter_mut().enumerate() {
+            if slab.free.len() > SPARE_CELLS
+                && let Some(mut shared) = shared.try_lock()
+            {
+                slab.give(slab.free.len() - SPARE_CELLS / 2, &mut shared[size]);
+            }
+        }
+    }
+
+    /// Gives up the slabs, and if nothing waits to be freed, the buffers too.
+    pub fn shrink(&mut self, shared: &SharedSlabs, backlog: &Backlog) {
+        for (slab, shared) in self.slabs.iter_mut().zip(shared.lock().iter_mut()) {
+            slab.give_all(shared);
+        }
+        if self.pending == 0 && self.sealed.is_empty() {
+            (self.open, self.spare, self.spare_flights, self.notices) = Default::default();
+            self.sealed.shrink_to_fit();
+            self.pending = ATTENTION;
+            if take(&mut self.is_busy) {
+                backlog.remove_busy_stripe();
+            }
+        }
+    }
+
+    #[cold]
+    fn refill(&mut self, size: usize, shared: &SharedSlabs) -> CellPtr {
+        let slab = &mut self.slabs[size];
+        let held = shared.try_lock().map_or(0, |mut shared| {
+            shared[size].give(BATCH, slab);
+            shared[size].bytes()
+        });
+        if slab.free.is_empty() {
+            slab.grow(Entry::<K, V>::LAYOUTS[size], held);
+        }
+        slab.free.pop().expect("just refilled")
+    }
+
+    #[inline(never)]
+    fn add_weight(&mut self, weight: u32, backlog: &Backlog) {
+        self.open.extra_cost += cost::<K, V>(weight) - 1;
+        if self.open.cost() >= backlog.batch_cost() {
+            self.pending |= ATTENTION;
+        }
+    }
 }
 
-/// A stock behind a lock that is only ever tried: a writer that finds it taken
-/// uses another stripe.
-#[repr(align(128))]
-pub(super) struct Stripe<K, V> {
-    taken: AtomicBool,
-    stock: RefCell<Stock<K, V>>,
+/// A stripe behind a lock that is only ever tried: a writer that finds it taken uses another.
+#[repr(C, align(128))]
+pub(super) struct StripeLock<K, V> {
+    stripe: UnsafeCell<Stripe<K, V>>,
+    is_taken: AtomicBool,
+    memory: PlainMemory,
 }
 
-impl<K, V> Default for Stripe<K, V> {
+impl<K, V> Default for StripeLock<K, V> {
     fn default() -> Self {
-        let stock = Stock {
+        let stripe = UnsafeCell::new(Stripe {
             open: Batch::default(),
-            pressure: 0,
+            pending: ATTENTION,
             slabs: Default::default(),
-            sealed: VecDeque::new(),
-            spare: Batch::default(),
             spare_flights: Vec::new(),
-            last_serial: 0,
-            safe_serial: Arc::new(AtomicU64::new(0)),
+            notices: Vec::new(),
+            sealed: BatchQueue::default(),
+            held: Batch::default(),
+            spare: Batch::default(),
+            is_busy: false,
             entries: PhantomData,
-        };
-        Self { taken: AtomicBool::new(false), stock: RefCell::new(stock) }
+        });
+        Self { stripe, is_taken: AtomicBool::new(false), memory: PlainMemory::new() }
     }
 }
 
-impl<K, V> Stripe<K, V> {
+impl<K, V> StripeLock<K, V> {
     #[inline(always)]
-    pub fn try_take(&self) -> Option<Taken<'_, K, V>> {
+    pub fn try_take(&self) -> Option<StripeGuard<'_, K, V>> {
         // Acquire: pairs with the last holder's Release.
-        (!self.taken.swap(true, Ordering::Acquire)).then(|| Taken(self, PhantomData))
+        if self.is_taken.swap(true, Ordering::Acquire) {
+            return None;
+        }
+        self.memory.write();
+        Some(StripeGuard(self))
     }
 }
 
-/// The right to a stripe's stock, on this thread.
-pub(super) struct Taken<'a, K, V>(&'a Stripe<K, V>, PhantomData<Cell<()>>);
+/// The right to a stripe, on this thread.
+pub(super) struct StripeGuard<'a, K, V>(&'a StripeLock<K, V>);
 
-impl<K, V> Deref for Taken<'_, K, V> {
-    type Target = RefCell<Stock<K, V>>;
+impl<'a, K, V> StripeGuard<'a, K, V> {
+    #[inline(always)]
+    pub fn share(&mut self) -> StripeRef<'_, K, V> {
+        StripeRef(&self.0.stripe)
+    }
+
+    /// To take the same stripe again later.
+    pub fn lock(&self) -> &'a StripeLock<K, V> {
+        self.0
+    }
+}
+
+impl<K, V> Deref for StripeGuard<'_, K, V> {
+    type Target = Stripe<K, V>;
 
     #[inline(always)]
     fn deref(&self) -> &Self::Target {
-        &self.0.stock
+        // SAFETY: we hold the lock, and a `StripeRef` would borrow us mutably.
+        unsafe { &*self.0.stripe.get() }
     }
 }
 
-impl<K, V> Drop for Taken<'_, K, V> {
+impl<K, V> DerefMut for StripeGuard<'_, K, V> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        // SAFETY: as in `deref`.
+        unsafe { &mut *self.0.stripe.get() }
+    }
+}
+
+impl<K, V> Drop for StripeGuard<'_, K, V> {
     #[inline(always)]
     fn drop(&mut self) {
-        // Release: hands the stock to the next holder.
-        self.0.taken.store(false, Ordering::Release);
+        self.0.memory.write();
+        // Release: hands the stripe to the next holder.
+        self.0.is_taken.store(false, Ordering::Release);
+    }
+}
+
+/// A stripe during a write. The copies stay on one thread, and no method runs user code.
+pub(in crate::raw) struct StripeRef<'g, K, V>(&'g UnsafeCell<Stripe<K, V>>);
+
+impl<K, V> Clone for StripeRef<'_, K, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K, V> Copy for StripeRef<'_, K, V> {}
+
+impl<K, V> StripeRef<'_, K, V> {
+    /// For the methods below, none of which calls another or drops anything of the user's.
+    #[inline(always)]
+    fn with<R>(self, change: impl FnOnce(&mut Stripe<K, V>) -> R) -> R {
+        // SAFETY: the guard is borrowed, and no other copy is in use until `change` returns.
+        change(unsafe { &mut *self.0.get() })
+    }
+
+    /// An unshared cell for an entry of `size`.
+    #[inline(always)]
+    pub(super) fn allocate(self, size: usize, shared: &SharedSlabs) -> NonNull<Entry<K, V>> {
+        self.with(|stripe| {
+            let cell = stripe.slabs[size].free.pop().unwrap_or_else(|| stripe.refill(size, shared));
+            if let Some(next) = stripe.slabs[size].free.last() {
+                prefetch_to_write(next.as_ptr());
+            }
+            slab::unpoison(cell, Entry::<K, V>::LAYOUTS[size].size());
+            cell.cast()
+        })
+    }
+
+    /// # Safety
+    /// `cell` is of `size`, from this arena, holds nothing, and is unreachable.
+    pub unsafe fn free(self, cell: NonNull<Entry<K, V>>, size: usize) {
+        slab::poison(cell.cast(), Entry::<K, V>::LAYOUTS[size].size());
+        self.with(|stripe| stripe.slabs[size].free.push(cell.cast()));
+    }
+
+    /// # Safety
+    /// As for [`Arena::retire`](super::Arena::retire).
+    #[inline(always)]
+    pub(super) unsafe fn retire(self, entry: EntryRef<'_, K, V>, size: usize, backlog: &Backlog) {
+        self.with(|stripe| {
+            stripe.pending += 1;
+            if size == 0 {
+                stripe.open.cells[0].push(entry.cell().cast());
+            } else {
+                stripe.open.cells[size].push(entry.cell().cast());
+                stripe.add_weight(entry.weight(), backlog);
+            }
+        });
+    }
+
+    /// Drops `record` once the pins that exist now have ended. It fills the batch as `entries`
+    /// entries would.
+    pub fn retire_record(self, record: RetiredRecord, entries: usize) {
+        self.with(|stripe| {
+            stripe.open.records.push(record);
+            stripe.pending += entries.clamp(1, BATCH);
+        });
+    }
+
+    /// As `retire_record`, but the record may then be used again.
+    #[inline(always)]
+    pub fn retire_flight(self, flight: Arc<Flight<V>>) {
+        self.with(|stripe| {
+            stripe.open.flights.push(flight);
+            stripe.pending += 1;
+        });
+    }
+
+    #[inline(always)]
+    pub fn spare_flight(self) -> Option<Arc<Flight<V>>> {
+        self.with(|stripe| stripe.spare_flights.pop())
+    }
+
+    /// Has `notice` delivered when the write ends.
+    ///
+    /// # Safety
+    /// An entry that it names is of this arena, has a value, and is protected by the write's pin.
+    pub unsafe fn add_notice(self, notice: Notice<K, V>) {
+        self.with(|stripe| {
+            stripe.notices.push(notice);
+            stripe.pending |= ATTENTION;
+        });
     }
 }

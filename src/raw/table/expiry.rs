@@ -4,12 +4,10 @@
 //! sweep clears a group's deadline, visits its entries, and lowers it again.
 
 use super::generation::{GROUP, Generation};
+use super::scan::step_len;
 use super::{Found, Locked, Reader, Table, Writer};
 use crate::runtime::sync::{Ordering, fence};
 use crate::runtime::time::Nanos;
-
-/// How many due groups one step of a sweep visits, under one pin.
-const GROUPS_A_STEP: usize = 16;
 
 impl<K, V, L> Table<K, V, L> {
     /// Whether anything may be due. If so, the caller must sweep every shard.
@@ -68,7 +66,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         let generation = self.generation(shard);
         let (mut earliest, mut visited, mut resume) = (Nanos::MAX, 0, None);
         for (group, deadline) in generation.due.iter().enumerate().skip(first) {
-            if visited == GROUPS_A_STEP {
+            if visited == step_len(generation.due.len()) {
                 resume = Some(group);
                 break;
             }
@@ -95,20 +93,13 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         group: usize,
         visit: &mut impl FnMut(Found<'g, K, V>) -> Nanos,
     ) -> Nanos {
-        let buckets = generation.buckets();
-        let (mut index, mut due) = (group * GROUP, Nanos::MAX);
-        for seen in 1..=buckets.len() {
-            for place in generation.places(index) {
-                if let Some(found) = self.found(place, place.slot.load())
-                    && generation.home(found.entry().hash()) / GROUP == group
-                {
-                    due = due.min(visit(found));
-                }
+        let mut due = Nanos::MAX;
+        for place in generation.places_for(group * GROUP..(group + 1) * GROUP) {
+            if let Some(found) = self.found(place, place.slot.load())
+                && generation.home(found.entry().hash()) / GROUP == group
+            {
+                due = due.min(visit(found));
             }
-            if seen >= GROUP && !buckets[index].control.load().has_overflowed() {
-                break;
-            }
-            index = generation.after(index);
         }
         due
     }

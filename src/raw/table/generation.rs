@@ -1,6 +1,6 @@
 //! One array of buckets. A shard has one, and a second while it is resized.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::ptr::{self, NonNull};
 
 use super::control::{AtomicControl, LANES, Tag};
@@ -32,8 +32,10 @@ impl<K, V> Link<K, V> {
     pub const EMPTY: Self = Self(ptr::without_provenance_mut(EMPTY));
     pub const MOVED: Self = Self(ptr::without_provenance_mut(MOVED));
 
+    /// # Safety
+    /// `cell` holds an entry, so it is aligned and no bit of its address reads as a flag.
     #[inline(always)]
-    pub fn to(cell: NonNull<Entry<K, V>>) -> Self {
+    pub unsafe fn to(cell: NonNull<Entry<K, V>>) -> Self {
         Self(cell.as_ptr())
     }
 
@@ -95,6 +97,8 @@ pub(super) struct Generation<K, V> {
     /// The shard's era, kept on a line that hits load anyway. Relaxed: an old
     /// one costs only accuracy.
     pub era: AtomicU16,
+    /// Names the table.
+    pub table: usize,
     /// For each group of buckets, a time no later than the end of any entry
     /// whose home is there. Ordered by the fences and the lock in `expiry`.
     pub due: Box<[AtomicU64]>,
@@ -140,7 +144,7 @@ impl<K, V> Copy for Place<'_, K, V> {}
 
 impl<K, V> Generation<K, V> {
     /// Every group starts out `due`.
-    pub fn new(buckets: usize, due: Nanos, era: u16) -> Self {
+    pub fn new(table: usize, buckets: usize, due: Nanos, era: u16) -> Self {
         assert!((1..=u32::MAX as usize).contains(&buckets));
         let bucket = |_| Bucket {
             control: AtomicControl::new(),
@@ -149,6 +153,7 @@ impl<K, V> Generation<K, V> {
         Self {
             buckets: (0..buckets).map(bucket).collect(),
             era: AtomicU16::new(era),
+            table,
             due: (0..buckets.div_ceil(GROUP)).map(|_| AtomicU64::new(due)).collect(),
             next: AtomicPtr::new(ptr::null_mut()),
         }
@@ -211,6 +216,24 @@ impl<K, V> Generation<K, V> {
 
     pub fn places(&self, bucket: usize) -> impl Iterator<Item = Place<'_, K, V>> {
         self.buckets[bucket].slots.iter().map(|slot| Place { generation: self, slot })
+    }
+
+    /// Every slot that may hold an entry whose home is one of the buckets `homes`.
+    pub fn places_for(&self, homes: Range<usize>) -> impl Iterator<Item = Place<'_, K, V>> {
+        let (mut index, mut seen) = (homes.start, 0);
+        let next_bucket = move || {
+            if seen > 0 {
+                let goes_on =
+                    seen < homes.len() || self.buckets[index].control.load().has_overflowed();
+                if seen == self.buckets.len() || !goes_on {
+                    return None;
+                }
+                index = self.after(index);
+            }
+            seen += 1;
+            Some(index)
+        };
+        std::iter::from_fn(next_bucket).flat_map(|bucket| self.places(bucket))
     }
 
     pub fn all_places(&self) -> impl Iterator<Item = Place<'_, K, V>> {

@@ -6,7 +6,7 @@ use super::control::LANES;
 use super::generation::{Generation, Link};
 use super::{Found, Glance, Shard, Writer};
 use crate::raw::entry::{Content, EntryRef, Identity};
-use crate::raw::reclaim::{Retired, prefetch};
+use crate::raw::reclaim::{RetiredRecord, prefetch};
 use crate::runtime::sync::{Mutex, MutexGuard, Ordering, spin_loop};
 use crate::runtime::time::Nanos;
 
@@ -71,17 +71,6 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
         self.shard.occupied()
     }
 
-    /// Shows readers the shard's era. True if it is a new one.
-    #[inline(always)]
-    pub fn set_era(&self, era: u16) -> bool {
-        let shown = &self.writer.generation(self.hash).era;
-        let is_new = shown.load(Ordering::Relaxed) != era;
-        if is_new {
-            shown.store(era, Ordering::Relaxed);
-        }
-        is_new
-    }
-
     /// Whether the key is still absent. If not sure, look it up again.
     #[inline(always)]
     pub fn confirm(&self, absence: &mut Absence) -> bool {
@@ -115,7 +104,8 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
         self.shard.admissions.store(admissions, Ordering::Relaxed);
         let id = admissions as u16;
         let cell = writer.create(Identity { hash, id, access }, key, content);
-        generation.fill(hash, Link::to(cell));
+        // SAFETY: just written.
+        generation.fill(hash, unsafe { Link::to(cell) });
         writer.lower_deadline(generation, hash, due);
         // SAFETY: linked under our pin.
         unsafe { EntryRef::new(cell) }
@@ -132,10 +122,13 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
         due: Nanos,
     ) -> Result<(), V> {
         let (writer, hash) = (self.writer, self.hash);
+        writer.table.assert_owns(placeholder);
         assert!(placeholder.entry().hash() == hash);
-        // SAFETY: we hold the lock for its hash.
-        unsafe { placeholder.live.fill(value, until)? };
-        writer.retire_named_by(placeholder.live.word());
+        // SAFETY: we hold this table's lock for its hash, and the fill displaces the word.
+        unsafe {
+            placeholder.live.fill(value, until)?;
+            writer.retire_named_by(placeholder.live.word());
+        }
         writer.lower_deadline(writer.generation(hash), hash, due);
         Ok(())
     }
@@ -179,7 +172,8 @@ impl<K, V, L> Writer<'_, K, V, L> {
         let buckets = (entries * 10).div_ceil(ENTRIES_IN_TEN_BUCKETS).max(1);
         // All groups start out due, and the next sweep works out their deadlines.
         let new_owner =
-            Arc::into_raw(Arc::new(Generation::new(buckets, 0, self.era(hash)))).cast_mut();
+            Arc::into_raw(Arc::new(Generation::new(old.table, buckets, 0, self.era(hash))))
+                .cast_mut();
         // SAFETY: the count is released only after a later resize and our pin.
         let new = unsafe { &*new_owner };
         // Release: publishes the empty buckets.
@@ -216,7 +210,7 @@ impl<K, V, L> Writer<'_, K, V, L> {
         self.table.hint(hash).point_at(new);
         self.table.lower_earliest(0);
         // SAFETY: the shard's count, which we have just taken from it.
-        self.stock.borrow_mut().retire_record(unsafe { Retired::new(old_owner) });
-        self.hurry(usize::MAX);
+        let retired = unsafe { RetiredRecord::new(old_owner) };
+        self.stripe.retire_record(retired, old.buckets().len());
     }
 }

@@ -1,4 +1,5 @@
-//! The sharded open-addressing table. It knows nothing of eviction or loading.
+//! The sharded open-addressing table. It stores the records of loads, and leaves every decision
+//! about loading and eviction to its caller.
 //!
 //! 1. A key's entries form a chain through their state words. The slot holds
 //!    the oldest, and the word at the chain's end is the truth.
@@ -7,29 +8,31 @@
 //! 3. Only the holder of a shard's lock fills a slot, so no key is there twice.
 //! 4. A resize moves one slot at a time. Whoever meets a moved slot goes on in
 //!    the next generation, so it stops neither readers nor writers.
-//!
-//! A [`Found`] must be given only to a [`Writer`] of the table it came from.
 
 #[cfg(feature = "internals")]
 mod check;
 mod control;
 mod expiry;
 mod generation;
+mod held;
 mod lanes;
 mod locked;
 mod reader;
+mod scan;
 mod writer;
 
 use std::ptr::{self, null_mut};
 use std::sync::Arc;
 
 use generation::{Generation, Hint};
+pub(crate) use held::{Held, HeldEntry};
 pub(crate) use locked::{Absence, Locked};
 pub(crate) use reader::{Candidate, Found, Glance, Reader};
+pub(crate) use scan::Cursor;
 pub(crate) use writer::Writer;
 
 use crate::raw::entry::{Entry, EntryRef, Step};
-use crate::raw::reclaim::{Arena, Pin, prefetch_to_write};
+use crate::raw::reclaim::{Arena, Backpressure, Listener, Pin, prefetch_to_write};
 use crate::runtime::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, Ordering};
 use crate::runtime::time::Nanos;
 use crate::runtime::util::Padded;
@@ -79,35 +82,54 @@ impl<L> Shard<L> {
 impl<K, V, L> Table<K, V, L> {
     pub fn new(shards: usize, mut extra: impl FnMut() -> L) -> Self {
         assert!(shards.is_power_of_two() && shards <= MAX_SHARDS);
-        let first = || Arc::into_raw(Arc::new(Generation::new(1, Nanos::MAX, 0))).cast_mut();
-        let current = |shard| AtomicPtr::new(if shard < shards { first() } else { null_mut() });
         let shard = |_| Shard {
             admissions: AtomicU64::new(0),
             departures: AtomicU64::new(0),
             lock: Mutex::new(extra()),
         };
+        let (count, shards) = (shards, (0..shards).map(shard).collect::<Box<[_]>>());
+        let name = shards.as_ptr().addr();
+        let first = || Arc::into_raw(Arc::new(Generation::new(name, 1, Nanos::MAX, 0))).cast_mut();
+        let current = |shard| AtomicPtr::new(if shard < count { first() } else { null_mut() });
         Self {
             current: std::array::from_fn(current),
             hints: std::array::from_fn(|_| Hint::default()),
-            shards: (0..shards).map(shard).collect(),
-            shard_mask: shards as u32 - 1,
+            shards,
+            shard_mask: count as u32 - 1,
             expected: AtomicUsize::new(usize::MAX),
             arena: Arena::new(),
             earliest: Padded(AtomicU64::new(Nanos::MAX)),
         }
     }
 
+    /// Sets who is told of the removals that a [`Writer`] reports.
+    pub fn with_listener(mut self, listener: Option<Listener<K, V>>) -> Self {
+        self.arena.listener = listener;
+        self
+    }
+
+    #[inline(always)]
+    pub fn listener(&self) -> Option<&Listener<K, V>> {
+        self.arena.listener.as_ref()
+    }
+
+    /// A change through another table's entry would link memory that this table frees.
+    #[inline(always)]
+    fn assert_owns(&self, found: Found<'_, K, V>) {
+        // No other living table has its shards at this address.
+        assert!(found.place.generation.table == self.shards.as_ptr().addr());
+    }
+
     /// Says how many entries the table will hold when full, so that its last
     /// growth fits them closely. Allocates nothing.
     pub fn expect(&self, entries: usize) {
         self.expected.store(entries / self.shards.len(), Ordering::Relaxed);
-        self.limit_retired(entries as u64);
     }
 
     /// Keeps what waits to be freed in proportion to `capacity`, which is in the unit of the
     /// entries' weights.
     pub fn limit_retired(&self, capacity: u64) {
-        self.arena.limit_batches((capacity / 16).try_into().unwrap_or(usize::MAX));
+        self.arena.set_capacity(capacity);
     }
 
     #[inline(always)]
@@ -159,22 +181,34 @@ impl<K, V, L> Table<K, V, L> {
     }
 
     #[inline(always)]
-    pub fn read<'g>(&'g self, _pin: &'g Pin) -> Reader<'g, K, V, L> {
-        Reader::new(self)
+    pub fn read<'g>(&'g self, pin: &'g Pin) -> Reader<'g, K, V, L> {
+        Reader::new(self, pin)
     }
 
-    /// Runs `write` under a pin. Destructors of older garbage may run after it.
+    /// Runs `write` under a pin. After that pin come the listener, the destructors of older
+    /// garbage, and a sleep if too much garbage cannot be freed yet.
     #[inline(always)]
     pub fn write<R>(&self, write: impl FnOnce(Writer<'_, K, V, L>) -> R) -> R {
-        self.arena.write(
-            #[inline(always)]
-            |pin, stock| write(Writer::new(self.read(pin), stock)),
-        )
+        self.write_with(Backpressure::Sleep, write)
     }
 
-    /// As `write`, but never sleeps for memory to be freed.
+    /// As `write`, but never sleeps.
     pub fn write_without_waiting<R>(&self, write: impl FnOnce(Writer<'_, K, V, L>) -> R) -> R {
-        self.write(write)
+        self.write_with(Backpressure::Skip, write)
+    }
+
+    #[inline(always)]
+    fn write_with<R>(
+        &self,
+        backpressure: Backpressure,
+        write: impl FnOnce(Writer<'_, K, V, L>) -> R,
+    ) -> R {
+        self.arena.write(
+            backpressure,
+            #[inline(always)]
+            // SAFETY: the stripe is of this table's arena.
+            |pin, stripe| write(unsafe { Writer::new(self.read(pin), stripe) }),
+        )
     }
 
     /// Frees what no reader can still see.

@@ -1,4 +1,4 @@
-//! Lookups and scans. None of them writes anything.
+//! Lookups. None of them writes anything.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -6,7 +6,7 @@ use super::Table;
 use super::control::Tag;
 use super::generation::{Generation, Link, Place};
 use crate::raw::entry::{EntryRef, Live, State};
-use crate::raw::reclaim::{prefetch, prefetch_to_write};
+use crate::raw::reclaim::{Pin, prefetch, prefetch_to_write};
 use crate::runtime::sync::Ordering;
 
 /// A table, and a pin that lasts for `'g`.
@@ -105,7 +105,7 @@ impl<'g, K, V> Candidate<'g, K, V> {
 
 impl<'g, K, V, L> Reader<'g, K, V, L> {
     #[inline(always)]
-    pub(super) fn new(table: &'g Table<K, V, L>) -> Self {
+    pub(super) fn new(table: &'g Table<K, V, L>, _pin: &'g Pin) -> Self {
         Self { table }
     }
 
@@ -175,7 +175,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         }
     }
 
-    /// The era of the shard of `hash`, as [`Locked::set_era`](super::Locked::set_era) left it.
+    /// The era of the shard of `hash`, as [`show_era`](Self::show_era) left it.
     #[inline(always)]
     pub fn era(self, hash: u32) -> u16 {
         self.generation(hash).era.load(Ordering::Relaxed)
@@ -196,23 +196,6 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
     #[inline(always)]
     pub fn prefetch_bucket_to_write(self, hash: u32) {
         prefetch_to_write(self.generation(hash).home_bucket(hash));
-    }
-
-    /// Every live entry of a shard. One that is there throughout is listed
-    /// exactly once. Waits for a resize, so the shard's lock must not be held.
-    pub fn scan(self, shard: u32) -> Vec<Found<'g, K, V>> {
-        'restart: loop {
-            let mut entries = Vec::with_capacity(self.table.occupied(shard));
-            for place in self.generation(shard).all_places() {
-                let link = place.slot.load();
-                if link.is_moved() {
-                    self.table.inspect(shard, |_| ());
-                    continue 'restart;
-                }
-                entries.extend(self.found(place, link));
-            }
-            return entries;
-        }
     }
 
     /// The buckets that a lookup visits, summed over a shard's entries and over

@@ -1,24 +1,25 @@
 //! The lock-free changes: each is one CAS on a state word, followed by the
 //! retirement of whatever that displaced.
 
-use std::cell::RefCell;
+use std::mem::needs_drop;
 use std::ops::{ControlFlow, Deref};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use super::generation::{Generation, Link, Place};
 use super::{Found, Reader};
-use crate::raw::entry::{Content, Entry, EntryRef, Identity, Step};
-use crate::raw::reclaim::{Retired, Stock};
-use crate::raw::state::{Phase, Raced, StateWord, Word};
+use crate::raw::entry::{Content, Entry, EntryRef, Identity, Step, into_record};
+use crate::raw::reclaim::{Notice, RetiredRecord, StripeRef};
+use crate::raw::state::{Raced, StateWord, Word};
 use crate::runtime::sync::Ordering;
 use crate::value::flight::{Flight, History};
 use crate::value::lifetime::Stamp;
+use crate::value::removal::RemovalCause;
 
-/// A reader that may also allocate and retire.
+/// A reader that may also allocate and retire. It panics if given an entry of another table.
 pub(crate) struct Writer<'g, K, V, L> {
     reader: Reader<'g, K, V, L>,
-    pub(super) stock: &'g RefCell<Stock<K, V>>,
+    pub(super) stripe: StripeRef<'g, K, V>,
 }
 
 impl<K, V, L> Clone for Writer<'_, K, V, L> {
@@ -41,52 +42,56 @@ impl<'g, K, V, L> Deref for Writer<'g, K, V, L> {
 /// The count of a record that `word` owned.
 ///
 /// # Safety
-/// `word` came from an entry with values `V`, and the caller took over its count.
-pub(super) unsafe fn record_of<V>(word: Word) -> Option<Retired> {
-    // SAFETY: the caller's. Both addresses came from `Arc::into_raw`.
-    unsafe {
-        match word.phase() {
-            Phase::Stale { history } => {
-                Some(Retired::new::<History>(ptr::with_exposed_provenance(history)))
-            }
-            Phase::Loading { flight } => {
-                Some(Retired::new::<Flight<V>>(ptr::with_exposed_provenance(flight)))
-            }
-            _ => None,
+/// `word` is not terminal and came from an entry with values `V`. The caller took over its count.
+pub(super) unsafe fn record_of<V>(word: Word) -> Option<RetiredRecord> {
+    // SAFETY: the caller's. The address came from `Arc::into_raw`.
+    word.until().is_none().then(|| unsafe {
+        if word.names_a_flight() {
+            RetiredRecord::new::<Flight<V>>(ptr::with_exposed_provenance(word.record()))
+        } else {
+            RetiredRecord::new::<History>(ptr::with_exposed_provenance(word.record()))
         }
-    }
+    })
 }
 
 impl<'g, K, V, L> Writer<'g, K, V, L> {
+    /// # Safety
+    /// `stripe` is of the arena of the reader's table.
     #[inline(always)]
-    pub(super) fn new(reader: Reader<'g, K, V, L>, stock: &'g RefCell<Stock<K, V>>) -> Self {
-        Self { reader, stock }
+    pub(super) unsafe fn new(reader: Reader<'g, K, V, L>, stripe: StripeRef<'g, K, V>) -> Self {
+        Self { reader, stripe }
     }
 
     /// Makes `flight` the key's only valid lease.
     pub fn claim(self, found: Found<'g, K, V>, flight: Arc<Flight<V>>) -> Result<(), Raced> {
-        self.install(found, flight, StateWord::claim)
+        // SAFETY: a loading word names a flight.
+        unsafe { self.install(found, flight, StateWord::transition_to_loading) }
     }
 
     /// Leaves the key with its value, `history` and no valid lease.
     pub fn rest(self, found: Found<'g, K, V>, history: History) -> Result<(), Raced> {
-        self.install(found, Arc::new(history), StateWord::rest)
+        // SAFETY: a stale word names a history.
+        unsafe { self.install(found, Arc::new(history), StateWord::transition_to_stale) }
     }
 
-    /// `transition` stores an address as the phase whose record type is `T`.
-    fn install<T>(
+    /// # Safety
+    /// `transition` leads to the kind of word that names a `T`.
+    #[inline(always)]
+    unsafe fn install<T>(
         self,
         found: Found<'g, K, V>,
         record: Arc<T>,
         transition: fn(&StateWord, Word, usize) -> Result<(), Raced>,
     ) -> Result<(), Raced> {
-        let record = Arc::into_raw(record);
-        let result =
-            transition(found.live.state_word(), found.live.word(), record.expose_provenance());
-        match result {
-            Ok(()) => self.retire_record(found.live.word()),
-            // SAFETY: the word never took this count.
-            Err(Raced) => drop(unsafe { Arc::from_raw(record) }),
+        self.table.assert_owns(found);
+        let record = into_record(record);
+        let result = transition(found.live.state_word(), found.live.word(), record);
+        // SAFETY: either we displaced the word, or it never took our count.
+        unsafe {
+            match result {
+                Ok(()) => self.retire_record(found.live.word()),
+                Err(Raced) => drop(Arc::<T>::from_raw(ptr::with_exposed_provenance(record))),
+            }
         }
         result
     }
@@ -100,36 +105,56 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         stamp: &Stamp,
         access: u16,
     ) -> Result<EntryRef<'g, K, V>, (K, V)> {
+        self.table.assert_owns(found);
         let (old, old_size) = (found.entry(), found.entry().size());
         let content = Content::Value(value, stamp);
         let size = content.size();
         let cell = self.create(Identity { hash: old.hash(), id: old.id(), access }, key, content);
         let successor = cell.as_ptr().expose_provenance();
-        if found.live.state_word().replace(found.live.word(), successor).is_err() {
+        if found.live.state_word().transition_to_replaced(found.live.word(), successor).is_err() {
             // SAFETY: written just above with a value, and never shared.
             unsafe {
                 let pair = Entry::unwrite(cell);
-                self.stock.borrow_mut().free(cell, size);
+                self.stripe.free(cell, size);
                 return Err(pair);
             }
         }
-        self.retire_record(found.live.word());
-        self.unlink(found, old_size, Link::to(cell));
-        // SAFETY: published under our pin.
-        Ok(unsafe { EntryRef::new(cell) })
+        // SAFETY: we made the word lead to `cell`, and did so under our pin.
+        unsafe {
+            self.retire_record(found.live.word());
+            self.unlink(found, old_size, Link::to(cell));
+            Ok(EntryRef::new(cell))
+        }
     }
 
     #[inline(always)]
     pub fn remove(self, found: Found<'g, K, V>) -> Result<(), Raced> {
-        found.live.state_word().remove(found.live.word())?;
-        self.retire_record(found.live.word());
-        self.unlink(found, found.entry().size(), Link::EMPTY);
+        self.table.assert_owns(found);
+        found.live.state_word().transition_to_removed(found.live.word())?;
+        // SAFETY: we made the word lead nowhere.
+        unsafe {
+            self.retire_record(found.live.word());
+            self.unlink(found, found.entry().size(), Link::EMPTY);
+        }
         Ok(())
     }
 
-    /// Frees retired entries sooner, as `entries` more of them would.
-    pub fn hurry(self, entries: usize) {
-        self.stock.borrow_mut().hurry(entries);
+    /// Has the table's listener shown the entry's value once this write has ended.
+    #[inline]
+    pub fn tell_listener(self, found: Found<'g, K, V>, cause: RemovalCause) {
+        if self.table.listener().is_some() && !found.is_placeholder() {
+            self.table.assert_owns(found);
+            // SAFETY: it is ours and has a value. What protects it lasts for `'g`, the whole write.
+            unsafe { self.stripe.add_notice(Notice::Removed(found.entry().cell(), cause)) };
+        }
+    }
+
+    /// Drops a pair once this write has ended. With a `cause`, the listener sees it first.
+    pub fn drop_after_write(self, (key, value): (K, V), cause: Option<RemovalCause>) {
+        if needs_drop::<(K, V)>() || (cause.is_some() && self.table.listener().is_some()) {
+            // SAFETY: it names no entry.
+            unsafe { self.stripe.add_notice(Notice::Unstored(key, value, cause)) };
+        }
     }
 
     /// A new entry that nothing links yet.
@@ -140,7 +165,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         key: K,
         content: Content<'_, V>,
     ) -> NonNull<Entry<K, V>> {
-        let cell = self.table.arena.allocate(&mut self.stock.borrow_mut(), content.size());
+        let cell = self.table.arena.allocate(self.stripe, content.size());
         // SAFETY: a free cell of the content's size.
         unsafe { Entry::write(cell, identity, key, content) };
         cell
@@ -149,54 +174,67 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     /// A load record that no reader can see any more, though a lease may still hold it.
     #[inline(always)]
     pub fn spare_flight(self) -> Option<Arc<Flight<V>>> {
-        self.stock.borrow_mut().spare_flights.pop()
+        self.stripe.spare_flight()
     }
 
-    /// For the winner of the CAS that displaced `word`.
+    /// # Safety
+    /// The caller's CAS displaced `word` from an entry of this table, and it calls this once.
     #[inline(always)]
-    fn retire_record(self, word: Word) {
+    unsafe fn retire_record(self, word: Word) {
+        /// # Safety
+        /// As for `retire_record`.
         #[cold]
-        fn retire<K, V, L>(writer: Writer<'_, K, V, L>, word: Word) {
-            writer.retire_named_by(word);
+        unsafe fn retire<K, V, L>(writer: Writer<'_, K, V, L>, word: Word) {
+            // SAFETY: the caller's.
+            unsafe { writer.retire_named_by(word) };
         }
-        if !matches!(word.phase(), Phase::Fresh { .. }) {
-            retire(self, word);
+        if word.until().is_none() {
+            // SAFETY: the caller's.
+            unsafe { retire(self, word) };
         }
     }
 
-    /// As `retire_record`, where the word is unlikely to be fresh.
+    /// # Safety
+    /// As for `retire_record`, and `word` is not fresh.
     #[inline(always)]
-    pub(super) fn retire_named_by(self, word: Word) {
-        let mut stock = self.stock.borrow_mut();
-        // SAFETY: one CAS displaces a word, and its winner calls this once. So it takes over
-        // the word's count, which came from `Arc::into_raw`.
+    pub(super) unsafe fn retire_named_by(self, word: Word) {
+        // SAFETY: the caller takes over the word's count, which came from `Arc::into_raw`.
         unsafe {
-            if let Phase::Loading { flight } = word.phase() {
-                stock.retire_flight(Arc::from_raw(ptr::with_exposed_provenance(flight)));
-            } else if let Some(record) = record_of::<V>(word) {
-                stock.retire_record(record);
+            if word.names_a_flight() {
+                let flight = ptr::with_exposed_provenance(word.record());
+                self.stripe.retire_flight(Arc::from_raw(flight));
+            } else if let Some(history) = record_of::<V>(word) {
+                self.stripe.retire_record(history, 1);
             }
         }
     }
 
-    /// Moves the slot past an entry that we made terminal, to `next`.
+    /// Moves the slot past an entry that we made terminal.
+    ///
+    /// # Safety
+    /// As for `try_unlink`.
     #[inline(always)]
-    fn unlink(self, found: Found<'g, K, V>, size: usize, next: Link<K, V>) {
-        if !self.swing(found.place, found.entry(), size, next) {
+    unsafe fn unlink(self, found: Found<'g, K, V>, size: usize, next: Link<K, V>) {
+        // SAFETY: the caller's.
+        if !unsafe { self.try_unlink(found.place, found.entry(), size, next) } {
             self.unlink_contended(found.place, found.entry().hash());
         }
     }
 
-    /// `next` is what `entry`'s terminal word leads to, and `size` is its size.
+    /// # Safety
+    /// `place` and `entry` are of this table. The entry is of `size`, and its word is terminal
+    /// and leads to `next`.
     #[inline(always)]
-    fn swing(
+    unsafe fn try_unlink(
         self,
         place: Place<'g, K, V>,
         entry: EntryRef<'g, K, V>,
         size: usize,
         next: Link<K, V>,
     ) -> bool {
-        if !place.slot.swing(Link::to(entry.cell()), next) {
+        // SAFETY: it is an entry.
+        let link = unsafe { Link::to(entry.cell()) };
+        if !place.slot.swing(link, next) {
             return false;
         }
         if next.thawed_cell().is_none() {
@@ -206,7 +244,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         }
         // SAFETY: an entry has one link that is not frozen, and our CAS removed
         // it. Entries before it in the chain were unlinked earlier.
-        unsafe { self.stock.borrow_mut().retire(entry.cell(), size) };
+        unsafe { self.table.arena.retire(self.stripe, entry, size) };
         true
     }
 
@@ -231,11 +269,13 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
             let Some(entry) = self.entry(link) else { return link.is_moved() };
             let next = match entry.step() {
                 Step::Live(_) => return false,
-                Step::Replaced(successor) => Link::to(successor.cell()),
+                // SAFETY: it is an entry.
+                Step::Replaced(successor) => unsafe { Link::to(successor.cell()) },
                 Step::Removed => Link::EMPTY,
             };
             if link.thawed_cell().is_some() {
-                self.swing(place, entry, entry.size(), next);
+                // SAFETY: `next` is from the entry's terminal word.
+                unsafe { self.try_unlink(place, entry, entry.size(), next) };
             } else if place.slot.swing(link, link) {
                 // The resizer's next swap acquires this write, so it sees the
                 // terminal word when it tidies the slot.

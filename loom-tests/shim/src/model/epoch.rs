@@ -1,6 +1,7 @@
 //! crossbeam-epoch's interface, over the collector that a model chooses.
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::control::is_racing;
@@ -21,6 +22,10 @@ thread_local! {
     pub(super) static PINS: Cell<Pins> = const { Cell::new(Pins::Off) };
 }
 
+pub fn frees_memory() -> bool {
+    !is_racing() || PINS.get() != Pins::Off
+}
+
 #[derive(Default)]
 pub struct Registry {
     last_pin: u64,
@@ -35,13 +40,14 @@ pub enum Collector {
 }
 
 pub enum LocalHandle {
-    Simple(Arc<Mutex<Registry>>),
+    /// Each of its guards has a count of the `Rc`.
+    Simple(Arc<Mutex<Registry>>, Rc<()>),
     Crossbeam(crossbeam_epoch::LocalHandle),
 }
 
 pub enum Guard {
     Off,
-    Eager(Arc<Mutex<Registry>>, u64),
+    Eager { shared: Arc<Mutex<Registry>>, number: u64, _handle: Rc<()> },
     Crossbeam(crossbeam_epoch::Guard),
 }
 
@@ -56,22 +62,29 @@ impl Collector {
 
     pub fn register(&self) -> LocalHandle {
         match self {
-            Self::Simple(registry) => LocalHandle::Simple(registry.clone()),
+            Self::Simple(registry) => LocalHandle::Simple(registry.clone(), Rc::default()),
             Self::Crossbeam(collector) => LocalHandle::Crossbeam(collector.register()),
         }
     }
 }
 
 impl LocalHandle {
+    pub fn is_pinned(&self) -> bool {
+        match self {
+            Self::Simple(_, guards) => Rc::strong_count(guards) > 1,
+            Self::Crossbeam(handle) => handle.is_pinned(),
+        }
+    }
+
     pub fn pin(&self) -> Guard {
         match self {
-            Self::Simple(_) if is_racing() && PINS.get() == Pins::Off => Guard::Off,
-            Self::Simple(shared) => {
+            Self::Simple(..) if !frees_memory() => Guard::Off,
+            Self::Simple(shared, handle) => {
                 let mut registry = shared.lock();
                 let number = registry.last_pin + 1;
                 registry.last_pin = number;
                 registry.pinned.push(number);
-                Guard::Eager(shared.clone(), number)
+                Guard::Eager { shared: shared.clone(), number, _handle: handle.clone() }
             }
             Self::Crossbeam(handle) => Guard::Crossbeam(handle.pin()),
         }
@@ -82,7 +95,7 @@ impl Guard {
     pub fn defer<R>(&self, work: impl FnOnce() -> R + Send + 'static) {
         match self {
             Self::Off => {}
-            Self::Eager(shared, _) => {
+            Self::Eager { shared, .. } => {
                 let mut registry = shared.lock();
                 let last_pin = registry.last_pin;
                 registry.deferred.push((last_pin, Box::new(|| drop(work()))));
@@ -100,7 +113,7 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let Self::Eager(shared, number) = self else { return };
+        let Self::Eager { shared, number, .. } = self else { return };
         let mut registry = shared.lock();
         registry.pinned.retain(|pinned| pinned != number);
         let oldest = registry.pinned.first().copied().unwrap_or(u64::MAX);

@@ -26,7 +26,7 @@ fn prepare_fences() {
 pub mod primitives {
     use std::sync::atomic::Ordering;
 
-    pub use super::epoch::{Collector, Guard, LocalHandle};
+    pub use super::epoch::{Collector, Guard, LocalHandle, frees_memory};
     pub use super::statics::{LazyLock, LocalKey};
     pub use crate::modelled_thread_local as thread_local;
 
@@ -41,4 +41,26 @@ pub mod primitives {
     // spins are all bounded, and one that is not runs into the limit on steps.
     pub fn spin_loop() {}
     pub fn yield_now() {}
+
+    pub const CAN_SLEEP: bool = false;
+
+    pub fn sleep(_: std::time::Duration) {
+        unreachable!("time does not pass in a model");
+    }
+
+    /// Stands for the plain memory beside it. Loom reports two writes that nothing orders.
+    #[derive(Default)]
+    pub struct PlainMemory(loom::cell::UnsafeCell<()>);
+
+    impl PlainMemory {
+        pub fn new() -> Self {
+            Self::default()
+        }
+
+        pub fn write(&self) {
+            if super::control::is_watching() {
+                self.0.with_mut(|_| ());
+            }
+        }
+    }
 }

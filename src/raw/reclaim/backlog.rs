@@ -1,0 +1,144 @@
+//! How much of a cache waits to be freed, and how much may.
+//!
+//! Retired entries get half of the capacity: 6/16 for the backlog, 1/16 for all open batches,
+//! and 1/16 for those that are sealed just as the backlog reaches its limit.
+//!
+//! Relaxed throughout: these figures decide when to try to free, never whether that is safe.
+
+use std::mem::needs_drop;
+
+use crate::raw::entry::Entry;
+use crate::runtime::sync::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use crate::runtime::util::Padded;
+
+/// The most entries and records in a batch, if a write retires one at a time.
+pub(super) const BATCH: usize = 128;
+/// Entries with no destructor own nothing but their cell, so this much is never worth a wait.
+const PLAIN_DATA_BYTES: usize = 1 << 20;
+/// As `tolerated`: nobody waits until something has been freed.
+const STALLED: u64 = u64::MAX;
+
+/// What an entry of `weight` adds to the backlog.
+#[inline]
+pub(super) fn cost<K, V>(weight: u32) -> u64 {
+    let most = if needs_drop::<(K, V)>() { u64::MAX } else { size_of::<Entry<K, V>>() as u64 };
+    u64::from(weight).clamp(1, most)
+}
+
+pub(super) struct Backlog {
+    limit: AtomicU64,
+    /// An open batch is full at this many entries and records, or at this cost.
+    batch_len: AtomicUsize,
+    batch_cost: AtomicU64,
+    /// How many stripes share the room for open batches.
+    busy_stripes: AtomicU64,
+    totals: Padded<Totals>,
+}
+
+#[derive(Default)]
+struct Totals {
+    sealed: AtomicU64,
+    freed: AtomicU64,
+    /// What waiting failed to free. It does not count against the limit, and only shrinks.
+    tolerated: AtomicU64,
+}
+
+impl Backlog {
+    pub fn new() -> Self {
+        Self {
+            limit: AtomicU64::new(u64::MAX),
+            batch_len: AtomicUsize::new(BATCH),
+            batch_cost: AtomicU64::new(u64::MAX),
+            busy_stripes: AtomicU64::new(0),
+            totals: Padded::default(),
+        }
+    }
+
+    pub fn set_capacity<K, V>(&self, capacity: u64) {
+        let plain_data = if needs_drop::<(K, V)>() { 0 } else { PLAIN_DATA_BYTES };
+        let least = (plain_data / size_of::<Entry<K, V>>()) as u64;
+        let limit = (u128::from(capacity) * 6 / 16) as u64;
+        self.limit.store(limit.max(least), Relaxed);
+        self.size_batches();
+    }
+
+    #[inline(always)]
+    pub fn batch_len(&self) -> usize {
+        self.batch_len.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn batch_cost(&self) -> u64 {
+        self.batch_cost.load(Relaxed)
+    }
+
+    /// Shares the room for open batches among the busy stripes.
+    pub fn size_batches(&self) {
+        let stripes = self.busy_stripes.load(Relaxed).max(1);
+        self.set_batch_cost(self.limit.load(Relaxed) / 6 / stripes);
+    }
+
+    /// Has every write that retires anything look at the backlog, until `size_batches`.
+    pub fn stop_batching(&self) {
+        self.set_batch_cost(1);
+    }
+
+    fn set_batch_cost(&self, cost: u64) {
+        let (cost, len) = (cost.max(1), cost.clamp(1, BATCH as u64) as usize);
+        // Every write reads this line.
+        if (self.batch_cost(), self.batch_len()) != (cost, len) {
+            self.batch_cost.store(cost, Relaxed);
+            self.batch_len.store(len, Relaxed);
+        }
+    }
+
+    pub fn add_busy_stripe(&self) {
+        self.busy_stripes.fetch_add(1, Relaxed);
+        self.size_batches();
+    }
+
+    pub fn remove_busy_stripe(&self) {
+        self.busy_stripes.fetch_sub(1, Relaxed);
+        self.size_batches();
+    }
+
+    pub fn add_sealed(&self, cost: u64) {
+        self.totals.sealed.fetch_add(cost, Relaxed);
+    }
+
+    pub fn add_freed(&self, cost: u64) {
+        if cost > 0 {
+            self.totals.freed.fetch_add(cost, Relaxed);
+            if self.totals.tolerated.load(Relaxed) > 0 {
+                self.totals.tolerated.fetch_min(self.cost(), Relaxed);
+            }
+        }
+    }
+
+    /// Changes whenever something is freed.
+    pub fn freed(&self) -> u64 {
+        self.totals.freed.load(Relaxed)
+    }
+
+    fn cost(&self) -> u64 {
+        let freed = self.freed();
+        // Both totals wrap, and the second load may be the older.
+        (self.totals.sealed.load(Relaxed).wrapping_sub(freed) as i64).max(0) as u64
+    }
+
+    /// Whether grace periods should start at once, whatever they cost.
+    pub fn is_half_full(&self) -> bool {
+        self.cost() > self.limit.load(Relaxed) / 2
+    }
+
+    /// By how much the backlog is over its limit.
+    pub fn excess(&self) -> u64 {
+        let tolerated = self.totals.tolerated.load(Relaxed);
+        self.cost().saturating_sub(self.limit.load(Relaxed).saturating_add(tolerated))
+    }
+
+    /// Records that waiting has freed nothing, so that later writes do not try.
+    pub fn give_up(&self) {
+        self.totals.tolerated.store(STALLED, Relaxed);
+    }
+}

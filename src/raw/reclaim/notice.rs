@@ -1,0 +1,102 @@
+//! The user code that a write leaves to be run after it, under no pin.
+
+use std::cell::RefCell;
+use std::ptr::NonNull;
+
+use super::{Hold, callback};
+use crate::raw::entry::{Entry, EntryRef};
+use crate::runtime::util::contain_panic;
+use crate::value::removal::RemovalCause;
+
+pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
+
+pub(in crate::raw) enum Notice<K, V> {
+    /// An entry with a value, to be shown to the listener.
+    Removed(NonNull<Entry<K, V>>, RemovalCause),
+    /// A pair to be dropped, and with a cause to be shown to the listener first.
+    Unstored(K, V, Option<RemovalCause>),
+}
+
+/// Notices in their order, with a hold on their entries.
+pub(super) struct Notices<'a, K, V> {
+    /// Most writes leave one, which then needs no allocation.
+    first: Option<Notice<K, V>>,
+    rest: Vec<Notice<K, V>>,
+    hold: Hold<'a>,
+}
+
+impl<'a, K, V> Notices<'a, K, V> {
+    pub fn new(hold: Hold<'a>) -> Self {
+        Self { first: None, rest: Vec::new(), hold }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+
+    /// Takes over `notices`, unless the caller is inside a listener of `arena`, which then does.
+    ///
+    /// # Safety
+    /// `self` and the entries belong to the arena at the address `arena`. The entries have
+    /// values, and the caller's pin protects them.
+    pub unsafe fn take(&mut self, arena: usize, notices: &mut Vec<Notice<K, V>>) {
+        // SAFETY: the caller's. `deliver` lent the queue, for an arena that it borrows: so that
+        // is this one, with the same types.
+        unsafe {
+            match callback::queue(arena) {
+                Some(queue) => queue.cast::<RefCell<Self>>().as_ref().borrow_mut().append(notices),
+                None => self.append(notices),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `take`.
+    unsafe fn append(&mut self, notices: &mut Vec<Notice<K, V>>) {
+        self.hold.add(notices.iter().filter_map(|notice| match notice {
+            // SAFETY: the caller's.
+            Notice::Removed(cell, _) => Some(unsafe { EntryRef::new(*cell) }),
+            Notice::Unstored(..) => None,
+        }));
+        let mut notices = notices.drain(..);
+        self.first = self.first.take().or_else(|| notices.next());
+        self.rest.extend(notices);
+    }
+
+    /// Runs the listener and the destructors. Returns `next`, with the notices that they caused.
+    ///
+    /// # Safety
+    /// `self` and `next` belong to the arena at the address `arena`.
+    pub unsafe fn deliver(
+        self,
+        arena: usize,
+        listener: Option<&Listener<K, V>>,
+        next: Self,
+    ) -> Self {
+        let Self { first, rest, hold } = self;
+        let tell = |key: &K, value: &V, cause| {
+            if let Some((listener, cause)) = listener.zip(cause) {
+                contain_panic(|| listener(key, value, cause));
+            }
+        };
+        let next = RefCell::new(next);
+        callback::run(arena, Some(NonNull::from(&next).cast()), || {
+            for notice in first.into_iter().chain(rest) {
+                match notice {
+                    Notice::Removed(cell, cause) => {
+                        // SAFETY: the entry is held, and has a value.
+                        let (key, value) = unsafe { Entry::pair(cell) };
+                        tell(key, value, Some(cause));
+                    }
+                    Notice::Unstored(key, value, cause) => {
+                        tell(&key, &value, cause);
+                        contain_panic(|| drop(key));
+                        contain_panic(|| drop(value));
+                    }
+                }
+            }
+        });
+        drop(hold);
+        next.into_inner()
+    }
+}

@@ -1,0 +1,77 @@
+//! Visiting every entry, a few to a pin.
+//!
+//! A scan goes through each shard in the order of the hashes. That order is the same in every
+//! generation, so a resize between two steps neither hides an entry nor shows it twice.
+
+use super::generation::Generation;
+use super::{Found, Reader, Table};
+
+/// How far a scan has come.
+#[derive(Default)]
+pub(crate) struct Cursor {
+    shard: u32,
+    /// The lowest hash that the shard's steps have not covered.
+    hash: u32,
+}
+
+/// How many of `parts` buckets or groups one step takes. A small share, since a listener or
+/// predicate may keep a step's values from being freed.
+pub(super) fn step_len(parts: usize) -> usize {
+    (parts / 64).clamp(1, 16)
+}
+
+impl<K, V, L> Table<K, V, L> {
+    pub fn is_scanned(&self, cursor: &Cursor) -> bool {
+        cursor.shard as usize >= self.shard_count()
+    }
+}
+
+impl<'g, K, V, L> Reader<'g, K, V, L> {
+    /// The live entries of the next few buckets, or `None` if the scan is over. A key that is
+    /// there throughout the scan is listed exactly once, and any other at most once.
+    ///
+    /// Waits for a resize, so no shard's lock may be held.
+    pub fn scan_step(self, cursor: &mut Cursor) -> Option<Vec<Found<'g, K, V>>> {
+        if self.table.is_scanned(cursor) {
+            return None;
+        }
+        let Cursor { shard, hash: from } = *cursor;
+        loop {
+            let generation = self.generation(shard);
+            let (first, len) = (generation.home(from), generation.buckets().len());
+            let end = len.min(first + step_len(len));
+            let Some(mut entries) = self.entries_at_home(generation, from, end) else {
+                self.table.inspect(shard, |_| ());
+                continue;
+            };
+            *cursor = match u32::try_from(((end as u64) << 32).div_ceil(len as u64)) {
+                Ok(hash) => Cursor { shard, hash },
+                Err(_) => Cursor { shard: shard + 1, hash: 0 },
+            };
+            // A key that left and came back may have been met twice. Its first entry is gone now.
+            entries.retain_mut(|found| found.again().map(|now| *found = now).is_some());
+            return Some(entries);
+        }
+    }
+
+    /// The entries with a hash of `from` or more whose home is before the bucket `end`. `None` if
+    /// a slot has moved.
+    fn entries_at_home(
+        self,
+        generation: &'g Generation<K, V>,
+        from: u32,
+        end: usize,
+    ) -> Option<Vec<Found<'g, K, V>>> {
+        let mut entries = Vec::new();
+        for place in generation.places_for(generation.home(from)..end) {
+            let link = place.slot.load();
+            if link.is_moved() {
+                return None;
+            }
+            let is_covered = |hash| hash >= from && generation.home(hash) < end;
+            entries
+                .extend(self.found(place, link).filter(|found| is_covered(found.entry().hash())));
+        }
+        Some(entries)
+    }
+}
