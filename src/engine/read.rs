@@ -49,7 +49,7 @@ impl<K, V> Engine<K, V> {
         if !key.equivalent(entry.key()) {
             return None;
         }
-        let value = entry.plainly_fresh(|| self.clock.tick())?;
+        let value = entry.fresh_at_tick(&self.clock)?;
         note_use(entry, likely.era());
         self.count_read(Count::Hits);
         Some(value)

@@ -6,3 +6,4 @@ mod key_forms;
 mod paused_time;
 mod support;
 mod updates;
+mod uses;
