@@ -53,23 +53,21 @@ impl<K: Eq, V> Engine<K, V> {
                     assert!(!flight.outcome.is_closed(), "a load that ended still has the lease");
                 }
                 _ => assert!(
-                    !found.is_placeholder()
-                        || history.failure.is_some()
-                        || history.overrun.is_some(),
+                    !found.is_placeholder() || history.setbacks.is_some(),
                     "a placeholder has no load and nothing to remember"
                 ),
             }
             let handle = Handle { hash: entry.hash(), id: entry.id() };
             if !found.is_placeholder() {
                 values.push(handle);
-            } else if history.failure.is_some() {
+            } else if history.setbacks.is_some() {
                 errors.push(handle);
             }
             visit(found.live);
         }
 
-        let in_policy = self.table.inspect(shard, |ledger| ledger.policy.handles().collect());
-        let remembered = self.failed.lock().iter().copied().collect();
+        let in_policy = self.policy_handles(shard);
+        let remembered = self.failed.handles();
         assert!(covers(in_policy, values), "a value is unknown to the policy");
         assert!(covers(remembered, errors), "an error is not counted towards the bound");
     }

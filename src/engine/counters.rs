@@ -24,10 +24,11 @@ pub(crate) enum Count {
     Timeouts,
     Overloads,
     Takeovers,
-    Fenced,
+    Abandoned,
+    Superseded,
 }
 
-const COUNTS: usize = Count::Fenced as usize + 1;
+const COUNTS: usize = Count::Superseded as usize + 1;
 
 /// Relaxed throughout: a count publishes nothing.
 type Row = Padded<[AtomicU64; COUNTS]>;
@@ -71,8 +72,10 @@ impl Counters {
             misses: total(Count::Misses),
             loads,
             loads_in_flight: loads.saturating_sub(ended),
-            // The gate knows this one.
+            // The loading layer knows these two.
             loads_queued: 0,
+            dropped_loads: 0,
+            abandoned_loads: total(Count::Abandoned),
             load_time: Duration::from_micros(total(Count::LoadMicros)),
             load_failures: total(Count::Failures),
             refresh_failures: total(Count::RefreshFailures),
@@ -80,7 +83,7 @@ impl Counters {
             timeouts: total(Count::Timeouts),
             overloads: total(Count::Overloads),
             takeovers: total(Count::Takeovers),
-            fenced: total(Count::Fenced),
+            fenced: total(Count::Superseded),
             evictions: total(Count::Evictions),
             expiries: total(Count::Expiries),
         }
@@ -95,6 +98,12 @@ impl Counters {
 #[inline(always)]
 fn add_alone(cell: &AtomicU64, amount: u64) {
     cell.store(cell.load(Ordering::Relaxed).wrapping_add(amount), Ordering::Relaxed);
+}
+
+/// A small number that no other living thread has, once this one has counted anything.
+#[inline(always)]
+pub(crate) fn thread_number() -> usize {
+    NUMBER.get()
 }
 
 const NO_NUMBER: usize = usize::MAX;

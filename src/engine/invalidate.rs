@@ -1,13 +1,14 @@
-//! Removing values and marking them. Each step also fences the key's load: its
-//! result is not stored, and only the callers already waiting receive it.
+//! Removing values and marking them. Each step also supersedes the key's running load: its
+//! result is not stored, and only the callers already waiting receive it. A load that has not
+//! begun will see the change for itself, and is left alone where the entry can stay as it is.
 
 use equivalent::Equivalent;
 
 use super::{Engine, RemovalCause, Writer, find};
-use crate::raw::entry::{EntryRef, Live, State};
+use crate::raw::entry::{Live, State};
 use crate::raw::state::Raced;
 use crate::raw::table::Found;
-use crate::value::flight::History;
+use crate::value::flight::{History, Outcome};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mark {
@@ -23,16 +24,18 @@ impl<K, V> Engine<K, V> {
     where
         Q: Equivalent<K> + ?Sized,
     {
-        self.remove_where(hash, key, |_| true, |live| !self.is_gone(live)).unwrap_or(false)
+        self.remove_key(hash, key, |live| !self.is_gone(live)).unwrap_or(false)
     }
 
     /// Removes the key if its value `matches`. A load that has no old value is left alone.
-    pub fn invalidate_if<Q>(&self, hash: u32, key: &Q, mut matches: impl FnMut(&V) -> bool) -> bool
+    pub fn invalidate_if<Q>(&self, hash: u32, key: &Q, matches: impl FnMut(&V) -> bool) -> bool
     where
         Q: Equivalent<K> + ?Sized,
     {
-        let matches = |live: Live<'_, K, V>| live.value().filter(|value| matches(value)).is_some();
-        self.remove_where(hash, key, matches, |live| !self.is_gone(live)).unwrap_or(false)
+        self.change_if(hash, key, matches, |writer, found| {
+            self.invalidate_found(writer, found).map(|()| !self.is_gone(found.live))
+        })
+        .unwrap_or(false)
     }
 
     /// Removes the key, and returns its value if that was fresh.
@@ -41,14 +44,13 @@ impl<K, V> Engine<K, V> {
         Q: Equivalent<K> + ?Sized,
         V: Clone,
     {
-        self.remove_where(hash, key, |_| true, |live| self.fresh_value(live).cloned())?
+        self.remove_key(hash, key, |live| self.fresh_value(live).cloned())?
     }
 
-    fn remove_where<Q, R>(
+    fn remove_key<Q, R>(
         &self,
         hash: u32,
         key: &Q,
-        mut matches: impl FnMut(Live<'_, K, V>) -> bool,
         removed: impl FnOnce(Live<'_, K, V>) -> R,
     ) -> Option<R>
     where
@@ -56,8 +58,8 @@ impl<K, V> Engine<K, V> {
     {
         self.table.write(|writer| {
             loop {
-                let found = find(*writer, hash, key).filter(|found| matches(found.live))?;
-                if self.discard(writer, found, RemovalCause::Invalidated).is_ok() {
+                let found = find(*writer, hash, key)?;
+                if self.invalidate_found(writer, found).is_ok() {
                     return Some(removed(found.live));
                 }
             }
@@ -85,43 +87,74 @@ impl<K, V> Engine<K, V> {
         found: Found<'g, K, V>,
         mark: Mark,
     ) -> Result<(), Raced> {
-        let History { life, failure, .. } = self.history(found.live);
-        let (life, failure) = match mark {
-            Mark::Stale => (life.map(|life| life.marked_stale()), failure),
-            Mark::Due => (life.map(|life| life.marked_due()), None),
+        let History { life, setbacks } = self.history(found.live);
+        let marked = match mark {
+            Mark::Stale => History { life: life.map(|life| life.marked_stale()), setbacks },
+            Mark::Due => History { life: life.map(|life| life.marked_due()), setbacks: None },
         };
-        self.rest(writer, found, History { life, failure, overrun: None })
+        if let State::Loading(flight) = found.state() {
+            if marked.life == life && flight.spare() {
+                return Ok(());
+            }
+            if mark == Mark::Stale {
+                flight.keep_backoff();
+            }
+        }
+        self.rest(writer, found, marked)
     }
 
     /// For copies that may have missed a fleet's invalidations.
     #[allow(dead_code)]
     pub fn mark_all_stale(&self) {
-        self.for_each(|writer, found| self.mark_found(writer, found, Mark::Stale));
+        self.mark_stale_where(|_| true);
+    }
+
+    /// For copies that may have missed a shared tier's invalidations, chosen by their hash.
+    #[allow(dead_code)]
+    pub fn mark_stale_where(&self, mut is_chosen: impl FnMut(u32) -> bool) {
+        self.for_each(|writer, found| match is_chosen(found.entry().hash()) {
+            true => self.mark_found(writer, found, Mark::Stale),
+            false => Ok(()),
+        });
     }
 
     pub fn invalidate_all(&self) {
-        self.for_each(|writer, found| self.discard(writer, found, RemovalCause::Invalidated));
+        self.for_each(|writer, found| self.invalidate_found(writer, found));
     }
 
-    /// Removes the entries that `reject` names, and fences every other load,
-    /// since what it will bring cannot be asked about yet.
-    pub fn invalidate_where(&self, mut reject: impl FnMut(EntryRef<'_, K, V>, &V) -> bool) {
-        self.for_each(|writer, found| {
-            if found.value().is_some_and(|value| reject(found.entry(), value)) {
-                return self.discard(writer, found, RemovalCause::Invalidated);
+    /// Invalidates the keys that `matches`, and leaves the loads of the others alone.
+    pub fn invalidate_keys(&self, mut matches: impl FnMut(&K) -> bool) {
+        self.for_each_matching(
+            |key, _| matches(key),
+            |writer, found, matched| {
+                if matched { self.invalidate_found(writer, found) } else { Ok(()) }
+            },
+        );
+    }
+
+    /// Removes the entries that `keep` rejects, and supersedes every running load, since what
+    /// it will bring cannot be asked about yet.
+    pub fn retain(&self, mut keep: impl FnMut(&K, &V) -> bool) {
+        let is_rejected = |key: &K, value: Option<&V>| value.is_some_and(|value| !keep(key, value));
+        self.for_each_matching(is_rejected, |writer, found, is_rejected| match found.state() {
+            _ if is_rejected => self.invalidate_found(writer, found),
+            State::Loading(flight) if !flight.spare() => {
+                flight.keep_backoff();
+                self.rest(writer, found, flight.history.clone())
             }
-            match found.state() {
-                State::Loading(flight) => self.rest(writer, found, flight.history.clone()),
-                _ => Ok(()),
-            }
+            _ => Ok(()),
         });
     }
 
-    pub fn invalidate_tag(&self, tag: &str) {
-        self.invalidate_where(|entry, _| {
-            let tags = entry.extras().and_then(|extras| extras.tags.as_deref());
-            tags.is_some_and(|tags| tags.iter().any(|own| **own == *tag))
-        });
+    fn invalidate_found<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        found: Found<'g, K, V>,
+    ) -> Result<(), Raced> {
+        match found.state() {
+            State::Loading(flight) if found.is_placeholder() && flight.spare() => Ok(()),
+            _ => self.discard(writer, found, RemovalCause::Invalidated),
+        }
     }
 
     /// Removes exactly what was `found`, books it and tells the listener.
@@ -131,12 +164,14 @@ impl<K, V> Engine<K, V> {
         found: Found<'g, K, V>,
         cause: RemovalCause,
     ) -> Result<(), Raced> {
+        let stopped = self.before_superseding(found);
         writer.remove(found)?;
         if !found.is_placeholder() {
+            self.book_pins(Some(found.entry()), None);
             self.budget.book(-i64::from(found.entry().weight()), -1);
-            self.free_heavy_soon(writer, found.entry());
-            self.announce(found.live, cause);
+            self.announce_removal(writer, found, cause);
         }
+        stopped.inspect(|flight| flight.finish(Outcome::Superseded));
         Ok(())
     }
 
@@ -148,14 +183,16 @@ impl<K, V> Engine<K, V> {
         found: Found<'g, K, V>,
         history: History,
     ) -> Result<(), Raced> {
-        if let History { life: None, failure: None, overrun: None } = history {
-            return writer.remove(found);
+        if let History { life: None, setbacks: None } = history {
+            return self.discard(writer, found, RemovalCause::Invalidated);
         }
+        let stopped = self.before_superseding(found);
         writer.rest(found, history)?;
         // A sweep passes over a key that is loading, so have it look again.
         if let Some(found) = found.again() {
             writer.ends_sooner(found.entry().hash(), self.end_of(found.live));
         }
+        stopped.inspect(|flight| flight.finish(Outcome::Superseded));
         Ok(())
     }
 }

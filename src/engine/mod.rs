@@ -10,6 +10,7 @@ mod claim;
 pub(crate) mod counters;
 mod evict;
 mod failed;
+mod grant;
 mod invalidate;
 mod plain;
 mod read;
@@ -17,18 +18,26 @@ mod removal;
 pub(crate) mod scan;
 mod settings;
 mod settle;
+mod striped;
+mod superseded;
+mod tags;
 mod update;
 mod upkeep;
 mod write;
 
+use std::borrow::Borrow;
+
 use equivalent::Equivalent;
 
 use budget::Budget;
-pub(crate) use claim::{Accept, Request, Verdict, Won};
+pub(crate) use claim::{Accept, Claimant, Lookup, Verdict};
 pub use evict::*;
+pub(crate) use grant::Won;
 pub(crate) use invalidate::Mark;
 pub use removal::*;
 pub(crate) use settings::{Backoff, Settings};
+pub(crate) use settle::Publication;
+pub(crate) use superseded::Obstacle;
 pub use update::*;
 
 use crate::engine::counters::Counters;
@@ -42,6 +51,18 @@ type Reader<'g, K, V> = table::Reader<'g, K, V, Ledger>;
 type Writer<'g, K, V> = table::Writer<'g, K, V, Ledger>;
 type Locked<'g, K, V> = table::Locked<'g, K, V, Ledger>;
 
+/// A key in a form that a load can store.
+pub(crate) trait LoadKey<K>: Equivalent<K> {
+    fn to_key(&self) -> K;
+}
+
+impl<K: Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> LoadKey<K> for Q {
+    #[inline(always)]
+    fn to_key(&self) -> K {
+        self.to_owned()
+    }
+}
+
 pub(crate) struct Engine<K, V> {
     table: Table<K, V, Ledger>,
     pub clock: Clock,
@@ -49,10 +70,15 @@ pub(crate) struct Engine<K, V> {
     plain: Option<Plain>,
     /// Whether every such entry is plain, so that an insert needs only the time to stamp it.
     is_always_plain: bool,
+    /// Whether the tick is too coarse for leases and load times.
+    times_loads_exactly: bool,
     pub settings: Settings<K, V>,
     budget: Budget,
     failed: failed::FailedKeys,
+    superseded: superseded::SupersededLoads,
+    pub tags: tags::TagIndex,
     pub counters: Counters,
+    pub update_queues: update::Queues<K>,
     upkeep: upkeep::Turn,
 }
 
@@ -73,9 +99,13 @@ impl<K, V> Engine<K, V> {
             plain: settings.expiry.plain(),
             is_always_plain: !weighted && settings.ttl_of.is_none(),
             budget: Budget::new(&settings.eviction),
+            times_loads_exactly: settings.times_loads_exactly(),
             failed: Default::default(),
+            superseded: Default::default(),
+            tags: Default::default(),
             settings,
             counters: Counters::default(),
+            update_queues: Default::default(),
             upkeep: upkeep::Turn::default(),
         };
         engine.record_capacity(capacity);
@@ -108,6 +138,7 @@ impl<K, V> Engine<K, V> {
         }
     }
 
+    #[inline(always)]
     fn stamped_life(&self, live: Live<'_, K, V>) -> Option<Lifetime> {
         let (entry, expiry) = (live.entry(), &self.settings.expiry);
         match live.state() {
@@ -122,11 +153,17 @@ impl<K, V> Engine<K, V> {
 
     /// The deadlines of the entry's value if nobody uses it again.
     fn life(&self, live: Live<'_, K, V>) -> Option<Lifetime> {
-        let life = self.stamped_life(live)?;
-        Some(match (self.settings.expiry.idle, live.entry().last_used()) {
-            (Some(idle), Some(last_used)) => life.ending_by(last_used + idle),
-            _ => life,
-        })
+        Some(self.unless_used(live, self.stamped_life(live)?))
+    }
+
+    #[inline(always)]
+    fn unless_used(&self, live: Live<'_, K, V>, stamped: Lifetime) -> Lifetime {
+        match self.settings.expiry.idle {
+            Some(idle) if let Some(used) = live.entry().last_used() => {
+                stamped.ending_by(used + idle)
+            }
+            _ => stamped,
+        }
     }
 
     fn is_gone(&self, live: Live<'_, K, V>) -> bool {
@@ -139,13 +176,10 @@ impl<K, V> Engine<K, V> {
         match live.state() {
             // However late, its result is stored if nobody took over.
             State::Loading(_) => Nanos::MAX,
-            State::Stale(History { failure, overrun, .. }) => {
-                // The count of failures has to outlast the pause.
-                let longest = self.settings.backoff.longest;
-                let forgiven_at = failure.as_ref().map_or(0, |failure| failure.retry_at + longest);
-                gone_at.max(forgiven_at).max(overrun.map_or(0, |overrun| overrun.until))
+            State::Stale(History { setbacks: Some(setbacks), .. }) => {
+                gone_at.max(setbacks.forgotten_at(self.settings.backoff.longest))
             }
-            State::Fresh { .. } => gone_at,
+            State::Stale(_) | State::Fresh { .. } => gone_at,
         }
     }
 }

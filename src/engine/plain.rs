@@ -54,7 +54,7 @@ impl<K: Eq, V> Engine<K, V> {
             writer.ends_sooner(old.hash(), stamp.gone_at);
         }
         if self.has_listener() {
-            self.announce(found.live, RemovalCause::Replaced);
+            self.announce_removal(writer, found, RemovalCause::Replaced);
         }
         Ok(())
     }

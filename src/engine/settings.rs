@@ -34,8 +34,17 @@ impl<K, V> Default for Settings<K, V> {
 
 impl<K, V> Settings<K, V> {
     /// How long a lease lasts after `takeovers` in a row. Zero would never double.
+    #[inline(always)]
     pub fn lease_after(&self, takeovers: u32) -> Nanos {
-        doubled(self.lease.max(MILLISECOND), takeovers)
+        let first = self.lease.max(MILLISECOND);
+        if takeovers == 0 { first } else { doubled(first, takeovers) }
+    }
+
+    /// Whether a lease is so short, or a load's time so telling, that the tick's lag would matter.
+    pub(super) fn times_loads_exactly(&self) -> bool {
+        self.lease < 1_000 * MILLISECOND
+            || self.expiry.early_refresh > 0.0
+            || cfg!(feature = "metrics")
     }
 }
 

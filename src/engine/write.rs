@@ -1,6 +1,7 @@
 //! Storing a value: lock-free over a present key, under the shard's lock for a new one.
 
 use std::mem::ManuallyDrop;
+use std::sync::{Arc, Weak};
 
 use super::evict::{Patience, prefetch_for_admission};
 use super::{Engine, RemovalCause, Writer, find};
@@ -10,11 +11,15 @@ use crate::raw::table::{Absence, Found};
 use crate::runtime::time::Nanos;
 use crate::value::flight::Outcome;
 use crate::value::item::{Handling, Item};
-use crate::value::lifetime::{Stamp, Terms};
+use crate::value::lifetime::{Stamp, Tags, Terms};
 
 /// One write, across its retries.
 pub(super) struct Attempt {
-    hash: u32,
+    pub hash: u32,
+    /// The tags that have been indexed for it.
+    pub indexed: Weak<Tags>,
+    /// False for the cache's own work, such as a refresh that nobody waits for.
+    pub is_use: bool,
     patience: Patience,
     handling: Handling,
     absence: Absence,
@@ -26,25 +31,36 @@ impl Attempt {
     #[inline(always)]
     pub fn new(hash: u32, handling: Handling) -> Self {
         let absence = Absence::default();
-        Self { hash, patience: Patience::Wait, handling, absence, gave_up: false }
+        Self {
+            hash,
+            indexed: Weak::new(),
+            is_use: true,
+            patience: Patience::Wait,
+            handling,
+            absence,
+            gave_up: false,
+        }
     }
 }
 
 impl<K: Eq, V> Engine<K, V> {
     #[inline(never)]
     pub fn insert_item(&self, hash: u32, key: K, item: Item<V>) {
-        let stamp = self.stamp_for(hash, &key, &item.value, item.terms, 0);
+        let (Some(value), terms, handling) = item.into_parts() else {
+            self.invalidate(hash, &key);
+            return;
+        };
+        let stamp = self.stamp_for(hash, &key, &value, terms, 0);
         // Only a lease can know that the value it replaces is the same.
-        let handling =
-            if item.handling == Handling::Transient { item.handling } else { Handling::Store };
+        let handling = if handling == Handling::Transient { handling } else { Handling::Store };
         let attempt = Attempt::new(hash, handling);
-        self.table.write(|writer| drop(self.put(writer, (key, item.value), &stamp, attempt)));
+        let _ = self.table.write(|writer| self.put(writer, (key, value), &stamp, attempt));
     }
 
     /// Makes room first, since a debt could not be paid without waiting.
     pub fn try_insert(&self, hash: u32, key: K, value: V) -> Result<(), (K, V)> {
         let stamp = self.stamp_for(hash, &key, &value, Terms::default(), 0);
-        self.table.write(|writer| {
+        self.table.write_without_waiting(|writer| {
             let old = find(*writer, hash, &key).filter(|found| !found.is_placeholder());
             let growth = i64::from(stamp.weight) - old.map_or(0, |f| f.entry().weight().into());
             let needs_room = growth > 0 && self.can_hold(&stamp);
@@ -82,18 +98,6 @@ impl<K: Eq, V> Engine<K, V> {
 }
 
 impl<K, V> Engine<K, V> {
-    pub(super) fn stamp(&self, key: &K, value: &V, terms: Terms, load_time: Nanos) -> Stamp {
-        self.settings.expiry.stamp(
-            self.clock.now(),
-            Terms {
-                ttl: terms.ttl.or_else(|| self.settings.ttl_of.as_ref()?(key, value)),
-                ..terms
-            },
-            self.settings.eviction.weigher.as_ref().map_or(1, |weigh| weigh(key, value).max(1)),
-            load_time,
-        )
-    }
-
     /// Runs the user's weigher and TTL function.
     pub(super) fn stamp_for(
         &self,
@@ -107,6 +111,8 @@ impl<K, V> Engine<K, V> {
         // Weightless entries would be unbounded in number.
         let weight = settings.eviction.weigher.as_ref().map_or(1, |weigh| weigh(key, value).max(1));
         terms.ttl = terms.ttl.or_else(|| settings.ttl_of.as_ref()?(key, value));
+        // The index of tags tells entries apart by this allocation.
+        terms.tags = terms.tags.map(|tags| Arc::new(Arc::unwrap_or_clone(tags)));
         match &self.plain {
             Some(plain) if settings.expiry.is_usual(&terms, weight, load_time) => {
                 ManuallyDrop::into_inner(plain.stamp(self.clock.now(), hash))
@@ -133,6 +139,9 @@ impl<K, V> Engine<K, V> {
         if attempt.handling == Handling::Transient || !self.can_hold(stamp) {
             return self.turn_away(writer, found, pair, attempt.handling);
         }
+        self.index_tags(stamp, 0, attempt);
+        // Whoever calls this tells the waiters, with `supersede` or with its own result.
+        found.and_then(|found| self.before_superseding(found));
         match found {
             Some(found) if !found.is_placeholder() => {
                 self.overwrite(writer, found, pair, stamp, attempt)
@@ -153,8 +162,9 @@ impl<K, V> Engine<K, V> {
         if found.is_some_and(|found| self.discard(writer, found, RemovalCause::Replaced).is_err()) {
             return Err(pair);
         }
-        if handling != Handling::Transient {
-            self.report(&pair.0, &pair.1, RemovalCause::Evicted);
+        match handling {
+            Handling::Transient => self.drop_after_write(writer, pair),
+            _ => self.announce_rejection(writer, pair),
         }
         Ok(())
     }
@@ -168,10 +178,15 @@ impl<K, V> Engine<K, V> {
         stamp: &Stamp,
         attempt: &Attempt,
     ) -> Result<(), (K, V)> {
-        let access = access_after_overwrite(found.entry(), found.era());
-        writer.replace(found, pair, stamp, access)?;
+        let access = if attempt.is_use {
+            access_after_overwrite(found.entry(), found.era())
+        } else {
+            found.entry().access()
+        };
+        let new = writer.replace(found, pair, stamp, access)?;
 
         if !only_postpones(found, stamp) || self.budget.is_weighted() || self.has_listener() {
+            self.book_pins(Some(found.entry()), Some(new));
             self.after_overwrite(writer, found, (stamp.weight, stamp.gone_at), attempt);
         }
         Ok(())
@@ -187,10 +202,9 @@ impl<K, V> Engine<K, V> {
     ) {
         writer.ends_sooner(attempt.hash, gone_at);
         let debt = self.budget.book(i64::from(weight) - i64::from(old.entry().weight()), 0);
-        self.free_heavy_soon(writer, old.entry());
         self.pay(writer, attempt.hash, debt, attempt.patience);
         if attempt.handling != Handling::Unchanged {
-            self.announce(old.live, RemovalCause::Replaced);
+            self.announce_removal(writer, old, RemovalCause::Replaced);
         }
     }
 
@@ -257,13 +271,13 @@ pub(super) fn access_after_overwrite<K, V>(old: EntryRef<'_, K, V>, era: u16) ->
     access.after_hit(Era(era)).unwrap_or(access).0
 }
 
-/// Sends the waiters of a load that a write has fenced to the written value.
+/// Sends the waiters of a load that a write has superseded to the written value.
 #[inline(always)]
 pub(super) fn supersede<K, V>(found: Option<Found<'_, K, V>>) {
     if let Some(found) = found
         && !found.live.word().is_fresh_at(0)
         && let State::Loading(flight) = found.state()
     {
-        flight.outcome.finish(Outcome::Superseded);
+        flight.finish(Outcome::Superseded);
     }
 }

@@ -1,181 +1,404 @@
-//! Loading many keys with one loader call.
+//! A call for many keys.
 //!
-//! A round claims its keys, loads those that it won, and only then waits for
-//! the rest. No caller waits for a key while it holds one, so batches that
-//! overlap cannot deadlock.
+//! A round claims its keys, loads those that it won, and only then waits for the rest. No caller
+//! waits for another's load while it holds a lease, so batches that overlap cannot deadlock.
 
-use std::borrow::Borrow;
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
 use std::future::poll_fn;
 use std::hash::Hash;
+use std::mem::take;
 use std::panic::resume_unwind;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Poll, Wake, Waker};
 
-use super::call::Refusal;
-use super::{Answer, Call, Followed, Lease, LoadError, Step, Target, running};
-use crate::runtime::park::{Caller, unless};
-use crate::value::flight::{Fault, Flight, Outcome};
+use parking_lot::Mutex;
 
-type KeyResult<V, E> = Result<Option<V>, LoadError<E>>;
+use super::background::Background;
+use super::call::{Absence, Answer, Call, Runner, Step, Target};
+use super::driver::{self, Led, NotRun};
+use super::follow::{Follower, HEIRS_TIME};
+use super::{Core, running};
+use crate::engine::{LoadKey, Won};
+use crate::runtime::park::Caller;
+use crate::runtime::time::Nanos;
+use crate::value::error::LoadError;
+use crate::value::flight::Outcome;
+use crate::value::item::Item;
 
-pub(super) struct Slot<'k, Q: ?Sized, V, E> {
-    pub target: Target<'k, Q>,
-    result: Option<KeyResult<V, E>>,
-    joined: Option<Arc<Flight<V>>>,
+pub(crate) type KeyResult<V, E> = Result<Option<V>, LoadError<E>>;
+
+/// The keys of a call, each of which is to be claimed, is led, is followed or has its answer.
+/// Every step costs in proportion to the keys that it concerns.
+struct Keys<'k, Q: ?Sized, V, E> {
+    keys: Vec<Key<'k, Q, V, E>>,
+    to_claim: Vec<usize>,
+    unanswered: usize,
+    /// When to look at a followed key whose load has not ended. Some are out of date.
+    timers: BinaryHeap<Reverse<(Nanos, usize)>>,
+    woken: Arc<Mutex<Woken>>,
 }
 
-impl<Q: ?Sized, V, E> Slot<'_, Q, V, E> {
-    pub fn answer(&mut self, answer: Answer<V, E>) {
-        self.result = Some(answer.map(|served| Some(served.value)));
+struct Key<'k, Q: ?Sized, V, E> {
+    target: Target<'k, Q>,
+    result: Option<KeyResult<V, E>>,
+    /// Kept until the key has been claimed again.
+    follower: Option<Follower<V>>,
+    /// While it is followed: the lease's end as last seen, and the time of its timer.
+    watch: Option<(Nanos, Nanos)>,
+}
+
+#[derive(Default)]
+struct Woken {
+    keys: Vec<usize>,
+    call: Option<Waker>,
+}
+
+/// Wakes the call, and says for which key.
+struct KeyWaker(Arc<Mutex<Woken>>, usize);
+
+impl Wake for KeyWaker {
+    fn wake(self: Arc<Self>) {
+        let mut woken = self.0.lock();
+        woken.keys.push(self.1);
+        let call = woken.call.take();
+        drop(woken);
+        call.map(Waker::wake);
     }
 }
 
-impl<K: Hash + Eq, V: Clone> Call<'_, K, V> {
-    pub async fn get_or_load_many<Q, E, F, I>(
-        mut self,
+impl<'k, Q: ?Sized, V: Clone, E: Send + Sync + 'static> Keys<'k, Q, V, E> {
+    fn new<K>(call: &Call<'_, K, V>, targets: Vec<Target<'k, Q>>) -> Self
+    where
+        Q: LoadKey<K>,
+    {
+        let key = |target| Key {
+            result: call.prepare(&target).err().map(Err),
+            target,
+            follower: None,
+            watch: None,
+        };
+        let keys: Vec<_> = targets.into_iter().map(key).collect();
+        let to_claim: Vec<_> =
+            (0..keys.len()).filter(|&index| keys[index].result.is_none()).collect();
+        Self {
+            keys,
+            unanswered: to_claim.len(),
+            to_claim,
+            timers: BinaryHeap::new(),
+            woken: Arc::default(),
+        }
+    }
+
+    /// `None` has the key claimed again.
+    fn answer(&mut self, index: usize, answer: Option<Answer<V, E>>) {
+        let key = &mut self.keys[index];
+        key.watch = None;
+        key.result = Some(match answer {
+            None => return self.to_claim.push(index),
+            Some(Ok(served)) => Ok(Some(served.value)),
+            Some(Err(LoadError::NotFound)) => Ok(None),
+            Some(Err(error)) => Err(error),
+        });
+        key.follower = None;
+        self.unanswered -= 1;
+    }
+
+    /// Claims the keys that need it, and gives `lead` those that it wins.
+    fn claim<'c, K>(
+        &mut self,
+        call: &mut Call<'c, K, V>,
+        mut lead: impl FnMut(&mut Self, &mut Call<'c, K, V>, usize, Won<V>),
+    ) where
+        Q: LoadKey<K>,
+    {
+        let mut indices = take(&mut self.to_claim);
+        indices.sort_unstable();
+        for index in indices {
+            let step = call.claim(&mut self.keys[index].target);
+            self.keys[index].follower.take().map(Follower::moved_on);
+            match step {
+                Step::Done(answer) => self.answer(index, Some(answer)),
+                Step::Follow(follower) => self.watch(call, index, follower),
+                Step::Lead(won) => lead(self, call, index, won),
+            }
+        }
+    }
+
+    fn watch<K>(&mut self, call: &mut Call<'_, K, V>, index: usize, follower: Follower<V>) {
+        let next_look = call.core.engine.next_look(&follower.flight);
+        let now = call.core.clock.exact();
+        let soft_deadline = call.soft_deadline().map_or(Nanos::MAX, |soft| soft.max(now));
+        self.keys[index].follower = Some(follower);
+        self.set_timer(index, next_look, call.deadline().min(next_look).min(soft_deadline));
+        self.woken.lock().keys.push(index);
+    }
+
+    fn set_timer(&mut self, index: usize, next_look: Nanos, at: Nanos) {
+        self.keys[index].watch = Some((next_look, at));
+        self.timers.push(Reverse((at, index)));
+    }
+
+    /// Waits until every key has its answer, or one has to be claimed again.
+    async fn follow<K>(&mut self, call: &mut Call<'_, K, V>)
+    where
+        Q: LoadKey<K>,
+    {
+        let clock = &call.core.engine.clock;
+        loop {
+            let woken = take(&mut self.woken.lock().keys);
+            woken.into_iter().for_each(|index| self.look_at(call, index));
+            let now = clock.exact();
+            while let Some(&Reverse((at, index))) =
+                self.timers.peek().filter(|timer| timer.0.0 <= now)
+            {
+                self.timers.pop();
+                self.time_is_up(call, index, at);
+            }
+            if self.unanswered == 0 || !self.to_claim.is_empty() {
+                return;
+            }
+            let any_woken = poll_fn(|context| {
+                let mut waker = Some(context.waker().clone());
+                let mut woken = self.woken.lock();
+                std::mem::swap(&mut woken.call, &mut waker);
+                if woken.keys.is_empty() { Poll::Pending } else { Poll::Ready(()) }
+            });
+            let until = self.timers.peek().map_or(Nanos::MAX, |timer| timer.0.0);
+            call.caller.timeout(clock, until, any_woken).await;
+        }
+    }
+
+    fn look_at<K>(&mut self, call: &mut Call<'_, K, V>, index: usize)
+    where
+        Q: LoadKey<K>,
+    {
+        let Key { target, follower: Some(follower), watch: Some((next_look, at)), .. } =
+            &mut self.keys[index]
+        else {
+            return;
+        };
+        let (next_look, at) = (*next_look, *at);
+        let waker = Waker::from(Arc::new(KeyWaker(self.woken.clone(), index)));
+        if !follower.has_outcome(&waker) {
+            return;
+        }
+        if follower.has_turn(&waker) {
+            let answer = call.conclude(target, follower, next_look);
+            self.answer(index, answer);
+        } else {
+            self.set_timer(index, next_look, at.min(call.core.clock.exact() + HEIRS_TIME));
+        }
+    }
+
+    fn time_is_up<K>(&mut self, call: &mut Call<'_, K, V>, index: usize, timer: Nanos)
+    where
+        Q: LoadKey<K>,
+    {
+        let Key { target, follower: Some(follower), watch: Some((next_look, at)), .. } =
+            &self.keys[index]
+        else {
+            return;
+        };
+        let (next_look, until) = (*next_look, call.deadline().min(*next_look));
+        if *at != timer {
+            return;
+        }
+        if timer >= until || follower.flight.outcome.result().is_some() {
+            let answer = call.conclude(target, follower, next_look);
+            return self.answer(index, answer);
+        }
+        // Only the soft timeout has passed.
+        match call.old_value(target) {
+            Some(served) => self.answer(index, Some(Ok(served))),
+            None => self.set_timer(index, next_look, until),
+        }
+    }
+
+    fn into_results(self) -> Vec<KeyResult<V, E>> {
+        self.keys.into_iter().filter_map(|key| key.result).collect()
+    }
+}
+
+impl<'c, K: Hash + Eq, V: Clone> Call<'c, K, V> {
+    /// For a loader that the caller runs.
+    pub async fn get_or_load_many<Q, E, F, I, T>(
+        self,
         targets: Vec<Target<'_, Q>>,
         mut load: impl FnMut(Vec<K>) -> F,
     ) -> Vec<KeyResult<V, E>>
     where
-        K: Borrow<Q>,
-        Q: Eq + ToOwned<Owned = K> + ?Sized,
+        Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
         F: Future<Output = Result<I, E>>,
-        I: IntoIterator<Item = (K, V)>,
+        I: IntoIterator<Item = (K, T)>,
+        T: Into<Item<V>>,
     {
-        let mut slots: Vec<_> =
-            targets.into_iter().map(|target| Slot { target, result: None, joined: None }).collect();
-        while slots.iter().any(|slot| slot.result.is_none()) {
-            let (mut led, mut leases) = (Vec::new(), Vec::new());
-            for slot in slots.iter_mut().filter(|s| s.result.is_none() && s.joined.is_none()) {
-                match self.claim(&mut slot.target) {
-                    Step::Done(answer) => slot.answer(answer),
-                    Step::Follow(flight) => slot.joined = Some(flight),
-                    Step::Lead(lease) => {
-                        self.count(&mut slot.target, None);
-                        led.push(slot);
-                        leases.push(lease);
+        let (core, mut call) = (self.core, self.plain(Absence::Any));
+        call.runner = Runner::BulkCaller;
+        let mut keys = Keys::new(&call, targets);
+        while keys.unanswered > 0 {
+            let mut led = Vec::new();
+            call.round_id = running::new_id();
+            keys.claim(&mut call, |keys, call, index, won| {
+                let target = &mut keys.keys[index].target;
+                call.count(target, None);
+                led.push(Led::of(core, target, won, index));
+            });
+            if let Some(led) = call.clear_to_load(&mut keys, led).await {
+                call.load_many(&mut keys, led, &mut load).await;
+            }
+            call.permit = None;
+            keys.follow(&mut call).await;
+        }
+        keys.into_results()
+    }
+
+    /// The leases whose keys have no obstacle. The others are given up for this round, unless
+    /// there is nothing else to do but wait for one of them.
+    async fn clear_to_load<Q, E>(
+        &mut self,
+        keys: &mut Keys<'_, Q, V, E>,
+        mut led: Vec<Led<K, V, &'c Core<K, V>, usize>>,
+    ) -> Option<Vec<Led<K, V, &'c Core<K, V>, usize>>>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        let is_nested = self.is_nested;
+        let mut held: Vec<_> =
+            led.extract_if(.., |one| driver::obstacle(&one.holder, is_nested).is_some()).collect();
+        let mut stopped = Vec::new();
+        if let (true, Some(first)) = (led.is_empty(), held.first()) {
+            self.permit = None;
+            let waiting = self.waiting(&first.holder);
+            self.has_consulted &= !waiting.takes_old;
+            held.iter().for_each(|one| one.holder.hold_until(waiting.until));
+            match driver::wait_for_key(&first.holder, waiting).await {
+                Err(NotRun::Late) => {
+                    stopped.extend(held.drain(..).map(|one| one.stop(NotRun::Late)))
+                }
+                _ => {
+                    for one in held
+                        .extract_if(.., |one| driver::obstacle(&one.holder, is_nested).is_none())
+                    {
+                        match self.make_way(&one.holder) {
+                            Some(follower) => {
+                                one.holder.release(Outcome::Abandoned);
+                                keys.watch(self, one.owner, follower);
+                            }
+                            None => led.push(one),
+                        }
                     }
                 }
             }
-            self.lead_many(led, leases, &mut load).await;
-            self.follow_many(&mut slots).await;
         }
-        slots.into_iter().filter_map(|slot| slot.result).collect()
+        for one in held {
+            one.holder.release(Outcome::Abandoned);
+            stopped.push((one.owner, NotRun::LookAgain));
+        }
+        self.answer_stopped(keys, stopped);
+        (!led.is_empty()).then_some(led)
     }
 
-    /// Waits until every joined flight has ended, or one needs taking over.
-    async fn follow_many<Q, E>(&mut self, slots: &mut [Slot<'_, Q, V, E>])
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+    fn answer_stopped<Q, E>(
+        &mut self,
+        keys: &mut Keys<'_, Q, V, E>,
+        stopped: Vec<(usize, NotRun<V>)>,
+    ) where
+        Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        let engine = &*self.core.engine;
-        let flights: Vec<_> = slots.iter().filter_map(|slot| slot.joined.as_deref()).collect();
-        let Some(next_look) = flights.iter().map(|flight| engine.next_look(flight)).min() else {
-            return;
-        };
-        let deadline = self.deadline();
-        let time_is_up = Caller::Task.sleep(&engine.clock, deadline.min(next_look));
-        unless(time_is_up, all_answered_or_any_not(&flights)).await;
-
-        let now = engine.clock.exact();
-        let needs_no_wait = |flight: &mut Arc<Flight<V>>| {
-            flight.outcome.result().is_some() || deadline.min(flight.lease_end()) <= now
-        };
-        for slot in slots {
-            let Some(flight) = slot.joined.take_if(needs_no_wait) else { continue };
-            match self.follow(&slot.target, &flight).await {
-                Followed::Done(answer) => slot.answer(answer),
-                Followed::Missing => slot.result = Some(Ok(None)),
-                Followed::Abandoned | Followed::LookAgain => {}
-            }
+        for (index, why) in stopped {
+            let answer = self.answer_without_loading(&keys.keys[index].target, why);
+            keys.answer(index, answer);
         }
     }
 
-    async fn lead_many<Q, E, F, I>(
+    async fn load_many<Q, E, F, I, T>(
         &mut self,
-        slots: Vec<&mut Slot<'_, Q, V, E>>,
-        leases: Vec<Lease<K, V>>,
+        keys: &mut Keys<'_, Q, V, E>,
+        led: Vec<Led<K, V, &'c Core<K, V>, usize>>,
         load: &mut impl FnMut(Vec<K>) -> F,
     ) where
-        K: Borrow<Q>,
-        Q: Eq + ToOwned<Owned = K> + ?Sized,
+        Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
         F: Future<Output = Result<I, E>>,
-        I: IntoIterator<Item = (K, V)>,
+        I: IntoIterator<Item = (K, T)>,
+        T: Into<Item<V>>,
     {
-        let Some(first) = slots.first() else { return };
-        let place = match self.enter(&first.target, &leases).await {
-            Ok(place) => place,
-            Err(Refusal::Stale(_)) => unreachable!("a bulk call has no soft timeout"),
-            Err(Refusal::Error(error)) => {
-                return slots
-                    .into_iter()
-                    .for_each(|slot| slot.answer(self.fall_back(&slot.target, error.clone())));
-            }
-        };
-        let (slots, leases) = self.consult_many(slots, leases).await;
-        let mut led: Vec<_> = slots.into_iter().zip(leases).collect();
-        led.retain_mut(|(_, lease)| lease.begin());
-        if led.is_empty() {
+        // A soft timeout gives the leases up only if each key has an old value to take.
+        let neediest =
+            led.iter().min_by_key(|one| one.holder.flight().history.life.map(|life| life.gone_at));
+        let (core, waiting) =
+            (self.core, self.waiting(&neediest.expect("there is a key to load").holder));
+        let (mut run, stopped) = driver::start(&core, led, self.permit.take(), waiting).await;
+        self.answer_stopped(keys, stopped);
+        if run.led.is_empty() {
             return;
         }
-
-        let keys = led.iter().map(|(slot, _)| slot.target.key().to_owned()).collect();
-        let loads: Vec<_> = led.iter().map(|(_, lease)| lease.as_running()).collect();
-        let rows = async { load(keys).await.map(HashMap::<K, V>::from_iter) };
-        let result =
-            running::inside(&loads, self.core.tracer.clone().around(led.len(), rows)).await;
-        let result = super::fleet::report_many(&mut led, result).await;
-        drop(place);
-        match result {
-            Ok(Ok(rows)) => {
-                for (slot, lease) in led {
-                    slot.result = Some(Ok(match rows.get::<K>(lease.key()) {
-                        Some(value) => Some(lease.complete(value.clone().into()).0),
-                        None => {
-                            lease.complete_as_missing();
-                            None
-                        }
-                    }));
-                }
+        let claimed = run.led.iter().map(|one| keys.keys[one.owner].target.key.to_key()).collect();
+        let (scope, deadline) = (run.scope(), self.loader_deadline());
+        let loader = scope.run(async {
+            let rows = load(claimed).await?;
+            Ok(in_order(rows, run.led.iter().map(|one| &one.key)))
+        });
+        let results = match Caller::Task.timeout(&core.clock, deadline, loader).await {
+            Some(result) => {
+                let (results, panic) = run.settle(result).await;
+                panic.map(resume_unwind);
+                results
             }
-            Ok(Err(error)) => {
-                let error = Arc::new(error);
-                for (slot, lease) in led {
-                    lease.end_with(Fault::Error(error.clone()), true);
-                    slot.answer(self.fall_back(&slot.target, LoadError::Failed(error.clone())));
-                }
+            None => {
+                let results =
+                    run.led.iter().map(|one| (one.owner, Err(self.timed_out()))).collect();
+                drop(run);
+                results
             }
-            Err(panic) => {
-                led.into_iter().for_each(|(_, lease)| lease.end_with(Fault::Panicked, false));
-                resume_unwind(panic)
-            }
+        };
+        for (index, result) in results {
+            let answer = self.answer_with(&keys.keys[index].target, result);
+            keys.answer(index, Some(answer));
         }
     }
 }
 
-/// Ends once every flight has an answer for its key, or any has ended without one.
-async fn all_answered_or_any_not<V>(flights: &[&Flight<V>]) {
-    let mut registered: Option<(Waker, Vec<_>)> = None;
-    poll_fn(|context| {
-        let waker = context.waker();
-        if !registered.as_ref().is_some_and(|(known, _)| known.will_wake(waker)) {
-            let seats = flights.iter().filter_map(|flight| flight.outcome.park(waker.clone()));
-            registered = Some((waker.clone(), seats.collect()));
+/// The item for each of `keys`, which are distinct. Rows for other keys are dropped.
+pub(crate) fn in_order<'k, K: Hash + Eq + 'k, V, T: Into<Item<V>>>(
+    rows: impl IntoIterator<Item = (K, T)>,
+    keys: impl Iterator<Item = &'k K>,
+) -> Vec<Option<Item<V>>> {
+    let mut rows: HashMap<K, T> = rows.into_iter().collect();
+    keys.map(|key| rows.remove(key).map(Into::into)).collect()
+}
+
+impl<K, V> Call<'_, K, V>
+where
+    K: Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    /// For loads that run in the background.
+    pub async fn get_many_in_background<Q, E>(
+        mut self,
+        targets: Vec<Target<'_, Q>>,
+        background: &impl Background<K, V, E>,
+    ) -> Vec<KeyResult<V, E>>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        (self.runner, self.absence) = (Runner::of(background), Absence::Any);
+        let mut keys = Keys::new(&self, targets);
+        while keys.unanswered > 0 {
+            keys.claim(&mut self, |keys, call, index, won| {
+                match call.send_to_background(&mut keys.keys[index].target, won, background) {
+                    Ok(follower) => keys.watch(call, index, follower),
+                    Err(answer) => keys.answer(index, Some(answer)),
+                }
+            });
+            self.permit = None;
+            keys.follow(&mut self).await;
         }
-        let mut all = Poll::Ready(());
-        for flight in flights {
-            match flight.outcome.result() {
-                Some(Outcome::Loaded(_) | Outcome::Missing) => {}
-                Some(_) => return Poll::Ready(()),
-                None => all = Poll::Pending,
-            }
-        }
-        all
-    })
-    .await;
+        keys.into_results()
+    }
 }

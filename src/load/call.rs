@@ -1,144 +1,229 @@
-//! One loading call: claim, then serve, lead or follow, until there is an answer.
+//! One loading call: what it asks of the engine, its deadline, and its counts.
 
-use std::borrow::Borrow;
-use std::panic::resume_unwind;
-use std::sync::Arc;
-
-use super::{Core, Lease, LoadError, LoadOptions, Place, address, running};
+use super::follow::Follower;
+use super::limiter::Permit;
+use super::tier::Change;
+use super::{Core, LoadOptions, running};
 use crate::engine::counters::Count;
-use crate::engine::{Accept, Mark, Request, Verdict};
-use crate::runtime::park::{Caller, unless};
-use crate::runtime::signal::Signal;
+use crate::engine::{Accept, Claimant, LoadKey, Mark, Verdict, Won};
+use crate::runtime::park::Caller;
 use crate::runtime::time::Nanos;
-use crate::value::flight::{Fault, Flight, Outcome};
-use crate::value::item::{Item, Previous, Served, Source};
+use crate::value::error::LoadError;
+use crate::value::flight::Fault;
+use crate::value::item::{Served, Source};
+use crate::value::lifetime::Lifetime;
 
 pub(crate) type Answer<V, E> = Result<Served<V>, LoadError<E>>;
+
+/// An answer, or the rest of a call that has to wait or load.
+pub(crate) type Begun<V, E, Rest> = Result<Answer<V, E>, std::pin::Pin<Box<Rest>>>;
 
 /// One key of a call.
 pub(crate) struct Target<'k, Q: ?Sized> {
     pub(super) hash: u32,
-    key: &'k Q,
+    pub(super) key: &'k Q,
     /// A call counts once, however often it claims.
     is_counted: bool,
-    has_followed: bool,
+    pub(super) has_followed: bool,
+    /// The call has just looked the key up, and found no entry.
+    pub(super) seems_absent: bool,
 }
 
 impl<'k, Q: ?Sized> Target<'k, Q> {
-    pub fn new(hash: u32, key: &'k Q) -> Self {
-        Self { hash, key, is_counted: false, has_followed: false }
-    }
-
-    /// For work that is no read of the user's.
-    pub fn uncounted(hash: u32, key: &'k Q) -> Self {
-        Self { hash, key, is_counted: true, has_followed: true }
-    }
-
-    pub(super) fn key(&self) -> &'k Q {
-        self.key
+    #[inline(always)]
+    pub fn new(hash: u32, key: &'k Q, seems_absent: bool) -> Self {
+        Self { hash, key, is_counted: false, has_followed: false, seems_absent }
     }
 }
 
-pub(crate) enum Step<K, V, E> {
+/// Which reports that a key has no value a call accepts from other callers' loads.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Absence {
+    /// Its own loader has to give a value.
+    None,
+    /// Only a loader's own word for it.
+    Stated,
+    /// Also a bulk loader's leaving the key out.
+    Any,
+}
+
+/// Who runs the loads that a call leads.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Runner {
+    /// The caller, at once if nothing holds it up.
+    Caller,
+    /// The caller, after it has claimed its other keys too.
+    BulkCaller,
+    Background,
+    /// In the background, with one permit for many callers' keys.
+    Batch,
+}
+
+pub(super) enum Step<V, E> {
     Done(Answer<V, E>),
-    Lead(Lease<K, V>),
-    Follow(Arc<Flight<V>>),
-}
-
-pub(crate) enum Followed<V, E> {
-    Done(Answer<V, E>),
-    Missing,
-    Abandoned,
-    LookAgain,
-}
-
-/// Why a load may not start.
-pub(super) enum Refusal<V, E> {
-    Error(LoadError<E>),
-    /// The soft timeout passed, and this will do.
-    Stale(Served<V>),
+    Lead(Won<V>),
+    Follow(Follower<V>),
 }
 
 pub(crate) struct Call<'c, K, V> {
     pub(super) core: &'c Core<K, V>,
-    caller: Caller,
+    pub(super) caller: Caller,
     pub(super) options: LoadOptions,
+    pub(super) runner: Runner,
+    pub(super) absence: Absence,
+    wants_previous: bool,
+    /// The call has no error to return, so nothing but a value ends its wait.
+    pub(super) is_infallible: bool,
+    /// False for the cache's own work, which is no read of the user's.
+    pub(super) is_use: bool,
     /// The caller is one of this cache's loaders, and may be holding the cap.
-    pub is_nested: bool,
-    /// Read when first needed, so that a stale hit reads no exact time.
-    began: Option<Nanos>,
+    pub(super) is_nested: bool,
     pub(super) has_consulted: bool,
+    /// Taken for the load that the call is about to lead.
+    pub(super) permit: Option<Permit<'c>>,
+    /// The id of the flights of a bulk call's round.
+    pub(super) round_id: u64,
+    /// The time and the tag generation at its start. Read when first needed, which is early enough.
+    start: Option<(Nanos, u64)>,
 }
 
 impl<'c, K, V: Clone> Call<'c, K, V> {
+    /// For a loader that is shown the old value, and may answer that there is no new one.
+    #[inline(always)]
     pub fn new(core: &'c Core<K, V>, caller: Caller, options: LoadOptions) -> Self {
-        let is_nested = core.gate.is_some() && running::is_loading_for(address(&core.engine));
-        Self { core, caller, options, is_nested, began: None, has_consulted: false }
+        Self {
+            core,
+            caller,
+            options,
+            runner: Runner::Caller,
+            absence: Absence::Stated,
+            wants_previous: true,
+            is_infallible: false,
+            is_use: true,
+            is_nested: running::is_loading_for(core.address()),
+            has_consulted: false,
+            permit: None,
+            round_id: 0,
+            start: None,
+        }
     }
 
-    pub(super) fn began(&mut self) -> Nanos {
-        *self.began.get_or_insert_with(|| self.core.engine.clock.exact())
+    /// For a loader that is not shown the old value.
+    #[inline(always)]
+    pub fn plain(mut self, absence: Absence) -> Self {
+        (self.absence, self.wants_previous) = (absence, false);
+        self
     }
 
-    pub fn deadline(&mut self) -> Nanos {
-        self.began() + self.options.timeout.unwrap_or(self.core.engine.settings.wait_timeout)
+    /// For a loader that cannot fail. The only error left is `Recursive`.
+    #[inline(always)]
+    pub fn infallible(mut self) -> Self {
+        (self.is_infallible, self.options.timeout) = (true, None);
+        self.plain(Absence::None)
+    }
+
+    /// For the cache's own work, such as a warm-up.
+    pub fn unasked(mut self) -> Self {
+        self.is_use = false;
+        self
+    }
+
+    fn start(&mut self) -> (Nanos, u64) {
+        let engine = &self.core.engine;
+        *self.start.get_or_insert_with(|| (engine.clock.exact(), engine.tag_generation()))
+    }
+
+    pub(super) fn tag_generation(&mut self) -> u64 {
+        self.start().1
+    }
+
+    pub(super) fn deadline(&mut self) -> Nanos {
+        let timeout = self.options.timeout.unwrap_or(self.core.engine.settings.wait_timeout);
+        let deadline = self.start().0 + timeout;
+        if self.is_infallible { Nanos::MAX } else { deadline }
+    }
+
+    pub(super) fn soft_deadline(&mut self) -> Option<Nanos> {
+        self.options.soft_timeout.map(|timeout| self.start().0 + timeout)
     }
 
     /// Must come before the first claim.
-    pub fn prepare<Q, E>(&self, target: &Target<'_, Q>) -> Result<(), LoadError<E>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        if self.options.reloads() {
-            // The mark would fence the caller's own load, and so hide it from the claim.
-            if self.core.engine.flight_id(target.hash, target.key).is_some_and(running::is_running)
-            {
-                return Err(LoadError::Recursive);
-            }
-            self.core.before_change(super::tier::Change::Key {
-                hash: target.hash,
-                grace: self.options.reload_grace,
-            });
-            self.core.engine.mark(target.hash, target.key, Mark::Due);
+    #[inline(always)]
+    pub(super) fn prepare<Q: LoadKey<K> + ?Sized, E>(
+        &self,
+        target: &Target<'_, Q>,
+    ) -> Result<(), LoadError<E>> {
+        if self.options.reloads() && !self.mark_due(target) {
+            Err(LoadError::Recursive)
+        } else {
+            Ok(())
         }
-        Ok(())
+    }
+
+    #[cold]
+    fn mark_due<Q: LoadKey<K> + ?Sized>(&self, &Target { hash, key, .. }: &Target<'_, Q>) -> bool {
+        // The mark would supersede the caller's own load, and so hide it from the claim.
+        if self.core.engine.flight_id(hash, key).is_some_and(running::is_running) {
+            return false;
+        }
+        self.core.before_change(Change::Key { hash, grace: self.options.reload_grace });
+        self.core.engine.mark(hash, key, Mark::Due);
+        true
     }
 
     /// Does not wait. The caller counts a lease's read, with [`count`](Self::count).
-    pub fn claim<Q, E>(&mut self, target: &mut Target<'_, Q>) -> Step<K, V, E>
+    #[inline(never)]
+    pub(super) fn claim<Q, E>(&mut self, target: &mut Target<'_, Q>) -> Step<V, E>
     where
-        K: Borrow<Q>,
-        Q: Eq + ToOwned<Owned = K> + ?Sized,
+        Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        let (engine, gate) = (&*self.core.engine, self.core.gate.as_ref());
-        let waits_first =
-            self.options.accept == Accept::Stale && self.options.soft_timeout.is_some();
-        let request = Request {
-            accept: if waits_first { Accept::Fresh } else { self.options.accept },
-            may_refresh: gate.is_none_or(|gate| !gate.is_full()),
-            will_queue: gate.is_some() && !self.is_nested,
-            jumps_queue: self.is_nested,
-            is_running: running::is_running,
-            understands: |fault| !matches!(fault, Fault::Error(error) if !error.is::<E>()),
-        };
-        let step = match engine.claim(target.hash, target.key, &request) {
-            Verdict::Lead(won) => return Step::Lead(Lease::new(self.core, target.hash, won)),
-            Verdict::Serve(served) => Step::Done(Ok(served)),
-            Verdict::Recursive => Step::Done(Err(LoadError::Recursive)),
-            Verdict::BackOff(failure) => {
-                let error = LoadError::from_fault(&failure.fault).expect("it was understood");
+        let core = self.core;
+        let understands = |fault: &Fault| !matches!(fault, Fault::Error(error) if !error.is::<E>());
+        match core.engine.claim(target.hash, target.key, &mut Claim { call: self, understands }) {
+            Verdict::Serve(served) => {
+                self.count(target, Some(served.source));
+                Step::Done(Ok(served))
+            }
+            Verdict::Lead(won) => {
+                if won.is_takeover {
+                    core.tracer.took_over(won.flight.takeovers);
+                }
+                Step::Lead(won)
+            }
+            other => self.neither_serve_nor_lead(target, other),
+        }
+    }
+
+    #[cold]
+    fn neither_serve_nor_lead<Q, E>(
+        &mut self,
+        target: &mut Target<'_, Q>,
+        verdict: Verdict<V>,
+    ) -> Step<V, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        if self.runner != Runner::BulkCaller {
+            self.permit = None;
+        }
+        let step = match verdict {
+            // The wait starts before the statistics show it, so that whoever
+            // then moves a mock clock moves it towards the deadline.
+            Verdict::Follow(flight)
+                if let Some(follower) = Follower::new(flight.clone(), self.deadline(), false) =>
+            {
+                let is_first = self.is_use && !std::mem::replace(&mut target.has_followed, true);
+                self.core.engine.counters.add(Count::Coalesced, is_first.into());
+                Step::Follow(follower)
+            }
+            Verdict::BackOff { fault: Some(fault), .. }
+                if let Some(error) = LoadError::from_fault(&fault) =>
+            {
                 Step::Done(self.fall_back(target, error))
             }
-            Verdict::Follow(flight) => {
-                // The wait starts before the statistics show it, so that whoever
-                // then moves a mock clock moves it towards the deadline.
-                self.began();
-                let is_first = !std::mem::replace(&mut target.has_followed, true);
-                engine.counters.add(Count::Coalesced, is_first.into());
-                Step::Follow(flight)
-            }
+            _ => Step::Done(Err(LoadError::Recursive)),
         };
         self.count(
             target,
@@ -148,8 +233,9 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     }
 
     /// Counts the read, as a miss if nothing was served at once.
-    pub fn count<Q: ?Sized>(&self, target: &mut Target<'_, Q>, served: Option<Source>) {
-        if !std::mem::replace(&mut target.is_counted, true) {
+    #[inline(always)]
+    pub(super) fn count<Q: ?Sized>(&self, target: &mut Target<'_, Q>, served: Option<Source>) {
+        if !std::mem::replace(&mut target.is_counted, true) && self.is_use {
             self.core.engine.count_read(match served {
                 Some(Source::Fresh) => Count::Hits,
                 Some(Source::Stale) => Count::StaleHits,
@@ -158,13 +244,20 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         }
     }
 
-    /// A stored value that the caller will take instead of `error`, or the error.
-    pub fn fall_back<Q, E>(&self, target: &Target<'_, Q>, error: LoadError<E>) -> Answer<V, E>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        self.core.engine.fall_back(target.hash, target.key, self.options.accept).ok_or(error)
+    /// A stored value that the caller will take when its load has failed or is late.
+    pub(super) fn old_value<Q: LoadKey<K> + ?Sized>(
+        &self,
+        target: &Target<'_, Q>,
+    ) -> Option<Served<V>> {
+        self.core.engine.fall_back(target.hash, target.key, self.options.accept, self.is_use)
+    }
+
+    pub(super) fn fall_back<Q: LoadKey<K> + ?Sized, E>(
+        &self,
+        target: &Target<'_, Q>,
+        error: LoadError<E>,
+    ) -> Answer<V, E> {
+        self.old_value(target).ok_or(error)
     }
 
     pub(super) fn timed_out<E>(&self) -> LoadError<E> {
@@ -173,175 +266,91 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         LoadError::Timeout
     }
 
-    /// Waits for `signal` until `until`. The error is a value taken at the soft timeout.
-    async fn wait<'s, Q, T>(
-        &mut self,
-        target: &Target<'_, Q>,
-        signal: &'s Signal<T>,
-        until: Nanos,
-    ) -> Result<Option<&'s T>, Served<V>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        let engine = &*self.core.engine;
-        let soft_deadline = self.options.soft_timeout.map(|timeout| self.began() + timeout);
-        if let Some(soft_deadline) = soft_deadline.filter(|soft| *soft <= until)
-            && self.caller.wait(signal, &engine.clock, soft_deadline).await.is_none()
-            && let Some(served) = engine.fall_back(target.hash, target.key, self.options.accept)
+    /// Whether the caller's loader may begin at once, as far as the call and the cap go.
+    #[inline(always)]
+    pub(super) fn is_clear_to_run(&mut self) -> bool {
+        let needs_no_driver = self.runner == Runner::Caller
+            && self.core.tier.get().is_none()
+            && (self.options.timeout.is_none() || self.caller == Caller::Thread);
+        if let Some(limiter) = &self.core.services.limiter
+            && needs_no_driver
+            && self.permit.is_none()
+            && !self.is_nested
         {
-            return Err(served);
+            self.permit = limiter.try_enter();
+            return self.permit.is_some();
         }
-        Ok(self.caller.wait(signal, &engine.clock, until).await)
+        needs_no_driver
+    }
+}
+
+/// A call as the engine sees it.
+struct Claim<'a, 'c, K, V, U> {
+    call: &'a mut Call<'c, K, V>,
+    understands: U,
+}
+
+impl<K, V: Clone, U: Fn(&Fault) -> bool> Claimant for Claim<'_, '_, K, V, U> {
+    const IS_MANUAL: bool = false;
+
+    #[inline(always)]
+    fn accept(&self) -> Accept {
+        let LoadOptions { accept, soft_timeout, .. } = self.call.options;
+        // With a soft timeout the call waits for a new value first.
+        if accept == Accept::Stale && soft_timeout.is_some() { Accept::Fresh } else { accept }
     }
 
-    /// Waits for a flight that the caller has joined, while its lease lasts.
-    pub async fn follow<Q, E>(
-        &mut self,
-        target: &Target<'_, Q>,
-        flight: &Flight<V>,
-    ) -> Followed<V, E>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-        E: Send + Sync + 'static,
-    {
-        let (deadline, next_look) = (self.deadline(), self.core.engine.next_look(flight));
-        let error = match self.wait(target, &flight.outcome, deadline.min(next_look)).await {
-            Err(stale) => return Followed::Done(Ok(stale)),
-            Ok(Some(Outcome::Loaded(value))) => {
-                let served =
-                    Served { coalesced: target.has_followed, ..Served::loaded(value.clone()) };
-                return Followed::Done(Ok(served));
+    fn may_refresh(&mut self, hash: u32, life: &Lifetime, now: Nanos) -> bool {
+        let Call { core, runner, permit, .. } = &mut *self.call;
+        let is_background = matches!(runner, Runner::Background | Runner::Batch);
+        if is_background && core.is_shutting_down() {
+            return false;
+        }
+        // A background load can wait for the key's other loaders, and its caller need not.
+        if core.engine.has_superseded_loads()
+            && core.engine.obstacle(hash, None, core.places_a_key(false)).is_some()
+        {
+            return is_background;
+        }
+        match &core.services.limiter {
+            Some(limiter) if permit.is_none() && *runner != Runner::Batch => {
+                *permit = limiter.enter_to_refresh(hash, life, now);
+                permit.is_some()
             }
-            Ok(Some(Outcome::Missing)) => return Followed::Missing,
-            Ok(Some(Outcome::Abandoned)) => return Followed::Abandoned,
-            // A caller that is out of time must not start another load.
-            Ok(Some(Outcome::Superseded)) => {
-                (self.core.engine.clock.exact() >= deadline).then(|| self.timed_out())
-            }
-            Ok(Some(Outcome::Failed(fault))) => LoadError::from_fault(fault),
-            Ok(None) => (deadline < next_look).then(|| self.timed_out()),
+            _ => true,
+        }
+    }
+
+    #[inline(always)]
+    fn prepare_to_lead(&mut self) -> (u64, bool) {
+        let id = if self.call.runner == Runner::BulkCaller {
+            self.call.round_id
+        } else {
+            running::new_id()
         };
-        error.map_or(Followed::LookAgain, |error| Followed::Done(self.fall_back(target, error)))
+        (id, !self.call.is_clear_to_run())
     }
 
-    /// Takes a place at the load cap, if there is a cap. A refresh that nobody
-    /// `needs` never queues, and a loader's own loads use the loader's place.
-    pub fn reserve<E>(&mut self, is_needed: bool) -> Result<Option<Place>, LoadError<E>> {
-        let Some(gate) = self.core.gate.as_ref().filter(|_| !(self.is_nested && is_needed)) else {
-            return Ok(None);
-        };
-        self.began();
-        gate.enter(is_needed).map(Some).ok_or_else(|| {
-            if is_needed {
-                self.core.engine.counters.bump(Count::Overloads);
-                self.core.tracer.overloaded();
-            }
-            LoadError::Overloaded
-        })
+    #[inline(always)]
+    fn is_use(&self) -> bool {
+        self.call.is_use
     }
 
-    /// Waits until one loader may run for `leases`.
-    pub(super) async fn enter<Q, E>(
-        &mut self,
-        target: &Target<'_, Q>,
-        leases: &[Lease<K, V>],
-    ) -> Result<Option<Place>, Refusal<V, E>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        let is_needed = leases.iter().any(|lease| lease.servable_as.is_none());
-        let place = self.reserve(is_needed).map_err(Refusal::Error)?;
-        if let Some(turn) = place.as_ref().and_then(Place::turn) {
-            let deadline = self.deadline();
-            leases.iter().for_each(|lease| lease.hold_until(deadline));
-            if self.wait(target, turn, deadline).await.map_err(Refusal::Stale)?.is_none() {
-                return Err(Refusal::Error(self.timed_out()));
-            }
-        }
-        Ok(place)
+    #[inline(always)]
+    fn wants_previous(&self) -> bool {
+        self.call.wants_previous
     }
 
-    /// The whole of a call that brings its own loader.
-    pub async fn get_or_load<Q, E, F>(
-        mut self,
-        mut target: Target<'_, Q>,
-        load: impl FnOnce(Option<Previous<V>>) -> F,
-    ) -> Answer<V, E>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ToOwned<Owned = K> + ?Sized,
-        E: Send + Sync + 'static,
-        F: Future<Output = Result<Item<V>, E>>,
-    {
-        self.prepare(&target)?;
-        loop {
-            match self.claim(&mut target) {
-                Step::Done(answer) => return answer,
-                Step::Follow(flight) => {
-                    if let Followed::Done(answer) = self.follow(&target, &flight).await {
-                        return answer;
-                    }
-                }
-                Step::Lead(mut lease) => {
-                    self.count(&mut target, None);
-                    let place = match self.enter(&target, std::slice::from_ref(&lease)).await {
-                        Ok(place) => place,
-                        Err(Refusal::Stale(served)) => return Ok(served),
-                        Err(Refusal::Error(error)) => return self.fall_back(&target, error),
-                    };
-                    match self.consult(&target, lease).await {
-                        Ok(still_to_load) => lease = still_to_load,
-                        Err(Some(answer)) => return answer,
-                        Err(None) => continue,
-                    }
-                    if lease.begin() {
-                        return self.lead(&target, lease, place, load).await;
-                    }
-                }
-            }
-        }
+    fn jumps_queue(&self) -> bool {
+        self.call.is_nested && self.call.core.services.limiter.is_some()
     }
 
-    async fn lead<Q, E, F>(
-        mut self,
-        target: &Target<'_, Q>,
-        mut lease: Lease<K, V>,
-        place: Option<Place>,
-        load: impl FnOnce(Option<Previous<V>>) -> F,
-    ) -> Answer<V, E>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-        E: Send + Sync + 'static,
-        F: Future<Output = Result<Item<V>, E>>,
-    {
-        let (caller, clock) = (self.caller, &self.core.engine.clock);
-        let deadline =
-            (caller == Caller::Task && self.options.timeout.is_some()).then(|| self.deadline());
-        let too_late = async {
-            match deadline {
-                Some(deadline) => caller.sleep(clock, deadline).await,
-                None => std::future::pending().await,
-            }
-        };
-        let result = unless(too_late, lease.run(Vec::new(), load)).await;
-        drop(place);
-        match result {
-            Some(Ok(Ok(item))) => Ok(Served::loaded(lease.complete(item).0)),
-            Some(Ok(Err(error))) => {
-                let error = Arc::new(error);
-                lease.end_with(Fault::Error(error.clone()), true);
-                self.fall_back(target, LoadError::Failed(error))
-            }
-            // The next caller brings another loader, so a panic causes no backoff.
-            Some(Err(panic)) => {
-                lease.end_with(Fault::Panicked, false);
-                resume_unwind(panic)
-            }
-            None => self.fall_back(target, self.timed_out()),
-        }
+    #[inline(always)]
+    fn is_running(&self, id: u64) -> bool {
+        running::is_running(id)
+    }
+
+    fn understands(&self, fault: &Fault) -> bool {
+        !self.call.is_infallible && (self.understands)(fault)
     }
 }

@@ -1,16 +1,17 @@
 //! The state machine as users see it through `Cache::claim`.
 
-use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Core, Lease};
+use super::holder::Holder;
+use super::{Core, Lease, running};
 use crate::engine::counters::Count;
-use crate::engine::{Request, Verdict};
+use crate::engine::{Accept, Claimant, LoadKey, Verdict};
 use crate::runtime::park::{Caller, block_on};
 use crate::runtime::time::{Clock, Nanos};
-use crate::value::flight::{Failure, Fault, Flight, Outcome};
+use crate::value::flight::{Fault, Flight, Outcome};
 use crate::value::item::Source;
+use crate::value::lifetime::Lifetime;
 
 /// What [`Cache::claim`](crate::Cache::claim) found.
 // Exhaustive on purpose: a caller could do nothing sensible with a kind that it did not know.
@@ -45,8 +46,9 @@ pub struct Waiter<V> {
 }
 
 enum Awaited<V> {
-    Flight(Arc<Flight<V>>),
-    Retry(Fault),
+    /// With the tag generation at the time of joining.
+    Flight(Arc<Flight<V>>, u64),
+    Retry(Option<Fault>),
 }
 
 impl<V: Clone> Waiter<V> {
@@ -64,12 +66,14 @@ impl<V: Clone> Waiter<V> {
     }
 
     async fn wait_as(&self, caller: Caller) -> Option<V> {
-        let Awaited::Flight(flight) = &self.awaited else {
+        let Awaited::Flight(flight, generation) = &self.awaited else {
             caller.sleep(&self.clock, self.until).await;
             return None;
         };
         match caller.wait(&flight.outcome, &self.clock, self.until).await? {
-            Outcome::Loaded(value) => Some(value.clone()),
+            Outcome::Loaded { value, good_through } if generation <= good_through => {
+                Some(value.clone())
+            }
             _ => None,
         }
     }
@@ -77,8 +81,8 @@ impl<V: Clone> Waiter<V> {
     /// The error that the load ended with or that the key is backing off from, if it is an `E`.
     pub fn error<E: Send + Sync + 'static>(&self) -> Option<Arc<E>> {
         let fault = match &self.awaited {
-            Awaited::Retry(fault) => fault,
-            Awaited::Flight(flight) => match flight.outcome.result()? {
+            Awaited::Retry(fault) => fault.as_ref()?,
+            Awaited::Flight(flight, _) => match flight.outcome.result()? {
                 Outcome::Failed(fault) => fault,
                 _ => return None,
             },
@@ -96,33 +100,31 @@ impl<V> fmt::Debug for Waiter<V> {
 }
 
 impl<K, V: Clone> Core<K, V> {
-    pub fn claim<Q>(&self, hash: u32, key: &Q) -> Claim<K, V>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ToOwned<Owned = K> + ?Sized,
-    {
+    pub fn claim<Q: LoadKey<K> + ?Sized>(&self, hash: u32, key: &Q) -> Claim<K, V> {
         let engine = &*self.engine;
         let wait = |awaited, until: Nanos| {
             let until = until.min(engine.clock.exact() + engine.settings.wait_timeout);
             Claim::Wait(Waiter { awaited, clock: engine.clock.clone(), until })
         };
-        let claim = match engine.claim(hash, key, &Request::PLAIN) {
+        let claim = match engine.claim(hash, key, &mut Manual) {
             Verdict::Serve(served) if served.source == Source::Fresh => Claim::Fresh(served.value),
             Verdict::Serve(served) => Claim::Stale(served.value),
             Verdict::Lead(won) => {
-                let mut lease = Lease::new(self, hash, won);
-                lease.begin();
-                Claim::Lease(lease)
+                if won.is_takeover {
+                    self.tracer.took_over(won.flight.takeovers);
+                }
+                let mut holder = Holder::new(self.detach(), hash, won.flight);
+                let key = key.to_key();
+                holder.begin();
+                Claim::Lease(Lease { holder, key, previous: won.previous })
             }
             Verdict::Follow(flight) => {
                 engine.counters.bump(Count::Coalesced);
                 let until = engine.next_look(&flight);
-                wait(Awaited::Flight(flight), until)
+                wait(Awaited::Flight(flight, engine.tag_generation()), until)
             }
-            Verdict::BackOff(Failure { fault, retry_at, .. }) => {
-                wait(Awaited::Retry(fault), retry_at)
-            }
-            Verdict::Recursive => unreachable!("a plain request runs no load"),
+            Verdict::BackOff { fault, until } => wait(Awaited::Retry(fault), until),
+            Verdict::Recursive => unreachable!("a manual claim runs no loader"),
         };
         engine.count_read(match claim {
             Claim::Fresh(_) => Count::Hits,
@@ -130,5 +132,44 @@ impl<K, V: Clone> Core<K, V> {
             Claim::Lease(_) | Claim::Wait(_) => Count::Misses,
         });
         claim
+    }
+}
+
+/// A claim that runs no loader, and knows of no cap.
+struct Manual;
+
+impl Claimant for Manual {
+    const IS_MANUAL: bool = true;
+
+    fn accept(&self) -> Accept {
+        Accept::Stale
+    }
+
+    fn may_refresh(&mut self, _: u32, _: &Lifetime, _: Nanos) -> bool {
+        true
+    }
+
+    fn prepare_to_lead(&mut self) -> (u64, bool) {
+        (running::new_id(), false)
+    }
+
+    fn is_use(&self) -> bool {
+        true
+    }
+
+    fn wants_previous(&self) -> bool {
+        true
+    }
+
+    fn jumps_queue(&self) -> bool {
+        false
+    }
+
+    fn is_running(&self, _: u64) -> bool {
+        false
+    }
+
+    fn understands(&self, _: &Fault) -> bool {
+        true
     }
 }

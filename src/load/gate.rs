@@ -1,83 +1,201 @@
-//! The cap on running loads, and the queue behind it.
+//! The count of free places under the load cap, and the queue for them.
+//!
+//! The free places are spread over a few stripes, and a thread tries its own first. So below the
+//! cap a load takes no lock, and mostly writes a line that no other thread does. The lock is for
+//! the queue: a flag in each stripe sends whoever frees a place there while anybody waits.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::runtime::signal::Signal;
-use crate::runtime::sync::{AtomicBool, Mutex, Ordering};
+use crate::runtime::sync::{AtomicUsize, Mutex, Ordering};
+use crate::runtime::util::Padded;
+
+/// Set only in a stripe with no free place.
+const WAITERS: usize = 1 << (usize::BITS - 1);
+/// How many places go to the newest in the queue after a load that had queued was abandoned.
+const NEWEST_FIRST_TURNS: u32 = 32;
+
+/// The stripe that a place belongs to.
+pub(crate) type Stripe = usize;
 
 pub(crate) struct Gate {
-    /// Relaxed: a hint that spares callers with a stale value the lock.
-    is_full: AtomicBool,
+    /// A power of two of them. Acquire and Release, so that a loader follows the one that it replaces.
+    free: Box<[Padded<AtomicUsize>]>,
     longest_queue: usize,
-    line: Mutex<Line>,
+    queue: Mutex<Queue>,
 }
 
-struct Line {
-    /// Zero whenever anybody is waiting.
-    free: usize,
+#[derive(Default)]
+struct Queue {
     waiting: BTreeMap<u64, Arc<Signal<()>>>,
+    /// The places of those who have left the queue, until their turns end.
+    granted: BTreeMap<u64, Stripe>,
     serial: u64,
+    newest_first_turns: u32,
+    /// A hot key needs a refresh, and a place is to be kept for it for so long.
+    refresh_wanted: Option<u64>,
+    /// The place that is being kept, with the serial number of its reservation.
+    reserved: Option<(Stripe, u64)>,
+    /// Refreshes and the queue take turns.
+    was_last_for_refresh: bool,
 }
 
-/// The right to run a load, or a place in the queue for it. Dropping it passes it on.
-pub(crate) struct Place {
-    gate: Arc<Gate>,
-    queued: Option<(u64, Arc<Signal<()>>)>,
+/// A caller's position in the queue.
+pub(crate) struct Turn {
+    serial: u64,
+    pub granted: Arc<Signal<()>>,
+}
+
+pub(crate) enum Entered {
+    Now(Stripe),
+    Queued(Turn),
+    QueueFull,
+}
+
+/// A place has been kept for a refresh. After `hold`, it is to be given to [`Gate::expire`].
+pub(crate) struct Reservation {
+    pub serial: u64,
+    pub hold: u64,
 }
 
 impl Gate {
-    pub fn new(loads: usize, longest_queue: usize) -> Arc<Self> {
-        let line = Mutex::new(Line { free: loads, waiting: BTreeMap::new(), serial: 0 });
-        Arc::new(Self { is_full: AtomicBool::new(false), longest_queue, line })
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.is_full.load(Ordering::Relaxed)
+    pub fn new(places: usize, longest_queue: usize, most_stripes: usize) -> Self {
+        let places = places.min(WAITERS - 1);
+        let stripes = 1 << places.min(most_stripes).max(1).ilog2();
+        let share = |stripe| places / stripes + usize::from(stripe < places % stripes);
+        let free = (0..stripes).map(|stripe| Padded(AtomicUsize::new(share(stripe)))).collect();
+        Self { free, longest_queue, queue: Mutex::default() }
     }
 
     pub fn queued(&self) -> usize {
-        if self.is_full() { self.line.lock().waiting.len() } else { 0 }
+        let anybody_waits = self.free[0].load(Ordering::Relaxed) & WAITERS != 0;
+        if anybody_waits { self.queue.lock().waiting.len() } else { 0 }
     }
 
-    /// `None` if there is no room to run, and no wish or room to queue.
-    pub fn enter(self: &Arc<Self>, would_queue: bool) -> Option<Place> {
-        let mut line = self.line.lock();
-        let queued = if line.free > 0 {
-            line.free -= 1;
-            self.is_full.store(line.free == 0, Ordering::Relaxed);
-            None
-        } else if would_queue && line.waiting.len() < self.longest_queue {
-            line.serial += 1;
-            let (serial, turn) = (line.serial, Arc::new(Signal::new()));
-            line.waiting.insert(serial, turn.clone());
-            Some((serial, turn))
-        } else {
-            return None;
-        };
-        Some(Place { gate: self.clone(), queued })
+    /// Takes a free place without the lock. It may miss one that is freed meanwhile.
+    #[inline(always)]
+    pub fn try_enter(&self, home: usize) -> Option<Stripe> {
+        let home = home & (self.free.len() - 1);
+        if self.take(home) { Some(home) } else { self.try_every_stripe() }
     }
-}
 
-impl Place {
-    /// What to wait for before running, if anything.
-    pub fn turn(&self) -> Option<&Signal<()>> {
-        self.queued.as_ref().map(|(_, turn)| &**turn)
+    #[cold]
+    fn try_every_stripe(&self) -> Option<Stripe> {
+        (0..self.free.len()).find(|&stripe| self.take(stripe))
     }
-}
 
-impl Drop for Place {
-    fn drop(&mut self) {
-        let mut line = self.gate.line.lock();
-        if self.queued.as_ref().is_some_and(|(serial, _)| line.waiting.remove(serial).is_some()) {
-            return;
+    #[inline(always)]
+    fn take(&self, stripe: Stripe) -> bool {
+        let less = |free: usize| (1..WAITERS).contains(&free).then(|| free - 1);
+        self.free[stripe].try_update(Ordering::Acquire, Ordering::Relaxed, less).is_ok()
+    }
+
+    /// For the holder of the lock. Takes a place, or leaves every stripe flagged.
+    fn take_or_flag(&self) -> Option<Stripe> {
+        let less_or_flagged = |free: usize| if free & !WAITERS == 0 { WAITERS } else { free - 1 };
+        let update =
+            |free: &AtomicUsize| free.update(Ordering::Acquire, Ordering::Relaxed, less_or_flagged);
+        self.free.iter().position(|free| update(free) & !WAITERS > 0)
+    }
+
+    /// A caller that `always_queues` does so however long the queue is.
+    pub fn enter(&self, always_queues: bool) -> Entered {
+        let mut queue = self.queue.lock();
+        if let Some(stripe) = self.take_or_flag() {
+            return Entered::Now(stripe);
         }
-        if let Some((_, next)) = line.waiting.pop_first() {
-            drop(line);
-            next.finish(());
-        } else {
-            line.free += 1;
-            self.gate.is_full.store(false, Ordering::Relaxed);
+        if queue.waiting.len() >= self.longest_queue && !always_queues {
+            // No place is kept idle while a caller is turned away for want of one.
+            return queue
+                .reserved
+                .take()
+                .map_or(Entered::QueueFull, |(stripe, _)| Entered::Now(stripe));
+        }
+        queue.serial += 1;
+        let (serial, granted) = (queue.serial, Arc::new(Signal::new()));
+        queue.waiting.insert(serial, granted.clone());
+        Entered::Queued(Turn { serial, granted })
+    }
+
+    /// For the urgent refresh of a hot key, whose caller will not wait. Takes the place that was
+    /// kept, or asks for the next free one to be kept for `hold`. Waits for no lock.
+    pub fn enter_to_refresh(&self, hold: u64) -> Option<Stripe> {
+        let mut queue = self.queue.try_lock()?;
+        let stripe =
+            queue.reserved.take().map(|(stripe, _)| stripe).or_else(|| self.take_or_flag());
+        queue.refresh_wanted = stripe.is_none().then_some(hold);
+        stripe
+    }
+
+    #[inline(always)]
+    #[must_use]
+    pub fn leave(&self, stripe: Stripe) -> Option<Reservation> {
+        let more = |free: usize| (free & WAITERS == 0).then(|| free + 1);
+        match self.free[stripe].try_update(Ordering::Release, Ordering::Relaxed, more) {
+            Ok(_) => None,
+            Err(_) => self.pass_on(stripe),
+        }
+    }
+
+    #[cold]
+    fn pass_on(&self, stripe: Stripe) -> Option<Reservation> {
+        let mut queue = self.queue.lock();
+        let is_refreshes_turn = !queue.was_last_for_refresh || queue.waiting.is_empty();
+        if is_refreshes_turn
+            && queue.reserved.is_none()
+            && let Some(hold) = queue.refresh_wanted.take()
+        {
+            queue.serial += 1;
+            (queue.reserved, queue.was_last_for_refresh) = (Some((stripe, queue.serial)), true);
+            return Some(Reservation { serial: queue.serial, hold });
+        }
+        queue.was_last_for_refresh = false;
+        let next = match queue.newest_first_turns.checked_sub(1) {
+            Some(turns) => {
+                queue.newest_first_turns = turns;
+                queue.waiting.pop_last()
+            }
+            None => queue.waiting.pop_first(),
+        };
+        if queue.waiting.is_empty() {
+            queue.newest_first_turns = 0;
+        }
+        match next {
+            Some((serial, next)) => {
+                queue.granted.insert(serial, stripe);
+                drop(queue);
+                next.finish(());
+            }
+            None => {
+                _ = self.free[stripe]
+                    .update(Ordering::Release, Ordering::Relaxed, |free| (free & !WAITERS) + 1)
+            }
+        }
+        None
+    }
+
+    /// Leaves the queue. Returns the place, to be left, if it has been granted.
+    #[must_use]
+    pub fn end_turn(&self, turn: &Turn) -> Option<Stripe> {
+        let mut queue = self.queue.lock();
+        queue.waiting.remove(&turn.serial);
+        queue.granted.remove(&turn.serial)
+    }
+
+    /// Returns the place of a reservation that nobody used, to be left.
+    #[must_use]
+    pub fn expire(&self, reservation: u64) -> Option<Stripe> {
+        let reserved = self.queue.lock().reserved.take_if(|(_, serial)| *serial == reservation);
+        reserved.map(|(stripe, _)| stripe)
+    }
+
+    /// A load that had queued was abandoned, so the oldest callers may have no time left. Serving
+    /// them first would start one doomed load after another.
+    pub fn prefer_newest(&self) {
+        let mut queue = self.queue.lock();
+        if !queue.waiting.is_empty() {
+            queue.newest_first_turns = NEWEST_FIRST_TURNS;
         }
     }
 }

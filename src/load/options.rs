@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::engine::Accept;
 use crate::runtime::time::{Nanos, nanos};
 
-/// One call's departures from the cache's settings.
+/// Settings for one call, which override the cache's.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -20,14 +20,14 @@ use crate::runtime::time::{Nanos, nanos};
 #[must_use]
 pub struct LoadOptions {
     pub(super) accept: Accept,
-    pub(super) timeout: Option<Nanos>,
+    pub(crate) timeout: Option<Nanos>,
     pub(super) soft_timeout: Option<Nanos>,
     /// In a fleet, how long before a reload another process's load may have begun and still do.
     pub(crate) reload_grace: Nanos,
 }
 
 impl LoadOptions {
-    /// No departures.
+    /// Uses the cache's settings.
     pub const fn new() -> Self {
         Self { accept: Accept::Stale, timeout: None, soft_timeout: None, reload_grace: 0 }
     }
@@ -44,8 +44,8 @@ impl LoadOptions {
     /// Waits this long for a new value before it takes a stale one. With no
     /// stale value it goes on waiting.
     ///
-    /// A call that runs its own loader sees it through. With a
-    /// [`LoadingCache`](crate::LoadingCache) no call does.
+    /// A call ignores this timeout while it runs its own loader. With a
+    /// [`LoadingCache`](crate::LoadingCache) it always applies.
     pub fn soft_timeout(mut self, timeout: Duration) -> Self {
         self.soft_timeout = Some(nanos(timeout));
         self
@@ -59,8 +59,8 @@ impl LoadOptions {
         self
     }
 
-    /// Refreshes the key now: fences any load in flight, ends any backoff, and takes
-    /// only a value stored after that. Other callers get the old value meanwhile.
+    /// Refreshes the key now. It ends any backoff, keeps a running load from being stored, and takes
+    /// only a value whose load begins after this call does. Other callers get the old value meanwhile.
     pub fn reload(mut self) -> Self {
         self.accept = Accept::Reloaded;
         self

@@ -1,59 +1,139 @@
-//! Which loads the current thread is inside of.
+//! Which loaders the current thread is inside of, and which loaders wait for which.
 //!
-//! A task's loads count only while it is being polled, so tasks that share a
+//! A task's loaders count only while it is being polled, so tasks that share a
 //! thread are not taken for one another.
 
-use std::cell::RefCell;
-use std::future::poll_fn;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
-use std::task::Poll;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
+
+use parking_lot::Mutex;
 
 use crate::runtime::sync::thread_local;
 
+/// A thread takes so many ids at once, so that a load writes no shared line for its own.
+const IDS_A_BLOCK: u64 = 1 << 16;
+
+/// A loader of the cache at this address, by the id of its flights. No flight has the id 0.
 #[derive(Clone, Copy)]
-pub(crate) struct Running {
-    pub(super) cache: usize,
-    pub(super) flight: u64,
+struct Loader {
+    cache: usize,
+    id: u64,
 }
 
 thread_local! {
-    static STACK: RefCell<Vec<Running>> = const { RefCell::new(Vec::new()) };
+    static NEXT_ID: Cell<u64> = const { Cell::new(0) };
+    /// The outermost loader, which is mostly the only one.
+    static FIRST: Cell<Loader> = const { Cell::new(Loader { cache: 0, id: 0 }) };
+    static OTHERS: RefCell<Vec<Loader>> = const { RefCell::new(Vec::new()) };
 }
 
-/// An exiting thread may have lost its stack, and then counts as outside every load.
-fn with_stack<R: Default>(look: impl FnOnce(&mut Vec<Running>) -> R) -> R {
-    STACK.try_with(|stack| look(&mut stack.borrow_mut())).unwrap_or_default()
+#[inline(always)]
+pub(super) fn new_id() -> u64 {
+    static NEXT_BLOCK: AtomicU64 = AtomicU64::new(IDS_A_BLOCK);
+    let mut id = NEXT_ID.get();
+    if id.is_multiple_of(IDS_A_BLOCK) {
+        // Relaxed: only uniqueness matters.
+        id = NEXT_BLOCK.fetch_add(IDS_A_BLOCK, Ordering::Relaxed);
+    }
+    NEXT_ID.set(id + 1);
+    id
 }
 
-pub(super) fn is_running(flight: u64) -> bool {
-    with_stack(|stack| stack.iter().any(|load| load.flight == flight))
+/// An exiting thread may have lost the others, and then knows only its outermost loader.
+fn with_others<R: Default>(look: impl FnOnce(&mut Vec<Loader>) -> R) -> R {
+    OTHERS.try_with(|others| look(&mut others.borrow_mut())).unwrap_or_default()
 }
 
+#[inline(always)]
+fn any(matches: impl Fn(&Loader) -> bool) -> bool {
+    let first = FIRST.get();
+    first.id != 0 && (matches(&first) || with_others(|others| others.iter().any(matches)))
+}
+
+#[inline(always)]
+pub(super) fn is_running(id: u64) -> bool {
+    any(|loader| loader.id == id)
+}
+
+#[inline(always)]
 pub(super) fn is_loading_for(cache: usize) -> bool {
-    with_stack(|stack| stack.iter().any(|load| load.cache == cache))
+    any(|loader| loader.cache == cache)
 }
 
-pub(crate) fn running_here() -> Vec<Running> {
-    with_stack(|stack| stack.clone())
+/// Runs `work` as the loader of the flights with these ids, and catches its panic.
+#[inline(always)]
+pub(super) fn inside<T>(cache: usize, ids: &[u64], work: impl FnOnce() -> T) -> thread::Result<T> {
+    let outer = FIRST.get();
+    let depth = match ids {
+        &[id] if outer.id == 0 => {
+            FIRST.set(Loader { cache, id });
+            None
+        }
+        _ => Some(push(cache, ids)),
+    };
+    let result = catch_unwind(AssertUnwindSafe(work));
+    FIRST.set(outer);
+    if let Some(depth) = depth {
+        with_others(|others| others.truncate(depth));
+    }
+    result
 }
 
-/// Runs `loader` inside `loads`, and catches its panic.
-pub(super) async fn inside<T>(
-    loads: &[Running],
-    loader: impl Future<Output = T>,
-) -> thread::Result<T> {
-    let mut loader = pin!(loader);
-    poll_fn(|context| {
-        let depth = with_stack(|stack| {
-            stack.extend_from_slice(loads);
-            stack.len() - loads.len()
-        });
-        // The future is not polled again after a panic.
-        let polled = catch_unwind(AssertUnwindSafe(|| loader.as_mut().poll(context)));
-        with_stack(|stack| stack.truncate(depth));
-        polled.map_or_else(|panic| Poll::Ready(Err(panic)), |polled| polled.map(Ok))
+/// Returns how many others there were.
+#[cold]
+fn push(cache: usize, ids: &[u64]) -> usize {
+    if let (0, Some(&id)) = (FIRST.get().id, ids.first()) {
+        FIRST.set(Loader { cache, id });
+    }
+    with_others(|others| {
+        others.extend(ids.iter().map(|&id| Loader { cache, id }));
+        others.len() - ids.len()
     })
-    .await
+}
+
+/// How many waits there are of the first loader for the second. Only loaders that wait come here.
+static WAITS: Mutex<BTreeMap<(u64, u64), usize>> = Mutex::new(BTreeMap::new());
+
+/// While this lives, the loaders that its thread was inside of wait for another.
+#[derive(Default)]
+pub(super) struct Wait(Vec<(u64, u64)>);
+
+impl Wait {
+    /// `None` if the loader `awaited` waits for one of this thread's, directly or through others.
+    pub fn begin(awaited: u64) -> Option<Self> {
+        let first = FIRST.get();
+        if first.id == 0 {
+            return Some(Self::default());
+        }
+        let mut own: BTreeSet<_> =
+            with_others(|others| others.iter().map(|loader| loader.id).collect());
+        own.insert(first.id);
+
+        let mut waits = WAITS.lock();
+        let (mut seen, mut to_visit) = (BTreeSet::from([awaited]), vec![awaited]);
+        while let Some(id) = to_visit.pop() {
+            if own.contains(&id) {
+                return None;
+            }
+            let next = waits.range((id, 0)..=(id, u64::MAX)).map(|(&(_, next), _)| next);
+            to_visit.extend(next.filter(|&next| seen.insert(next)));
+        }
+        let edges: Vec<_> = own.into_iter().map(|id| (id, awaited)).collect();
+        edges.iter().for_each(|&edge| *waits.entry(edge).or_default() += 1);
+        Some(Self(edges))
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        for edge in &self.0 {
+            let mut waits = WAITS.lock();
+            if let Some(count @ 2..) = waits.remove(edge) {
+                waits.insert(*edge, count - 1);
+            }
+        }
+    }
 }

@@ -2,14 +2,12 @@
 //!
 //! Only changes are sent, to gauges too, so caches that share a name add up.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, Unit};
 use parking_lot::Mutex;
 
-use crate::engine::Engine;
-use crate::load::Gate;
+use super::Snapshot;
 use crate::runtime::time::Nanos;
 use crate::value::stats::Stats;
 
@@ -30,32 +28,25 @@ const EVENTS: &[Spec<Stats>] = &[
     ("herdless_timeouts_total", "Calls that reached their deadline", |s| s.timeouts),
     ("herdless_overloads_total", "Calls that found the queue of loads full", |s| s.overloads),
     ("herdless_takeovers_total", "Leases that ran out and were taken over", |s| s.takeovers),
+    ("herdless_abandoned_loads_total", "Loads given up while they ran", |s| s.abandoned_loads),
+    ("herdless_dropped_loads_total", "Background loads that could not run", |s| s.dropped_loads),
     ("herdless_fenced_total", "Results not stored for want of a valid lease", |s| s.fenced),
     ("herdless_evictions_total", "Values removed for lack of room", |s| s.evictions),
     ("herdless_expiries_total", "Values that outlived their last window", |s| s.expiries),
 ];
 
-const LEVELS: &[Spec<Levels>] = &[
+const LEVELS: &[Spec<Snapshot>] = &[
     ("herdless_entries", "Values held", |l| l.entries),
     ("herdless_weight", "Total weight of the values held", |l| l.weight),
     ("herdless_capacity", "Most entries, or most weight, kept", |l| l.capacity),
-    ("herdless_loads_in_flight", "Loads begun and not yet ended", |l| l.loads_in_flight),
-    ("herdless_loads_queued", "Loads waiting at the load cap", |l| l.loads_queued),
+    ("herdless_loads_in_flight", "Loads begun and not yet ended", |l| l.stats.loads_in_flight),
+    ("herdless_loads_queued", "Loads waiting at the load cap", |l| l.stats.loads_queued),
 ];
 
 const LOAD_DURATION: &str = "herdless_load_duration_seconds";
 
 /// A gauge is an `f64`, whose sums would stop being exact after a capacity of `u64::MAX`.
 const HIGHEST_LEVEL: u64 = 1 << 48;
-
-#[derive(Default)]
-struct Levels {
-    entries: u64,
-    weight: u64,
-    capacity: u64,
-    loads_in_flight: u64,
-    loads_queued: u64,
-}
 
 struct Feed<H, T> {
     handle: H,
@@ -65,12 +56,12 @@ struct Feed<H, T> {
 
 struct Feeds {
     counters: Vec<Feed<Counter, Stats>>,
-    gauges: Vec<Feed<Gauge, Levels>>,
+    gauges: Vec<Feed<Gauge, Snapshot>>,
 }
 
 impl Feeds {
     /// Sends a change of zero too, so that no recorder drops the metric as idle.
-    fn send(&mut self, stats: &Stats, levels: &Levels) {
+    fn send(&mut self, stats: &Stats, levels: &Snapshot) {
         for Feed { handle, read, sent } in &mut self.counters {
             let total = read(stats);
             handle.increment(total - *sent);
@@ -88,23 +79,19 @@ impl Feeds {
 }
 
 /// One cache's handles to the recorder.
-#[derive(Clone)]
-pub(crate) struct Meter(Arc<Handles>);
-
-struct Handles {
+pub(crate) struct Meter {
     load_duration: Histogram,
-    gate: Option<Arc<Gate>>,
     /// `None` once the cache is dropped. Counts are read under this lock, so
     /// that none is older than the last one sent.
     feeds: Mutex<Option<Feeds>>,
 }
 
 impl Meter {
-    /// Registers with the current recorder, and sends it the first levels.
-    pub fn new<K, V>(cache: &str, engine: &Engine<K, V>, gate: Option<&Arc<Gate>>) -> Self {
+    /// Registers with the current recorder.
+    pub fn new(cache: &str, counts_hits: bool) -> Self {
         let labels = [("cache", cache.to_owned())];
         // A series that is absent misleads less than one that stays at zero.
-        let reads = if engine.settings.counts_hits { READS } else { &[] };
+        let reads = if counts_hits { READS } else { &[] };
         let counters = reads.iter().chain(EVENTS).map(|&(name, description, read)| {
             metrics::describe_counter!(name, Unit::Count, description);
             Feed { handle: metrics::counter!(name, &labels), read, sent: 0 }
@@ -114,40 +101,28 @@ impl Meter {
             Feed { handle: metrics::gauge!(name, &labels), read, sent: 0 }
         });
         metrics::describe_histogram!(LOAD_DURATION, Unit::Seconds, "How long loads took");
-        let meter = Self(Arc::new(Handles {
+        let feeds = Feeds { counters: counters.collect(), gauges: gauges.collect() };
+        Self {
             load_duration: metrics::histogram!(LOAD_DURATION, &labels),
-            gate: gate.cloned(),
-            feeds: Mutex::new(Some(Feeds {
-                counters: counters.collect(),
-                gauges: gauges.collect(),
-            })),
-        }));
-        meter.export(engine);
-        meter
+            feeds: Mutex::new(Some(feeds)),
+        }
     }
 
-    pub fn export<K, V>(&self, engine: &Engine<K, V>) {
-        if let Some(feeds) = &mut *self.0.feeds.lock() {
-            let stats = engine.counters.snapshot();
-            let levels = Levels {
-                entries: engine.len() as u64,
-                weight: engine.weight(),
-                capacity: engine.capacity(),
-                loads_in_flight: stats.loads_in_flight,
-                loads_queued: self.0.gate.as_ref().map_or(0, |gate| gate.queued() as u64),
-            };
-            feeds.send(&stats, &levels);
+    pub fn export(&self, snapshot: impl FnOnce() -> Snapshot) {
+        if let Some(feeds) = &mut *self.feeds.lock() {
+            let snapshot = snapshot();
+            feeds.send(&snapshot.stats, &snapshot);
         }
     }
 
     /// Sends the last counts, and takes this cache's share out of the gauges.
-    pub fn close<K, V>(&self, engine: &Engine<K, V>) {
-        if let Some(mut feeds) = self.0.feeds.lock().take() {
-            feeds.send(&engine.counters.snapshot(), &Levels::default());
+    pub fn close(&self, stats: impl FnOnce() -> Stats) {
+        if let Some(mut feeds) = self.feeds.lock().take() {
+            feeds.send(&stats(), &Snapshot::default());
         }
     }
 
     pub fn load_ended(&self, load_time: Nanos) {
-        self.0.load_duration.record(Duration::from_nanos(load_time));
+        self.load_duration.record(Duration::from_nanos(load_time));
     }
 }

@@ -17,7 +17,18 @@ pub(crate) use self::metrics::Meter;
 #[cfg(not(feature = "metrics"))]
 pub(crate) use self::no_metrics::Meter;
 #[cfg(not(feature = "tracing"))]
-pub(crate) use self::no_tracing::Tracer;
+pub(crate) use self::no_tracing::{LoadSpan, Tracer};
 pub(crate) use self::notice::Notice;
 #[cfg(feature = "tracing")]
-pub(crate) use self::tracing::Tracer;
+pub(crate) use self::tracing::{LoadSpan, Tracer};
+use crate::value::stats::Stats;
+
+/// A cache's counts and size at one moment.
+#[derive(Default)]
+#[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+pub(crate) struct Snapshot {
+    pub stats: Stats,
+    pub entries: u64,
+    pub weight: u64,
+    pub capacity: u64,
+}

@@ -1,22 +1,20 @@
 //! `metrics.rs` without its feature.
 
-use std::sync::Arc;
-
-use crate::engine::Engine;
-use crate::load::Gate;
+use super::Snapshot;
 use crate::runtime::time::Nanos;
+use crate::value::stats::Stats;
 
-#[derive(Clone)]
 pub(crate) struct Meter;
 
 impl Meter {
-    pub fn new<K, V>(_cache: &str, _engine: &Engine<K, V>, _gate: Option<&Arc<Gate>>) -> Self {
+    pub fn new(_cache: &str, _counts_hits: bool) -> Self {
         Self
     }
 
-    pub fn export<K, V>(&self, _engine: &Engine<K, V>) {}
+    pub fn export(&self, _snapshot: impl FnOnce() -> Snapshot) {}
 
-    pub fn close<K, V>(&self, _engine: &Engine<K, V>) {}
+    pub fn close(&self, _stats: impl FnOnce() -> Stats) {}
 
+    #[inline(always)]
     pub fn load_ended(&self, _load_time: Nanos) {}
 }

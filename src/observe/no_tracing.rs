@@ -2,8 +2,17 @@
 
 use crate::value::flight::Fault;
 
-#[derive(Clone)]
 pub(crate) struct Tracer;
+
+#[derive(Clone, Default)]
+pub(crate) struct LoadSpan {}
+
+impl LoadSpan {
+    #[inline(always)]
+    pub fn in_scope<R>(&self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+}
 
 impl Tracer {
     pub fn new(_cache: &str) -> Self {
@@ -14,17 +23,25 @@ impl Tracer {
         false
     }
 
-    pub fn send_to_background(&mut self, _is_awaited: bool) {}
-
-    pub fn around<F: Future>(&mut self, _keys: usize, load: F) -> F {
-        load
+    #[inline(always)]
+    pub fn span(&self, _keys: usize) -> LoadSpan {
+        LoadSpan {}
     }
 
-    pub fn failed(&self, _fault: &Fault, _had_value: bool) {}
+    pub fn background_span(&self, _is_awaited: bool) -> LoadSpan {
+        LoadSpan {}
+    }
+
+    pub fn failed(&self, _span: &LoadSpan, _fault: &Fault, _had_value: bool, _is_background: bool) {
+    }
+
+    pub fn superseded(&self, _span: &LoadSpan) {}
+
+    pub fn abandoned(&self, _span: &LoadSpan) {}
+
+    pub fn dropped(&self, _span: &LoadSpan) {}
 
     pub fn took_over(&self, _in_a_row: u32) {}
-
-    pub fn fenced(&self) {}
 
     pub fn timed_out(&self) {}
 

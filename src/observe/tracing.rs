@@ -1,25 +1,36 @@
 //! A span around each load, and events for what goes wrong.
 
-use std::sync::Arc;
-
 use tracing::subscriber::NoSubscriber;
-use tracing::{Id, Instrument, Span, debug, debug_span, dispatcher, warn};
+use tracing::{Span, debug, debug_span, dispatcher, warn};
 
 use crate::value::flight::Fault;
 
 const TARGET: &str = "herdless";
 
-/// A cache has one, and each lease a copy that keeps its load's span.
-#[derive(Clone)]
 pub(crate) struct Tracer {
-    cache: Arc<str>,
-    span: Span,
-    is_background: bool,
+    cache: Box<str>,
+}
+
+/// The span that a loader runs in.
+#[derive(Clone)]
+pub(crate) struct LoadSpan(Span);
+
+impl Default for LoadSpan {
+    fn default() -> Self {
+        Self(Span::none())
+    }
+}
+
+impl LoadSpan {
+    #[inline(always)]
+    pub fn in_scope<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.0.in_scope(work)
+    }
 }
 
 impl Tracer {
     pub fn new(cache: &str) -> Self {
-        Self { cache: cache.into(), span: Span::none(), is_background: false }
+        Self { cache: cache.into() }
     }
 
     /// Another crate may have turned the feature on in a program that has none.
@@ -27,42 +38,40 @@ impl Tracer {
         dispatcher::get_default(|current| !current.is::<NoSubscriber>())
     }
 
-    fn open(&self, parent: Option<Id>, keys: usize) -> Span {
-        debug_span!(target: TARGET, parent: parent, "load", cache = &*self.cache, keys)
+    /// For a loader of so many keys that its caller runs.
+    #[inline]
+    pub fn span(&self, keys: usize) -> LoadSpan {
+        LoadSpan(debug_span!(target: TARGET, "load", cache = &*self.cache, keys))
     }
 
-    /// Opens the span of a load that is about to leave its caller's task. One that
-    /// is not awaited only follows from the caller's span, which a child would hold open.
-    pub fn send_to_background(&mut self, is_awaited: bool) {
+    /// For a load that is about to leave its caller's task. One that is not awaited only follows
+    /// from the caller's span, which a child would hold open. Where a filter hides the load's
+    /// own span, it runs in the caller's.
+    pub fn background_span(&self, is_awaited: bool) -> LoadSpan {
         let caller = Span::current();
-        self.is_background = true;
-        if is_awaited {
-            self.span = self.open(caller.id(), 1);
-        } else {
-            self.span = self.open(None, 1);
-            self.span.follows_from(&caller);
+        let parent = caller.id().filter(|_| is_awaited);
+        let span =
+            debug_span!(target: TARGET, parent: parent, "load", cache = &*self.cache, keys = 1);
+        if span.is_disabled() {
+            return LoadSpan(caller);
         }
-    }
-
-    /// Runs a loader of so many keys inside the load's span.
-    pub fn around<F: Future>(&mut self, keys: usize, load: F) -> impl Future<Output = F::Output> {
-        if !self.is_background {
-            self.span = self.open(Span::current().id(), keys);
+        if !is_awaited {
+            span.follows_from(&caller);
         }
-        load.instrument(self.span.clone())
+        LoadSpan(span)
     }
 
     /// Warns if there may be no caller who sees the failure.
-    pub fn failed(&self, fault: &Fault, had_value: bool) {
+    pub fn failed(&self, span: &LoadSpan, fault: &Fault, had_value: bool, is_background: bool) {
         let cause = match fault {
             Fault::Error(_) => "error",
             Fault::Panicked => "panic",
             Fault::Timeout => "timeout",
         };
-        let (cache, _entered) = (&*self.cache, self.span.enter());
+        let (cache, _entered) = (&*self.cache, span.0.enter());
         if had_value {
             warn!(target: TARGET, cache, cause, "refresh failed");
-        } else if self.is_background {
+        } else if is_background {
             warn!(target: TARGET, cache, cause, "load failed");
         } else {
             debug!(target: TARGET, cache, cause, "load failed");
@@ -73,9 +82,16 @@ impl Tracer {
         warn!(target: TARGET, cache = &*self.cache, in_a_row, "lease taken over");
     }
 
-    pub fn fenced(&self) {
-        let _entered = self.span.enter();
-        debug!(target: TARGET, cache = &*self.cache, "result fenced");
+    pub fn superseded(&self, span: &LoadSpan) {
+        span.in_scope(|| debug!(target: TARGET, cache = &*self.cache, "result fenced"));
+    }
+
+    pub fn abandoned(&self, span: &LoadSpan) {
+        span.in_scope(|| debug!(target: TARGET, cache = &*self.cache, "load abandoned"));
+    }
+
+    pub fn dropped(&self, span: &LoadSpan) {
+        span.in_scope(|| warn!(target: TARGET, cache = &*self.cache, "background load dropped"));
     }
 
     pub fn timed_out(&self) {

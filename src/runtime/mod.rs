@@ -5,6 +5,7 @@ pub(crate) mod owner;
 pub(crate) mod park;
 pub(crate) mod pool;
 pub(crate) mod signal;
+pub(crate) mod succession;
 pub(crate) mod sync;
 pub(crate) mod task;
 pub(crate) mod time;

@@ -3,15 +3,15 @@
 //! Everything above this module is written once, as async code. Blocking calls
 //! drive it with [`block_on`].
 
-use std::future::poll_fn;
-use std::pin::pin;
+use std::future::{pending, poll_fn};
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use crate::runtime::signal::Signal;
 use crate::runtime::sync::{Condvar, Mutex, spin_loop};
-use crate::runtime::time::{Clock, Nanos};
+use crate::runtime::time::{Alarm, Clock, Nanos};
 
 /// A few microseconds: about what parking and waking would cost.
 const SPINS: u32 = if cfg!(herdless_loom) { 1 } else { 100 };
@@ -23,6 +23,49 @@ pub(crate) enum Caller {
 }
 
 impl Caller {
+    /// Looks for a result for a few microseconds, if the caller has a thread to spend on it.
+    pub fn spin_for<T>(self, signal: &Signal<T>) {
+        let mut spins = if self == Self::Thread { SPINS } else { 0 };
+        while spins > 0 && signal.result().is_none() {
+            spin_loop();
+            spins -= 1;
+        }
+    }
+
+    /// Runs `work` until it ends, or gives `None` once `clock` reaches `deadline`.
+    pub async fn timeout<F: Future>(
+        self,
+        clock: &Clock,
+        deadline: Nanos,
+        work: F,
+    ) -> Option<F::Output> {
+        let mut work = pin!(work);
+        // A mock clock wakes threads as it wakes tasks, through an alarm.
+        if self == Self::Thread && !clock.is_mock() {
+            return park_until(work, || {
+                Duration::from_nanos(deadline.saturating_sub(clock.exact()))
+            });
+        }
+        let mut alarm: Option<(Waker, Alarm)> = None;
+        poll_fn(|context| {
+            if let Poll::Ready(output) = work.as_mut().poll(context) {
+                return Poll::Ready(Some(output));
+            }
+            if deadline == Nanos::MAX {
+                return Poll::Pending;
+            }
+            if clock.exact() >= deadline {
+                return Poll::Ready(None);
+            }
+            let waker = context.waker();
+            if !alarm.as_ref().is_some_and(|(known, _)| known.will_wake(waker)) {
+                alarm = Some((waker.clone(), clock.alarm(deadline, waker.clone())));
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
     /// Waits for `signal`'s result. `None` once `clock` reaches `deadline`.
     pub async fn wait<'a, T>(
         self,
@@ -30,53 +73,28 @@ impl Caller {
         clock: &Clock,
         deadline: Nanos,
     ) -> Option<&'a T> {
-        if self == Self::Thread {
-            for _ in 0..SPINS {
-                if let Some(result) = signal.result() {
-                    return Some(result);
-                }
-                spin_loop();
-            }
-            // A mock clock wakes threads as it wakes tasks, through an alarm.
-            if !clock.is_mock() {
-                return wait_in_real_time(signal, clock, deadline);
-            }
-        }
-        let mut registered = None;
-        poll_fn(|context| {
-            if signal.result().is_some() || clock.exact() >= deadline {
-                return Poll::Ready(signal.result());
-            }
-            let Some(seat) = signal.park(context.waker().clone()) else {
-                return Poll::Ready(signal.result());
-            };
-            let alarm =
-                (deadline < Nanos::MAX).then(|| clock.alarm(deadline, context.waker().clone()));
-            registered.replace((seat, alarm));
-            Poll::Pending
-        })
-        .await
+        self.spin_for(signal);
+        self.timeout(clock, deadline, signal.finished()).await
     }
 
     /// Waits until `clock` reaches `deadline`.
     pub async fn sleep(self, clock: &Clock, deadline: Nanos) {
-        self.wait(&Signal::<()>::new(), clock, deadline).await;
+        self.timeout(clock, deadline, pending::<()>()).await;
     }
 }
 
-fn wait_in_real_time<'a, T>(
-    signal: &'a Signal<T>,
-    clock: &Clock,
-    deadline: Nanos,
-) -> Option<&'a T> {
+/// Runs `future` on this thread while there is `time_left`.
+fn park_until<F: Future>(
+    mut future: Pin<&mut F>,
+    time_left: impl Fn() -> Duration,
+) -> Option<F::Output> {
     let parker = Arc::new(Parker::default());
-    let _seat = signal.park(parker.clone().into());
+    let waker = Waker::from(parker.clone());
     loop {
-        let left = deadline.saturating_sub(clock.exact());
-        if signal.result().is_some() || left == 0 {
-            return signal.result();
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return Some(output);
         }
-        parker.park(Duration::from_nanos(left));
+        parker.park(Some(time_left()).filter(|left| !left.is_zero())?);
     }
 }
 
@@ -87,14 +105,7 @@ pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
     if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
         return output;
     }
-    let parker = Arc::new(Parker::default());
-    let waker = Waker::from(parker.clone());
-    loop {
-        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(output) => return output,
-            Poll::Pending => parker.park(Duration::MAX),
-        }
-    }
+    park_until(future, || Duration::MAX).expect("there is always time left")
 }
 
 /// Runs `work` until it ends, or gives `None` if `stop` ends first.
@@ -105,6 +116,16 @@ pub(crate) async fn unless<T>(stop: impl Future, work: impl Future<Output = T>) 
         Poll::Pending => stop.as_mut().poll(context).map(|_| None),
     })
     .await
+}
+
+/// Waits until any of `signals` is finished.
+pub(crate) async fn any_of(signals: &[Arc<Signal<()>>]) {
+    let mut all: Vec<_> = signals.iter().map(|signal| signal.finished()).collect();
+    poll_fn(|context| {
+        let is_ready = all.iter_mut().any(|one| Pin::new(one).poll(context).is_ready());
+        if is_ready { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
 }
 
 #[derive(Default)]

@@ -2,8 +2,9 @@
 //!
 //! Both register a `Waker`. Finishing takes the lock only if somebody has.
 
+use std::pin::Pin;
 use std::sync::OnceLock;
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 
 use crate::runtime::sync::{AtomicU8, Mutex, Ordering};
 use crate::runtime::util::contain_panic;
@@ -41,8 +42,21 @@ impl<T> Signal<T> {
         self.flags.fetch_or(JOINED, Ordering::Acquire) & CLOSED == 0
     }
 
+    /// Whether nobody has asked for a result, and none has been set.
+    #[inline(always)]
+    pub fn is_unwanted(&self) -> bool {
+        // Relaxed: whoever acts on this has waited for every possible joiner by other means.
+        self.flags.load(Ordering::Relaxed) & !CLOSED == 0
+    }
+
+    /// Makes a signal that [is unwanted](Self::is_unwanted) as new.
+    #[inline(always)]
+    pub fn reopen(&mut self) {
+        self.flags = AtomicU8::new(0);
+    }
+
     pub fn is_closed(&self) -> bool {
-        // Relaxed: callers only skip work that `finish_with` would refuse.
+        // Relaxed: callers only skip work that `finish` would refuse.
         self.flags.load(Ordering::Relaxed) & CLOSED != 0
     }
 
@@ -51,15 +65,33 @@ impl<T> Signal<T> {
         if self.flags.load(Ordering::Acquire) & DONE == 0 { None } else { self.result.get() }
     }
 
-    /// Sets the result and wakes every waiter, unless another call got here
-    /// first: then false. `result` learns whether anybody joined, and must not panic.
-    pub fn finish_with(&self, result: impl FnOnce(bool) -> T) -> bool {
-        // Release: see `join`.
-        let before = self.flags.fetch_or(CLOSED, Ordering::Release);
-        if before & CLOSED != 0 {
-            return false;
+    /// Sets the result and wakes every waiter, unless another call got here first: then false.
+    pub fn finish(&self, result: T) -> bool {
+        let is_first = self.close() & CLOSED == 0;
+        if is_first {
+            self.deliver(result);
         }
-        self.result.get_or_init(|| result(before & JOINED != 0));
+        is_first
+    }
+
+    /// As `finish`, but sets no result if nobody has joined. `result` must not panic.
+    #[inline(always)]
+    pub fn finish_if_wanted(&self, result: impl FnOnce() -> T) {
+        if self.close() & (CLOSED | JOINED) == JOINED {
+            self.deliver(result());
+        }
+    }
+
+    /// Returns the flags from before.
+    #[inline(always)]
+    fn close(&self) -> u8 {
+        // Release: see `join`.
+        self.flags.fetch_or(CLOSED, Ordering::Release)
+    }
+
+    #[cold]
+    fn deliver(&self, result: T) {
+        self.result.get_or_init(|| result);
         // Release publishes the result. Acquire: a waiter that set PARKED holds
         // the lock before we ask for it.
         if self.flags.fetch_or(DONE, Ordering::AcqRel) & PARKED != 0 {
@@ -68,47 +100,65 @@ impl<T> Signal<T> {
                 contain_panic(|| waker.wake());
             }
         }
-        true
     }
 
-    pub fn finish(&self, result: T) -> bool {
-        self.finish_with(|_| result)
-    }
-
-    /// Registers `waker` for the finish. `None` if the result is there already.
-    pub fn park(&self, waker: Waker) -> Option<Seat<'_, T>> {
+    /// The result, or else has `waker` woken for it. `seat` is the waiter's place in the queue:
+    /// `None` at first, and to be given to [`leave`](Self::leave) at the end.
+    pub fn poll(&self, seat: &mut Option<usize>, waker: &Waker) -> Option<&T> {
+        if let Some(result) = self.result() {
+            return Some(result);
+        }
+        // Declared before the lock, because a waker's clone and destructor are user code.
+        let mut waker = Some(waker.clone());
         let mut wakers = self.wakers.lock();
         // One word orders this against the finisher: either it sees PARKED, or
         // we see DONE. Release pairs with its Acquire.
         if self.flags.fetch_or(PARKED, Ordering::Release) & DONE != 0 {
-            return None;
+            return self.result();
         }
-        let index = wakers.vacated.pop().unwrap_or_else(|| {
-            wakers.seats.push(None);
-            wakers.seats.len() - 1
+        let index = *seat.get_or_insert_with(|| {
+            wakers.vacated.pop().unwrap_or_else(|| {
+                wakers.seats.push(None);
+                wakers.seats.len() - 1
+            })
         });
-        wakers.seats[index] = Some(waker);
-        Some(Seat { signal: self, index })
+        std::mem::swap(&mut wakers.seats[index], &mut waker);
+        None
     }
-}
 
-/// A registered waker. Dropping it leaves the queue.
-pub(crate) struct Seat<'a, T> {
-    signal: &'a Signal<T>,
-    index: usize,
-}
-
-impl<T> Drop for Seat<'_, T> {
-    fn drop(&mut self) {
-        if self.signal.result().is_some() {
-            return;
-        }
-        let mut wakers = self.signal.wakers.lock();
-        let waker = wakers.seats.get_mut(self.index).and_then(Option::take);
+    pub fn leave(&self, seat: Option<usize>) {
+        let Some(index) = seat.filter(|_| self.result().is_none()) else { return };
+        let mut wakers = self.wakers.lock();
+        let waker = wakers.seats.get_mut(index).and_then(Option::take);
         if waker.is_some() {
-            wakers.vacated.push(self.index);
+            wakers.vacated.push(index);
         }
         // A waker's destructor is user code.
         drop(wakers);
+    }
+
+    /// Waits for the result.
+    pub fn finished(&self) -> Finished<'_, T> {
+        Finished { signal: self, seat: None }
+    }
+}
+
+/// Dropping it leaves the queue.
+pub(crate) struct Finished<'a, T> {
+    signal: &'a Signal<T>,
+    seat: Option<usize>,
+}
+
+impl<'a, T> Future for Finished<'a, T> {
+    type Output = &'a T;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<&'a T> {
+        self.signal.poll(&mut self.seat, context.waker()).map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<T> Drop for Finished<'_, T> {
+    fn drop(&mut self) {
+        self.signal.leave(self.seat);
     }
 }

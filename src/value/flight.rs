@@ -1,133 +1,196 @@
-//! The records that a state word points to: a load in flight, and what is
-//! remembered of a key between loads.
+//! The record of a load in flight, which the key's state word points to.
 
-use std::any::Any;
 use std::sync::Arc;
 
+pub(crate) use super::history::{Fault, History};
 use crate::runtime::signal::Signal;
-use crate::runtime::sync::{AtomicU64, Ordering};
+use crate::runtime::succession::Succession;
+use crate::runtime::sync::{AtomicU8, AtomicU64, Ordering};
 use crate::runtime::time::Nanos;
-use crate::value::lifetime::Lifetime;
-
-/// Why a load gave no value. Callers on one key may differ in their error type.
-#[derive(Clone)]
-pub(crate) enum Fault {
-    Error(Arc<dyn Any + Send + Sync>),
-    Panicked,
-    Timeout,
-}
 
 /// How a flight ended, as its waiters see it.
 pub(crate) enum Outcome<V> {
-    Loaded(V),
+    /// A call that saw a later tag generation than `good_through` must not take the value.
+    Loaded {
+        value: V,
+        good_through: u64,
+    },
     Failed(Fault),
-    /// A bulk loader left the key out of its answer.
-    Missing,
-    /// The lease was dropped.
+    /// The loader answered that the key has no value.
+    Absent,
+    /// A caller's bulk loader left the key out of its answer.
+    Omitted,
+    /// The holder gave up. One waiter is to go on in its place.
     Abandoned,
     /// The key has moved on: look again.
     Superseded,
+    /// A background load found the queue at the cap full.
+    Overloaded,
+    /// A background load was dropped, or came after the shutdown.
+    ShutDown,
 }
 
-#[derive(Clone)]
-pub(crate) struct Failure {
-    pub fault: Fault,
-    pub in_a_row: u32,
-    pub retry_at: Nanos,
-}
-
-/// What is left of a takeover that never got past the load cap. Without it a
-/// load that is slower than the first lease could be fenced every time.
-#[derive(Clone, Copy)]
-pub(crate) struct Overrun {
-    /// The count that a claim before `until` goes on with.
-    pub takeovers: u32,
-    pub until: Nanos,
-}
-
-/// Immutable once a word names it.
-#[derive(Clone, Default)]
-#[repr(align(16))]
-pub(crate) struct History {
-    /// The deadlines of the entry's value. A placeholder has none.
-    pub life: Option<Lifetime>,
-    pub failure: Option<Failure>,
-    /// `None` in a flight, which has the count itself.
-    pub overrun: Option<Overrun>,
-}
-
-/// The lease is being taken over and cannot be renewed. It reads as long over.
-const REVOKED: u64 = 0;
-/// Set in the lease's end until its holder is let past the load cap.
+/// Set in the lease word while the loader has not begun. The other bits are one more than
+/// the lease's end, or zero once the lease is revoked and can no longer be renewed.
 const QUEUED: u64 = 1 << 63;
 
-/// One load. Its lease is valid while the key's state word names it.
-#[repr(align(16))]
-pub(crate) struct Flight<V> {
-    /// Unlike the address, never reused.
+/// The loader has returned, or will never run.
+const ENDED: u8 = 1;
+/// It is listed among the superseded loads that still run.
+const LISTED: u8 = 2;
+/// What superseded it kept the key's backoff, so its failure still counts.
+const KEEPS_BACKOFF: u8 = 4;
+/// An invalidation left it alone, because it had not begun.
+const SPARED: u8 = 8;
+
+/// What a new flight starts with.
+#[derive(Clone, Copy)]
+pub(crate) struct Grant {
     pub id: u64,
-    pub history: History,
+    pub is_manual: bool,
+    pub is_queued: bool,
+    pub takeovers: u32,
+    pub lease_end: Nanos,
+}
+
+/// One load. Its lease is valid while the key's state word names it.
+// What a load without waiters touches comes first.
+#[repr(C, align(16))]
+pub(crate) struct Flight<V> {
+    /// Names the run of a loader, so the keys of one bulk call share it. Never reused.
+    pub id: u64,
+    /// One word orders its own changes. See `spare` for the one ordering beyond that.
+    lease: AtomicU64,
     /// How many leases in a row ran out before this one.
     pub takeovers: u32,
-    /// Relaxed throughout: it publishes nothing, and one word orders its own changes.
-    lease_end: AtomicU64,
+    /// Relaxed throughout: one word orders its own changes, and it publishes nothing.
+    flags: AtomicU8,
+    /// It is a `Lease` in the user's hands, and the cache does not know what runs for it.
+    pub is_manual: bool,
+    pub history: History,
     pub outcome: Signal<Outcome<V>>,
+    pub succession: Succession,
 }
 
 impl<V> Flight<V> {
-    pub fn new(history: History, takeovers: u32, lease_end: Nanos, queued: bool) -> Arc<Self> {
-        static NEXT_ID: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+    /// Builds it in `spare` if that is free, and so without allocating.
+    #[inline(always)]
+    pub fn new(spare: Option<Arc<Self>>, grant: Grant, history: History) -> Arc<Self> {
+        let Some(mut spare) = spare else { return Self::allocate(grant, history) };
+        let Some(flight) = Arc::get_mut(&mut spare).filter(|flight| flight.is_reusable()) else {
+            return Self::allocate(grant, history);
+        };
+        (flight.id, flight.takeovers) = (grant.id, grant.takeovers);
+        flight.lease = AtomicU64::new(encode(grant.lease_end, grant.is_queued));
+        (flight.flags, flight.is_manual) = (AtomicU8::new(0), grant.is_manual);
+        flight.history = history;
+        flight.outcome.reopen();
+        spare
+    }
+
+    #[cold]
+    fn allocate(grant: Grant, history: History) -> Arc<Self> {
         Arc::new(Self {
-            // Relaxed: only uniqueness matters.
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            id: grant.id,
+            lease: AtomicU64::new(encode(grant.lease_end, grant.is_queued)),
+            takeovers: grant.takeovers,
+            flags: AtomicU8::new(0),
+            is_manual: grant.is_manual,
             history,
-            takeovers,
-            lease_end: AtomicU64::new(encode(lease_end, queued)),
             outcome: Signal::new(),
+            succession: Succession::default(),
         })
     }
 
-    /// Whether it holds nothing of the user's, and never will.
+    /// Whether it holds nothing of the user's: no error, and no result for a waiter.
+    #[inline(always)]
     pub fn is_reusable(&self) -> bool {
-        false
+        self.history.setbacks.is_none() && self.outcome.is_unwanted()
+    }
+
+    /// Tells the waiters, if there are any.
+    pub fn finish(&self, outcome: Outcome<V>) {
+        self.outcome.finish_if_wanted(|| outcome);
     }
 
     pub fn lease_end(&self) -> Nanos {
-        match self.lease_end.load(Ordering::Relaxed) {
-            REVOKED => 0,
-            word => (word & !QUEUED) - 1,
-        }
+        (self.lease.load(Ordering::Relaxed) & !QUEUED).saturating_sub(1)
     }
 
-    /// Whether the holder has yet to get past the load cap.
-    pub fn is_queued(&self) -> bool {
-        self.lease_end.load(Ordering::Relaxed) & QUEUED != 0
-    }
-
-    /// Moves the lease's end. False once a takeover has begun.
-    pub fn renew(&self, lease_end: Nanos, queued: bool) -> bool {
-        let renewed = |word| (word != REVOKED).then_some(encode(lease_end, queued));
-        self.lease_end.try_update(Ordering::Relaxed, Ordering::Relaxed, renewed).is_ok()
+    /// Moves the lease's end, and says whether its loader is yet to begin. False if it is revoked.
+    pub fn renew(&self, lease_end: Nanos, is_queued: bool) -> bool {
+        let renewed = |word| (word & !QUEUED != 0).then_some(encode(lease_end, is_queued));
+        // Acquire: see `spare`.
+        self.lease.try_update(Ordering::Acquire, Ordering::Relaxed, renewed).is_ok()
     }
 
     /// Whether the lease has run out, or with `jump_queue`, has not begun.
+    #[inline]
     pub fn can_be_taken(&self, now: Nanos, jump_queue: bool) -> bool {
-        can_be_taken(self.lease_end.load(Ordering::Relaxed), now, jump_queue)
+        can_be_taken(self.lease.load(Ordering::Relaxed), now, jump_queue)
     }
 
     /// The first step of a takeover, which settles the race with `renew`. Many
     /// callers may pass it; the state word then picks one.
     pub fn revoke(&self, now: Nanos, jump_queue: bool) -> bool {
-        let revoked = |word| can_be_taken(word, now, jump_queue).then_some(REVOKED);
-        self.lease_end.try_update(Ordering::Relaxed, Ordering::Relaxed, revoked).is_ok()
+        let revoked = |word| can_be_taken(word, now, jump_queue).then_some(word & QUEUED);
+        self.lease.try_update(Ordering::Relaxed, Ordering::Relaxed, revoked).is_ok()
+    }
+
+    /// True if its loader has not begun, and now never will.
+    pub fn revoke_if_queued(&self) -> bool {
+        let revoked = |word| (word & QUEUED != 0).then_some(QUEUED);
+        self.lease.try_update(Ordering::Relaxed, Ordering::Relaxed, revoked).is_ok()
+    }
+
+    /// True if its loader has not begun, so that an invalidation need not stop it.
+    pub fn spare(&self) -> bool {
+        if self.is_manual {
+            return false;
+        }
+        self.flags.fetch_or(SPARED, Ordering::Relaxed);
+        let same = |word| (word > QUEUED).then_some(word);
+        // Release: the loader begins with `renew`, and then sees what the invalidation was for.
+        self.lease.try_update(Ordering::Release, Ordering::Relaxed, same).is_ok()
+    }
+
+    pub fn was_spared(&self) -> bool {
+        self.flags.load(Ordering::Relaxed) & SPARED != 0
+    }
+
+    /// Records that its loader has returned. True if it has to be taken off the list.
+    #[inline(always)]
+    pub fn end(&self) -> bool {
+        !self.is_manual && self.flags.fetch_add(ENDED, Ordering::Relaxed) & LISTED != 0
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.flags.load(Ordering::Relaxed) & ENDED != 0
+    }
+
+    /// True for the one caller that is to list it, unless it has ended.
+    pub fn mark_listed(&self) -> bool {
+        self.flags.fetch_or(LISTED, Ordering::Relaxed) & (LISTED | ENDED) == 0
+    }
+
+    /// Must come before the change of the state word, which publishes it.
+    pub fn keep_backoff(&self) {
+        if !self.is_manual {
+            self.flags.fetch_or(KEEPS_BACKOFF, Ordering::Relaxed);
+        }
+    }
+
+    pub fn keeps_backoff(&self) -> bool {
+        self.flags.load(Ordering::Relaxed) & KEEPS_BACKOFF != 0
     }
 }
 
-/// One more than the time, so that no lease reads as revoked.
-fn encode(lease_end: Nanos, queued: bool) -> u64 {
-    (lease_end + 1) | if queued { QUEUED } else { 0 }
+#[inline(always)]
+fn encode(lease_end: Nanos, is_queued: bool) -> u64 {
+    (lease_end.min(QUEUED - 2) + 1) | if is_queued { QUEUED } else { 0 }
 }
 
+#[inline]
 fn can_be_taken(word: u64, now: Nanos, jump_queue: bool) -> bool {
     word & !QUEUED <= now + 1 || (jump_queue && word & QUEUED != 0)
 }

@@ -21,7 +21,8 @@ use crate::value::lifetime::{Tags, Terms};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Item<V> {
-    pub(crate) value: V,
+    /// `None` says that the key has no value.
+    pub(crate) value: Option<V>,
     pub(crate) terms: Terms,
     pub(crate) handling: Handling,
 }
@@ -36,8 +37,29 @@ pub(crate) enum Handling {
 
 impl<V> Item<V> {
     /// A value on the cache's own terms.
+    #[inline]
     pub fn new(value: V) -> Self {
-        Self { value, terms: Terms::default(), handling: Handling::Store }
+        Self { value: Some(value), terms: Terms::default(), handling: Handling::Store }
+    }
+
+    /// A loader's answer that the key has no value, such as a row that does not exist.
+    ///
+    /// Nothing is stored, any old value is removed, and no backoff starts, so the next call
+    /// loads again. The callers of this load get [`LoadError::NotFound`](crate::LoadError::NotFound).
+    /// Inserting it removes the key.
+    ///
+    /// ```
+    /// use herdless::{Cache, Item, LoadError, Loader};
+    ///
+    /// let find = |id: &u32| (*id == 1).then_some("Ann");
+    /// let users = Cache::builder(100).build_loading(Loader::blocking(move |id, _previous| {
+    ///     Ok::<_, String>(find(id).map_or_else(Item::absent, Item::new))
+    /// }))?;
+    /// assert_eq!((users.get(&1), users.get(&2)), (Ok("Ann"), Err(LoadError::NotFound)));
+    /// # Ok::<(), herdless::BuildError>(())
+    /// ```
+    pub fn absent() -> Self {
+        Self { value: None, terms: Terms::default(), handling: Handling::Store }
     }
 
     /// How long the value is fresh. Jitter may shorten this, but never lengthens it.
@@ -74,7 +96,7 @@ impl<V> Item<V> {
 
     #[inline]
     pub(crate) fn into_parts(self) -> (Option<V>, Terms, Handling) {
-        (Some(self.value), self.terms, self.handling)
+        (self.value, self.terms, self.handling)
     }
 }
 
@@ -113,7 +135,7 @@ impl<V> Previous<V> {
     /// cache's terms or on those that you add. The removal listener is not called.
     pub fn unchanged(self) -> Item<V> {
         let terms = Terms { tags: self.tags, is_pinned: self.is_pinned, ..Terms::default() };
-        Item { value: self.value, terms, handling: Handling::Unchanged }
+        Item { value: Some(self.value), terms, handling: Handling::Unchanged }
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod error;
 pub(crate) mod flight;
+pub(crate) mod history;
 pub(crate) mod item;
 pub(crate) mod lifetime;
 pub(crate) mod removal;

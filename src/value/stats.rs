@@ -20,10 +20,11 @@ pub struct Stats {
     pub loads: u64,
     /// Loads begun and not yet ended.
     pub loads_in_flight: u64,
-    /// Loads now waiting for a place under the [cap](crate::Builder::max_concurrent_loads).
-    /// A bulk load counts once.
+    /// Loads now waiting to begin: for a place under the [cap](crate::Builder::max_concurrent_loads),
+    /// for their key's earlier loaders, or for its pause to end. A bulk load counts once.
     pub loads_queued: u64,
-    /// The total time of the loads that have ended.
+    /// The total time of the loads that have ended. With the default clock, each is measured
+    /// to about a millisecond.
     pub load_time: Duration,
     /// Loads that ended in an error, a panic or their timeout.
     pub load_failures: u64,
@@ -37,7 +38,12 @@ pub struct Stats {
     pub overloads: u64,
     /// Leases that ran out and passed to another caller.
     pub takeovers: u64,
-    /// Results that were not stored, because their lease was no longer valid.
+    /// Loads that were given up while they ran: a cancelled future, or a dropped lease.
+    pub abandoned_loads: u64,
+    /// Background loads that did not run to their end, because their spawner dropped them or
+    /// the cache was [shut down](crate::Cache::shut_down).
+    pub dropped_loads: u64,
+    /// Results that were not stored, because a write, an invalidation or a takeover came first.
     pub fenced: u64,
     /// Values removed for lack of room.
     pub evictions: u64,

@@ -6,7 +6,7 @@ mod listener;
 mod loads;
 
 use std::hash::{BuildHasher, Hash};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 use std::{fmt, thread};
 
@@ -14,10 +14,8 @@ use crate::api::cache::Cache;
 use crate::api::hash::RandomState;
 use crate::api::loading::{Loader, LoadingCache};
 use crate::engine::{Engine, Removals, Settings};
-use crate::load::{Core, Gate};
-use crate::observe::{Meter, Tracer};
+use crate::load::{Core, Limiter};
 use crate::runtime::housekeeper;
-use crate::runtime::owner::Owner;
 use crate::runtime::time::Clock;
 
 /// The cap for a blocking [`Loader`], whose every load takes a thread.
@@ -104,19 +102,19 @@ where
         let Self { hasher, plan } = self;
         plan.check()?;
         let clock = plan.clock.unwrap_or_else(Clock::coarse);
-        let engine =
-            Owner::new(Engine::new(plan.capacity, plan.settings, plan.removals, clock, plan.cores));
-        let gate = plan.max_concurrent_loads.map(|loads| Gate::new(loads, plan.max_queued_loads));
-        let meter = Meter::new(&plan.name, &engine, gate.as_ref());
-        let tracer = Tracer::new(&plan.name);
-        let (visitor, upkeep_meter) = (engine.visitor(), meter.clone());
+        let limiter =
+            |places| Limiter::new(places, plan.max_queued_loads, plan.cores, clock.clone());
+        let limiter = plan.max_concurrent_loads.map(limiter);
+        let engine = Engine::new(plan.capacity, plan.settings, plan.removals, clock, plan.cores);
+        let core = Core::new(plan.name, engine, limiter);
+        // Weakly, since a shared tier's threads must end with the cache.
+        let (visitor, services) = (core.visitor(), Arc::downgrade(&core.services));
         let upkeep = housekeeper::register(move || {
             visitor.visit(|engine| {
                 engine.maintain();
-                upkeep_meter.export(engine);
+                services.upgrade().inspect(|services| services.export(engine));
             });
         });
-        let core = Core { engine, gate, tier: Default::default(), meter, tracer };
         Ok(Cache::from_parts(hasher, core, upkeep))
     }
 
@@ -130,8 +128,8 @@ where
     ) -> Result<LoadingCache<K, V, E, S>, BuildError> {
         let cap = &mut self.plan.max_concurrent_loads;
         let threads = loader.is_blocking().then(|| *cap.get_or_insert(BLOCKING_LOADS));
-        let name = self.plan.name.clone();
-        Ok(LoadingCache::new(self.build()?, name, loader, threads))
+        require(loader.largest_batch() != Some(0), "the largest batch", "at least 1", 0)?;
+        Ok(LoadingCache::new(self.build()?, loader, threads))
     }
 }
 

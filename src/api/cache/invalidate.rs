@@ -47,6 +47,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
 
     /// Ends the value's freshness. Loading calls go on serving it, for no longer
     /// than they would have, while one caller reloads. Returns whether there was a value.
+    ///
+    /// A value with no TTL is therefore served for as long as its reloads fail.
     pub fn mark_stale<Q>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,
@@ -61,18 +63,42 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.engine().invalidate_all();
     }
 
-    /// Invalidates every entry, fresh or stale, that `keep` rejects.
+    /// Invalidates every key that `matches`, whether it has a value or is being loaded.
     ///
-    /// It visits every entry, and asks again about one that changes meanwhile.
-    /// It fences *every* load in flight, since it cannot know what they will
-    /// bring: called more often than a load takes, it keeps loads from being stored.
-    pub fn retain(&self, mut keep: impl FnMut(&K, &V) -> bool) {
+    /// It visits every entry. Unlike [`retain`](Self::retain), it leaves the loads of other keys alone.
+    ///
+    /// ```
+    /// let orders = herdless::Cache::new(10);
+    /// orders.insert(("ann", 1), "tea");
+    /// orders.insert(("bob", 1), "milk");
+    /// orders.invalidate_keys(|(user, _)| *user == "ann");
+    /// assert_eq!(orders.len(), 1);
+    /// ```
+    pub fn invalidate_keys(&self, matches: impl FnMut(&K) -> bool) {
         self.core().before_change(Change::All);
-        self.engine().invalidate_where(|entry, value| !keep(entry.key(), value));
+        self.engine().invalidate_keys(matches);
     }
 
-    /// Invalidates every entry with this [tag](crate::Item::tag), at the cost and with
-    /// the fencing of [`retain`](Self::retain).
+    /// Invalidates every entry, fresh or stale, that `keep` rejects.
+    ///
+    /// It visits every entry, and asks again about one that changes meanwhile. It cannot know
+    /// what the running loads will bring, so it stops *all* of them from storing their results.
+    /// Called more often than a load takes, it keeps the cache from filling: prefer
+    /// [`invalidate_keys`](Self::invalidate_keys) or [tags](Self::invalidate_tag) for that.
+    /// Keys that are backing off go on doing so.
+    pub fn retain(&self, keep: impl FnMut(&K, &V) -> bool) {
+        self.core().before_change(Change::All);
+        self.engine().retain(keep);
+    }
+
+    /// Invalidates every entry with this [tag](crate::Item::tag), in time proportional to their number.
+    ///
+    /// A running load is not stored if its result turns out to carry the tag, or if the value
+    /// that it refreshes does. A call that starts after this one never gets such a result.
+    /// All other loads go on undisturbed.
+    ///
+    /// The cache remembers the last 200,000 different tags that were invalidated, for ten minutes.
+    /// A tagged result whose load began before those is not stored either.
     pub fn invalidate_tag(&self, tag: &str) {
         self.core().before_change(Change::Tag(tag));
         self.engine().invalidate_tag(tag);

@@ -1,13 +1,15 @@
 //! The calls that bring a loader. A hit is inline; all else is one [`Call`].
 
 use std::borrow::Borrow;
-use std::future::ready;
 use std::hash::{BuildHasher, Hash};
 
+use equivalent::Equivalent;
+
 use super::Cache;
-use crate::load::{Call, Claim, LoadError, LoadOptions, Target};
-use crate::raw::reclaim::pin;
-use crate::runtime::park::{Caller, block_on};
+use crate::engine::{LoadKey, Lookup};
+use crate::load::{Absence, Answer, Begun, Call, Claim, LoadOptions, Target};
+use crate::runtime::park::Caller;
+use crate::value::error::LoadError;
 use crate::value::item::{Item, Previous, Served};
 
 impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
@@ -34,18 +36,19 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        if let Some(value) = self.plain_hit(key) {
-            return Ok(value);
+        match self.look(key) {
+            Ok(value) => Ok(value),
+            Err(target) => self.load_value(target, load),
         }
-        let served = self.get_or_load_with(key, LoadOptions::new(), |_| load().map(Item::new));
-        served.map(|served| served.value)
     }
 
     /// As [`get_or_load`](Self::get_or_load), for a task on any executor. Tasks
     /// and threads share the same loads.
     ///
-    /// It may be cancelled at any await. If it was running the loader, one waiter
-    /// takes over at once; a [`LoadingCache`](crate::LoadingCache) would carry the load on.
+    /// It may be cancelled at any await. If it was running the loader, the waiter with most time
+    /// left takes over. To have the load outlive its caller, use [`get_or_spawn`](Self::get_or_spawn).
+    ///
+    /// The future is little larger than `load`. The loader's own future is boxed, on a miss only.
     ///
     /// ```
     /// # futures::executor::block_on(async {
@@ -66,11 +69,12 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         E: Send + Sync + 'static,
         F: Future<Output = Result<V, E>>,
     {
-        if let Some(value) = self.plain_hit(key) {
-            return Ok(value);
-        }
-        let load = |_| async { load().await.map(Item::new) };
-        self.get_or_load_with_async(key, LoadOptions::new(), load).await.map(|served| served.value)
+        let rest = match self.look(key).map_err(|target| self.load_value_async(target, load)) {
+            Ok(value) => return Ok(value),
+            Err(Ok(answer)) => return answer.map(|served| served.value),
+            Err(Err(rest)) => rest,
+        };
+        rest.await.map(|served| served.value)
     }
 
     /// As [`get_or_load`](Self::get_or_load), in full: the call has [`LoadOptions`],
@@ -103,8 +107,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        let call = Call::new(self.core(), Caller::Thread, options);
-        block_on(call.get_or_load(self.target(key), |previous| ready(load(previous))))
+        Call::new(self.core(), Caller::Thread, options).get_or_load(self.target(key), load)
     }
 
     /// As [`get_or_load_with`](Self::get_or_load_with), for a task.
@@ -120,64 +123,16 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         E: Send + Sync + 'static,
         F: Future<Output = Result<Item<V>, E>>,
     {
-        Call::new(self.core(), Caller::Task, options).get_or_load(self.target(key), load).await
-    }
-
-    /// One result for each key, in order, with one call of `load` for the keys
-    /// that this caller claimed. For the others it joins the loads in flight.
-    ///
-    /// A key that the loader leaves out gives `Ok(None)`, and loses any old value.
-    /// Pairs that were not asked for are ignored. `load` is called again only to
-    /// take over from a load that was given up or hung.
-    ///
-    /// ```
-    /// let cache = herdless::Cache::new(10);
-    /// cache.insert(1, 10);
-    /// let results = cache.get_or_load_many(&[1, 2, 3], |claimed| {
-    ///     assert_eq!(claimed, [2, 3]);
-    ///     Ok::<_, String>([(2, 20)])
-    /// });
-    /// assert_eq!(results, [Ok(Some(10)), Ok(Some(20)), Ok(None)]);
-    /// ```
-    pub fn get_or_load_many<'k, Q, E, I>(
-        &self,
-        keys: impl IntoIterator<Item = &'k Q>,
-        mut load: impl FnMut(Vec<K>) -> Result<I, E>,
-    ) -> Vec<Result<Option<V>, LoadError<E>>>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'k,
-        E: Send + Sync + 'static,
-        I: IntoIterator<Item = (K, V)>,
-    {
-        let targets = keys.into_iter().map(|key| self.target(key)).collect();
-        let call = Call::new(self.core(), Caller::Thread, LoadOptions::new());
-        block_on(call.get_or_load_many(targets, |claimed| ready(load(claimed))))
-    }
-
-    /// As [`get_or_load_many`](Self::get_or_load_many), for a task.
-    pub fn get_or_load_many_async<'k, Q, E, F, I>(
-        &self,
-        keys: impl IntoIterator<Item = &'k Q>,
-        load: impl FnMut(Vec<K>) -> F,
-    ) -> impl Future<Output = Vec<Result<Option<V>, LoadError<E>>>>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'k,
-        E: Send + Sync + 'static,
-        F: Future<Output = Result<I, E>>,
-        I: IntoIterator<Item = (K, V)>,
-    {
-        // Outside the future, which is then `Send` whatever the iterator is.
-        let targets = keys.into_iter().map(|key| self.target(key)).collect();
-        async {
-            let call = Call::new(self.core(), Caller::Task, LoadOptions::new());
-            call.get_or_load_many(targets, load).await
-        }
+        let rest = match self.load_item_async(self.target(key), options, load) {
+            Ok(answer) => return answer,
+            Err(rest) => rest,
+        };
+        rest.await
     }
 
     /// One step of the state machine that the loading calls are built on. It
-    /// never waits for a load, and its leases do not count against the load cap.
+    /// never waits for a load. Its leases count neither against the load cap nor against the
+    /// limit of two loaders for a key.
     ///
     /// ```
     /// # use herdless::{Cache, Claim};
@@ -205,17 +160,67 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         self.core().claim(self.hash(key), key)
     }
 
+    /// The value on a plain hit, and otherwise what a [`Call`] needs of the key.
     #[inline(always)]
-    pub(crate) fn plain_hit<Q>(&self, key: &Q) -> Option<V>
+    pub(crate) fn look<'k, Q>(&self, key: &'k Q) -> Result<V, Target<'k, Q>>
     where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
+        Q: Hash + Equivalent<K> + ?Sized,
     {
         let hash = self.hash(key);
-        self.engine().plain_hit(&pin(), hash, key).cloned()
+        match self.engine().look(hash, key) {
+            Lookup::Fresh(value) => Ok(value),
+            other => Err(Target::new(hash, key, matches!(other, Lookup::Absent))),
+        }
     }
 
+    #[inline(always)]
     pub(crate) fn target<'k, Q: Hash + ?Sized>(&self, key: &'k Q) -> Target<'k, Q> {
-        Target::new(self.hash(key), key)
+        Target::new(self.hash(key), key, false)
+    }
+
+    /// All of `get_or_load` but its hit.
+    #[inline(never)]
+    pub(crate) fn load_value<Q, E>(
+        &self,
+        target: Target<'_, Q>,
+        load: impl FnOnce() -> Result<V, E>,
+    ) -> Result<V, LoadError<E>>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        let call = Call::new(self.core(), Caller::Thread, LoadOptions::new()).plain(Absence::None);
+        call.get_or_load(target, |_| load().map(Item::new)).map(|served| served.value)
+    }
+
+    #[inline(never)]
+    pub(crate) fn load_value_async<Q, E, F>(
+        &self,
+        target: Target<'_, Q>,
+        load: impl FnOnce() -> F,
+    ) -> Begun<V, E, impl Future<Output = Answer<V, E>>>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<V, E>>,
+    {
+        let call = Call::new(self.core(), Caller::Task, LoadOptions::new()).plain(Absence::None);
+        call.get_or_load_async(target, |_| load(), |loaded| loaded.map(Item::new))
+    }
+
+    #[inline(never)]
+    pub(crate) fn load_item_async<Q, E, F>(
+        &self,
+        target: Target<'_, Q>,
+        options: LoadOptions,
+        load: impl FnOnce(Option<Previous<V>>) -> F,
+    ) -> Begun<V, E, impl Future<Output = Answer<V, E>>>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<Item<V>, E>>,
+    {
+        Call::new(self.core(), Caller::Task, options)
+            .get_or_load_async(target, load, |loaded| loaded)
     }
 }

@@ -1,5 +1,7 @@
 //! The public face: [`Cache`], whose calls hash a key and hand it on.
 
+mod background;
+mod bulk;
 #[cfg(feature = "internals")]
 mod check;
 mod invalidate;
@@ -47,7 +49,7 @@ use crate::value::stats::Stats;
 /// - Reads take no lock, never wait, and run no destructor or listener.
 /// - Overwriting, invalidating, claiming or refreshing a present key is lock-free.
 /// - Adding a key and evicting take a short lock on one shard. No user code runs under it.
-/// - A write or an invalidation *fences* the key's load in flight: that load's
+/// - A write or an invalidation *supersedes* the key's running load: that load's
 ///   result is not stored, and no call that starts afterwards sees it.
 pub struct Cache<K, V, S = RandomState> {
     shared: Arc<Shared<K, V, S>>,
@@ -67,6 +69,20 @@ where
     /// A cache of up to `capacity` entries that never expire.
     pub fn new(capacity: u64) -> Self {
         Self::builder(capacity).build().expect("the default settings are valid")
+    }
+
+    /// A cache of up to `capacity` total weight, whose entries never expire. See [`Builder::weigher`].
+    ///
+    /// `weigh` takes its argument types from the place where the cache is stored.
+    ///
+    /// ```
+    /// # use herdless::Cache;
+    /// let pages: Cache<String, Vec<u8>> = Cache::with_weigher(1 << 20, |_, page| page.len() as u32);
+    /// pages.insert("home".into(), vec![0; 100]);
+    /// assert_eq!(pages.weight(), 100);
+    /// ```
+    pub fn with_weigher(capacity: u64, weigh: fn(&K, &V) -> u32) -> Self {
+        Self::builder(capacity).weigher(weigh).build().expect("the default settings are valid")
     }
 
     /// Starts on a cache of up to `capacity` entries, or that much total weight
@@ -151,13 +167,12 @@ impl<K, V, S> Cache<K, V, S> {
     /// moving a [`MockClock`](crate::MockClock), and in a child process after `fork`.
     pub fn maintain(&self) {
         self.engine().maintain();
-        self.core().meter.export(self.engine());
+        self.core().export(self.engine());
     }
 
     /// The counts so far.
     pub fn stats(&self) -> Stats {
-        let queued = self.core().gate.as_ref().map_or(0, |gate| gate.queued());
-        Stats { loads_queued: queued as u64, ..self.engine().counters.snapshot() }
+        self.core().stats(self.engine())
     }
 
     /// The mean number of buckets that a hit visits, and that a miss does.

@@ -2,30 +2,36 @@
 
 use std::fmt;
 use std::future::ready;
+use std::hash::Hash;
 use std::time::Duration;
 
-use crate::load::LoadError;
-use crate::observe::Notice;
-use crate::runtime::task::{Boxed, Task};
-use crate::runtime::util::contain_panic;
+use crate::load::{Loading, in_order};
+use crate::runtime::task::Task;
+use crate::value::error::LoadError;
 use crate::value::item::{Item, Previous};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-type Load<K, V, E> = dyn Fn(K, Option<Previous<V>>) -> Boxed<Result<Item<V>, E>> + Send + Sync;
+type Load<K, V, E> =
+    dyn Fn(Vec<(&K, Option<Previous<V>>)>, fn(&K) -> K) -> Loading<V, E> + Send + Sync;
+type Spawner = Box<dyn Fn(Task) + Send + Sync>;
 type OnFailure<K, E> = dyn Fn(&K, &LoadError<E>) + Send + Sync;
 
 /// How a [`LoadingCache`](crate::LoadingCache) loads a key.
 ///
 /// The function gets the key and its old value, if any. It answers with an
 /// [`Item`]: `value.into()`, a value with terms of its own,
-/// [`previous.unchanged()`](Previous::unchanged), or a [transient](Item::transient) value.
+/// [`previous.unchanged()`](Previous::unchanged), a [transient](Item::transient) value,
+/// or [`Item::absent()`].
 #[must_use]
 pub struct Loader<K, V, E> {
+    /// Is also given the way to clone a key, which these constructors do not ask for.
     pub(super) load: Box<Load<K, V, E>>,
     pub(super) timeout: Duration,
-    spawner: Option<Box<dyn Fn(Task) + Send + Sync>>,
-    on_failure: Option<Box<OnFailure<K, E>>>,
+    /// The largest batch and its longest delay.
+    pub(super) batching: Option<(usize, Duration)>,
+    pub(super) spawner: Option<Spawner>,
+    pub(super) on_failure: Option<Box<OnFailure<K, E>>>,
 }
 
 impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
@@ -34,7 +40,14 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
     pub fn blocking(
         load: impl Fn(&K, Option<Previous<V>>) -> Result<Item<V>, E> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(Box::new(move |key, previous| Box::pin(ready(load(&key, previous)))), None)
+        Self::new(
+            None,
+            Box::new(move |keys, _| {
+                Box::pin(ready(
+                    keys.into_iter().map(|(key, previous)| load(key, previous)).collect(),
+                ))
+            }),
+        )
     }
 
     /// An async loader. `spawner` must hand each [`Task`] to an executor without waiting for it.
@@ -58,13 +71,81 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
         F: Future<Output = Result<Item<V>, E>> + Send + 'static,
     {
         Self::new(
-            Box::new(move |key, previous| Box::pin(load(key, previous))),
             Some(Box::new(spawner)),
+            Box::new(move |mut keys, clone| {
+                let (key, previous) = keys.remove(0);
+                let loading = load(clone(key), previous);
+                Box::pin(async { loading.await.map(|item| vec![item]) })
+            }),
         )
     }
 
-    fn new(load: Box<Load<K, V, E>>, spawner: Option<Box<dyn Fn(Task) + Send + Sync>>) -> Self {
-        Self { load, timeout: DEFAULT_TIMEOUT, spawner, on_failure: None }
+    /// A loader that blocks, and loads many keys with one call. The cache merges the misses and
+    /// refreshes of separate callers into such calls.
+    ///
+    /// A batch is sent when it has `largest_batch` keys, or `longest_delay` after its first key.
+    /// It takes one place under the load cap, and goes on filling while it waits for that. A key
+    /// that the loader leaves out is [absent](Item::absent). An error is that of every key in the batch.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use herdless::{Cache, Item, Loader};
+    ///
+    /// let loader = Loader::blocking_batch(100, Duration::from_millis(2), |ids: Vec<u32>| {
+    ///     let rows = ids.into_iter().filter(|id| *id != 0).map(|id| (id, Item::new(id * 10)));
+    ///     Ok::<_, String>(rows)
+    /// });
+    /// let prices = Cache::builder(10_000).build_loading(loader)?;
+    /// assert_eq!(prices.get_many(&[1, 0, 2]), [Ok(Some(10)), Ok(None), Ok(Some(20))]);
+    /// # Ok::<(), herdless::BuildError>(())
+    /// ```
+    pub fn blocking_batch<I>(
+        largest_batch: usize,
+        longest_delay: Duration,
+        load: impl Fn(Vec<K>) -> Result<I, E> + Send + Sync + 'static,
+    ) -> Self
+    where
+        K: Hash + Eq,
+        I: IntoIterator<Item = (K, Item<V>)>,
+    {
+        let loader = Self::new(
+            None,
+            Box::new(move |keys, clone| {
+                let keys = keys.iter().map(|(key, _)| *key);
+                let rows = load(keys.clone().map(clone).collect());
+                Box::pin(ready(rows.map(|rows| items(rows, keys))))
+            }),
+        );
+        Self { batching: Some((largest_batch, longest_delay)), ..loader }
+    }
+
+    /// As [`blocking_batch`](Self::blocking_batch), for an async loader. `spawner` is as for
+    /// [`spawned`](Self::spawned).
+    pub fn spawned_batch<F, I>(
+        spawner: impl Fn(Task) + Send + Sync + 'static,
+        largest_batch: usize,
+        longest_delay: Duration,
+        load: impl Fn(Vec<K>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        K: Hash + Eq + Send,
+        F: Future<Output = Result<I, E>> + Send + 'static,
+        I: IntoIterator<Item = (K, Item<V>)>,
+    {
+        let loader = Self::new(
+            Some(Box::new(spawner)),
+            Box::new(move |keys, clone| {
+                let [asked, keys]: [Vec<K>; 2] =
+                    [(); 2].map(|()| keys.iter().map(|(key, _)| clone(key)).collect());
+                let loading = load(asked);
+                Box::pin(async move { loading.await.map(|rows| items(rows, keys.iter())) })
+            }),
+        );
+        Self { batching: Some((largest_batch, longest_delay)), ..loader }
+    }
+
+    fn new(spawner: Option<Spawner>, load: Box<Load<K, V, E>>) -> Self {
+        Self { load, timeout: DEFAULT_TIMEOUT, batching: None, spawner, on_failure: None }
     }
 
     /// How long one load may run before it fails with [`LoadError::Timeout`]. Default 30 s.
@@ -95,19 +176,16 @@ impl<K, V, E> Loader<K, V, E> {
         self.spawner.is_none()
     }
 
-    pub(super) fn spawn(&self, task: Task) {
-        if let Some(spawner) = &self.spawner {
-            spawner(task);
-        }
+    pub(crate) fn largest_batch(&self) -> Option<usize> {
+        self.batching.map(|(largest, _)| largest)
     }
+}
 
-    pub(super) fn report(&self, key: &K, error: &LoadError<E>, last_resort: Option<&Notice>) {
-        if let Some(report) = &self.on_failure {
-            contain_panic(|| report(key, error));
-        } else if let Some(notice) = last_resort {
-            notice.refresh_failed(error);
-        }
-    }
+fn items<'k, K: Hash + Eq + 'k, V>(
+    rows: impl IntoIterator<Item = (K, Item<V>)>,
+    keys: impl Iterator<Item = &'k K>,
+) -> Vec<Item<V>> {
+    in_order(rows, keys).into_iter().map(|item| item.unwrap_or_else(Item::absent)).collect()
 }
 
 impl<K, V, E> fmt::Debug for Loader<K, V, E> {

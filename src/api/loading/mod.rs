@@ -1,28 +1,23 @@
 //! A cache that owns its loader, and runs each load apart from its callers.
 
-mod job;
 mod loader;
+mod owned;
 mod warm_up;
 
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
 
-use job::Job;
 pub use loader::Loader;
+use owned::OwnedLoader;
 pub use warm_up::{Progress, Schedule, WarmUp};
 
 use crate::api::cache::Cache;
 use crate::api::hash::RandomState;
-use crate::engine::Mark;
-use crate::load::{
-    Answer, Call, Followed, Lease, LoadError, LoadOptions, Step, Target, running_here,
-};
-use crate::observe::Notice;
+use crate::engine::LoadKey;
+use crate::load::{Answer, Begun, Call, LoadOptions, Target};
 use crate::runtime::park::{Caller, block_on};
-use crate::runtime::pool::{Pool, is_pool_thread};
-use crate::runtime::task::Task;
+use crate::value::error::LoadError;
 use crate::value::item::Served;
 
 /// A cache with one loader for all its keys. From
@@ -45,35 +40,22 @@ use crate::value::item::Served;
 /// ```
 pub struct LoadingCache<K, V, E, S = RandomState> {
     cache: Cache<K, V, S>,
-    loader: Arc<Loader<K, V, E>>,
-    notice: Arc<Notice>,
-    /// `Some` for a blocking loader.
-    pool: Option<Arc<Pool>>,
+    loader: OwnedLoader<K, V, E>,
 }
 
 impl<K, V, E, S> LoadingCache<K, V, E, S> {
+    /// `threads` is `Some` for a blocking loader.
     pub(crate) fn new(
         cache: Cache<K, V, S>,
-        name: String,
         loader: Loader<K, V, E>,
-        loads: Option<usize>,
+        threads: Option<usize>,
     ) -> Self {
-        // One more thread, for the tasks that only keep time.
-        let pool = loads.map(|loads| Pool::new(loads.saturating_add(1)));
-        let notice = Arc::new(Notice::new(name, cache.core().engine.clock.clone()));
-        Self { cache, loader: Arc::new(loader), notice, pool }
+        Self { cache, loader: OwnedLoader::new(loader, threads) }
     }
 
     /// The cache itself, for every call that does not use the loader.
     pub fn cache(&self) -> &Cache<K, V, S> {
         &self.cache
-    }
-
-    fn spawn(&self, task: Task) {
-        match &self.pool {
-            Some(pool) => pool.spawn(task),
-            None => self.loader.spawn(task),
-        }
     }
 }
 
@@ -96,10 +78,9 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        match self.cache.plain_hit(key) {
-            Some(value) => Ok(value),
-            None => self.get_with(key, LoadOptions::new()).map(|served| served.value),
-        }
+        self.cache.look(key).or_else(|target| {
+            self.answer_blocking(target, LoadOptions::new()).map(|served| served.value)
+        })
     }
 
     /// As [`get`](Self::get), for a task. Cancelling it does not cancel the load.
@@ -109,10 +90,13 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        if let Some(value) = self.cache.plain_hit(key) {
-            return Ok(value);
-        }
-        self.get_with_async(key, LoadOptions::new()).await.map(|served| served.value)
+        let begin = |target| self.begin(target, Caller::Task, LoadOptions::new());
+        let rest = match self.cache.look(key).map_err(begin) {
+            Ok(value) => return Ok(value),
+            Err(Ok(answer)) => return answer.map(|served| served.value),
+            Err(Err(rest)) => rest,
+        };
+        rest.await.map(|served| served.value)
     }
 
     /// As [`get`](Self::get), with options, and saying where the value came from.
@@ -122,7 +106,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        block_on(self.answer(self.cache.target(key), Caller::Thread, options))
+        self.answer_blocking(self.cache.target(key), options)
     }
 
     /// As [`get_with`](Self::get_with), for a task.
@@ -135,11 +119,48 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        self.answer(self.cache.target(key), Caller::Task, options).await
+        let rest = match self.begin(self.cache.target(key), Caller::Task, options) {
+            Ok(answer) => return answer,
+            Err(rest) => rest,
+        };
+        rest.await
     }
 
-    /// Starts a load of the key now, in place of any in flight, and does not
-    /// wait for it. The old value is served meanwhile.
+    /// One result for each key, in order. The loads that it needs run at the same time, in
+    /// batches if the loader [takes them](Loader::blocking_batch). An [absent](crate::Item::absent)
+    /// key gives `Ok(None)`.
+    pub fn get_many<'k, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Q>,
+    ) -> Vec<Result<Option<V>, LoadError<E>>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'k,
+    {
+        let call = Call::new(self.cache.core(), Caller::Thread, LoadOptions::new());
+        block_on(call.get_many_in_background(self.cache.targets(keys), &&self.loader))
+    }
+
+    /// As [`get_many`](Self::get_many), for a task.
+    pub fn get_many_async<'k, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Q>,
+    ) -> impl Future<Output = Vec<Result<Option<V>, LoadError<E>>>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'k,
+    {
+        // Outside the future, which is then `Send` whatever the iterator is.
+        let targets = self.cache.targets(keys);
+        async {
+            let call = Call::new(self.cache.core(), Caller::Task, LoadOptions::new());
+            Box::pin(call.get_many_in_background(targets, &&self.loader)).await
+        }
+    }
+
+    /// Starts a load of the key now, in place of any that is running, and does not wait for it.
+    /// The old value is served meanwhile. If two of the key's loaders are running already, the new
+    /// one begins when one of them ends, and further calls share it.
     ///
     /// At the load cap a key with a value waits for its next `get` instead. To
     /// wait for the new value, use [`LoadOptions::reload`].
@@ -148,111 +169,34 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        let (core, hash) = (self.cache.core(), self.cache.hash(key));
-        core.before_key_change(hash);
-        core.engine.mark(hash, key, Mark::Due);
-        let mut call = Call::new(core, Caller::Task, LoadOptions::new());
-        // Nobody waits for this load, so it has no claim on a loader's place.
-        call.is_nested = false;
-        if let Step::<_, _, E>::Lead(lease) = call.claim(&mut Target::uncounted(hash, key))
-            && let Ok(job) = self.job(&mut call, lease, false)
-        {
-            self.spawn(Task::new(job.run(Vec::new())));
-        }
+        let call = Call::new(self.cache.core(), Caller::Task, LoadOptions::new()).unasked();
+        call.refresh(self.cache.target(key), &&self.loader);
     }
 
-    async fn answer<Q>(
+    /// All of a call but a plain hit.
+    #[inline(never)]
+    pub(crate) fn begin<Q: LoadKey<K> + ?Sized>(
         &self,
-        mut target: Target<'_, Q>,
+        target: Target<'_, Q>,
         caller: Caller,
         options: LoadOptions,
-    ) -> Answer<V, E>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        let mut call = Call::new(self.cache.core(), caller, options);
-        call.prepare(&target)?;
-        loop {
-            let (flight, is_ours) = match call.claim(&mut target) {
-                Step::Done(answer) => return answer,
-                Step::Follow(flight) => (flight, false),
-                Step::Lead(lease) => {
-                    call.count(&mut target, lease.servable_as);
-                    if let Some(served) = old_value(&lease) {
-                        if let Ok(job) = self.job(&mut call, lease, false) {
-                            self.spawn(Task::new(job.run(Vec::new())));
-                        }
-                        return Ok(served);
-                    }
-                    let flight = lease.ticket.flight.clone();
-                    flight.outcome.join();
-                    match self.job(&mut call, lease, true) {
-                        Err(overloaded) => return call.fall_back(&target, overloaded),
-                        // The pool may have no thread left but this one.
-                        Ok(job)
-                            if call.is_nested
-                                && (caller == Caller::Thread || is_pool_thread())
-                                && self.pool.is_some() =>
-                        {
-                            block_on(job.run(Vec::new()));
-                        }
-                        Ok(job) => self.spawn(Task::new(job.run(running_here()))),
-                    }
-                    (flight, true)
-                }
-            };
-            match call.follow(&target, &flight).await {
-                Followed::Done(answer) => return answer,
-                Followed::Abandoned if is_ours => {
-                    return call.fall_back(&target, LoadError::Overloaded);
-                }
-                _ => {}
-            }
-        }
+    ) -> Begun<V, E, impl Future<Output = Answer<V, E>>> {
+        Call::new(self.cache.core(), caller, options).get_in_background(target, &self.loader)
     }
 
-    fn job(
+    #[inline(never)]
+    pub(crate) fn answer_blocking<Q: LoadKey<K> + ?Sized>(
         &self,
-        call: &mut Call<'_, K, V>,
-        mut lease: Lease<K, V>,
-        is_awaited: bool,
-    ) -> Result<Job<K, V, E>, LoadError<E>> {
-        let engine = &self.cache.core().engine;
-        // The load keeps its place in the queue even if this caller is in a hurry.
-        let queue_until = call.deadline().max(engine.clock.exact() + engine.settings.wait_timeout);
-        let place = call.reserve(lease.servable_as.is_none())?;
-        if place.as_ref().is_some_and(|place| place.turn().is_some()) {
-            lease.hold_until(queue_until);
-        }
-        lease.ticket.tracer.send_to_background(is_awaited);
-        let may_go_unseen = !is_awaited || lease.previous().is_some();
-        Ok(Job {
-            loader: self.loader.clone(),
-            notice: may_go_unseen.then(|| self.notice.clone()),
-            clock: engine.clock.clone(),
-            lease,
-            place,
-            queue_until,
-            wish: call.wish(queue_until),
-        })
+        target: Target<'_, Q>,
+        options: LoadOptions,
+    ) -> Answer<V, E> {
+        self.begin(target, Caller::Thread, options).unwrap_or_else(block_on)
     }
-}
-
-/// What the holder of a lease for a refresh can take at once.
-fn old_value<K, V: Clone>(lease: &Lease<K, V>) -> Option<Served<V>> {
-    let (source, previous) = lease.servable_as.zip(lease.previous())?;
-    Some(Served { value: previous.value.clone(), source, age: previous.age, coalesced: false })
 }
 
 impl<K, V, E, S> Clone for LoadingCache<K, V, E, S> {
     fn clone(&self) -> Self {
-        Self {
-            cache: self.cache.clone(),
-            loader: self.loader.clone(),
-            notice: self.notice.clone(),
-            pool: self.pool.clone(),
-        }
+        Self { cache: self.cache.clone(), loader: self.loader.clone() }
     }
 }
 

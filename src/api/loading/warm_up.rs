@@ -7,13 +7,15 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::{LoadingCache, Task};
+use super::LoadingCache;
 use crate::api::hash::RandomState;
-use crate::load::{LoadError, LoadOptions, Target};
+use crate::load::{Call, LoadOptions};
 use crate::runtime::park::{Caller, block_on, unless};
 use crate::runtime::signal::Signal;
-use crate::runtime::time::{Nanos, nanos};
+use crate::runtime::task::Task;
+use crate::runtime::time::nanos;
 use crate::runtime::util::contain_panic;
+use crate::value::error::LoadError;
 
 const DEFAULT_CONCURRENCY: usize = 8;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
@@ -103,7 +105,8 @@ where
         let (cache, stop) = (self.cache.clone(), Arc::new(Signal::new()));
         let schedule = Schedule { stop: stop.clone() };
         let clock = cache.cache.core().engine.clock.clone();
-        cache.spawn(Task::new(async move {
+        let services = cache.cache.core().services.clone();
+        cache.loader.spawn(Task::new(async move {
             let rounds = async {
                 let mut options = LoadOptions::new().fresh_only();
                 loop {
@@ -117,7 +120,7 @@ where
                     Caller::Task.sleep(&clock, next).await;
                 }
             };
-            unless(rounds, Caller::Task.wait(&stop, &clock, Nanos::MAX)).await;
+            unless(rounds, unless(services.shutdown_begun().finished(), stop.finished())).await;
         }));
         schedule
     }
@@ -131,9 +134,15 @@ where
             loop {
                 while under_way.len() < self.concurrency && started < total {
                     let key = &keys[started];
-                    let target = Target::uncounted(cache.cache.hash(key), key);
-                    under_way
-                        .push((key, Box::pin(cache.answer::<K>(target, Caller::Task, options))));
+                    let call = Call::new(cache.cache.core(), Caller::Task, options).unasked();
+                    let begun = call.get_in_background(cache.cache.target(key), &cache.loader);
+                    let answer = async {
+                        match begun {
+                            Ok(answer) => answer,
+                            Err(rest) => rest.await,
+                        }
+                    };
+                    under_way.push((key, Box::pin(answer)));
                     started += 1;
                 }
                 let Some((key, load)) = under_way.get_mut(polled) else {
@@ -179,7 +188,8 @@ impl<K, V, E, S> fmt::Debug for WarmUp<K, V, E, S> {
 }
 
 /// A repeating warm-up, from [`WarmUp::every`]. It keeps the cache alive until
-/// it has stopped, which it does soon after this is dropped.
+/// it has stopped, which it does soon after this is dropped or the cache is
+/// [shut down](crate::Cache::shut_down).
 #[must_use = "dropping a schedule stops it"]
 pub struct Schedule {
     stop: Arc<Signal<()>>,

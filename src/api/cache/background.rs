@@ -1,0 +1,153 @@
+//! Loads that run on the user's executor, and waiting for them at shutdown.
+
+use std::borrow::Borrow;
+use std::hash::{BuildHasher, Hash};
+
+use super::Cache;
+use crate::engine::LoadKey;
+use crate::load::{Answer, Background, Begun, Call, Load, LoadOptions, Loading, Target};
+use crate::runtime::park::{Caller, block_on};
+use crate::runtime::task::Task;
+use crate::runtime::time::Nanos;
+use crate::value::error::LoadError;
+use crate::value::item::{Item, Previous, Served};
+
+/// A spawned load may run for at least this long, as that of a `Loader` may by default.
+const SHORTEST_LOAD_TIMEOUT: Nanos = 30_000_000_000;
+
+impl<K, V, S> Cache<K, V, S>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+    S: BuildHasher,
+{
+    /// As [`get_or_load_with_async`](Self::get_or_load_with_async), but the load runs as a task
+    /// of its own, which `spawner` hands to your executor.
+    ///
+    /// The load goes on when its caller gives up, so callers with short timeouts still fill the
+    /// cache. A caller that has a stale value to take returns at once, and the refresh runs behind it.
+    ///
+    /// `load` is cloned for each load that this call starts, which is usually one. A load that
+    /// runs longer than 30 s, or than the call may wait if that is longer, is cancelled and fails
+    /// with [`LoadError::Timeout`].
+    ///
+    /// ```
+    /// use herdless::{Cache, LoadOptions};
+    ///
+    /// # #[tokio::main] async fn main() {
+    /// let names = Cache::new(10);
+    /// let spawner = |task| drop(tokio::spawn(task));
+    /// let load = |_previous| async { Ok::<_, String>("Ann".into()) };
+    /// let name = names.get_or_spawn(&7, LoadOptions::new(), spawner, load).await;
+    /// assert_eq!(name.map(|served| served.value), Ok("Ann"));
+    /// # }
+    /// ```
+    pub async fn get_or_spawn<Q, E, F>(
+        &self,
+        key: &Q,
+        options: LoadOptions,
+        spawner: impl Fn(Task),
+        load: impl FnOnce(Option<Previous<V>>) -> F + Clone + Send + 'static,
+    ) -> Result<Served<V>, LoadError<E>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<Item<V>, E>> + Send + 'static,
+    {
+        let rest = match self.spawn_load(self.target(key), options, spawner, load) {
+            Ok(answer) => return answer,
+            Err(rest) => rest,
+        };
+        rest.await
+    }
+
+    pub(crate) fn spawn_load<Q, E, F>(
+        &self,
+        target: Target<'_, Q>,
+        options: LoadOptions,
+        spawner: impl Fn(Task),
+        load: impl FnOnce(Option<Previous<V>>) -> F + Clone + Send + 'static,
+    ) -> Begun<V, E, impl Future<Output = Answer<V, E>>>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<Item<V>, E>> + Send + 'static,
+    {
+        let wait = options.timeout.unwrap_or(self.engine().settings.wait_timeout);
+        let closure = Closure { load, timeout: wait.max(SHORTEST_LOAD_TIMEOUT) };
+        Call::new(self.core(), Caller::Task, options)
+            .get_in_background(target, Spawning { spawner, closure })
+    }
+}
+
+impl<K, V, S> Cache<K, V, S> {
+    /// Stops new background loads, and waits for those that are running. Call it before the
+    /// runtime or the connections that the loaders use are closed, and not from a loader.
+    ///
+    /// Background loads are those of a [`LoadingCache`](crate::LoadingCache) and of
+    /// [`get_or_spawn`](Self::get_or_spawn). From now on their callers get what the cache has,
+    /// or [`LoadError::ShutDown`]. So do the callers of loads that were still queued. A running
+    /// loader may still load the keys that it needs. All other calls work as before.
+    ///
+    /// ```
+    /// use herdless::{Cache, LoadError, Loader};
+    ///
+    /// let loader = Loader::blocking(|n: &u32, _previous| Ok::<_, String>((n * n).into()));
+    /// let squares = Cache::builder(100).build_loading(loader)?;
+    /// assert_eq!(squares.get(&3), Ok(9));
+    /// squares.cache().shut_down();
+    /// assert_eq!((squares.get(&3), squares.get(&4)), (Ok(9), Err(LoadError::ShutDown)));
+    /// # Ok::<(), herdless::BuildError>(())
+    /// ```
+    pub fn shut_down(&self) {
+        block_on(self.shut_down_async());
+    }
+
+    /// As [`shut_down`](Self::shut_down), for a task. Dropping the future ends the wait, but
+    /// not the shutdown.
+    pub async fn shut_down_async(&self) {
+        self.core().shut_down().finished().await;
+    }
+}
+
+struct Spawning<P, L> {
+    spawner: P,
+    closure: Closure<L>,
+}
+
+#[derive(Clone)]
+struct Closure<L> {
+    load: L,
+    timeout: Nanos,
+}
+
+impl<K, V, E, P: Fn(Task), L: Clone> Background<K, V, E> for Spawning<P, L>
+where
+    Closure<L>: Load<K, V, E>,
+{
+    type Loader = Closure<L>;
+
+    fn loader(&self) -> Closure<L> {
+        self.closure.clone()
+    }
+
+    fn spawn(&self, task: Task) {
+        (self.spawner)(task);
+    }
+}
+
+impl<K, V, E, L, F> Load<K, V, E> for Closure<L>
+where
+    L: FnOnce(Option<Previous<V>>) -> F + Send + 'static,
+    F: Future<Output = Result<Item<V>, E>> + Send + 'static,
+{
+    fn timeout(&self) -> Nanos {
+        self.timeout
+    }
+
+    fn load(self, mut keys: Vec<(&K, Option<Previous<V>>)>) -> Loading<V, E> {
+        let loading = (self.load)(keys.pop().and_then(|(_, previous)| previous));
+        Box::pin(async { loading.await.map(|item| vec![item]) })
+    }
+}

@@ -1,0 +1,214 @@
+//! Invalidation by tag: an index of the entries that carry each tag, and a log for the loads
+//! in flight, whose tags nobody knows yet.
+//!
+//! Each invalidation is a new *generation*. A load notes the generation when its loader begins,
+//! and its result is not stored if the log shows a later one for any of its tags.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use super::striped::Striped;
+use super::write::Attempt;
+use super::{Engine, RemovalCause, Writer};
+use crate::raw::entry::{Live, State};
+use crate::raw::reclaim::pin;
+use crate::runtime::sync::{AtomicU64, Mutex, Ordering, fence};
+use crate::runtime::time::Nanos;
+use crate::value::lifetime::{Stamp, Tags};
+
+/// The log remembers at least so many different tags, for at least so long. A tagged load that
+/// outlasts it is not stored, as if one of its tags had been invalidated.
+const LOGGED_TAGS: usize = 200_000;
+const LOGGED_FOR: Nanos = 600_000_000_000;
+/// How many entries an invalidation removes under one pin.
+const REMOVALS_A_PIN: usize = 64;
+/// An index that does not grow is purged once in so many upkeeps.
+const UPKEEPS_A_PURGE: u32 = 60;
+
+#[derive(Default)]
+pub(crate) struct TagIndex {
+    /// Written under the log's lock. Ordered by the fences in this file, and Relaxed otherwise:
+    /// see `tag_generation`.
+    generation: AtomicU64,
+    log: Mutex<Option<Box<Log>>>,
+    index: Striped<Index>,
+}
+
+#[derive(Default)]
+struct Log {
+    hasher: ahash::RandomState,
+    /// The latest generation of each tag's hash, in a newer and an older half.
+    halves: [HashMap<u64, u64, ahash::RandomState>; 2],
+    /// When the newer half was begun, and the generation then.
+    turned_at: (Nanos, u64),
+    /// Invalidations up to this generation may have been forgotten.
+    forgotten: u64,
+}
+
+impl Log {
+    fn turn(&mut self, now: Nanos, generation: u64) {
+        self.halves = [HashMap::default(), std::mem::take(&mut self.halves[0])];
+        self.forgotten = std::mem::replace(&mut self.turned_at, (now, generation)).1;
+    }
+}
+
+#[derive(Default)]
+struct Index {
+    members: HashMap<Box<str>, Vec<Member>, ahash::RandomState>,
+    /// Members that the last purge kept, and members and upkeeps since.
+    kept: usize,
+    added: usize,
+    upkeeps: u32,
+}
+
+struct Member {
+    hash: u32,
+    /// The load that is publishing the entry, or 0.
+    flight: u64,
+    /// Each entry has tags of its own, so this dies with the entry.
+    tags: Weak<Tags>,
+}
+
+impl Member {
+    fn is_alive(&self) -> bool {
+        self.tags.strong_count() > 0
+    }
+}
+
+#[inline(always)]
+pub(super) fn stamp_tags(stamp: &Stamp) -> Option<&Arc<Tags>> {
+    stamp.tail.as_ref()?.1.as_ref()?.tags.as_ref()
+}
+
+impl TagIndex {
+    /// Whether any of `tags` has been invalidated after `generation`.
+    pub fn invalidated_since(&self, tags: &Tags, generation: u64) -> bool {
+        // Pairs with the fence in `invalidate_tag`: either it finds the member that the caller
+        // has added, or we see its generation.
+        fence(Ordering::SeqCst);
+        if self.generation.load(Ordering::Relaxed) == generation {
+            return false;
+        }
+        self.log.lock().as_ref().is_some_and(|log| {
+            let latest =
+                |tag| log.halves.iter().find_map(|half| half.get(&log.hasher.hash_one(tag)));
+            generation < log.forgotten
+                || tags.iter().filter_map(|tag| latest(&**tag)).any(|&at| at > generation)
+        })
+    }
+
+    #[inline(never)]
+    fn add(&self, hash: u32, flight: u64, tags: &Arc<Tags>) {
+        self.index.with_any(|index| {
+            index.added += tags.len();
+            for tag in tags.iter() {
+                let member = Member { hash, flight, tags: Arc::downgrade(tags) };
+                let Some(members) = index.members.get_mut(tag) else {
+                    index.members.insert(tag.clone(), vec![member]);
+                    continue;
+                };
+                if members.len() == members.capacity() {
+                    members.retain(Member::is_alive);
+                    // Room for half as many again, which pays for the next pass.
+                    members.reserve(members.len() / 2);
+                }
+                members.push(member);
+            }
+        });
+    }
+
+    /// Drops the members of entries that have gone, and what is old in the log.
+    pub fn maintain(&self, now: Nanos) {
+        if let Some(log) = &mut *self.log.lock()
+            && now >= log.turned_at.0 + LOGGED_FOR
+        {
+            log.turn(now, self.generation.load(Ordering::Relaxed));
+        }
+        self.index.for_each(|index| {
+            index.upkeeps += 1;
+            if index.added > index.kept / 2 || index.upkeeps >= UPKEEPS_A_PURGE {
+                (index.kept, index.added, index.upkeeps) = (0, 0, 0);
+                index.members.retain(|_, members| {
+                    members.retain(Member::is_alive);
+                    members.shrink_to(2 * members.len());
+                    index.kept += members.len();
+                    !members.is_empty()
+                });
+                index.members.shrink_to(2 * index.members.len());
+            }
+        });
+    }
+}
+
+impl<K, V> Engine<K, V> {
+    #[inline(always)]
+    pub fn tag_generation(&self) -> u64 {
+        // Acquire: a loader that notes a generation sees what its invalidations were for.
+        self.tags.generation.load(Ordering::Acquire)
+    }
+
+    /// Must come before the entry is stored. Does nothing the second time for an attempt.
+    #[inline(always)]
+    pub(super) fn index_tags(&self, stamp: &Stamp, flight: u64, attempt: &mut Attempt) {
+        if let Some(tags) = stamp_tags(stamp)
+            && std::mem::replace(&mut attempt.indexed, Arc::downgrade(tags)).as_ptr()
+                != Arc::as_ptr(tags)
+        {
+            self.tags.add(attempt.hash, flight, tags);
+        }
+    }
+
+    pub fn invalidate_tag(&self, tag: &str) {
+        {
+            let (now, mut log) = (self.clock.now(), self.tags.log.lock());
+            let log =
+                log.get_or_insert_with(|| Box::new(Log { turned_at: (now, 0), ..Log::default() }));
+            let generation = self.tags.generation.load(Ordering::Relaxed);
+            if log.halves[0].len() >= LOGGED_TAGS {
+                log.turn(now, generation);
+            }
+            log.halves[0].insert(log.hasher.hash_one(tag), generation + 1);
+            // Release: see `tag_generation`.
+            self.tags.generation.store(generation + 1, Ordering::Release);
+        }
+        // See `invalidated_since`.
+        fence(Ordering::SeqCst);
+
+        let mut members = Vec::new();
+        // The pin keeps alive the member of an entry that is replaced meanwhile, since that of
+        // its successor may go into a stripe that we have passed.
+        let pinned = pin();
+        self.tags.index.for_each(|index| {
+            if let Some(listed) = index.members.get_mut(tag) {
+                listed.retain(Member::is_alive);
+                members.extend(listed.iter().map(|member| (member.hash, member.flight)));
+            }
+        });
+        drop(pinned);
+        for some in members.chunks(REMOVALS_A_PIN) {
+            self.table.write(|writer| {
+                some.iter()
+                    .for_each(|&(hash, flight)| self.remove_member(writer, tag, hash, flight));
+            });
+        }
+    }
+
+    /// Removes one entry with this hash and tag, or stops the load that is about to store it.
+    fn remove_member(&self, writer: Writer<'_, K, V>, tag: &str, hash: u32, flight: u64) {
+        let has_tag = |live: Live<'_, K, V>| {
+            let tags = live.entry().extras().and_then(|extras| extras.tags.as_deref());
+            tags.is_some_and(|tags| tags.iter().any(|own| **own == *tag))
+        };
+        let is_publishing = |live: Live<'_, K, V>| matches!(live.state(), State::Loading(loading) if flight != 0 && loading.id == flight);
+        while let Some(found) = writer.find(hash, |live| has_tag(live) || is_publishing(live)) {
+            let changed = if has_tag(found.live) {
+                self.discard(writer, found, RemovalCause::Invalidated)
+            } else {
+                self.rest(writer, found, self.history(found.live))
+            };
+            if changed.is_ok() {
+                return;
+            }
+        }
+    }
+}

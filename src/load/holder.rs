@@ -1,0 +1,352 @@
+//! The holder of one key's lease, and every way that it ends.
+//!
+//! Each ending first changes the state word and then tells the waiters, so a
+//! waiter that looks again never finds the flight that has just ended. The end
+//! is counted between the two, so the statistics agree with what callers see.
+
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::Host;
+use crate::engine::counters::Count;
+use crate::engine::{Engine, Publication};
+use crate::observe::LoadSpan;
+use crate::runtime::time::Nanos;
+use crate::value::flight::{Fault, Flight, Outcome};
+use crate::value::item::{Handling, Item};
+use crate::value::lifetime::Terms;
+
+/// Names a lease without owning it.
+pub(crate) struct Ticket<K, V, H> {
+    pub host: H,
+    pub hash: u32,
+    pub flight: Arc<Flight<V>>,
+    pub span: LoadSpan,
+    pub is_background: bool,
+    key: PhantomData<fn(K) -> K>,
+}
+
+/// Owns a lease. Dropping it gives the load up.
+pub(crate) struct Holder<K, V, H: Host<K, V>> {
+    pub ticket: Ticket<K, V, H>,
+    stage: Stage,
+    /// When the loader began.
+    began: Nanos,
+    tag_generation: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Claimed,
+    /// The load counts as in flight.
+    Running,
+    /// As `Running`, but the loader has returned.
+    Returned,
+    /// A weigher, a TTL function or a `clone` is running, so a drop means that it has panicked.
+    Publishing {
+        is_counted: bool,
+    },
+    Ended,
+}
+
+impl<K, V, H: Host<K, V>> Clone for Ticket<K, V, H> {
+    fn clone(&self) -> Self {
+        let (host, flight, span) = (self.host.clone(), self.flight.clone(), self.span.clone());
+        Self { host, flight, span, ..*self }
+    }
+}
+
+impl<K, V, H: Host<K, V>> Ticket<K, V, H> {
+    /// With `backs_off` the key remembers the fault. False if that came too late for the lease.
+    pub fn record_failure(&self, fault: &Fault, backs_off: bool) -> bool {
+        let had_value = self.flight.history.life.is_some();
+        self.host.services().tracer.failed(&self.span, fault, had_value, self.is_background);
+        let record = |engine: &Engine<K, V>| {
+            engine.counters.bump(Count::Failures);
+            engine.counters.add(Count::RefreshFailures, had_value.into());
+            if !backs_off {
+                engine.release(self.hash, &self.flight);
+            }
+            !backs_off || engine.fail(self.hash, &self.flight, fault)
+        };
+        self.host.engine(record).unwrap_or(true)
+    }
+
+    /// Starts the lease's time anew, and adds `extra`. False if it is no longer valid.
+    pub fn renew(&self, extra: Nanos) -> bool {
+        self.host.engine(|engine| engine.renew(self.hash, &self.flight, extra)).unwrap_or(false)
+    }
+}
+
+impl<K, V, H: Host<K, V>> Holder<K, V, H> {
+    #[inline(always)]
+    pub fn new(host: H, hash: u32, flight: Arc<Flight<V>>) -> Self {
+        let span = LoadSpan::default();
+        let ticket = Ticket { host, hash, flight, span, is_background: false, key: PhantomData };
+        Self { ticket, stage: Stage::Claimed, began: 0, tag_generation: 0 }
+    }
+
+    #[inline(always)]
+    pub fn flight(&self) -> &Arc<Flight<V>> {
+        &self.ticket.flight
+    }
+
+    /// Marks the lease as queued, and keeps it from running out before `deadline`.
+    pub fn hold_until(&self, deadline: Nanos) {
+        let flight = self.flight();
+        flight.renew(flight.lease_end().max(deadline.saturating_add(1)), true);
+    }
+
+    /// Takes the lease out of the queue, and has it last for `at_least`. From here on an
+    /// invalidation supersedes it. False if it has been revoked, or its waiters have moved on.
+    pub fn leave_queue(&self, at_least: Nanos) -> bool {
+        let Ticket { host, flight, .. } = &self.ticket;
+        let lease_end =
+            host.engine(|e| e.lease_end(flight.takeovers).max(e.load_clock() + at_least));
+        !flight.outcome.is_closed() && lease_end.is_some_and(|end| flight.renew(end, false))
+    }
+
+    /// For a value that another process loaded, and whose reading begins now.
+    pub fn note_tag_generation(&mut self) {
+        self.tag_generation = self.ticket.host.engine(Engine::tag_generation).unwrap_or(0);
+    }
+
+    /// Counts the load as in flight. The lease is not queued.
+    #[inline(always)]
+    pub fn begin(&mut self) {
+        let now = self.ticket.host.engine(
+            #[inline(always)]
+            |engine| {
+                engine.counters.bump(Count::LoadsBegun);
+                (engine.load_clock(), engine.tag_generation())
+            },
+        );
+        (self.began, self.tag_generation) = now.unwrap_or_default();
+        self.stage = Stage::Running;
+    }
+
+    /// Lets the key's next loader begin. Returns whether the load counts as in flight.
+    #[inline(always)]
+    pub fn loader_returned(&mut self) -> bool {
+        if matches!(self.stage, Stage::Claimed | Stage::Running) {
+            let Ticket { host, hash, flight, .. } = &self.ticket;
+            host.engine(|engine| engine.end_loader(*hash, flight));
+        }
+        let is_counted = matches!(
+            self.stage,
+            Stage::Running | Stage::Returned | Stage::Publishing { is_counted: true }
+        );
+        self.stage = if is_counted { Stage::Returned } else { Stage::Ended };
+        is_counted
+    }
+
+    /// How long the loader has run. A load within one tick counts as none, and reads no exact time.
+    #[inline(always)]
+    fn load_time(&self, engine: &Engine<K, V>) -> Nanos {
+        if engine.clock.tick() == self.began {
+            0
+        } else {
+            engine.clock.exact().saturating_sub(self.began)
+        }
+    }
+
+    #[inline(always)]
+    fn count_end(&mut self, is_counted: bool) {
+        self.stage = Stage::Ended;
+        if is_counted {
+            self.ticket.host.engine(
+                #[inline(always)]
+                |engine| {
+                    let load_time = self.load_time(engine);
+                    if load_time > 0 {
+                        engine.counters.add(Count::LoadMicros, load_time / 1000);
+                    }
+                    engine.counters.bump(Count::LoadsEnded);
+                    self.ticket.host.services().meter.load_ended(load_time);
+                },
+            );
+        }
+    }
+
+    /// Ends the lease by `change`, and tells the waiters.
+    fn end(&mut self, change: impl FnOnce(&Ticket<K, V, H>), outcome: Outcome<V>) {
+        let is_counted = self.loader_returned();
+        change(&self.ticket);
+        self.count_end(is_counted);
+        self.ticket.flight.finish(outcome);
+    }
+
+    /// Stores the value and gives it to the waiters. Returns it, and whether it was stored.
+    #[inline(always)]
+    pub fn complete(
+        mut self,
+        key: impl FnOnce() -> K,
+        value: V,
+        terms: Terms,
+        handling: Handling,
+    ) -> (V, bool)
+    where
+        V: Clone,
+    {
+        let is_counted = self.loader_returned();
+        self.stage = Stage::Publishing { is_counted };
+        let Ticket { host, hash, flight, span, is_background, .. } = &self.ticket;
+        let published = host.engine(
+            #[inline(always)]
+            |engine| {
+                let mut value = value.clone();
+                if flight.history.life.is_none()
+                    && handling == Handling::Store
+                    && engine.fits_in_place(&terms)
+                {
+                    match engine.publish_in_place(*hash, flight, value) {
+                        Ok(()) => return (true, u64::MAX),
+                        Err(back) => value = back,
+                    }
+                }
+                let load_time = if is_counted { self.load_time(engine) } else { 0 };
+                let is_use = !is_background || !flight.outcome.is_unwanted();
+                let tag_generation = self.tag_generation;
+                let new = Publication { value, terms, handling, load_time, tag_generation, is_use };
+                let published = engine.publish(*hash, flight, key(), new);
+                if !published.0 {
+                    host.services().tracer.superseded(span);
+                }
+                published
+            },
+        );
+        let (is_stored, good_through) = published.unwrap_or((false, u64::MAX));
+        self.count_end(is_counted);
+        self.ticket.flight.outcome.finish_if_wanted(|| {
+            let copy = catch_unwind(AssertUnwindSafe(|| value.clone()));
+            copy.map_or(Outcome::Superseded, |value| Outcome::Loaded { value, good_through })
+        });
+        (value, is_stored)
+    }
+
+    /// Stores an old value that another process loaded, and has the waiters look again.
+    pub fn store_old(mut self, key: K, item: Item<V>) {
+        let (Some(value), terms, handling) = item.into_parts() else {
+            return self.release(Outcome::Superseded);
+        };
+        self.loader_returned();
+        self.stage = Stage::Publishing { is_counted: false };
+        let tag_generation = self.tag_generation;
+        let new =
+            Publication { value, terms, handling, load_time: 0, tag_generation, is_use: true };
+        let Ticket { host, hash, flight, .. } = &self.ticket;
+        host.engine(|engine| engine.publish(*hash, flight, key, new));
+        self.count_end(false);
+        self.ticket.flight.finish(Outcome::Superseded);
+    }
+
+    /// Whether one of these tags has been invalidated since the loader began.
+    pub fn is_outdated(&self, terms: &Terms) -> bool {
+        let is_outdated =
+            |tags| self.ticket.host.engine(|e| e.tags.invalidated_since(tags, self.tag_generation));
+        terms.tags.as_deref().and_then(is_outdated).unwrap_or(false)
+    }
+
+    /// Ends a load that found no value for the key. False if the lease was no longer valid.
+    pub fn complete_without_value(mut self, outcome: Outcome<V>) -> bool {
+        let mut was_valid = false;
+        let remove = |Ticket { host, hash, flight, .. }: &Ticket<K, V, H>| {
+            was_valid = host.engine(|engine| engine.publish_absence(*hash, flight)) == Some(true);
+        };
+        self.end(remove, outcome);
+        was_valid
+    }
+
+    /// Shares `fault` with the waiters. With `backs_off`, the key remembers it too.
+    pub fn fail(mut self, fault: Fault, backs_off: bool) {
+        self.end(
+            |ticket| _ = ticket.record_failure(&fault, backs_off),
+            Outcome::Failed(fault.clone()),
+        );
+    }
+
+    /// As `fail` with a backoff, which then also holds against a `retain` or a `mark_stale`
+    /// that has superseded the load.
+    pub fn fail_for(mut self, key: impl FnOnce() -> K, fault: Fault)
+    where
+        K: Eq,
+    {
+        let record = |ticket: &Ticket<K, V, H>| {
+            if !ticket.record_failure(&fault, true) && ticket.flight.keeps_backoff() {
+                ticket.host.engine(|engine| engine.fail_superseded(ticket.hash, key(), &fault));
+            }
+        };
+        self.end(record, Outcome::Failed(fault.clone()));
+    }
+
+    /// Leaves the key as the claim found it.
+    pub fn release(mut self, outcome: Outcome<V>) {
+        self.end(release, outcome);
+    }
+
+    /// As `release`, but for a while callers take the old value without claiming the key.
+    pub fn defer(mut self, until: Nanos) {
+        let defer = |Ticket { host, hash, flight, .. }: &Ticket<K, V, H>| {
+            host.engine(|engine| engine.defer(*hash, flight, until));
+        };
+        self.end(defer, Outcome::Superseded);
+    }
+
+    /// For a lease that the holder of a [`Ticket`] ends.
+    pub fn leave_to_ticket(mut self) {
+        let is_counted = self.loader_returned();
+        self.count_end(is_counted);
+    }
+
+    #[cold]
+    fn give_up(&mut self) {
+        match self.stage {
+            Stage::Publishing { .. } => {
+                self.end(
+                    |ticket| _ = ticket.record_failure(&Fault::Panicked, false),
+                    Outcome::Failed(Fault::Panicked),
+                );
+            }
+            // Its watchdog has ended it already.
+            _ if self.ticket.is_background && self.flight().outcome.is_closed() => {
+                self.end(release, Outcome::Superseded)
+            }
+            _ if self.ticket.is_background => {
+                let services = self.ticket.host.services();
+                services.dropped_loads.fetch_add(1, Ordering::Relaxed);
+                services.tracer.dropped(&self.ticket.span);
+                self.end(release, Outcome::ShutDown);
+            }
+            Stage::Running => self.end(abandon, Outcome::Abandoned),
+            _ => self.end(release, Outcome::Abandoned),
+        }
+    }
+}
+
+fn release<K, V, H: Host<K, V>>(Ticket { host, hash, flight, .. }: &Ticket<K, V, H>) {
+    host.engine(|engine| engine.release(*hash, flight));
+}
+
+fn abandon<K, V, H: Host<K, V>>(Ticket { host, hash, flight, span, .. }: &Ticket<K, V, H>) {
+    host.services().tracer.abandoned(span);
+    host.engine(|engine| {
+        engine.counters.bump(Count::Abandoned);
+        // A user may drop a lease because nobody needs the key, which says nothing of the backend.
+        if flight.is_manual && flight.outcome.is_unwanted() {
+            engine.release(*hash, flight);
+        } else {
+            engine.abandon(*hash, flight);
+        }
+    });
+}
+
+impl<K, V, H: Host<K, V>> Drop for Holder<K, V, H> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.stage != Stage::Ended {
+            self.give_up();
+        }
+    }
+}

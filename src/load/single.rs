@@ -1,0 +1,318 @@
+//! A call for one key that brings its own loader.
+//!
+//! The short path is a claim, the loader and the publication, with no future in a blocking call
+//! and one boxed future in a task. Whatever has to wait leaves it for [`Call::finish`].
+
+use std::future::ready;
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::thread;
+
+use super::call::{Answer, Begun, Call, Step, Target};
+use super::driver::{self, Led, NotRun, Waiting};
+use super::follow::Follower;
+use super::holder::Holder;
+use super::{Core, running};
+use crate::engine::{Accept, LoadKey, Won};
+use crate::runtime::park::{Caller, block_on};
+use crate::runtime::time::Nanos;
+use crate::value::error::LoadError;
+use crate::value::flight::{Fault, Outcome};
+use crate::value::item::{Item, Previous, Served};
+
+type Borrowing<'c, K, V> = Holder<K, V, &'c Core<K, V>>;
+
+/// What a call does after its first claim.
+enum First<'c, K, V, E> {
+    Done(Answer<V, E>),
+    /// Its loader may begin at once. The call has the permit, if there is a cap.
+    Run(Borrowing<'c, K, V>, Option<Previous<V>>),
+    Wait(Next<'c, K, V>),
+}
+
+enum Next<'c, K, V> {
+    Lead(Box<Led<K, V, &'c Core<K, V>, ()>>),
+    Follow(Follower<V>),
+}
+
+impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
+    /// The whole of a blocking call.
+    #[inline(always)]
+    pub fn get_or_load<Q, E>(
+        mut self,
+        mut target: Target<'_, Q>,
+        load: impl FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
+    ) -> Answer<V, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        match self.first_claim(&mut target) {
+            First::Done(answer) => answer,
+            First::Run(holder, previous) => {
+                let (ids, span) = ([holder.flight().id], &holder.ticket.span);
+                let result =
+                    running::inside(self.core.address(), &ids, || span.in_scope(|| load(previous)));
+                self.settle(&target, holder, result)
+            }
+            First::Wait(next) => self.finish_blocking(target, next, load),
+        }
+    }
+
+    #[cold]
+    fn finish_blocking<Q, E>(
+        self,
+        target: Target<'_, Q>,
+        next: Next<'c, K, V>,
+        load: impl FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
+    ) -> Answer<V, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        block_on(self.finish(target, next, |previous| ready(load(previous))))
+    }
+
+    /// The answer of a task's call if there is one at once, and otherwise the rest of the call.
+    /// That is boxed, so that the caller's future has no room to make for it or for the loader's.
+    #[inline(always)]
+    pub fn get_or_load_async<Q, E, F: Future>(
+        mut self,
+        mut target: Target<'_, Q>,
+        load: impl FnOnce(Option<Previous<V>>) -> F,
+        to_item: impl FnOnce(F::Output) -> Result<Item<V>, E>,
+    ) -> Begun<V, E, impl Future<Output = Answer<V, E>>>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        let mut first = Some(match self.first_claim(&mut target) {
+            First::Done(answer) => return Ok(answer),
+            First::Run(holder, previous) => Ok((holder, previous)),
+            First::Wait(next) => Err(next),
+        });
+        Err(Box::pin(async move {
+            // A tuple is dropped in order: an abandoned load's heir must find its place free.
+            let (running, previous) = match first.take().expect("it is taken once") {
+                Ok((holder, previous)) => ((self.permit.take(), holder), previous),
+                Err(next) => {
+                    let load = |previous| async { to_item(load(previous).await) };
+                    return Box::pin(self.finish(target, next, load)).await;
+                }
+            };
+            let (ids, span) = ([running.1.flight().id], &running.1.ticket.span);
+            // In a block of its own, so that a panic in building the future is caught too.
+            let result =
+                driver::run_inside(self.core.address(), &ids, span, async { load(previous).await })
+                    .await;
+            drop(running.0);
+            self.settle(&target, running.1, result.map(to_item))
+        }))
+    }
+
+    #[inline(always)]
+    fn first_claim<Q, E>(&mut self, target: &mut Target<'_, Q>) -> First<'c, K, V, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        let engine = &*self.core.engine;
+        if let Err(recursive) = self.prepare(target) {
+            return First::Done(Err(recursive));
+        }
+        let won = if target.seems_absent
+            && self.is_clear_to_run()
+            && let Some(flight) =
+                engine.claim_absent(target.hash, target.key.to_key(), running::new_id())
+        {
+            Won { flight, previous: None, servable_as: None, is_queued: false, is_takeover: false }
+        } else {
+            match self.claim(target) {
+                Step::Done(answer) => return First::Done(answer),
+                Step::Follow(follower) => return First::Wait(Next::Follow(follower)),
+                Step::Lead(won) => won,
+            }
+        };
+        self.count(target, None);
+        let mut holder = Holder::new(self.core, target.hash, won.flight);
+        if won.is_queued
+            || (engine.has_superseded_loads()
+                && driver::obstacle(&holder, self.is_nested).is_some())
+        {
+            let led = Led::new(holder, target.key.to_key(), won.previous, won.servable_as, ());
+            return First::Wait(Next::Lead(Box::new(led)));
+        }
+        holder.ticket.span = self.core.tracer.span(1);
+        holder.begin();
+        First::Run(holder, won.previous)
+    }
+
+    /// The end of the short path.
+    #[inline(always)]
+    fn settle<Q, E>(
+        &mut self,
+        target: &Target<'_, Q>,
+        holder: Borrowing<'c, K, V>,
+        result: thread::Result<Result<Item<V>, E>>,
+    ) -> Answer<V, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        self.permit = None;
+        match result {
+            Ok(Ok(item)) => {
+                let value = driver::complete(holder, || target.key.to_key(), Some(item));
+                value.map(Served::loaded).ok_or(LoadError::NotFound)
+            }
+            Ok(Err(error)) => {
+                let error = Arc::new(error);
+                holder.fail_for(|| target.key.to_key(), Fault::Error(error.clone()));
+                self.fall_back(target, LoadError::Failed(error))
+            }
+            // The next caller brings another loader, so a panic causes no backoff.
+            Err(panic) => {
+                holder.fail(Fault::Panicked, false);
+                resume_unwind(panic)
+            }
+        }
+    }
+
+    /// Follows and leads until there is an answer.
+    async fn finish<Q, E, F>(
+        mut self,
+        mut target: Target<'_, Q>,
+        mut next: Next<'c, K, V>,
+        load: impl FnOnce(Option<Previous<V>>) -> F,
+    ) -> Answer<V, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<Item<V>, E>>,
+    {
+        let core = self.core;
+        let mut run = loop {
+            let mut followed = None;
+            match next {
+                Next::Follow(mut follower) => match self.follow(&target, &mut follower).await {
+                    Some(answer) => return answer,
+                    None => followed = Some(follower),
+                },
+                Next::Lead(led) => {
+                    let waiting = self.waiting(&led.holder);
+                    let has_obstacle = driver::obstacle(&led.holder, self.is_nested).is_some();
+                    if has_obstacle {
+                        self.permit = None;
+                    }
+                    let why = match driver::wait_for_key(&led.holder, waiting).await {
+                        Err(why) => led.stop(why).1,
+                        Ok(())
+                            if has_obstacle && let Some(follower) = self.make_way(&led.holder) =>
+                        {
+                            led.holder.release(Outcome::Abandoned);
+                            next = Next::Follow(follower);
+                            continue;
+                        }
+                        Ok(()) => {
+                            let (run, mut not_run) =
+                                driver::start(&core, vec![*led], self.permit.take(), waiting).await;
+                            let Some(((), why)) = not_run.pop() else { break run };
+                            why
+                        }
+                    };
+                    if let Some(answer) = self.answer_without_loading(&target, why) {
+                        return answer;
+                    }
+                }
+            }
+            next = match self.claim(&mut target) {
+                Step::Done(answer) => {
+                    followed.map(Follower::moved_on);
+                    return answer;
+                }
+                Step::Follow(follower) => Next::Follow(follower),
+                Step::Lead(won) => Next::Lead(Box::new(Led::of(core, &target, won, ()))),
+            };
+            followed.map(Follower::moved_on);
+        };
+
+        let (scope, previous) = (run.scope(), run.led[0].previous.take());
+        let loader = scope.run(async { load(previous).await.map(|item| vec![Some(item)]) });
+        let Some(result) = Caller::Task.timeout(&core.clock, self.loader_deadline(), loader).await
+        else {
+            drop(run);
+            return self.fall_back(&target, self.timed_out());
+        };
+        let (mut results, panic) = run.settle(result).await;
+        panic.map(resume_unwind);
+        self.answer_with(&target, results.remove(0).1)
+    }
+
+    /// A task that has waited for its key may have little time left. If a waiter has more, the
+    /// leader is to hand the load over and follow.
+    pub(super) fn make_way(&mut self, holder: &Borrowing<'c, K, V>) -> Option<Follower<V>> {
+        let (flight, deadline) = (holder.flight(), self.deadline());
+        let has_heir = self.caller == Caller::Task && flight.succession.has_later_than(deadline);
+        has_heir.then(|| Follower::new(flight.clone(), deadline, false))?
+    }
+
+    /// How a call waits for the loader that it will run itself.
+    pub(super) fn waiting(&mut self, first: &Borrowing<'c, K, V>) -> Waiting {
+        let (deadline, now) = (self.deadline(), self.core.clock.now());
+        let has_old_value = self.options.accept == Accept::Stale
+            && first.flight().history.life.is_some_and(|life| !life.is_gone(now));
+        let soft_deadline = self.soft_deadline().filter(|_| has_old_value);
+        Waiting {
+            caller: self.caller,
+            until: soft_deadline.map_or(deadline, |soft| soft.min(deadline)),
+            cut_off: if self.options.timeout.is_some() { deadline } else { Nanos::MAX },
+            is_nested: self.is_nested,
+            always_queues: self.is_infallible,
+            takes_old: !std::mem::replace(&mut self.has_consulted, true),
+        }
+    }
+
+    /// When the call's own loader is cancelled. A blocking one cannot be.
+    pub(super) fn loader_deadline(&mut self) -> Nanos {
+        let is_cancelled = self.caller == Caller::Task && self.options.timeout.is_some();
+        if is_cancelled { self.deadline() } else { Nanos::MAX }
+    }
+
+    /// `None` means: claim again.
+    pub(super) fn answer_without_loading<Q, E>(
+        &mut self,
+        target: &Target<'_, Q>,
+        why: NotRun<V>,
+    ) -> Option<Answer<V, E>>
+    where
+        Q: LoadKey<K> + ?Sized,
+    {
+        match why {
+            NotRun::Taken(value) => Some(Ok(Served::loaded(value))),
+            NotRun::Panicked(panic) => resume_unwind(panic),
+            NotRun::LookAgain => None,
+            NotRun::Overloaded => Some(self.fall_back(target, LoadError::Overloaded)),
+            NotRun::Late if self.core.clock.exact() >= self.deadline() => {
+                Some(self.fall_back(target, self.timed_out()))
+            }
+            // Only the soft timeout has passed.
+            NotRun::Late => self.old_value(target).map(Ok),
+        }
+    }
+
+    /// The answer of a call whose own loader has run.
+    pub(super) fn answer_with<Q, E>(
+        &self,
+        target: &Target<'_, Q>,
+        result: Result<V, LoadError<E>>,
+    ) -> Answer<V, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+    {
+        match result {
+            Ok(value) => Ok(Served::loaded(value)),
+            Err(LoadError::NotFound) => Err(LoadError::NotFound),
+            Err(error) => self.fall_back(target, error),
+        }
+    }
+}
