@@ -26,6 +26,8 @@
 //! - `redis`, `redis-tls`, `memcached`: the `remote` module, for one load across
 //!   processes. The `remote` feature is that module without a store.
 
+#![deny(unsafe_code)]
+
 mod api;
 mod engine;
 mod load;

@@ -13,7 +13,7 @@ use crate::raw::table::Found;
 use crate::runtime::sync::Mutex;
 
 /// The least and the most keys without a value that a cache remembers setbacks for.
-const REMEMBERED: (u64, u64) = (2048, 1 << 23);
+const REMEMBERED: (u64, u64) = (1024, 1 << 23);
 /// What a remembered key counts as in a weighted cache: about its size in bytes.
 const WEIGHT_OF_AN_ERROR: u64 = 512;
 /// Streaks of this length and above share the last queue.
@@ -21,14 +21,35 @@ const QUEUES: usize = 4;
 /// How many keys one new key may make way through.
 const STEPS: usize = 16;
 
-/// Each queue has its oldest first. A key moves to its proper queue when it reaches the front.
+/// How many forgotten keys leave their hash behind, for each key that is remembered.
+const GHOSTS_A_KEY: usize = 16;
+const MOST_GHOSTS: usize = 1 << 18;
+
 #[derive(Default)]
-pub(super) struct FailedKeys(Mutex<Vec<VecDeque<Handle>>>);
+pub(super) struct FailedKeys(Mutex<Remembered>);
+
+#[derive(Default)]
+struct Remembered {
+    /// Each has its oldest first. A key moves to its proper queue when it reaches the front.
+    queues: Vec<VecDeque<Handle>>,
+    /// Hashes of forgotten keys. One that fails again was no one-off, and skips the first queue.
+    ghosts: Vec<u32>,
+}
+
+impl Remembered {
+    fn len(&self) -> usize {
+        self.queues.iter().map(VecDeque::len).sum()
+    }
+}
+
+fn ghost(ghosts: &mut [u32], hash: u32) -> Option<&mut u32> {
+    ghosts.get_mut(((u64::from(hash) * ghosts.len() as u64) >> 32) as usize)
+}
 
 #[cfg(feature = "internals")]
 impl FailedKeys {
     pub fn handles(&self) -> Vec<Handle> {
-        self.0.lock().iter().flatten().copied().collect()
+        self.0.lock().queues.iter().flatten().copied().collect()
     }
 }
 
@@ -52,9 +73,12 @@ impl<K, V> Engine<K, V> {
 
     /// Counts a placeholder among those that have setbacks, and forgets others to make room.
     pub(super) fn remember_error<'g>(&self, writer: Writer<'g, K, V>, entry: EntryRef<'g, K, V>) {
-        let (limit, mut queues) = (self.error_limit(), self.failed.0.lock());
+        let (limit, mut remembered) = (self.error_limit(), self.failed.0.lock());
+        let Remembered { queues, ghosts } = &mut *remembered;
         queues.resize_with(QUEUES, VecDeque::new);
-        queues[0].push_back(handle(entry));
+        let has_failed_before =
+            ghost(ghosts, entry.hash()).is_some_and(|ghost| *ghost == entry.hash());
+        queues[usize::from(has_failed_before)].push_back(handle(entry));
         for step in 0..2 * STEPS {
             if queues.iter().map(VecDeque::len).sum::<usize>() <= limit {
                 break;
@@ -70,7 +94,12 @@ impl<K, V> Engine<K, V> {
                 || writer.remove(found).is_err()
             {
                 queues[proper].push_back(oldest);
+                continue;
             }
+            if ghosts.is_empty() {
+                *ghosts = vec![0; (limit * GHOSTS_A_KEY).min(MOST_GHOSTS)];
+            }
+            ghost(ghosts, oldest.hash).into_iter().for_each(|ghost| *ghost = oldest.hash);
         }
     }
 
@@ -78,9 +107,11 @@ impl<K, V> Engine<K, V> {
     pub(super) fn maintain_loads(&self, occupied: usize) {
         self.tags.maintain(self.clock.exact());
         let placeholders = occupied.saturating_sub(self.len());
-        if self.failed.0.lock().iter().map(VecDeque::len).sum::<usize>() > 2 * placeholders {
+        if self.failed.0.lock().len() > 2 * placeholders {
             self.table.write(|writer| {
-                for queue in self.failed.0.lock().iter_mut() {
+                let mut remembered = self.failed.0.lock();
+                remembered.ghosts = Vec::new();
+                for queue in &mut remembered.queues {
                     queue.retain(|&handle| find_placeholder(*writer, handle).is_some());
                     queue.shrink_to_fit();
                 }

@@ -2,10 +2,8 @@
 
 use super::counters::Count;
 use super::{Engine, Writer};
-use crate::raw::entry::Live;
 use crate::raw::reclaim::Listener;
 use crate::raw::table::Found;
-use crate::runtime::util::contain_panic;
 pub use crate::value::removal::RemovalCause;
 
 /// Who is told of removals.
@@ -60,23 +58,6 @@ impl<K, V> Engine<K, V> {
             RemovalCause::Evicted => self.counters.bump(Count::Evictions),
             RemovalCause::Expired => self.counters.bump(Count::Expiries),
             RemovalCause::Replaced | RemovalCause::Invalidated => {}
-        }
-    }
-
-    pub(super) fn free_heavy_soon<T>(&self, _: Writer<'_, K, V>, _: T) {}
-
-    /// Reports a value that has left. Whoever won its last CAS calls this, unlocked.
-    #[inline(never)]
-    pub(super) fn announce(&self, live: Live<'_, K, V>, cause: RemovalCause) {
-        let Some(value) = live.value() else { return };
-        let is_gone = !live.word().is_fresh_at(self.clock.now()) && self.is_gone(live);
-        self.report(live.entry().key(), value, if is_gone { RemovalCause::Expired } else { cause });
-    }
-
-    pub(super) fn report(&self, key: &K, value: &V, cause: RemovalCause) {
-        self.count_removal(cause);
-        if let Some(listener) = self.table.listener() {
-            contain_panic(|| listener(key, value, cause));
         }
     }
 }

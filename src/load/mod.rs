@@ -35,6 +35,8 @@ pub use claim::{Claim, Waiter};
 pub use lease::Lease;
 pub(crate) use limiter::Limiter;
 pub use options::LoadOptions;
+#[allow(unused_imports)]
+pub(crate) use running::new_id;
 
 use crate::engine::Engine;
 use crate::observe::{Meter, Notice, Snapshot, Tracer};

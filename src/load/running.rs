@@ -31,7 +31,7 @@ thread_local! {
 }
 
 #[inline(always)]
-pub(super) fn new_id() -> u64 {
+pub(crate) fn new_id() -> u64 {
     static NEXT_BLOCK: AtomicU64 = AtomicU64::new(IDS_A_BLOCK);
     let mut id = NEXT_ID.get();
     if id.is_multiple_of(IDS_A_BLOCK) {

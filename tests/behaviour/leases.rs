@@ -94,10 +94,14 @@ in_modes! {
             let heir = rig.follow(KEY, 1).remove(0);
             leader.cancel();
             assert!(query.is_cancelled());
+            // Only the first is handed on without a pause.
+            until("a load or a pause", || rig.cache.stats().loads_in_flight + rig.cache.stats().loads_queued > 0);
+            rig.clock.advance(millis(400));
             (leader, query) = (heir, rig.query());
         }
         let waiters = rig.follow(KEY, 100);
-        leader.cancel();
+        rig.queueing(|| leader.cancel());
+        rig.clock.advance(millis(400));
         rig.query().answer(1);
         Rig::expect(waiters, Ok(1));
         assert_eq!((rig.queries(), rig.cache.stats().load_failures), (5, 0));

@@ -225,8 +225,9 @@ fn a_panic_while_the_future_is_built_is_reported() {
 fn a_spawner_that_drops_its_tasks_causes_errors_and_no_hang() {
     let loader = Loader::spawned(drop, |_: u32, _| async { ok(Item::new(1)) });
     let cache = Cache::builder(10).max_concurrent_loads(1).build_loading(loader).unwrap();
-    assert_eq!(cache.get(&KEY), Err(LoadError::Overloaded));
-    assert_eq!(block_on(cache.get_async(&KEY)), Err(LoadError::Overloaded));
+    assert_eq!(cache.get(&KEY), Err(LoadError::ShutDown));
+    assert_eq!(block_on(cache.get_async(&KEY)), Err(LoadError::ShutDown));
+    assert_eq!((cache.cache().stats().dropped_loads, cache.cache().stats().overloads), (2, 0));
     assert_eq!(cache.cache().get_or_load(&KEY, || ok(2)), Ok(2));
 }
 
