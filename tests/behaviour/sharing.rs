@@ -153,21 +153,22 @@ fn a_loader_may_load_other_keys_and_the_same_key_of_another_cache() {
 }
 
 #[test]
-fn loaders_that_need_each_other_are_freed_by_the_lease() {
-    let (cache, clock) = mocked(|cache| cache);
-    let both_loading = std::sync::Barrier::new(2);
-    let results = race(3, |me| {
-        if me == 2 {
-            until("the deadlock", || cache.stats().coalesced == 2);
-            clock.advance(DEFAULT_LEASE);
-            return Ok(9);
-        }
-        cache.get_or_load(&me, || {
-            both_loading.wait();
-            cache.get_or_load(&(1 - me), || ok(9))
-        })
-    });
-    assert_eq!(results, [Ok(9), Ok(9), Ok(9)]);
+fn loaders_that_need_each_other_are_told_so_at_once() {
+    for loaders in [2, 3] {
+        let (cache, _) = mocked(|cache| cache);
+        let all_loading = std::sync::Barrier::new(loaders as usize);
+        let told = race(loaders, |me| {
+            let mut inner = None;
+            let load = || {
+                all_loading.wait();
+                inner = Some(cache.get_or_load(&((me + 1) % loaders), no_load));
+                ok(me)
+            };
+            assert_eq!(cache.get_or_load(&me, load), Ok(me));
+            inner == Some(Err(LoadError::Recursive))
+        });
+        assert_eq!(told.into_iter().filter(|told| *told).count(), 1);
+    }
 }
 
 #[tokio::test]
