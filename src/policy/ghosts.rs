@@ -12,7 +12,7 @@ const WAYS: usize = 8;
 /// for much longer, which is how a loop of up to about ten times the policy's size gets noticed.
 const LONG_MEMORY_PERIOD: u8 = 16;
 
-// A ghost, from the top bit down. An empty way is 0, which no fingerprint is.
+// A ghost, from the top bit down. An empty way is 0.
 const FINGERPRINT: u32 = !0 << 19;
 const FROM_MAIN: u32 = 1 << 18;
 const VETERAN: u32 = 1 << 17;
@@ -45,45 +45,33 @@ pub(super) struct Ghosts {
     /// Evictions from probation and from main, scaled so that the top bits count in depths.
     clocks: [u32; 2],
     recorded: u8,
-    /// Words to skip so that no set straddles a cache line.
-    padding: u8,
     clock_step: u32,
     sized_for: u32,
-    sets: u32,
-    words: Box<[u32]>,
+    sets: Box<[GhostSet]>,
 }
+
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+struct GhostSet([u32; WAYS]);
 
 #[inline]
 fn fingerprint(hash: u32) -> u32 {
     // The product's top bits depend on the whole hash, not only on the bits that chose the set.
-    (hash.wrapping_mul(0x9E37_79B1) & FINGERPRINT).max(FINGERPRINT.wrapping_neg())
+    hash.wrapping_mul(0x9E37_79B1) & FINGERPRINT
 }
 
 impl Ghosts {
     /// Remembers nothing and allocates nothing.
     pub(super) fn none() -> Ghosts {
-        Ghosts {
-            clocks: [0; 2],
-            recorded: 0,
-            padding: 0,
-            clock_step: 0,
-            sized_for: 0,
-            sets: 0,
-            words: Box::default(),
-        }
+        Ghosts { clocks: [0; 2], recorded: 0, clock_step: 0, sized_for: 0, sets: Box::default() }
     }
 
     pub(super) fn sized_for(entries: u32) -> Ghosts {
         let sets = entries / 4 + entries / 16 + 2;
-        // Plain zeroed words come from the allocator untouched, so a large array causes no pause.
-        let words = vec![0; (sets as usize + 1) * WAYS].into_boxed_slice();
-        let padding = words.as_ptr().addr().wrapping_neg() / size_of::<u32>() % WAYS;
         Ghosts {
-            padding: padding as u8,
             clock_step: (FULL_DEPTH << (u32::BITS - DEPTH_BITS)) / entries.max(MIN_DEPTH_SCALE),
             sized_for: entries,
-            sets,
-            words,
+            sets: vec![GhostSet([0; WAYS]); sets as usize].into_boxed_slice(),
             ..Ghosts::none()
         }
     }
@@ -93,25 +81,22 @@ impl Ghosts {
     #[inline]
     pub(super) fn suit(&self, entries: u32) -> bool {
         let smaller = entries.min(self.sized_for);
-        self.sets > 0 && entries.abs_diff(self.sized_for) <= smaller / 2 + 8
+        !self.sets.is_empty() && entries.abs_diff(self.sized_for) <= smaller / 2 + 8
     }
 
-    /// The index of the first word of the set for `hash`.
-    #[inline]
-    fn start_of_set(&self, hash: u32) -> usize {
-        let set = ((u64::from(hash) * u64::from(self.sets)) >> 32) as usize;
-        usize::from(self.padding) + set * WAYS
+    #[inline(always)]
+    fn index(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.sets.len() as u64) >> 32) as usize
     }
 
-    #[inline]
+    #[inline(always)]
     fn set(&mut self, hash: u32) -> Option<&mut [u32; WAYS]> {
-        let start = self.start_of_set(hash);
-        self.words.get_mut(start..)?.first_chunk_mut()
+        Some(&mut self.sets.get_mut(self.index(hash))?.0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn prefetch(&self, hash: u32) {
-        prefetch_to_write(self.words.as_ptr().wrapping_add(self.start_of_set(hash)));
+        prefetch_to_write(self.sets.as_ptr().wrapping_add(self.index(hash)));
     }
 
     #[inline]
@@ -120,7 +105,7 @@ impl Ghosts {
     }
 
     /// Remembers an entry that was last used `idle` eras before `now`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(
         &mut self,
         hash: u32,
@@ -141,27 +126,28 @@ impl Ghosts {
             | u32::from(last_use) << LAST_USE_SHIFT
             | self.clock(from_main);
         if let Some(set) = self.set(hash) {
-            let [a, b, c, d, e, f, g, oldest] = *set;
-            *set = [word, a, b, c, d, e, f, if shift_all { g } else { oldest }];
+            if shift_all {
+                set[WAYS - 1] = set[WAYS - 2];
+            }
+            set.copy_within(..WAYS - 2, 1);
+            set[0] = word;
         }
+    }
+
+    /// False if `hash` has no ghost, as most have not.
+    #[inline(always)]
+    pub(super) fn may_hold(&mut self, hash: u32) -> bool {
+        let fingerprint = fingerprint(hash);
+        // Without branches, so that it is vectorised.
+        let matches = |any, word: &u32| any | (word & FINGERPRINT == fingerprint);
+        self.set(hash).is_some_and(|set| set.iter().fold(false, matches))
     }
 
     /// Removes and returns the ghost of `hash`.
-    #[inline]
     pub(super) fn take(&mut self, hash: u32, now: Era) -> Option<Ghost> {
-        let fingerprint = fingerprint(hash);
         let set = self.set(hash)?;
-        // Most keys have no ghost, and a sum without branches is vectorised.
-        if set.iter().map(|word| u32::from(word & FINGERPRINT == fingerprint)).sum::<u32>() == 0 {
-            return None;
-        }
-        self.take_known(hash, now)
-    }
-
-    #[inline(never)]
-    fn take_known(&mut self, hash: u32, now: Era) -> Option<Ghost> {
-        let set = self.set(hash)?;
-        let way = set.iter().position(|word| word & FINGERPRINT == fingerprint(hash))?;
+        let way =
+            set.iter().position(|&word| word & FINGERPRINT == fingerprint(hash) && word != 0)?;
         let word = set[way];
         set.copy_within(way + 1.., way);
         set[WAYS - 1] = 0;
@@ -178,6 +164,6 @@ impl Ghosts {
 
     #[cfg(test)]
     pub(super) fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.words)
+        size_of_val(&*self.sets)
     }
 }

@@ -46,6 +46,9 @@ pub(crate) trait Residents {
     /// Looks up an entry. `None` means that it is gone, and the policy forgets the handle.
     fn find(&mut self, handle: Handle) -> Option<Self::Entry>;
 
+    /// As `find`, but quicker. It misses every entry that is loading, and a few others.
+    fn find_fresh(&mut self, handle: Handle) -> Option<Self::Entry>;
+
     fn access(&self, entry: Self::Entry) -> Access;
 
     fn set_access(&mut self, entry: Self::Entry, access: Access);
@@ -159,6 +162,12 @@ impl Policy {
             Some(recency) if !R::IS_PLAIN => recency.victim(self.era, residents),
             _ => self.adaptive.victim(just_written, self.era, residents),
         }
+    }
+
+    /// As [`victim`](Self::victim), if the case is the usual one. The entry has no pin.
+    #[inline(always)]
+    pub(crate) fn usual_victim<R: Residents>(&mut self, residents: &mut R) -> Option<R::Entry> {
+        if R::IS_PLAIN { self.adaptive.usual_victim(self.era, residents) } else { None }
     }
 
     /// Takes back a victim that was not evicted, as if it had just been admitted.

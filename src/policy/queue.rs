@@ -64,6 +64,14 @@ impl Chunks {
         chunk
     }
 
+    /// Links a new chunk after the one that holds `slot`, and returns it.
+    #[cold]
+    fn append_chunk(&mut self, slot: u32) -> u32 {
+        let chunk = self.take_chunk();
+        *self.link(slot) = chunk;
+        chunk
+    }
+
     /// Frees the chunk that holds `slot`, and returns the chunk that followed it.
     #[cold]
     fn release_chunk(&mut self, slot: u32) -> u32 {
@@ -79,8 +87,9 @@ impl Chunks {
 
 /// A FIFO of nodes. Every call takes the same [`Chunks`].
 pub(super) struct Queue {
+    /// Neither end rests on a link slot. Both are `NO_CHUNK` before the first push.
     head: u32,
-    /// The slot to fill next. On a link slot, a chunk must be added first.
+    /// The slot to fill next.
     tail: u32,
     len: u32,
 }
@@ -95,30 +104,44 @@ impl Queue {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, pool: &mut Chunks, node: Node) {
-        if self.tail & LINK == LINK {
-            let chunk = pool.take_chunk();
-            match self.tail {
-                NO_CHUNK => self.head = chunk,
-                tail => *pool.link(tail) = chunk,
-            }
-            self.tail = chunk;
-        }
-        pool.slots[self.tail as usize] = node;
+        let Some(slot) = pool.slots.get_mut(self.tail as usize) else {
+            return self.push_first(pool, node);
+        };
+        *slot = node;
         self.tail += 1;
         self.len += 1;
+        if self.tail & LINK == LINK {
+            self.tail = pool.append_chunk(self.tail);
+        }
     }
 
-    #[inline]
-    pub(super) fn pop(&mut self, pool: &mut Chunks) -> Option<Node> {
-        self.len = self.len.checked_sub(1)?;
+    #[cold]
+    fn push_first(&mut self, pool: &mut Chunks, node: Node) {
+        let head = pool.take_chunk();
+        pool.slots[head as usize] = node;
+        *self = Queue { head, tail: head + 1, len: 1 };
+    }
+
+    #[inline(always)]
+    pub(super) fn front(&self, pool: &Chunks) -> Option<Node> {
+        if self.len == 0 { None } else { pool.slots.get(self.head as usize).copied() }
+    }
+
+    /// Removes the node that [`front`](Self::front) has just returned.
+    #[inline(always)]
+    pub(super) fn drop_front(&mut self, pool: &mut Chunks) {
+        self.head += 1;
+        self.len -= 1;
         if self.head & LINK == LINK {
             self.head = pool.release_chunk(self.head);
         }
-        let node = pool.slots[self.head as usize];
-        self.head += 1;
-        Some(node)
+    }
+
+    #[inline(always)]
+    pub(super) fn pop(&mut self, pool: &mut Chunks) -> Option<Node> {
+        self.front(pool).inspect(|_| self.drop_front(pool))
     }
 
     #[cfg(feature = "internals")]

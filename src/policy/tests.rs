@@ -25,6 +25,10 @@ impl Residents for Table {
         self.keys.get(&(handle.hash, handle.id)).copied()
     }
 
+    fn find_fresh(&mut self, handle: Handle) -> Option<u64> {
+        self.find(handle).filter(|&key| !self.is_loading(key))
+    }
+
     fn access(&self, key: u64) -> Access {
         self.hammered.map_or(self.entries[&key], |era| Access(era.0))
     }

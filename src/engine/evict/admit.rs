@@ -6,6 +6,8 @@ use crate::engine::counters::Count;
 use crate::engine::{Engine, Locked, Reader, RemovalCause, Writer};
 use crate::policy::{Access, Handle, Policy, Residents};
 use crate::raw::entry::EntryRef;
+use crate::raw::table::Found;
+use crate::runtime::time::Nanos;
 
 /// A newcomer of more than this many times the mean weight takes its room from the whole cache.
 const HEAVY: i128 = 8;
@@ -35,28 +37,59 @@ impl<K, V> Engine<K, V> {
         patience: Patience,
     ) {
         self.book_pins(None, Some(entry));
-        let (ledger, now) = (locked.extra(), self.clock.now());
-        let is_full = self.budget.excess_with(1) > 0;
-        let shards = self.table.shard_count();
-        let is_usual = ledger.is_plain
-            && (!is_full
-                || has_its_share(ledger.policy.candidates(true), shards, self.budget.weight())
-                    && !self.budget.expired.is_due(now));
-        if !is_usual {
+        let (ledger, now) = (locked.extra(), self.clock.tick());
+        if !ledger.is_plain {
             return self.enrol_any(writer, locked, entry, weight, patience);
         }
-
-        let victim =
-            if is_full { evict::<_, _, true>(writer, &mut ledger.policy, None) } else { None };
-        if ledger.policy.admit(handle(entry), 1, &mut PlainEntries::new(*writer)) {
+        let (policy, residents) = (&mut ledger.policy, &mut PlainEntries::new(*writer));
+        let is_usual = self.budget.excess_with(1) > 0
+            && has_its_share(
+                policy.candidates(true),
+                self.table.shard_count(),
+                self.budget.weight(),
+            )
+            && !self.budget.expired.is_due(now);
+        let Some(victim) = (if is_usual { policy.usual_victim(residents) } else { None }) else {
+            return self.enrol_plain(writer, locked, entry, patience);
+        };
+        if writer.remove(victim).is_err() {
+            policy.restore(handle(victim.entry()), 1);
+            return self.enrol_plain(writer, locked, entry, patience);
+        }
+        if policy.admit(handle(entry), 1, residents) {
             self.begin_era(writer, &mut locked, entry);
         }
-        let Some(victim) = victim else {
-            let debt = self.budget.book(1, 1);
-            drop(locked);
-            return self.pay(writer, entry.hash(), debt, patience);
-        };
         drop(locked);
+        self.announce_eviction(writer, victim, now);
+    }
+
+    /// As `enrol`, in a shard that has a policy of its own and no weights.
+    #[inline(never)]
+    fn enrol_plain<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        mut locked: Locked<'g, K, V>,
+        entry: EntryRef<'g, K, V>,
+        patience: Patience,
+    ) {
+        let (policy, shards) = (&mut locked.extra().policy, self.table.shard_count());
+        let evicts_here = self.budget.excess_with(1) > 0
+            && has_its_share(policy.candidates(true), shards, self.budget.unpinned_entries())
+            && !self.may_hold_expired();
+        let victim = if evicts_here { evict::<_, _, true>(writer, policy, None) } else { None };
+        if policy.admit(handle(entry), 1, &mut PlainEntries::new(*writer)) {
+            self.begin_era(writer, &mut locked, entry);
+        }
+        let debt = if victim.is_none() { self.budget.book(1, 1) } else { 0 };
+        drop(locked);
+        match victim {
+            Some(victim) => self.announce_eviction(writer, victim, self.clock.tick()),
+            None => self.pay(writer, entry.hash(), debt, patience),
+        }
+    }
+
+    #[inline(always)]
+    fn announce_eviction<'g>(&self, writer: Writer<'g, K, V>, victim: Found<'g, K, V>, now: Nanos) {
         if !self.has_listener() && victim.live.word().is_fresh_at(now) {
             self.counters.bump(Count::Evictions);
         } else {
@@ -116,7 +149,7 @@ impl<K, V> Engine<K, V> {
         drop((locked, own));
 
         for victim in first.into_iter().chain(others) {
-            self.announce_removal(writer, victim, RemovalCause::Evicted);
+            self.announce_eviction(writer, victim, self.clock.tick());
         }
         self.pay(writer, hash, debt, patience);
         if (is_new_era || debt > 0) && patience == Patience::Wait && self.should_regroup() {

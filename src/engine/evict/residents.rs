@@ -35,15 +35,13 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'g, K, V, IS_PLAIN> {
 
     #[inline(always)]
     fn find(&mut self, handle: Handle) -> Option<Self::Entry> {
-        match self.0.glance(handle.hash) {
-            Glance::Candidate(likely)
-                if let Some(found) = likely.fresh_to_write()
-                    && self::handle(found.entry()) == handle =>
-            {
-                Some(found)
-            }
-            _ => search(self.0, handle),
-        }
+        self.find_fresh(handle).or_else(|| search(self.0, handle))
+    }
+
+    #[inline(always)]
+    fn find_fresh(&mut self, handle: Handle) -> Option<Self::Entry> {
+        let Glance::Candidate(likely) = self.0.glance(handle.hash) else { return None };
+        likely.fresh_to_write().filter(|found| self::handle(found.entry()) == handle)
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@
 //! when all of main is in use.
 
 use super::{Adaptive, MAIN, PROBATION};
-use crate::policy::ghosts::{FULL_DEPTH, Ghost};
+use crate::policy::ghosts::FULL_DEPTH;
 use crate::policy::node::Node;
 use crate::policy::{Era, Residents};
 
@@ -60,24 +60,34 @@ impl Adaptive {
         if !self.has_room() {
             self.fit_size();
         }
-        self.recall_scouts(now, admissions, residents);
-        if self.scouts.is_due(admissions, self.size())
-            && self.size() >= MIN_SIZE_FOR_SCOUTS
-            && !self.has_room()
+        while let Some(oldest) = self.scouts.nodes.front()
+            && u32::from(oldest.stay(now)).saturating_mul(admissions) >= self.size()
         {
-            self.send_scout(now, residents);
+            if !self.recall_if_read(0, now, admissions, residents)
+                && let Some(unread) = self.scouts.nodes.pop_front()
+            {
+                self.push(PROBATION, unread.with_stamp(now.number()), false);
+            }
+        }
+        if self.scouts.is_due(admissions, self.size()) {
+            // Each is looked at as its age doubles, which finds early reads soon at little cost.
+            for age in [1, 2, 4, 8] {
+                if let Some(index) = self.scouts.nodes.len().checked_sub(age) {
+                    self.recall_if_read(index, now, admissions, residents);
+                }
+            }
+            if self.size() >= MIN_SIZE_FOR_SCOUTS && !self.has_room() {
+                self.send_scout(now, residents);
+            }
         }
     }
 
     /// Admits a key that was evicted not long ago, and learns from that mistake.
     #[inline(never)]
-    pub(super) fn readmit<R: Residents>(
-        &mut self,
-        node: Node,
-        ghost: Ghost,
-        now: Era,
-        residents: &mut R,
-    ) {
+    pub(super) fn readmit<R: Residents>(&mut self, node: Node, now: Era, residents: &mut R) {
+        let Some(ghost) = self.ghosts.take(node.hash, now) else {
+            return self.push(PROBATION, node.with_stamp(now.number()), R::IS_PLAIN);
+        };
         let rival_idle = self.rival_idle(now, residents);
         // A lighter entry may be idle for longer and still be the better use of the room.
         let lightness = if R::IS_PLAIN { None } else { self.lightness(node) };
@@ -117,7 +127,7 @@ impl Adaptive {
     fn rival_idle<R: Residents>(&mut self, now: Era, residents: &mut R) -> u16 {
         // In a small main the hand would go round so fast that it wore out every entry's credit.
         for _ in 0..RIVAL_STEPS.min(self.size() / 32 + 2) {
-            let Some(node) = self.queues[MAIN].peek(&self.chunks, 0) else {
+            let Some(node) = self.queues[MAIN].front(&self.chunks) else {
                 break;
             };
             let survivor = if node.stamp() > 0 {
@@ -142,7 +152,7 @@ impl Adaptive {
 
     /// Makes a scout of probation's next victim.
     fn send_scout(&mut self, now: Era, residents: &mut impl Residents) {
-        if let Some(node) = self.queues[PROBATION].peek(&self.chunks, 0)
+        if let Some(node) = self.queues[PROBATION].front(&self.chunks)
             && node.weight() <= 2 * self.total_weight() / u64::from(self.size())
             && let Some(entry) = residents.find(node.handle())
             && let access = residents.access(entry)
@@ -154,26 +164,29 @@ impl Adaptive {
         }
     }
 
-    /// Ends the time of the scouts that have been read, and of those that have had their turnover.
-    fn recall_scouts(&mut self, now: Era, era_length: u32, residents: &mut impl Residents) {
-        for _ in 0..self.scouts.nodes.len() {
-            let Some(node) = self.scouts.nodes.pop_front() else { break };
-            let overtime = u32::from(node.stay(now)).saturating_mul(era_length);
-            let entry = residents.find(node.handle());
-            // A caller that removes a value has found it too.
-            if entry.is_none_or(|entry| residents.access(entry).count() > 0) {
-                if self.scouts.note_read() {
-                    self.lengthen_probation(overtime);
-                }
-                if entry.is_some() {
-                    self.push(MAIN, node.with_stamp(0), false);
-                }
-            } else if overtime < self.size() {
-                self.scouts.nodes.push_back(node);
-            } else {
-                self.push(PROBATION, node.with_stamp(now.number()), false);
-            }
+    /// Ends the time of the scout at `index` if it has been read, and says whether it has.
+    fn recall_if_read(
+        &mut self,
+        index: usize,
+        now: Era,
+        era_length: u32,
+        residents: &mut impl Residents,
+    ) -> bool {
+        let node = self.scouts.nodes[index];
+        // A caller that removes a value has found it too.
+        let access = residents.find(node.handle()).map(|entry| residents.access(entry));
+        if access.is_some_and(|access| access.count() == 0) {
+            return false;
         }
+        self.scouts.nodes.remove(index);
+        if self.scouts.note_read() {
+            let eras = node.stay(now).saturating_sub(access.map_or(0, |access| access.idle(now)));
+            self.lengthen_probation((u32::from(eras) + 1).saturating_mul(era_length));
+        }
+        if access.is_some() {
+            self.push(MAIN, node.with_stamp(0), false);
+        }
+        true
     }
 
     /// Makes room for reads that came `overtime` admissions too late.

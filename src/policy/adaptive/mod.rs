@@ -101,16 +101,17 @@ impl Adaptive {
     #[inline(always)]
     pub(super) fn prefetch_for(&self, hash: u32) -> Option<Handle> {
         self.ghosts.prefetch(hash);
-        let victim = self.queues[PROBATION].peek(&self.chunks, 0)?.handle();
+        let victim = self.queues[PROBATION].front(&self.chunks)?.handle();
         self.ghosts.prefetch(victim.hash);
         Some(victim)
     }
 
     #[inline(always)]
     pub(super) fn admit<R: Residents>(&mut self, node: Node, now: Era, residents: &mut R) {
-        match self.ghosts.take(node.hash, now) {
-            Some(ghost) => self.readmit(node, ghost, now, residents),
-            None => self.push(PROBATION, node.with_stamp(now.number()), R::IS_PLAIN),
+        if self.ghosts.may_hold(node.hash) {
+            self.readmit(node, now, residents);
+        } else {
+            self.push(PROBATION, node.with_stamp(now.number()), R::IS_PLAIN);
         }
         if self.admissions_since_eviction == 0 {
             self.admissions_since_eviction = 1;
@@ -133,6 +134,30 @@ impl Adaptive {
     /// With weights, a full cache too admits a few entries in a row without evicting.
     fn has_room(&self) -> bool {
         self.admissions_since_eviction > self.size() / 32 + 8
+    }
+
+    /// The usual [`victim`](Self::victim) where every weight is 1: the front of a full probation,
+    /// never hit. In any other case it changes nothing.
+    #[inline(always)]
+    pub(super) fn usual_victim<R: Residents>(
+        &mut self,
+        now: Era,
+        residents: &mut R,
+    ) -> Option<R::Entry> {
+        if self.admissions_since_eviction != 1 || self.is_probation_short(0, true) {
+            return None;
+        }
+        let node = self.queues[PROBATION].front(&self.chunks)?;
+        let entry = residents.find_fresh(node.handle())?;
+        let access = residents.access(entry);
+        if access.count() > 0 || residents.is_pinned(entry) {
+            return None;
+        }
+        self.admissions_since_eviction = 0;
+        self.ghosts.record(node.hash, now, access.idle(now), false, node.is_veteran());
+        self.prefetch_probation(residents);
+        self.queues[PROBATION].drop_front(&mut self.chunks);
+        Some(entry)
     }
 
     #[inline(always)]
@@ -161,7 +186,8 @@ impl Adaptive {
             let node = if from_main {
                 self.pop_main(residents)?
             } else {
-                self.pop_probation(residents).or_else(|| self.scouts.nodes.pop_front())?
+                self.prefetch_probation(residents);
+                self.pop(PROBATION, R::IS_PLAIN).or_else(|| self.scouts.nodes.pop_front())?
             };
 
             let survivor = if from_main && patient && node.stamp() > 0 {
@@ -329,13 +355,12 @@ impl Adaptive {
     }
 
     #[inline(always)]
-    fn pop_probation<R: Residents>(&mut self, residents: &R) -> Option<Node> {
+    fn prefetch_probation(&self, residents: &impl Residents) {
         if self.len(MAIN) >= LARGE_MAIN
             && let Some(soon) = self.queues[PROBATION].peek(&self.chunks, LOOKAHEAD)
         {
             residents.prefetch(soon.handle());
         }
-        self.pop(PROBATION, R::IS_PLAIN)
     }
 
     #[inline(always)]
