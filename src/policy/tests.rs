@@ -2,7 +2,7 @@ use super::adaptive::{PATIENCE, RIVAL_STEPS};
 use super::queue::{Chunks, Queue};
 use super::*;
 use fastrand::Rng;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// Entries by handle, with switches for the ways a real shard can be awkward.
 #[derive(Default)]
@@ -172,6 +172,40 @@ fn queues_that_share_a_pool_keep_their_order() {
         if step % 500 == 0 {
             pool.shrink(queues.each_mut());
         }
+    }
+}
+
+#[test]
+fn a_node_keeps_its_weight_to_within_a_sixteenth() {
+    let handle = Handle { hash: u32::MAX, id: 0xFFF };
+    let node = Node::new(handle).into_veteran().with_stamp(1023);
+    let mut rng = Rng::with_seed(4);
+    let drawn = (0..1_000).map(|_| (rng.u32(..) >> rng.u32(..32)).max(1));
+    for weight in (1..100).chain([u32::MAX]).chain(drawn) {
+        let node = node.with_weight(u32::MAX).with_weight(weight);
+        assert!((u64::from(weight - weight / 16)..=weight.into()).contains(&node.weight()));
+        assert_eq!((node.handle(), node.is_veteran(), node.stamp()), (handle, true, 1023));
+    }
+}
+
+#[test]
+fn regrouping_keeps_every_handle_and_the_order() {
+    for new in [Policy::adaptive, Policy::recency] {
+        let mut table = Table::default();
+        let mut policies = [(); 4].map(|()| new());
+        for key in 0..400 {
+            let handle = Handle { hash: key, id: 0 };
+            table.keys.insert((key, 0), key.into());
+            policies[0].admit(handle, 1, &mut table);
+            table.entries.insert(key.into(), Access::new(policies[0].era()));
+        }
+        regroup(&mut policies.each_mut(), 4, &mut table);
+        assert_eq!(policies.each_ref().map(Policy::len), [100; 4]);
+        regroup(&mut policies.each_mut(), 1, &mut table);
+        let victims: Vec<_> = std::iter::from_fn(|| policies[0].victim(0, &mut table)).collect();
+        assert_eq!(victims.iter().collect::<HashSet<_>>().len(), 400);
+        // The newest entry was in probation, and may go first.
+        assert!(victims.iter().filter(|&&key| key < 390).map(|key| key / 8).is_sorted());
     }
 }
 
