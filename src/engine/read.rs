@@ -27,19 +27,6 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    /// The key's value, if it is fresh and no loading call needs a second look.
-    #[inline(always)]
-    pub fn plain_hit<'g, Q>(&'g self, pin: &'g Pin, hash: u32, key: &Q) -> Option<&'g V>
-    where
-        Q: Equivalent<K> + ?Sized,
-    {
-        let reader = self.table.read(pin);
-        match reader.glance(hash) {
-            Glance::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => Some(value),
-            _ => self.plain_hit_by_search(reader, hash, key),
-        }
-    }
-
     #[inline(always)]
     pub(super) fn hit_on<'g, Q>(&self, likely: &Candidate<'g, K, V>, key: &Q) -> Option<&'g V>
     where

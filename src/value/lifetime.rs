@@ -334,7 +334,6 @@ impl Expiry {
     }
 
     /// Has a value that no caller asked for go idle when the one that it replaces would have.
-    #[allow(dead_code)]
     pub fn keep_last_use(&self, stamp: &mut Stamp, last_used: Nanos) {
         if let Some(idle) = self.idle {
             (stamp.born, stamp.gone_at) = (last_used, stamp.gone_at.min(last_used + idle));

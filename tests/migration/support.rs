@@ -1,5 +1,7 @@
 //! What these tests share.
 
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use herdless::{Cache, Claim, Lease, MockClock};
@@ -43,4 +45,23 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_micros(50 + attempt));
     }
     panic!("gave up waiting for {what}");
+}
+
+pub type Started<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
+
+/// A call that has been polled once, and has to wait.
+#[track_caller]
+pub fn started<'a, T>(call: impl Future<Output = T> + 'a) -> Started<'a, T> {
+    let mut call: Started<T> = Box::pin(call);
+    assert!(poll(&mut call).is_pending(), "the call did not wait");
+    call
+}
+
+pub fn poll<T>(call: &mut Started<T>) -> Poll<T> {
+    call.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+}
+
+/// A panic that prints nothing.
+pub fn panic_quietly() -> ! {
+    std::panic::resume_unwind(Box::new("a panic that the test asked for"))
 }

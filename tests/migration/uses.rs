@@ -1,13 +1,19 @@
 //! A use is a call that gives the user the value or stores theirs. The cache's own work is none.
 
-use herdless::Update;
+use std::future::ready;
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
+use futures::executor::block_on;
+use herdless::{Cache, Loader, LoadingCache, MockClock, Update};
 
 use crate::support::*;
 
-const IDLE: std::time::Duration = secs(25);
+const IDLE: Duration = secs(25);
 
 /// Each expects `KEY` to have a fresh value.
-const USES: [fn(&Numbers); 6] = [
+const USES: [fn(&Numbers); 7] = [
+    |cache| _ = block_on(cache.entry(KEY).update_async(|_| ready(Update::Keep))).unwrap().unwrap(),
     |cache| assert!(cache.insert_if_absent(KEY, 2).is_some()),
     |cache| assert!(cache.update(KEY, |_| Update::Keep).is_some()),
     |cache| _ = cache.update(KEY, |old| Update::Set(*old.unwrap())),
@@ -61,5 +67,60 @@ fn each_use_counts_for_eviction() {
         (0..50).for_each(|key| cache.insert(key, 1));
         call(&cache);
         assert_eq!(cache.hottest_keys(1), [KEY], "use {number}");
+    }
+}
+
+type Loading = LoadingCache<u32, u32, &'static str>;
+
+/// Each has the cache load or look at `KEY` for itself.
+const OWN_WORK: [fn(&Loading, &dyn Fn()); 3] = [
+    |cache, run_tasks| {
+        cache.refresh(&KEY);
+        run_tasks();
+    },
+    |cache, _| assert!(block_on(cache.warm_up([KEY]).run_async()).is_empty()),
+    |cache, run_tasks| {
+        let _schedule = cache.warm_up([KEY]).every(NANO);
+        run_tasks();
+    },
+];
+
+#[test]
+fn the_caches_own_loads_neither_postpone_idleness_nor_count_for_eviction() {
+    own_work(0..2);
+}
+
+#[test]
+#[ignore = "a schedule still counts as a user"]
+fn the_caches_own_loads_on_a_schedule() {
+    own_work(2..3);
+}
+
+fn own_work(cases: std::ops::Range<usize>) {
+    for (number, work) in cases.map(|number| (number, OWN_WORK[number])) {
+        let (clock, (spawner, tasks)) = (MockClock::new(), channel());
+        let loader =
+            Loader::spawned(move |task| spawner.send(task).unwrap(), |_, _| ready(ok(2.into())));
+        let builder = Cache::builder(100).time_to_idle(IDLE).clock(clock.clone());
+        let loading = builder.build_loading(loader).unwrap();
+        let (cache, step) = (loading.cache(), Duration::from_millis(100));
+        cache.insert(KEY, 1);
+        cache.insert(0, 1);
+        cache.get(&0);
+        let run_tasks = || {
+            let mut running: Vec<Started<()>> = Vec::new();
+            for _ in 0..10 {
+                running.extend(tasks.try_iter().map(|task| Box::pin(task) as Started<()>));
+                running.retain_mut(|task| poll(task).is_pending());
+                clock.advance(step);
+            }
+        };
+        clock.advance(secs(10));
+        work(&loading, &run_tasks);
+        let has_reloaded = number != 1;
+        assert_eq!(cache.peek(&KEY), Some(1 + u32::from(has_reloaded)), "work {number}");
+        assert_eq!(cache.hottest_keys(1), [0], "work {number}");
+        clock.advance(secs(15));
+        assert_eq!(cache.peek(&KEY), None, "work {number}");
     }
 }

@@ -4,6 +4,8 @@ use std::hash::{Hash, Hasher};
 
 use equivalent::Equivalent;
 
+use crate::engine::LoadKey;
+
 /// Something that stands for a key of type `K` in a lookup.
 ///
 /// | Form | Example | Stands for |
@@ -46,7 +48,7 @@ pub trait AsKey<K>: Hash {
 ///
 /// let blocks = Cache::<Block, u8>::new(100);
 /// let block = BlockRef { file: "index", offset: 4096 };
-/// blocks.insert(block.clone().into(), 1);
+/// assert_eq!(blocks.entry(&block).get_or_insert_with(|| 1), 1);
 /// assert_eq!(blocks.entry(&block).get(), Some(1));
 /// ```
 pub trait ToKey<K>: AsKey<K> {
@@ -111,7 +113,6 @@ tuple!(0: Q0 for K0, 1: Q1 for K1, 2: Q2 for K2);
 tuple!(0: Q0 for K0, 1: Q1 for K1, 2: Q2 for K2, 3: Q3 for K3);
 
 /// An [`AsKey`] in the terms that the engine takes.
-#[derive(Clone, Copy)]
 pub(super) struct GivenKey<Q>(pub Q);
 
 impl<Q: Hash> Hash for GivenKey<Q> {
@@ -125,5 +126,12 @@ impl<K, Q: AsKey<K>> Equivalent<K> for GivenKey<Q> {
     #[inline]
     fn equivalent(&self, key: &K) -> bool {
         self.0.matches(key)
+    }
+}
+
+impl<K, Q: ToKey<K>> LoadKey<K> for GivenKey<Q> {
+    #[inline]
+    fn to_key(&self) -> K {
+        self.0.to_key()
     }
 }

@@ -1,6 +1,9 @@
 //! The calls on one key, for a key in any form.
 
 mod key;
+mod load;
+mod loading;
+mod update;
 
 use std::fmt;
 use std::hash::BuildHasher;
@@ -8,6 +11,8 @@ use std::hash::BuildHasher;
 pub use equivalent::Equivalent;
 use key::GivenKey;
 pub use key::{AsKey, ToKey};
+pub use loading::LoadingEntry;
+pub use update::UpdateError;
 
 use crate::api::cache::Cache;
 use crate::api::hash::RandomState;
@@ -37,8 +42,7 @@ impl<K, V, S> Cache<K, V, S> {
     /// assert_eq!(prices.entry(("kettle", 7)).get(), Some(25));
     ///
     /// let lengths = Cache::<Arc<str>, usize>::new(100);
-    /// lengths.insert("herd".into(), 4);
-    /// assert_eq!(lengths.entry("herd").get(), Some(4));
+    /// assert_eq!(lengths.entry("herd").get_or_insert_with(|| 4), 4);
     /// ```
     #[inline]
     pub fn entry<Q: AsKey<K>>(&self, key: Q) -> CacheEntry<'_, Q, K, V, S> {

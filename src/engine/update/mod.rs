@@ -1,9 +1,9 @@
 //! Writes that depend on the key's present value.
 
-#[allow(dead_code)]
+mod lease;
 mod queues;
 
-#[allow(unused_imports)]
+pub(crate) use lease::UpdateClaim;
 pub(crate) use queues::Queues;
 
 use super::write::{Attempt, supersede};
