@@ -115,8 +115,9 @@ impl Budget {
         self.entries() - self.pinned.entries.load(Ordering::Relaxed)
     }
 
-    pub fn holds_only_pins(&self) -> bool {
-        self.pinned_weight() > 0 && self.unpinned_weight() <= 0
+    pub fn is_full_of_pins(&self) -> bool {
+        // The pins of a write are booked before its weight, so the last test alone would not do.
+        self.pinned_weight() > 0 && self.unpinned_room() <= 0 && self.unpinned_weight() <= 0
     }
 
     #[inline]

@@ -66,18 +66,18 @@ impl Ghosts {
         Ghosts { clocks: [0; 2], recorded: 0, clock_step: 0, sized_for: 0, sets: Box::default() }
     }
 
-    pub(super) fn sized_for(entries: u32) -> Ghosts {
-        let sets = entries / 4 + entries / 16 + 2;
-        Ghosts {
-            clock_step: (FULL_DEPTH << (u32::BITS - DEPTH_BITS)) / entries.max(MIN_DEPTH_SCALE),
-            sized_for: entries,
-            sets: vec![GhostSet([0; WAYS]); sets as usize].into_boxed_slice(),
-            ..Ghosts::none()
-        }
+    /// Takes the size that suits `entries`. Each new set copies the old one that most of its hashes
+    /// had, so some ghosts are lost.
+    pub(super) fn resize(&mut self, entries: u32) {
+        let (old, new) = (self.sets.len() as u64, u64::from(entries / 4 + entries / 16 + 2));
+        let inherit = |index: u64| self.sets.get(((2 * index + 1) * old / (2 * new)) as usize);
+        self.sets = (0..new).map(|index| *inherit(index).unwrap_or(&GhostSet([0; WAYS]))).collect();
+        self.clock_step = (FULL_DEPTH << (u32::BITS - DEPTH_BITS)) / entries.max(MIN_DEPTH_SCALE);
+        self.sized_for = entries;
     }
 
-    /// Whether the size is about right for `entries`. Resizing forgets every ghost, so the margin
-    /// is wider than the swing that dead handles and purges cause.
+    /// Whether the size is about right for `entries`. The margin is wider than the swing that dead
+    /// handles and purges cause.
     #[inline]
     pub(super) fn suit(&self, entries: u32) -> bool {
         let smaller = entries.min(self.sized_for);

@@ -23,6 +23,8 @@ use node::Node;
 use recency::Recency;
 pub(crate) use regroup::regroup;
 
+use crate::runtime::time::Nanos;
+
 const ERAS_PER_TURNOVER: u32 = 64;
 /// The recency order has nothing but eras to go by, so it has more of them.
 const RECENCY_ERAS_PER_TURNOVER: u32 = 256;
@@ -59,6 +61,11 @@ pub(crate) trait Residents {
     fn is_loading(&self, entry: Self::Entry) -> bool;
 
     fn is_pinned(&self, entry: Self::Entry) -> bool;
+
+    /// When the entry will have gone by itself, if nobody uses it.
+    fn expires_at(&self, entry: Self::Entry) -> Nanos;
+
+    fn now(&self) -> Nanos;
 
     /// Hints that `handle` will soon be looked up.
     fn prefetch(&self, handle: Handle);

@@ -8,6 +8,7 @@
 use std::collections::VecDeque;
 
 use super::node::Node;
+use crate::runtime::time::Nanos;
 
 /// The least number of admissions between two scouts, which bounds their share of the room.
 const MIN_INTERVAL: u32 = 64;
@@ -22,10 +23,17 @@ const GHOST_MARGIN: f32 = 2.0;
 /// What each scout takes from the evidence, so that chance reads do not add up.
 const DOUBT: f32 = 0.1;
 
+#[derive(Clone, Copy)]
+pub(super) struct Scout {
+    /// Stamped with the era in which it would have been evicted.
+    pub(super) node: Node,
+    pub(super) expires_at: Nanos,
+}
+
 #[derive(Default)]
 pub(super) struct Scouts {
-    /// Oldest first, each stamped with the era in which it would have been evicted.
-    pub(super) nodes: VecDeque<Node>,
+    /// Oldest first.
+    pub(super) kept: VecDeque<Scout>,
     /// Ghosts of probation that came back within a scout's time, since the last scout was sent.
     returns: u32,
     admissions: u32,

@@ -49,6 +49,14 @@ impl Residents for Table {
         false
     }
 
+    fn expires_at(&self, _: u64) -> Nanos {
+        Nanos::MAX
+    }
+
+    fn now(&self) -> Nanos {
+        0
+    }
+
     fn prefetch(&self, _: Handle) {}
 }
 

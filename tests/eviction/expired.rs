@@ -62,6 +62,18 @@ fn nor_when_they_expire_one_by_one() {
 }
 
 #[test]
+fn a_scan_of_values_that_soon_expire_unread_earns_no_room() {
+    let clock = MockClock::new();
+    let cache = counted(1_000, 2).clock(clock.clone()).build().unwrap();
+    hit_ratio(&cache, &Vec::from_iter(0..900).repeat(3), |_| 1);
+    for key in 1_000..11_000 {
+        cache.insert_with_ttl(key, 1, Duration::from_millis(500));
+        clock.advance(Duration::from_millis(1));
+    }
+    assert_eq!(present(&cache, 0..900), 900);
+}
+
+#[test]
 fn idle_entries_give_way_too() {
     let clock = MockClock::new();
     let cache = counted(100, 2).time_to_idle(2 * SECOND).clock(clock.clone()).build().unwrap();

@@ -97,6 +97,26 @@ fn heavy_one_offs_do_not_push_out_hot_values() {
 }
 
 #[test]
+fn hot_values_take_the_room_of_heavy_one_offs_that_came_first() {
+    for (hot, heavy) in [(2_000, 4 * MB), (200, MB), (6_000, 200 * KB)] {
+        let cache = weighted(40 * u64::from(MB), 16).build().unwrap();
+        let mut one_offs = hot..;
+        one_offs.by_ref().take(400).for_each(|key| cache.insert(key, heavy));
+        let mut pass = || {
+            let light = 20 * MB / hot as u32;
+            let ratio = percent((0..hot).map(|key| request(&cache, key, light, INSERT)));
+            one_offs
+                .by_ref()
+                .take((16 * MB / heavy) as usize)
+                .for_each(|key| cache.insert(key, heavy));
+            ratio
+        };
+        let ratios: Vec<f64> = (0..10).map(|_| pass()).collect();
+        assert!(ratios[5..].iter().all(|&ratio| ratio > 97.0), "{hot} hot values: {ratios:?}");
+    }
+}
+
+#[test]
 fn a_scan_of_light_values_does_not_push_out_hot_heavy_ones() {
     let cache = weighted(10 * u64::from(MB), 16).build().unwrap();
     let mut scan = 1_000..;

@@ -1,7 +1,7 @@
 //! Handing a new entry to its policy, and making room for it under the same lock.
 
+use super::Patience;
 use super::residents::{AnyEntries, PlainEntries, handle};
-use super::{Patience, evict};
 use crate::engine::counters::Count;
 use crate::engine::{Engine, Locked, Reader, RemovalCause, Writer};
 use crate::policy::{Access, Handle, Policy, Residents};
@@ -41,7 +41,7 @@ impl<K, V> Engine<K, V> {
         if !ledger.is_plain {
             return self.enrol_any(writer, locked, entry, weight, patience);
         }
-        let (policy, residents) = (&mut ledger.policy, &mut PlainEntries::new(*writer));
+        let (policy, residents) = (&mut ledger.policy, &mut PlainEntries::new(self, *writer));
         let is_usual = self.budget.excess_with(1) > 0
             && has_its_share(
                 policy.candidates(true),
@@ -76,8 +76,8 @@ impl<K, V> Engine<K, V> {
         let evicts_here = self.budget.excess_with(1) > 0
             && has_its_share(policy.candidates(true), shards, self.budget.unpinned_entries())
             && !self.may_hold_expired();
-        let victim = if evicts_here { evict::<_, _, true>(writer, policy, None) } else { None };
-        if policy.admit(handle(entry), 1, &mut PlainEntries::new(*writer)) {
+        let victim = if evicts_here { self.evict::<true>(writer, policy, None) } else { None };
+        if policy.admit(handle(entry), 1, &mut PlainEntries::new(self, *writer)) {
             self.begin_era(writer, &mut locked, entry);
         }
         let debt = if victim.is_none() { self.budget.book(1, 1) } else { 0 };
@@ -127,7 +127,7 @@ impl<K, V> Engine<K, V> {
             while freed < needed
                 && (groups == 1
                     || has_its_share(policy.candidates(false), groups, entries - victims))
-                && let Some(victim) = evict::<_, _, false>(writer, policy, None)
+                && let Some(victim) = self.evict::<false>(writer, policy, None)
             {
                 freed += i64::from(victim.entry().weight());
                 victims += 1;
@@ -139,7 +139,7 @@ impl<K, V> Engine<K, V> {
         }
 
         let policy = &mut leader.extra().policy;
-        let is_new_era = policy.admit(handle(entry), weight, &mut AnyEntries::new(*writer));
+        let is_new_era = policy.admit(handle(entry), weight, &mut AnyEntries::new(self, *writer));
         entry.set_access(Access::new(policy.era()).0);
         self.show_surplus(hash, policy);
         if is_new_era {
@@ -173,7 +173,7 @@ impl<K, V> Engine<K, V> {
         }
         let mut locked = patience.lock(writer, leader)?;
         while let Some(stray) = own.extra().policy.take_set_aside() {
-            adopt(&mut locked.extra().policy, stray, &mut AnyEntries::new(*writer));
+            adopt(&mut locked.extra().policy, stray, &mut AnyEntries::new(self, *writer));
         }
         Some(Some(locked))
     }

@@ -120,7 +120,7 @@ impl<K, V> Engine<K, V> {
             (ledger.is_plain, ledger.undead) = (is_plain, 0);
             policies.push(&mut ledger.policy);
         }
-        policy::regroup(&mut policies, groups, &mut AnyEntries::new(*writer));
+        policy::regroup(&mut policies, groups, &mut AnyEntries::new(self, *writer));
         self.budget.groups.count.store(groups, Ordering::Relaxed);
         self.shards().for_each(|shard| writer.show_era(shard, policies[0].era().0));
         for (leader, policy) in (0..).zip(&policies[..groups]) {

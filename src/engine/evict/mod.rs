@@ -65,45 +65,47 @@ impl Patience {
     }
 }
 
-/// Removes the policy's next victim, other than the entry `just_written`. The caller books and
-/// announces it.
-#[inline(always)]
-fn evict<'g, K, V, const IS_PLAIN: bool>(
-    writer: Writer<'g, K, V>,
-    policy: &mut Policy,
-    just_written: Option<EntryRef<'g, K, V>>,
-) -> Option<Found<'g, K, V>> {
-    let spared_weight = just_written.map_or(0, EntryRef::weight);
-    let mut spared = 0;
-    let victim = 'search: loop {
-        let mut victim = policy.victim(spared_weight, &mut Entries::<_, _, IS_PLAIN>::new(*writer));
-        if victim.is_none() {
-            break None;
-        }
-        // The policy has let go of the key, so an overwrite cannot save it unless it pins it.
-        while let Some(found) = victim {
-            if is_pinned(found.entry()) {
-                policy.set_aside(handle(found.entry()));
-                break;
-            }
-            if just_written.is_some_and(|entry| handle(entry) == handle(found.entry())) {
-                spared += 1;
-                break;
-            }
-            if writer.remove(found).is_ok() {
-                break 'search Some(found);
-            }
-            victim = found.again();
-        }
-    };
-    if let Some(entry) = just_written {
-        // Handles need not be distinct.
-        (0..spared).for_each(|_| policy.restore(handle(entry), spared_weight));
-    }
-    victim
-}
-
 impl<K, V> Engine<K, V> {
+    /// Removes the policy's next victim, other than the entry `just_written`. The caller books and
+    /// announces it.
+    #[inline(always)]
+    fn evict<'g, const IS_PLAIN: bool>(
+        &self,
+        writer: Writer<'g, K, V>,
+        policy: &mut Policy,
+        just_written: Option<EntryRef<'g, K, V>>,
+    ) -> Option<Found<'g, K, V>> {
+        let spared_weight = just_written.map_or(0, EntryRef::weight);
+        let mut spared = 0;
+        let victim = 'search: loop {
+            let mut victim =
+                policy.victim(spared_weight, &mut Entries::<_, _, IS_PLAIN>::new(self, *writer));
+            if victim.is_none() {
+                break None;
+            }
+            // The policy has let go of the key, so an overwrite cannot save it unless it pins it.
+            while let Some(found) = victim {
+                if is_pinned(found.entry()) {
+                    policy.set_aside(handle(found.entry()));
+                    break;
+                }
+                if just_written.is_some_and(|entry| handle(entry) == handle(found.entry())) {
+                    spared += 1;
+                    break;
+                }
+                if writer.remove(found).is_ok() {
+                    break 'search Some(found);
+                }
+                victim = found.again();
+            }
+        };
+        if let Some(entry) = just_written {
+            // Handles need not be distinct.
+            (0..spared).for_each(|_| policy.restore(handle(entry), spared_weight));
+        }
+        victim
+    }
+
     /// Keeps the totals of pinned entries, as `old` leaves and `new` comes.
     #[inline(always)]
     pub(super) fn book_pins(
@@ -147,7 +149,7 @@ impl<K, V> Engine<K, V> {
         };
         let ledger = locked.extra();
         if ledger.policy.len() > live + live / 4 + ledger.undead + 32 {
-            ledger.policy.purge(&mut AnyEntries::new(*writer));
+            ledger.policy.purge(&mut AnyEntries::new(self, *writer));
             ledger.undead = ledger.policy.len().saturating_sub(live);
         }
     }

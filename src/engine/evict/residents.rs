@@ -1,9 +1,10 @@
 //! The policy's view of the table.
 
-use crate::engine::Reader;
+use crate::engine::{Engine, Reader};
 use crate::policy::{Access, Handle, Residents};
 use crate::raw::entry::{EntryRef, State};
 use crate::raw::table::{Found, Glance};
+use crate::runtime::time::Nanos;
 
 #[inline(always)]
 pub(in crate::engine) fn handle<K, V>(entry: EntryRef<'_, K, V>) -> Handle {
@@ -16,31 +17,34 @@ pub(super) fn is_pinned<K, V>(entry: EntryRef<'_, K, V>) -> bool {
 }
 
 /// `IS_PLAIN` is as [`Residents::IS_PLAIN`].
-pub(super) struct Entries<'g, K, V, const IS_PLAIN: bool>(Reader<'g, K, V>);
+pub(super) struct Entries<'e, 'g, K, V, const IS_PLAIN: bool> {
+    engine: &'e Engine<K, V>,
+    reader: Reader<'g, K, V>,
+}
 
-pub(super) type PlainEntries<'g, K, V> = Entries<'g, K, V, true>;
-pub(super) type AnyEntries<'g, K, V> = Entries<'g, K, V, false>;
+pub(super) type PlainEntries<'e, 'g, K, V> = Entries<'e, 'g, K, V, true>;
+pub(super) type AnyEntries<'e, 'g, K, V> = Entries<'e, 'g, K, V, false>;
 
-impl<'g, K, V, const IS_PLAIN: bool> Entries<'g, K, V, IS_PLAIN> {
+impl<'e, 'g, K, V, const IS_PLAIN: bool> Entries<'e, 'g, K, V, IS_PLAIN> {
     #[inline(always)]
-    pub fn new(reader: Reader<'g, K, V>) -> Self {
-        Self(reader)
+    pub fn new(engine: &'e Engine<K, V>, reader: Reader<'g, K, V>) -> Self {
+        Self { engine, reader }
     }
 }
 
-impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'g, K, V, IS_PLAIN> {
+impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'_, 'g, K, V, IS_PLAIN> {
     type Entry = Found<'g, K, V>;
 
     const IS_PLAIN: bool = IS_PLAIN;
 
     #[inline(always)]
     fn find(&mut self, handle: Handle) -> Option<Self::Entry> {
-        self.find_fresh(handle).or_else(|| search(self.0, handle))
+        self.find_fresh(handle).or_else(|| search(self.reader, handle))
     }
 
     #[inline(always)]
     fn find_fresh(&mut self, handle: Handle) -> Option<Self::Entry> {
-        let Glance::Candidate(likely) = self.0.glance(handle.hash) else { return None };
+        let Glance::Candidate(likely) = self.reader.glance(handle.hash) else { return None };
         likely.fresh_to_write().filter(|found| self::handle(found.entry()) == handle)
     }
 
@@ -69,9 +73,17 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'g, K, V, IS_PLAIN> {
         is_pinned(found.entry())
     }
 
+    fn expires_at(&self, found: Self::Entry) -> Nanos {
+        self.engine.end_of(found.live)
+    }
+
+    fn now(&self) -> Nanos {
+        self.engine.clock.now()
+    }
+
     #[inline(always)]
     fn prefetch(&self, handle: Handle) {
-        self.0.prefetch_bucket(handle.hash);
+        self.reader.prefetch_bucket(handle.hash);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Evicting from anywhere in the cache, one lock at a time.
 
+use super::Patience;
 use super::residents::{AnyEntries, is_pinned};
-use super::{Patience, evict};
 use crate::engine::{Engine, RemovalCause, Writer};
 use crate::raw::entry::EntryRef;
 use crate::raw::table::Found;
@@ -146,7 +146,7 @@ impl<K, V> Engine<K, V> {
         more: i64,
         patience: Patience,
     ) -> Option<Eviction<'g, K, V>> {
-        if self.budget.holds_only_pins() {
+        if self.budget.is_full_of_pins() {
             return None;
         }
         let (hash, weight) = just_written.map_or((0, 0), |entry| (entry.hash(), entry.weight()));
@@ -157,14 +157,15 @@ impl<K, V> Engine<K, V> {
                 return Some(Eviction::Needless);
             }
             let policy = &mut locked.extra().policy;
-            if resort == Resort::Unpinned && !policy.restore_unpinned(&mut AnyEntries::new(*writer))
+            if resort == Resort::Unpinned
+                && !policy.restore_unpinned(&mut AnyEntries::new(self, *writer))
             {
                 return None;
             }
             let spared = just_written.filter(|entry| {
                 resort != Resort::JustWritten && self.leader(entry.hash()) == self.leader(shard)
             });
-            let victim = evict::<_, _, false>(writer, policy, spared);
+            let victim = self.evict::<false>(writer, policy, spared);
             if shard == self.leader(shard) {
                 self.show_surplus(shard, policy);
             }
@@ -172,7 +173,10 @@ impl<K, V> Engine<K, V> {
             self.budget.book(-i64::from(victim.entry().weight()), -1);
             Some(Eviction::Done(victim))
         };
-        [Resort::InOrder, Resort::Unpinned, Resort::JustWritten].into_iter().find_map(|resort| {
+        // A lock that was busy is no reason to undo a write.
+        let may_undo = patience == Patience::Wait || more > 0;
+        let last_resort = may_undo.then_some(Resort::JustWritten);
+        [Resort::InOrder, Resort::Unpinned].into_iter().chain(last_resort).find_map(|resort| {
             [richest].into_iter().chain(self.shards()).find_map(|shard| evict_from(shard, resort))
         })
     }

@@ -7,6 +7,7 @@
 use super::{Adaptive, MAIN, PROBATION};
 use crate::policy::ghosts::FULL_DEPTH;
 use crate::policy::node::Node;
+use crate::policy::scouts::Scout;
 use crate::policy::{Era, Residents};
 
 /// Steps that main's hand may move in search of a returning key's rival.
@@ -60,20 +61,20 @@ impl Adaptive {
         if !self.has_room() {
             self.fit_size();
         }
-        while let Some(oldest) = self.scouts.nodes.front()
-            && u32::from(oldest.stay(now)).saturating_mul(admissions) >= self.size()
+        while let Some(oldest) = self.scouts.kept.front()
+            && u32::from(oldest.node.stay(now)).saturating_mul(admissions) >= self.size()
         {
-            if !self.recall_if_read(0, now, admissions, residents)
-                && let Some(unread) = self.scouts.nodes.pop_front()
+            if !self.recall_if_done(0, now, admissions, residents)
+                && let Some(unread) = self.scouts.kept.pop_front()
             {
-                self.push(PROBATION, unread.with_stamp(now.number()), false);
+                self.push(PROBATION, unread.node.with_stamp(now.number()), false);
             }
         }
         if self.scouts.is_due(admissions, self.size()) {
             // Each is looked at as its age doubles, which finds early reads soon at little cost.
             for age in [1, 2, 4, 8] {
-                if let Some(index) = self.scouts.nodes.len().checked_sub(age) {
-                    self.recall_if_read(index, now, admissions, residents);
+                if let Some(index) = self.scouts.kept.len().checked_sub(age) {
+                    self.recall_if_done(index, now, admissions, residents);
                 }
             }
             if self.size() >= MIN_SIZE_FOR_SCOUTS && !self.has_room() {
@@ -160,26 +161,27 @@ impl Adaptive {
         {
             residents.set_access(entry, access.with_count(0));
             self.pop(PROBATION, false);
-            self.scouts.nodes.push_back(node.with_stamp(now.number()));
+            let (node, expires_at) = (node.with_stamp(now.number()), residents.expires_at(entry));
+            self.scouts.kept.push_back(Scout { node, expires_at });
         }
     }
 
-    /// Ends the time of the scout at `index` if it has been read, and says whether it has.
-    fn recall_if_read(
+    /// Ends the time of the scout at `index` if it has been read or is gone, and says whether so.
+    fn recall_if_done(
         &mut self,
         index: usize,
         now: Era,
         era_length: u32,
         residents: &mut impl Residents,
     ) -> bool {
-        let node = self.scouts.nodes[index];
-        // A caller that removes a value has found it too.
+        let Scout { node, expires_at } = self.scouts.kept[index];
         let access = residents.find(node.handle()).map(|entry| residents.access(entry));
         if access.is_some_and(|access| access.count() == 0) {
             return false;
         }
-        self.scouts.nodes.remove(index);
-        if self.scouts.note_read() {
+        self.scouts.kept.remove(index);
+        // A value that went before its time was removed, so a caller has found it.
+        if (access.is_some() || residents.now() < expires_at) && self.scouts.note_read() {
             let eras = node.stay(now).saturating_sub(access.map_or(0, |access| access.idle(now)));
             self.lengthen_probation((u32::from(eras) + 1).saturating_mul(era_length));
         }

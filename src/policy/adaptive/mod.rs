@@ -42,6 +42,10 @@ const LEAST_WORTH: f32 = 0.25;
 /// most. So it stays only if it has half the mean weight or less, and never in a scan.
 const PROMISE_PER_RETURN: f32 = 3.0;
 const MAX_PROMISE: f32 = 0.125;
+/// About how many admissions the mean of incoming weights covers.
+const INCOMING_SPAN: f32 = 64.0;
+/// Bounds the ghosts that are kept for entries yet to come, at 10 bytes each.
+const MAX_EXTRA_GHOSTS: u32 = 4096;
 /// How far down a queue entries are prefetched.
 const LOOKAHEAD: u32 = 2;
 /// A smaller policy's entries are likely to be in the processor's caches already.
@@ -60,6 +64,8 @@ pub(super) struct Adaptive {
     chunks: Chunks,
     /// By how much each queue's weight exceeds its length. Always 0 without a weigher.
     extra_weight: [u64; 2],
+    /// A moving mean of the weights admitted.
+    incoming_weight: f32,
     scouts: Scouts,
 }
 
@@ -72,6 +78,7 @@ impl Adaptive {
             ghosts: Ghosts::none(),
             chunks: Chunks::new(),
             extra_weight: [0; 2],
+            incoming_weight: 0.0,
             scouts: Scouts::default(),
         }
     }
@@ -83,7 +90,7 @@ impl Adaptive {
     }
 
     pub(super) fn scouts(&self) -> usize {
-        self.scouts.nodes.len()
+        self.scouts.kept.len()
     }
 
     pub(super) fn surplus(&self) -> u64 {
@@ -95,7 +102,7 @@ impl Adaptive {
     #[cfg(feature = "internals")]
     pub(super) fn handles(&self) -> impl Iterator<Item = Handle> {
         let queued = self.queues.iter().flat_map(|queue| queue.iter(&self.chunks));
-        queued.chain(self.scouts.nodes.iter().copied()).map(Node::handle)
+        queued.chain(self.scouts.kept.iter().map(|scout| scout.node)).map(Node::handle)
     }
 
     #[inline(always)]
@@ -108,6 +115,9 @@ impl Adaptive {
 
     #[inline(always)]
     pub(super) fn admit<R: Residents>(&mut self, node: Node, now: Era, residents: &mut R) {
+        if !R::IS_PLAIN {
+            self.incoming_weight += (node.weight() as f32 - self.incoming_weight) / INCOMING_SPAN;
+        }
         if self.ghosts.may_hold(node.hash) {
             self.readmit(node, now, residents);
         } else {
@@ -187,7 +197,8 @@ impl Adaptive {
                 self.pop_main(residents)?
             } else {
                 self.prefetch_probation(residents);
-                self.pop(PROBATION, R::IS_PLAIN).or_else(|| self.scouts.nodes.pop_front())?
+                self.pop(PROBATION, R::IS_PLAIN)
+                    .or_else(|| Some(self.scouts.kept.pop_front()?.node))?
             };
 
             let survivor = if from_main && patient && node.stamp() > 0 {
@@ -274,10 +285,10 @@ impl Adaptive {
                 }
             }
         }
-        self.scouts.nodes.retain(|node| residents.find(node.handle()).is_some());
-        self.scouts.nodes.shrink_to_fit();
+        self.scouts.kept.retain(|scout| residents.find(scout.node.handle()).is_some());
+        self.scouts.kept.shrink_to_fit();
         self.chunks.shrink(self.queues.each_mut());
-        if self.size() == 0 || !self.ghosts.suit(self.size()) {
+        if self.size() == 0 || !self.ghosts.suit(self.future_size()) {
             self.ghosts = Ghosts::none();
             // The next eviction makes new ones.
             self.admissions_since_eviction = self.admissions_since_eviction.max(2);
@@ -286,7 +297,7 @@ impl Adaptive {
 
     /// Probation, with the scouts in front, and main.
     pub(super) fn into_queues(mut self) -> [Vec<Node>; 2] {
-        let mut nodes = [std::mem::take(&mut self.scouts.nodes).into(), Vec::new()];
+        let mut nodes = [self.scouts.kept.iter().map(|scout| scout.node).collect(), Vec::new()];
         for queue in [PROBATION, MAIN] {
             nodes[queue].extend(std::iter::from_fn(|| self.pop(queue, false)));
         }
@@ -301,11 +312,23 @@ impl Adaptive {
     /// Follows a large change in the length.
     #[inline(never)]
     fn fit_size(&mut self) {
-        if !self.ghosts.suit(self.size()) && self.size() > 0 {
-            self.ghosts = Ghosts::sized_for(self.size());
+        if !self.ghosts.suit(self.future_size()) && self.size() > 0 {
+            self.ghosts.resize(self.future_size());
             self.chunks.shrink(self.queues.each_mut());
             self.set_target(self.target);
         }
+    }
+
+    /// The length that it would have if new keys, where they are lighter, took all the room. There
+    /// must be ghosts for that many, or such keys would be forgotten before they came back.
+    fn future_size(&self) -> u32 {
+        let size = self.size();
+        if self.extra_weight == [0; 2] {
+            return size;
+        }
+        let if_all_were_new = (self.total_weight() as f32 / self.incoming_weight.max(1.0)) as u32;
+        // Half of it is enough, and keeps the moving mean's noise from resizing the ghosts.
+        (if_all_were_new / 2).clamp(size, size.saturating_add(MAX_EXTRA_GHOSTS))
     }
 
     #[inline(always)]
