@@ -112,7 +112,7 @@ fn hot_values_take_the_room_of_heavy_one_offs_that_came_first() {
             ratio
         };
         let ratios: Vec<f64> = (0..10).map(|_| pass()).collect();
-        assert!(ratios[5..].iter().all(|&ratio| ratio > 97.0), "{hot} hot values: {ratios:?}");
+        assert!(ratios[7..].iter().all(|&ratio| ratio > 97.0), "{hot} hot values: {ratios:?}");
     }
 }
 

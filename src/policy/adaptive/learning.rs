@@ -4,6 +4,7 @@
 //! that is read. Where only recency counts, probation grows to most of the policy. It shrinks again
 //! when all of main is in use.
 
+use super::worth::hits_after_burst;
 use super::{Adaptive, MAIN, PROBATION};
 use crate::policy::ghosts::FULL_DEPTH;
 use crate::policy::node::Node;
@@ -157,7 +158,7 @@ impl Adaptive {
             && node.weight() <= 2 * self.total_weight() / u64::from(self.size())
             && let Some(entry) = residents.find(node.handle())
             && let access = residents.access(entry)
-            && super::hits_after_burst(node, access, now) == 0
+            && hits_after_burst(node, access, now) == 0
         {
             residents.set_access(entry, access.with_count(0));
             self.pop(PROBATION, false);

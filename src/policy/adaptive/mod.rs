@@ -9,7 +9,7 @@
 //!   if it has proved itself before. Credit is kept in the queue, so a busy entry is seldom looked
 //!   up. With neither hits nor credit it is evicted.
 //! - **Weight** scales the credit: a hit buys one lap for an entry of the mean weight, more for a
-//!   lighter one and less for a heavier one.
+//!   lighter one and less for a heavier one; see [`worth`].
 //! - **Ghosts** remember when evicted keys were last used. A key that returns enters main only if
 //!   it was used more recently than the entry it would push out. In a loop larger than the cache
 //!   it never was, so the resident part of the loop stays and hits.
@@ -17,31 +17,20 @@
 //! - **While the cache has room**, probation overflows into main.
 
 mod learning;
+mod worth;
 
-use super::access::MAX_COUNT;
 use super::ghosts::Ghosts;
 use super::node::Node;
 use super::queue::{Chunks, Queue};
 use super::scouts::Scouts;
-use super::{Access, Era, Handle, Residents};
+use super::{Era, Handle, Residents};
 #[cfg(test)]
 pub(super) use learning::RIVAL_STEPS;
 use learning::TARGET_UNIT;
 
-/// Hits within this many eras of admission are a burst, unless probation is shorter than twice that.
-const BURST_ERAS: u16 = 4;
 /// Steps after which a search for a victim stops sparing entries for their hits. After twice as
 /// many it stops sparing those that are loading.
 pub(super) const PATIENCE: u32 = if cfg!(herdless_loom) { 1 } else { 64 };
-/// The most laps that a light entry's hits can buy.
-const MAX_LAPS: f32 = 24.0;
-/// An entry stays if it is worth this share of a lap. So one that is hit once stays unless it has
-/// over four times the mean weight.
-const LEAST_WORTH: f32 = 0.25;
-/// The laps that an entry with no hit is worth, by the share of evicted keys that come back, and at
-/// most. So it stays only if it has half the mean weight or less, and never in a scan.
-const PROMISE_PER_RETURN: f32 = 3.0;
-const MAX_PROMISE: f32 = 0.125;
 /// About how many admissions the mean of incoming weights covers.
 const INCOMING_SPAN: f32 = 64.0;
 /// Bounds the ghosts that are kept for entries yet to come, at 10 bytes each.
@@ -230,41 +219,6 @@ impl Adaptive {
         }
     }
 
-    /// The node as it goes to the back of main, if its hits are worth its weight.
-    #[inline(always)]
-    fn reprieve(
-        &self,
-        node: Node,
-        access: Access,
-        in_main: bool,
-        now: Era,
-        is_plain: bool,
-    ) -> Option<Node> {
-        let hits = if in_main { access.count() } else { hits_after_burst(node, access, now) };
-        let mut laps = match hits {
-            0 => 0,
-            _ if in_main => hits + u16::from(node.is_veteran()),
-            _ => 1,
-        };
-        if !is_plain && let Some(lightness) = self.lightness(node) {
-            // An entry that has not been hit yet may be, as often as evicted keys come back.
-            let promise = (self.scouts.return_rate() * PROMISE_PER_RETURN).min(MAX_PROMISE);
-            let worth = f32::from(laps).max(if in_main { 0.0 } else { promise }) * lightness;
-            laps = (worth + 1.0 - LEAST_WORTH).min(MAX_LAPS) as u16;
-            // The count stops here, so the entry may be worth any weight.
-            laps = laps.max(u16::from(hits == MAX_COUNT));
-        }
-        // The first lap starts now.
-        let node = node.with_stamp(laps.checked_sub(1)?);
-        Some(if in_main { node.into_veteran() } else { node })
-    }
-
-    /// The mean weight divided by this node's, or `None` if every weight is 1.
-    fn lightness(&self, node: Node) -> Option<f32> {
-        let if_all_were_alike = self.size() as f32 * node.weight() as f32;
-        (self.extra_weight != [0; 2]).then(|| self.total_weight() as f32 / if_all_were_alike)
-    }
-
     pub(super) fn restore(&mut self, node: Node, now: Era) {
         // It was recorded as evicted.
         self.ghosts.take(node.hash, now);
@@ -402,12 +356,4 @@ impl Adaptive {
     pub(super) fn heap_bytes(&self) -> [usize; 2] {
         [self.chunks.heap_bytes(), self.ghosts.heap_bytes()]
     }
-}
-
-/// The hits of an entry that leaves probation, or 0 if the last came soon after its admission.
-#[inline]
-fn hits_after_burst(node: Node, access: Access, now: Era) -> u16 {
-    let stay = node.stay(now);
-    let last_hit = stay.saturating_sub(access.idle(now));
-    if last_hit >= (stay / 2).clamp(1, BURST_ERAS) { access.count() } else { 0 }
 }

@@ -1,0 +1,63 @@
+//! How many laps of main an entry's hits are worth, for its weight.
+
+use super::Adaptive;
+use crate::policy::access::MAX_COUNT;
+use crate::policy::node::Node;
+use crate::policy::{Access, Era};
+
+/// Hits within this many eras of admission are a burst, unless probation is shorter than twice that.
+const BURST_ERAS: u16 = 4;
+/// The most laps that a light entry's hits can buy.
+const MAX_LAPS: f32 = 24.0;
+/// An entry stays if it is worth this share of a lap. So one that is hit once stays unless it has
+/// over four times the mean weight.
+const LEAST_WORTH: f32 = 0.25;
+/// The laps that an entry with no hit is worth, by the share of evicted keys that come back, and at
+/// most. So it stays only if it has half the mean weight or less, and never in a scan.
+const PROMISE_PER_RETURN: f32 = 3.0;
+const MAX_PROMISE: f32 = 0.125;
+
+impl Adaptive {
+    /// The node as it goes to the back of main, if its hits are worth its weight.
+    #[inline(always)]
+    pub(super) fn reprieve(
+        &self,
+        node: Node,
+        access: Access,
+        in_main: bool,
+        now: Era,
+        is_plain: bool,
+    ) -> Option<Node> {
+        let hits = if in_main { access.count() } else { hits_after_burst(node, access, now) };
+        let mut laps = match hits {
+            0 => 0,
+            _ if in_main => hits + u16::from(node.is_veteran()),
+            _ => 1,
+        };
+        if !is_plain && let Some(lightness) = self.lightness(node) {
+            // An entry that has not been hit yet may be, as often as evicted keys come back.
+            let promise = (self.scouts.return_rate() * PROMISE_PER_RETURN).min(MAX_PROMISE);
+            let worth = f32::from(laps).max(if in_main { 0.0 } else { promise }) * lightness;
+            laps = (worth + 1.0 - LEAST_WORTH).min(MAX_LAPS) as u16;
+            // The count stops here, so the entry may be worth any weight.
+            laps = laps.max(u16::from(hits == MAX_COUNT));
+        }
+        // The first lap starts now.
+        let node = node.with_stamp(laps.checked_sub(1)?);
+        Some(if in_main { node.into_veteran() } else { node })
+    }
+
+    /// The mean weight divided by this node's, or `None` if every weight is 1.
+    pub(super) fn lightness(&self, node: Node) -> Option<f32> {
+        let if_all_were_alike = self.size() as f32 * node.weight() as f32;
+        (self.extra_weight != [0; 2]).then(|| self.total_weight() as f32 / if_all_were_alike)
+    }
+}
+
+/// The hits of an entry that leaves probation, or 0 if the last came soon after its admission.
+#[inline]
+pub(super) fn hits_after_burst(node: Node, access: Access, now: Era) -> u16 {
+    let stay = node.stay(now);
+    let last_hit = stay.saturating_sub(access.idle(now));
+    if last_hit >= (stay / 2).clamp(1, BURST_ERAS) { access.count() } else { 0 }
+}
