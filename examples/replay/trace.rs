@@ -98,6 +98,15 @@ fn key_and_size(line: &[u8]) -> Result<(&[u8], u32)> {
             quoted(line)
         );
     };
+    // `key,1 024` would otherwise read as the key `key,1` with the size 24.
+    let key_end = key.iter().rposition(is_separator).map_or(&[][..], |at| &key[at + 1..]);
+    let ends_in_thousands =
+        matches!(key_end.len(), 1..=3) && key_end.iter().all(u8::is_ascii_digit);
+    ensure!(
+        !ends_in_thousands || size.len() != 3 || line.contains(&b'\t'),
+        "{} is ambiguous: write the size without spaces, or put a tab before it",
+        quoted(line)
+    );
     let key = key.strip_suffix(b",").or(key.strip_suffix(b";")).unwrap_or(key);
     let digits = String::from_utf8_lossy(unquoted(size));
     let Ok(size) = digits.parse() else {

@@ -45,6 +45,7 @@ fn a_sized_trace_reads_the_same_however_it_was_saved() {
         "a,10\rb,0\r,\ra,10,\r",
         "a;10\nb; 0\n  a ; 10  \n",
         "\"a\",\"10\"\nb, 0\na, 10\n",
+        "a,1 10\na,2\t000\na,1\t010\n",
         "/x?a,b 10\n/x?a,c 0\n/x?a,b 10\n",
     ] {
         assert_eq!(read(text, KeyAndSize).as_ref(), Ok(&clean), "{text:?}");
@@ -54,7 +55,7 @@ fn a_sized_trace_reads_the_same_however_it_was_saved() {
 #[test]
 fn a_size_that_cannot_be_read_names_its_line() {
     let bad = ["b", "b big", "b -1", "b 1.5", "b 1,024", "b,1,024", "b 1 024", "b 4294967296"];
-    for line in bad {
+    for line in bad.into_iter().chain(["b,1 024"]) {
         for end in ["\n", "\r\n", "\r"] {
             let error = read(&["a 1", "", line, "c 1"].join(end), KeyAndSize).unwrap_err();
             assert!(error.contains("line 3: "), "{error}");
