@@ -46,7 +46,7 @@ fn distinct_keys(count: usize) -> Vec<u64> {
     (1..=count as u64).map(|rank| rank.wrapping_mul(0x9e37_79b9_7f4a_7c15)).collect()
 }
 
-/// Returns the number of loads, as the next two functions do.
+/// Returns the number of loads.
 #[inline(never)]
 fn load(cache: &Cache, keys: &[u64]) -> usize {
     let mut loads = 0;

@@ -20,7 +20,7 @@ pub enum Part {
     Plain,
     /// The pinned view, the batch reads and count_hits
     Calls,
-    /// 10 thousand to 10 million entries
+    /// 10 thousand to 5 million entries
     Scale,
     /// Percentiles beside busy writers and during growth
     Latency,

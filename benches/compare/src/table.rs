@@ -67,10 +67,9 @@ impl Table {
         table
     }
 
-    /// A table of speeds also shows the must and the aim of the rows that have them.
-    pub fn markdown(&self) -> String {
+    /// With `has_targets`, it also shows the must and the aim of the rows that have them.
+    pub fn markdown(&self, has_targets: bool) -> String {
         let columns = self.columns();
-        let has_targets = self.rows.keys().any(|name| targets::of(name)[0].is_some());
         let line = |(name, row): (&String, &Row)| {
             let cell = |column: &&str| row.get(*column).copied().map_or("–".to_owned(), number);
             let mut cells: Vec<_> = columns.iter().map(cell).collect();

@@ -63,13 +63,15 @@ pub fn unweighted(context: &Context) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// A row of a table at each number of cores, but for the cache that plays it.
+/// Makes a case's calls, and returns the percent of reads that hit.
+type Play<'a> = Box<dyn Fn(&dyn WeightedCache) -> f64 + Sync + 'a>;
+
+/// A capacity and a sequence of calls, which every cache plays at each number of cores.
 struct Case<'a> {
     name: String,
     capacity: u64,
     mean_weight: u64,
-    /// Returns the percent of reads that hit.
-    play: Box<dyn Fn(&dyn WeightedCache) -> f64 + Sync + 'a>,
+    play: Play<'a>,
 }
 
 fn play_all(context: &Context, cases: &[Case], caches: &[&str]) -> Vec<Figure> {

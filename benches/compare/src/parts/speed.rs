@@ -55,7 +55,7 @@ pub fn scale(context: &Context) -> Vec<Job> {
     let cases = [
         ("read 10k", READ, 10_000),
         ("read 1M", READ, 1_000_000),
-        ("read 10M", READ, 10_000_000),
+        ("read 5M", READ, 5_000_000),
         ("overwrite 10k", OVERWRITE, 10_000),
         ("overwrite 1M", OVERWRITE, 1_000_000),
     ];

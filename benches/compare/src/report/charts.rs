@@ -40,12 +40,12 @@ pub fn draw(part: Part, table: &Table) -> Result<Option<Chart>> {
         Part::Loading => return loading_chart(table).map(Some),
         Part::Plain => {
             let cases = [
+                ("read", 1),
+                ("overwrite", 1),
+                ("churn", 1),
                 ("read", 2),
-                ("hot-key", 2),
-                ("mixed", 2),
                 ("overwrite", 2),
                 ("churn", 2),
-                ("read", 1),
             ];
             let panels = cases.map(|(name, threads)| {
                 panel(table, &format!("{name}, {}", threads_label(threads)))
@@ -184,8 +184,8 @@ fn draw_panel(area: &Area, panel: &Panel, label: fn(f64) -> String) -> Result<()
 
 /// A line for each loading workload and a panel for each thread count, all on one scale.
 fn loading_chart(table: &Table) -> Result<Chart> {
-    const LABELS: i32 = 250;
-    const PANEL: i32 = 325;
+    const LABELS: i32 = 280;
+    const PANEL: i32 = 310;
     const TOP: i32 = 56;
     const PITCH: i32 = 34;
     let mut lines = workload::loading();

@@ -59,7 +59,8 @@ pub fn write(new: Results) -> Result<()> {
 /// A part's figures in Markdown, each table under its unit.
 pub fn tables(part: Part, table: &Table) -> String {
     if part != Part::Replay {
-        return format!("{}.\n\n{}", part.unit(), table.markdown());
+        let has_targets = matches!(part, Part::Loading | Part::Plain);
+        return format!("{}.\n\n{}", part.unit(), table.markdown(has_targets));
     }
     let counts_loads = |row: &str| row.starts_with(&format!("{LOADS} "));
     let mut loads = table.only(counts_loads);
@@ -68,8 +69,8 @@ pub fn tables(part: Part, table: &Table) -> String {
     format!(
         "{}.\n\n{}\nLoads for each 100 requests; lower is better.\n\n{}",
         part.unit(),
-        table.only(|row| !counts_loads(row)).markdown(),
-        loads.markdown()
+        table.only(|row| !counts_loads(row)).markdown(false),
+        loads.markdown(false)
     )
 }
 
