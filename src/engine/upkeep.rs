@@ -17,8 +17,7 @@ impl<K, V> Engine<K, V> {
         let last_occupied = self.upkeep.lock();
         let swept = self.sweep(self.clock.exact().min(self.clock.tick()));
         self.shed_excess();
-        // Not `len`, which leaves out the placeholders.
-        let occupied = self.shards().map(|shard| self.table.occupied(shard)).sum();
+        let occupied = self.occupied_slots();
         if last_occupied.replace(occupied) != occupied || swept {
             for shard in self.shards() {
                 self.table.write(|writer| {
@@ -30,6 +29,11 @@ impl<K, V> Engine<K, V> {
         }
         self.maintain_loads(occupied);
         self.table.reclaim();
+    }
+
+    /// Unlike `len`, this counts the placeholders.
+    pub fn occupied_slots(&self) -> usize {
+        self.shards().map(|shard| self.table.occupied(shard)).sum()
     }
 
     /// False if nothing was due.

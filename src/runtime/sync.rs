@@ -16,7 +16,7 @@ mod real {
         AtomicBool, AtomicI64, AtomicPtr, AtomicU8, AtomicU16, AtomicU64, AtomicUsize, Ordering,
         fence,
     };
-    pub(crate) use std::thread::{sleep, yield_now};
+    pub(crate) use std::thread::sleep;
     pub(crate) use std::thread_local;
 
     /// False under loom, where time does not pass.

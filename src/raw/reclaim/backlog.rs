@@ -41,6 +41,8 @@ struct Totals {
     freed: AtomicU64,
     /// What waiting failed to free. It does not count against the limit, and only shrinks.
     tolerated: AtomicU64,
+    /// How often a waiting writer has tried to free.
+    attempts: AtomicU64,
 }
 
 impl Backlog {
@@ -110,7 +112,7 @@ impl Backlog {
         if cost > 0 {
             self.totals.freed.fetch_add(cost, Relaxed);
             if self.totals.tolerated.load(Relaxed) > 0 {
-                self.totals.tolerated.fetch_min(self.cost(), Relaxed);
+                self.totals.tolerated.fetch_min(self.cost_up_to(self.sealed()), Relaxed);
             }
         }
     }
@@ -120,21 +122,34 @@ impl Backlog {
         self.totals.freed.load(Relaxed)
     }
 
-    fn cost(&self) -> u64 {
-        let freed = self.freed();
-        // Both totals wrap, and the second load may be the older.
-        (self.totals.sealed.load(Relaxed).wrapping_sub(freed) as i64).max(0) as u64
+    /// The cost of everything that was ever sealed. It wraps.
+    pub fn sealed(&self) -> u64 {
+        self.totals.sealed.load(Relaxed)
+    }
+
+    /// The backlog, had nothing been sealed since the total was `sealed`.
+    fn cost_up_to(&self, sealed: u64) -> u64 {
+        (sealed.wrapping_sub(self.freed()) as i64).max(0) as u64
     }
 
     /// Whether grace periods should start at once, whatever they cost.
     pub fn is_half_full(&self) -> bool {
-        self.cost() > self.limit.load(Relaxed) / 2
+        self.cost_up_to(self.sealed()) > self.limit.load(Relaxed) / 2
     }
 
-    /// By how much the backlog is over its limit.
-    pub fn excess(&self) -> u64 {
+    /// By how much the backlog would be over its limit, had nothing been sealed since the total
+    /// was `sealed`.
+    pub fn excess(&self, sealed: u64) -> u64 {
         let tolerated = self.totals.tolerated.load(Relaxed);
-        self.cost().saturating_sub(self.limit.load(Relaxed).saturating_add(tolerated))
+        self.cost_up_to(sealed).saturating_sub(self.limit.load(Relaxed).saturating_add(tolerated))
+    }
+
+    /// Whether the caller should try to free: true unless another writer has tried since the
+    /// caller last asked. Many that try at once only get in each other's way.
+    pub fn takes_turn(&self, seen: &mut u64) -> bool {
+        let turn = self.totals.attempts.compare_exchange(*seen, *seen + 1, Relaxed, Relaxed);
+        *seen = turn.map_or_else(|attempts| attempts, |before| before + 1);
+        turn.is_ok()
     }
 
     /// Records that waiting has freed nothing, so that later writes do not try.

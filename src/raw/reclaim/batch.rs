@@ -43,7 +43,7 @@ impl Drop for RetiredRecord {
 pub(super) struct Batch<V> {
     /// Entries, by size.
     pub cells: [Vec<CellPtr>; SIZES],
-    /// What those entries cost beyond 1 each.
+    /// What those entries cost beyond 1 each, and what the flights cost.
     pub extra_cost: u64,
     pub records: Vec<RetiredRecord>,
     pub flights: Vec<Arc<Flight<V>>>,
@@ -56,7 +56,7 @@ impl<V> Default for Batch<V> {
 }
 
 impl<V> Batch<V> {
-    /// What it adds to the backlog. A load's record comes with the entry that the load displaces.
+    /// What it adds to the backlog.
     pub fn cost(&self) -> u64 {
         let entries: usize = self.cells.iter().map(Vec::len).sum();
         (entries + self.records.len()) as u64 + self.extra_cost

@@ -32,6 +32,8 @@ pub(super) struct Stripe<K, V> {
     slabs: [Slab; SIZES],
     /// Load records past their grace period, which spare a miss the allocator.
     spare_flights: Vec<Arc<Flight<V>>>,
+    /// What the last entry with a tail that was made here costs: a guess at a load's result.
+    typical_cost: u64,
     /// Empty between writes.
     pub notices: Vec<Notice<K, V>>,
     pub sealed: BatchQueue<V>,
@@ -190,8 +192,8 @@ impl<K, V> Stripe<K, V> {
     }
 
     #[inline(never)]
-    fn add_weight(&mut self, weight: u32, backlog: &Backlog) {
-        self.open.extra_cost += cost::<K, V>(weight) - 1;
+    fn add_cost(&mut self, cost: u64, backlog: &Backlog) {
+        self.open.extra_cost += cost;
         if self.open.cost() >= backlog.batch_cost() {
             self.pending |= ATTENTION;
         }
@@ -213,6 +215,7 @@ impl<K, V> Default for StripeLock<K, V> {
             pending: ATTENTION,
             slabs: Default::default(),
             spare_flights: Vec::new(),
+            typical_cost: 1,
             notices: Vec::new(),
             sealed: BatchQueue::default(),
             held: Batch::default(),
@@ -300,14 +303,18 @@ impl<K, V> StripeRef<'_, K, V> {
     /// An unshared cell for an entry of `size`.
     #[inline(always)]
     pub(super) fn allocate(self, size: usize, shared: &SharedSlabs) -> NonNull<Entry<K, V>> {
-        self.with(|stripe| {
-            let cell = stripe.slabs[size].free.pop().unwrap_or_else(|| stripe.refill(size, shared));
-            if let Some(next) = stripe.slabs[size].free.last() {
-                prefetch_to_write(next.as_ptr());
-            }
-            slab::unpoison(cell, Entry::<K, V>::LAYOUTS[size].size());
-            cell.cast()
-        })
+        self.with(
+            #[inline(always)]
+            |stripe| {
+                let cell =
+                    stripe.slabs[size].free.pop().unwrap_or_else(|| stripe.refill(size, shared));
+                if let Some(next) = stripe.slabs[size].free.last() {
+                    prefetch_to_write(next.as_ptr());
+                }
+                slab::unpoison(cell, Entry::<K, V>::LAYOUTS[size].size());
+                cell.cast()
+            },
+        )
     }
 
     /// # Safety
@@ -321,15 +328,18 @@ impl<K, V> StripeRef<'_, K, V> {
     /// As for [`Arena::retire`](super::Arena::retire).
     #[inline(always)]
     pub(super) unsafe fn retire(self, entry: EntryRef<'_, K, V>, size: usize, backlog: &Backlog) {
-        self.with(|stripe| {
-            stripe.pending += 1;
-            if size == 0 {
-                stripe.open.cells[0].push(entry.cell().cast());
-            } else {
-                stripe.open.cells[size].push(entry.cell().cast());
-                stripe.add_weight(entry.weight(), backlog);
-            }
-        });
+        self.with(
+            #[inline(always)]
+            |stripe| {
+                stripe.pending += 1;
+                if size == 0 {
+                    stripe.open.cells[0].push(entry.cell().cast());
+                } else {
+                    stripe.open.cells[size].push(entry.cell().cast());
+                    stripe.add_cost(cost::<K, V>(entry.weight()) - 1, backlog);
+                }
+            },
+        );
     }
 
     /// Drops `record` once the pins that exist now have ended. It fills the batch as `entries`
@@ -341,13 +351,26 @@ impl<K, V> StripeRef<'_, K, V> {
         });
     }
 
-    /// As `retire_record`, but the record may then be used again.
     #[inline(always)]
-    pub fn retire_flight(self, flight: Arc<Flight<V>>) {
-        self.with(|stripe| {
-            stripe.open.flights.push(flight);
-            stripe.pending += 1;
-        });
+    pub(super) fn retire_flight(self, flight: Arc<Flight<V>>, backlog: &Backlog) {
+        self.with(
+            #[inline(always)]
+            |stripe| {
+                let may_hold_a_value = !flight.is_reusable();
+                stripe.open.flights.push(flight);
+                stripe.pending += 1;
+                if may_hold_a_value {
+                    // In case the guess is far too low.
+                    stripe.pending += BATCH / 8;
+                    stripe.add_cost(stripe.typical_cost, backlog);
+                }
+            },
+        );
+    }
+
+    #[inline]
+    pub fn note_weight(self, weight: u32) {
+        self.with(|stripe| stripe.typical_cost = cost::<K, V>(weight));
     }
 
     #[inline(always)]

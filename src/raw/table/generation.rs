@@ -8,6 +8,9 @@ use crate::raw::entry::Entry;
 use crate::runtime::sync::{AtomicPtr, AtomicU16, AtomicU64, Ordering};
 use crate::runtime::time::Nanos;
 
+/// How many entries ten buckets hold before the table grows: 70% of the slots.
+pub(super) const ENTRIES_IN_TEN_BUCKETS: usize = LANES * 7;
+
 /// How many buckets share one earliest deadline.
 pub(super) const GROUP: usize = 8;
 
@@ -97,6 +100,8 @@ pub(super) struct Generation<K, V> {
     /// The shard's era, kept on a line that hits load anyway. Relaxed: an old
     /// one costs only accuracy.
     pub era: AtomicU16,
+    /// How many entries it takes. None for the one that empty shards share.
+    pub room: usize,
     /// Names the table.
     pub table: usize,
     /// For each group of buckets, a time no later than the end of any entry
@@ -153,10 +158,18 @@ impl<K, V> Generation<K, V> {
         Self {
             buckets: (0..buckets).map(bucket).collect(),
             era: AtomicU16::new(era),
+            room: buckets * ENTRIES_IN_TEN_BUCKETS / 10,
             table,
             due: (0..buckets.div_ceil(GROUP)).map(|_| AtomicU64::new(due)).collect(),
             next: AtomicPtr::new(ptr::null_mut()),
         }
+    }
+
+    /// The first generation of a table's shards. Several share one that has no room, so that
+    /// each allocates only when it is used.
+    pub fn first(table: usize, shards: usize) -> Self {
+        let first = Self::new(table, 1, Nanos::MAX, 0);
+        Self { room: if shards == 1 { first.room } else { 0 }, ..first }
     }
 
     #[inline(always)]
@@ -262,7 +275,7 @@ impl<K, V> Generation<K, V> {
 
 impl<K, V> Place<'_, K, V> {
     /// Undoes `fill` for a slot that the caller has just emptied.
-    #[inline]
+    #[inline(always)]
     pub fn vacate(self, hash: u32) {
         let Self { generation, slot } = self;
         let offset = ptr::from_ref(slot).addr() - generation.buckets.as_ptr().addr();

@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use super::control::LANES;
-use super::generation::{Generation, Link};
+use super::generation::{ENTRIES_IN_TEN_BUCKETS, Generation, Link};
 use super::{Found, Glance, Shard, Writer};
 use crate::raw::entry::{Content, EntryRef, Identity};
 use crate::raw::reclaim::{RetiredRecord, prefetch};
 use crate::runtime::sync::{Mutex, MutexGuard, Ordering, spin_loop};
 use crate::runtime::time::Nanos;
-
-/// How many entries ten buckets hold before the table grows: 70% of the slots.
-const ENTRIES_IN_TEN_BUCKETS: usize = LANES * 7;
 
 /// How often to try a shard's lock before yielding: about as long as an admission holds it.
 const TRIES: u32 = if cfg!(herdless_loom) { 0 } else { 16 };
@@ -96,7 +93,7 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
         let (writer, hash) = (self.writer, self.hash);
         let occupied = self.occupied() + 1;
         let mut generation = writer.generation(hash);
-        if occupied * 10 > generation.buckets().len() * ENTRIES_IN_TEN_BUCKETS {
+        if occupied > generation.room {
             writer.grow(hash, occupied);
             generation = writer.generation(hash);
         }
@@ -176,8 +173,11 @@ impl<K, V, L> Writer<'_, K, V, L> {
                 .cast_mut();
         // SAFETY: the count is released only after a later resize and our pin.
         let new = unsafe { &*new_owner };
-        // Release: publishes the empty buckets.
-        old.next.store(new_owner, Ordering::Release);
+        // One with no room is shared by other shards, and has no slot that will move.
+        if old.room > 0 {
+            // Release: publishes the empty buckets.
+            old.next.store(new_owner, Ordering::Release);
+        }
 
         let mut ahead = old.all_places().skip(2 * LANES);
         for from in old.all_places() {

@@ -88,9 +88,9 @@ impl<K, V, L> Table<K, V, L> {
             lock: Mutex::new(extra()),
         };
         let (count, shards) = (shards, (0..shards).map(shard).collect::<Box<[_]>>());
-        let name = shards.as_ptr().addr();
-        let first = || Arc::into_raw(Arc::new(Generation::new(name, 1, Nanos::MAX, 0))).cast_mut();
-        let current = |shard| AtomicPtr::new(if shard < count { first() } else { null_mut() });
+        let first = Arc::new(Generation::first(shards.as_ptr().addr(), count));
+        let share = || Arc::into_raw(first.clone()).cast_mut();
+        let current = |shard| AtomicPtr::new(if shard < count { share() } else { null_mut() });
         Self {
             current: std::array::from_fn(current),
             hints: std::array::from_fn(|_| Hint::default()),

@@ -166,6 +166,9 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         content: Content<'_, V>,
     ) -> NonNull<Entry<K, V>> {
         let cell = self.table.arena.allocate(self.stripe, content.size());
+        if let Content::Value(_, Stamp { tail: Some((detail, _)), .. }) = content {
+            self.stripe.note_weight(detail.weight);
+        }
         // SAFETY: a free cell of the content's size.
         unsafe { Entry::write(cell, identity, key, content) };
         cell
@@ -202,7 +205,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         unsafe {
             if word.names_a_flight() {
                 let flight = ptr::with_exposed_provenance(word.record());
-                self.stripe.retire_flight(Arc::from_raw(flight));
+                self.table.arena.retire_flight(self.stripe, Arc::from_raw(flight));
             } else if let Some(history) = record_of::<V>(word) {
                 self.stripe.retire_record(history, 1);
             }

@@ -21,8 +21,6 @@ const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
 const LONGEST_SLEEP: Duration = Duration::from_millis(4);
 /// With nothing freed for this long, the cause is no thread that merely lost its core.
 const STALL: Duration = Duration::from_millis(250);
-/// The most that one write waits while slow destructors make progress.
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 /// What a write does if it cannot bring the backlog under its limit at once.
 #[derive(Clone, Copy, PartialEq)]
@@ -93,53 +91,60 @@ impl<K, V> Arena<K, V> {
     }
 
     /// What user code holds is in its thread's hands, and no wait would free it.
-    fn is_over_limit(&self) -> bool {
-        let excess = self.backlog.excess();
-        excess > 0 && excess > self.holds.cost()
-    }
-
-    #[inline]
-    pub(super) fn keep_within_limit(&self, backpressure: Backpressure) {
-        if frees_memory() && self.is_over_limit() && !callback::is_inside(self.address()) {
-            self.relieve(backpressure);
+    fn excess(&self, sealed: u64) -> u64 {
+        match self.backlog.excess(sealed) {
+            0 => 0,
+            excess => excess.saturating_sub(self.holds.cost()),
         }
     }
 
-    #[cold]
-    fn relieve(&self, backpressure: Backpressure) {
-        let is_enough = |_| {
-            self.collect(BATCHES_A_WRITE);
-            !self.is_over_limit()
-        };
-        if !(0..ROUNDS_BEFORE_SLEEPING).any(is_enough)
+    /// A writer answers only for what was sealed before it came, so later ones cannot starve it.
+    pub(super) fn keep_within_limit(&self, backpressure: Backpressure) {
+        if !frees_memory() {
+            return;
+        }
+        let sealed = self.backlog.sealed();
+        if self.excess(sealed) == 0 {
+            self.backlog.size_batches();
+        } else if !callback::is_inside(self.address())
+            && !self.collect_excess(sealed)
             && CAN_SLEEP
             && backpressure == Backpressure::Sleep
             && !may_be_pinned()
         {
-            self.sleep_until_freed();
+            self.sleep_until_freed(sealed);
         }
     }
 
+    /// Collects for as long as that helps. True if no excess is left.
+    #[cold]
+    fn collect_excess(&self, sealed: u64) -> bool {
+        let (mut least, mut idle_rounds) = (self.excess(sealed), 0);
+        while least > 0 && idle_rounds < ROUNDS_BEFORE_SLEEPING {
+            self.collect(BATCHES_A_WRITE);
+            let excess = self.excess(sealed);
+            idle_rounds = if excess < least { 0 } else { idle_rounds + 1 };
+            least = least.min(excess);
+        }
+        least == 0
+    }
+
     /// The likely cause is a pinned thread that has lost its core, and sleeping gives it one.
-    fn sleep_until_freed(&self) {
-        let began = Instant::now();
-        let (mut freed, mut last_progress) = (self.backlog.freed(), began);
-        while self.is_over_limit() && began.elapsed() < LONGEST_WAIT {
+    #[cold]
+    fn sleep_until_freed(&self, sealed: u64) {
+        let (mut freed, mut last_progress, mut attempts) =
+            (self.backlog.freed(), Instant::now(), 0);
+        while self.excess(sealed) > 0 {
             self.backlog.stop_batching();
             let stalled_for = last_progress.elapsed();
             sleep((stalled_for / 4).clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
-            for _ in 0..ROUNDS_BEFORE_SLEEPING {
-                if !self.collect(BATCHES_A_WRITE) || !self.is_over_limit() {
-                    break;
-                }
-            }
+            let has_failed = self.backlog.takes_turn(&mut attempts) && !self.collect_excess(sealed);
             if self.backlog.freed() != freed {
                 (freed, last_progress) = (self.backlog.freed(), Instant::now());
-            } else if stalled_for >= STALL {
+            } else if has_failed && stalled_for >= STALL {
                 self.backlog.give_up();
             }
         }
-        self.backlog.size_batches();
     }
 
     /// Destroys what idle writers left behind, and returns unused chunks.

@@ -5,6 +5,7 @@ mod collect;
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 pub(in crate::raw) use collect::Backpressure;
 
@@ -15,6 +16,7 @@ use super::stripe::{SharedSlabs, StripeGuard, StripeLock};
 use super::{Hold, Listener, Pin, Spread, StripeRef, pin};
 use crate::raw::entry::{Entry, EntryRef};
 use crate::runtime::sync::thread_local;
+use crate::value::flight::Flight;
 
 thread_local! {
     /// Where this thread last found a free stripe. Threads spread out as they collide.
@@ -89,6 +91,12 @@ impl<K, V> Arena<K, V> {
     ) {
         // SAFETY: the caller's.
         unsafe { stripe.retire(entry, size, &self.backlog) };
+    }
+
+    /// Drops or reuses a load's record once the pins that exist now have ended.
+    #[inline(always)]
+    pub fn retire_flight(&self, stripe: StripeRef<'_, K, V>, flight: Arc<Flight<V>>) {
+        stripe.retire_flight(flight, &self.backlog);
     }
 
     /// A hold on no entry yet.
