@@ -1,7 +1,7 @@
 //! Reclamation: a value may be dropped, and its memory reused, only after its last reader.
 
 use herdless::Claim;
-use herdless_shim::{Pins, race};
+use herdless_shim::{Pins, as_thread, race};
 
 use crate::Model;
 use crate::fixture::{self, Cache};
@@ -25,13 +25,98 @@ pub fn models() -> Vec<Model> {
                 let name = format!("reclaim, {collector}: {reader} | {writer}");
                 Model::between(name, [true].into(), [false, true].into(), move || run(read, write))
             };
-            models.push(model("eager").with_pins(Pins::Eager).bounded(3));
-            // A claim after an invalidation is a whole admission, too long for two preemptions.
+            // A claim after an invalidation is a whole admission, and so a longer race.
             let bound = if reader == "claim" { 1 } else { 2 };
+            models.push(model("eager").with_pins(Pins::Eager).bounded(bound + 1));
             models.push(model("crossbeam").with_pins(Pins::Crossbeam).bounded(bound));
         }
     }
+    models.extend(across_groups().into_iter().chain(holds()).chain(growth()));
+    models.push(Model::showing("reclaim: one stripe for two writers", [()], hand_over));
     models
+}
+
+/// The first value must be dropped within some race.
+fn freeing(name: &str, run: impl Fn() -> Option<bool> + Send + Sync + 'static) -> Model {
+    Model::between(name, [true].into(), [false, true].into(), run)
+}
+
+/// The reader's collector is not the writer's.
+fn across_groups() -> [Model; 4] {
+    [
+        freeing("reclaim, two groups, eager: get | overwrite", || in_two_groups(overwrite, true))
+            .with_pins(Pins::Eager)
+            .bounded(2),
+        freeing("reclaim, two groups, crossbeam: get | remove", || in_two_groups(remove, true))
+            .with_pins(Pins::Crossbeam)
+            .bounded(1),
+        freeing("reclaim, a new group, eager: get | overwrite", || in_two_groups(overwrite, false))
+            .with_pins(Pins::Eager)
+            .bounded(2),
+        freeing("reclaim, a new group, eager: get | invalidate", || {
+            in_two_groups(invalidate, false)
+        })
+        .with_pins(Pins::Eager),
+    ]
+}
+
+fn in_two_groups(write: Call, has_reader_joined: bool) -> Option<bool> {
+    let (cache, _) = fixture::warm(fixture::builder(CAPACITY), 1);
+    fixture::insert(&cache, KEY, FIRST);
+    // Seven threads that take no part fill the writer's group.
+    (10..17).chain(has_reader_joined.then_some(1)).for_each(|it| as_thread(it, || get(&cache)));
+    race(2, |thread| [write, get][thread](&cache))?;
+    Some(token::is_dropped(FIRST))
+}
+
+/// User code reads the value under no pin, while another thread frees what it can.
+fn holds() -> [Model; 3] {
+    let listener = || {
+        let listening =
+            fixture::builder(CAPACITY).removal_listener(|_, value, _| _ = value.label());
+        let (cache, _) = fixture::warm(listening, 2);
+        fixture::insert(&cache, KEY, FIRST);
+        race(2, |thread| [invalidate, Cache::maintain][thread](&cache))?;
+        Some(token::is_dropped(FIRST))
+    };
+    let invalidate_if: Call =
+        |cache| _ = cache.invalidate_if(&Token::new(KEY), |it| it.label() == 0);
+    let retain: Call = |cache| cache.retain(|_, value| value.label() > 0);
+    [
+        freeing("reclaim, hold: listener | maintain", listener),
+        freeing("reclaim, hold: invalidate_if | overwrite", move || run(invalidate_if, overwrite)),
+        freeing("reclaim, hold: retain | overwrite", move || run(retain, overwrite)),
+    ]
+    .map(|model| model.with_pins(Pins::Eager).bounded(2))
+}
+
+/// The old buckets are retired before the first value is, so they are freed if it is.
+fn growth() -> [Model; 1] {
+    let run = || {
+        let (cache, _) = fixture::warm(fixture::builder(CAPACITY), 2);
+        [(KEY, FIRST), (100, 9), (200, 9), (300, 9)]
+            .into_iter()
+            .for_each(|(key, value)| fixture::insert(&cache, key, value));
+        let grow: Call = |cache| {
+            fixture::insert(cache, 400, 9);
+            overwrite(cache);
+        };
+        race(2, |thread| [view, grow][thread](&cache))?;
+        assert!(herdless_shim::atomics_made_in_race() > 24, "the table did not grow");
+        Some(token::is_dropped(FIRST))
+    };
+    [freeing("reclaim, crossbeam: pinned view | growth", run).with_pins(Pins::Crossbeam).bounded(1)]
+}
+
+/// Overwrites of different keys share nothing but the stripe, so nothing else orders them.
+fn hand_over() -> Option<()> {
+    let (cache, _) = fixture::warm(fixture::builder(1000), 1);
+    for thread in 0..2 {
+        as_thread(thread, || fixture::insert(&cache, 100 * thread as u32, FIRST));
+    }
+    race(2, |thread| fixture::insert(&cache, 100 * thread as u32, 2))?;
+    assert_eq!([0, 100].map(|key| fixture::get(&cache, key)), [Some(2); 2]);
+    Some(())
 }
 
 fn run(read: Call, write: Call) -> Option<bool> {
@@ -62,7 +147,11 @@ fn overwrite(cache: &Cache) {
     (1..=3).for_each(|later| fixture::insert(cache, KEY, FIRST + later));
 }
 
-fn remove(cache: &Cache) {
+fn invalidate(cache: &Cache) {
     assert!(cache.invalidate(&Token::new(KEY)));
+}
+
+fn remove(cache: &Cache) {
+    invalidate(cache);
     cache.maintain();
 }

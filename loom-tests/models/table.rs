@@ -32,6 +32,7 @@ enum Op {
     Clear,
     /// Answers with the number of entries.
     Scan,
+    Maintain,
 }
 
 type Map = BTreeMap<u32, u32>;
@@ -69,13 +70,31 @@ const RACES: &[Race] = &[
 const LONG_RACES: &[Race] = &[
     ("slot reuse", &[0], &[&[Insert(0, 3)], &[Remove(0), Insert(1, 2)]]),
     ("growth", NEARLY_FULL, &[&[Remove(0), Get(0)], &[Insert(400, 2)]]),
+    ("shrinking", &[0, 100], &[&[Get(0)], &[Maintain]]),
+    ("shrinking", &[0, 100], &[&[Insert(0, 3)], &[Maintain]]),
+    ("shrinking", &[0, 100], &[&[Remove(0)], &[Maintain]]),
+    ("shrinking", &[0], &[&[Insert(100, 2)], &[Maintain]]),
+    ("shrinking", &[0, 100], &[&[Scan], &[Maintain]]),
 ];
 
 pub fn models() -> Vec<Model> {
     let with_reuse = |race| model(race, ", reusing memory").with_pins(Pins::Eager);
     let long = LONG_RACES.iter().map(|&race| model(race, "").bounded(3));
     let reusing = RACES.iter().chain(LONG_RACES).map(|&race| with_reuse(race).bounded(2));
-    long.chain(reusing).chain(RACES.iter().map(|&race| model(race, ""))).collect()
+    let count = Model::showing("table count: occupied | admit, remove", [0, 1], count_unlocked);
+    long.chain(reusing).chain(RACES.iter().map(|&race| model(race, ""))).chain([count]).collect()
+}
+
+/// A count that saw the departure without its admission would be below zero.
+fn count_unlocked() -> Option<usize> {
+    let (cache, _) = fixture::warm(fixture::builder(CAPACITY), 2);
+    let counts = race(2, |thread| {
+        if thread == 0 {
+            return cache.occupied_slots();
+        }
+        [Insert(0, 2), Remove(0)].iter().filter_map(|op| op.on_cache(&cache)).count()
+    })?;
+    Some(counts[0])
 }
 
 fn model((topic, residents, threads): Race, variant: &str) -> Model {
@@ -84,13 +103,19 @@ fn model((topic, residents, threads): Race, variant: &str) -> Model {
     Model::showing(name, specified(residents, threads), move || {
         let (cache, _) = fixture::warm(fixture::builder(CAPACITY), threads.len());
         residents.iter().for_each(|&key| fixture::insert(&cache, key, FIRST));
+        if topic == "shrinking" {
+            let passing = (10..22).map(|hundreds| hundreds * 100);
+            passing.clone().for_each(|key| fixture::insert(&cache, key, FIRST));
+            passing.for_each(|key| _ = cache.invalidate(&Token::new(key)));
+        }
         let calls = |thread: usize| threads[thread].iter().map(|op| op.on_cache(&cache)).collect();
         let answers = race(threads.len(), calls)?;
         let mut map = Map::new();
         cache.check_invariants(|key, value| _ = map.insert(key.label(), value.unwrap().label()));
         // A bucket is eight atomics, and an entry two.
-        let should_have_grown = topic == "growth" && map.len() > residents.len();
-        assert!(!should_have_grown || atomics_made_in_race() > 8, "the table did not grow");
+        let should_resize =
+            topic == "shrinking" || (topic == "growth" && map.len() > residents.len());
+        assert!(!should_resize || atomics_made_in_race() > 8, "the table kept its size");
         Some((answers, map))
     })
 }
@@ -121,6 +146,7 @@ impl Op {
                 None
             }
             Scan => Some(map.len() as u32),
+            Maintain => None,
         }
     }
 
@@ -142,6 +168,10 @@ impl Op {
                 None
             }
             Scan => return Some(cache.iter().count() as u32),
+            Maintain => {
+                cache.maintain();
+                None
+            }
         };
         value.map(|value| value.label())
     }
