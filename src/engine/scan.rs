@@ -7,7 +7,7 @@ use super::{Engine, Writer, find};
 use crate::raw::reclaim::pin;
 use crate::raw::state::Raced;
 pub(crate) use crate::raw::table::Cursor;
-use crate::raw::table::{Found, Held, HeldEntry};
+use crate::raw::table::{Found, HeldEntries, HeldEntry};
 
 impl<K, V> Engine<K, V> {
     /// Shows `visit` the next few entries, under a pin of its own. False if the scan was over.
@@ -73,7 +73,7 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    fn hold_step(&self, cursor: &mut Cursor) -> Option<Held<'_, K, V>> {
+    fn hold_step(&self, cursor: &mut Cursor) -> Option<HeldEntries<'_, K, V>> {
         Some(self.table.hold(&self.table.read(&pin()).scan_step(cursor)?))
     }
 

@@ -321,17 +321,17 @@ impl<'g, K, V> EntryRef<'g, K, V> {
 
     /// One step along the key's chain of entries.
     #[inline]
-    pub(super) fn step(self) -> Step<'g, K, V> {
+    pub(super) fn step(self) -> ChainStep<'g, K, V> {
         let word = self.get().state.load();
         if !word.is_terminal() {
-            return Step::Live(Live { entry: self, word });
+            return ChainStep::Live(Live { entry: self, word });
         }
         let successor = NonNull::new(ptr::with_exposed_provenance_mut(word.successor()));
-        let Some(cell) = successor else { return Step::Removed };
+        let Some(cell) = successor else { return ChainStep::Removed };
         // SAFETY: the word holds an entry's address. A chain is unlinked from its
         // head on, so a slot leads to the successor for longer than to this entry.
         // The two may be retired and freed in either order.
-        Step::Replaced(unsafe { Self::new(cell) })
+        ChainStep::Replaced(unsafe { Self::new(cell) })
     }
 
     /// This entry, if nobody has claimed, marked, replaced or removed it.
@@ -346,15 +346,15 @@ impl<'g, K, V> EntryRef<'g, K, V> {
     pub fn resolve(mut self) -> Option<Live<'g, K, V>> {
         loop {
             match self.step() {
-                Step::Live(live) => return Some(live),
-                Step::Replaced(successor) => self = successor,
-                Step::Removed => return None,
+                ChainStep::Live(live) => return Some(live),
+                ChainStep::Replaced(successor) => self = successor,
+                ChainStep::Removed => return None,
             }
         }
     }
 }
 
-pub(super) enum Step<'g, K, V> {
+pub(super) enum ChainStep<'g, K, V> {
     Live(Live<'g, K, V>),
     Replaced(EntryRef<'g, K, V>),
     Removed,

@@ -16,11 +16,11 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// Workers that take no job for this long are stuck.
 const PATIENCE: Duration = Duration::from_millis(10);
 
-type Job = Arc<dyn Fn() + Send + Sync>;
+type UpkeepJob = Arc<dyn Fn() + Send + Sync>;
 
-struct Schedule {
+struct UpkeepSchedule {
     /// Each cache's job, by the order of registration. `None` while a worker has it.
-    jobs: BTreeMap<u64, Option<Job>>,
+    jobs: BTreeMap<u64, Option<UpkeepJob>>,
     last_id: u64,
     /// The jobs of this second that no worker has taken yet.
     due: VecDeque<u64>,
@@ -28,7 +28,7 @@ struct Schedule {
     has_idle_worker: bool,
 }
 
-static SCHEDULE: Mutex<Schedule> = Mutex::new(Schedule {
+static SCHEDULE: Mutex<UpkeepSchedule> = Mutex::new(UpkeepSchedule {
     jobs: BTreeMap::new(),
     last_id: 0,
     due: VecDeque::new(),

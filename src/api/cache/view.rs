@@ -58,7 +58,7 @@ impl<'c, K: Hash + Eq, V, S: BuildHasher> Pinned<'c, K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized + 'k,
     {
-        let mut batch = Batch {
+        let mut batch = ReadAhead {
             view: self,
             keys: keys.into_iter().fuse(),
             ring: [None; 2 * STAGE],
@@ -79,7 +79,7 @@ impl<K, V, S> fmt::Debug for Pinned<'_, K, V, S> {
 }
 
 /// A key's bucket is fetched as it enters the ring, and its entry half way round.
-struct Batch<'v, 'k, K, V, S, Q: ?Sized, I> {
+struct ReadAhead<'v, 'k, K, V, S, Q: ?Sized, I> {
     view: &'v Pinned<'v, K, V, S>,
     keys: I,
     ring: [Option<(&'k Q, u32)>; 2 * STAGE],
@@ -87,7 +87,7 @@ struct Batch<'v, 'k, K, V, S, Q: ?Sized, I> {
     held: usize,
 }
 
-impl<'k, K, V, S, Q, I> Batch<'_, 'k, K, V, S, Q, I>
+impl<'k, K, V, S, Q, I> ReadAhead<'_, 'k, K, V, S, Q, I>
 where
     S: BuildHasher,
     Q: Hash + ?Sized,
@@ -111,7 +111,7 @@ where
     }
 }
 
-impl<'v, 'k, K, V, S, Q, I> Iterator for Batch<'v, 'k, K, V, S, Q, I>
+impl<'v, 'k, K, V, S, Q, I> Iterator for ReadAhead<'v, 'k, K, V, S, Q, I>
 where
     K: Borrow<Q>,
     S: BuildHasher,

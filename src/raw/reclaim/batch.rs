@@ -40,7 +40,7 @@ impl Drop for RetiredRecord {
     }
 }
 
-pub(super) struct Batch<V> {
+pub(super) struct RetiredBatch<V> {
     /// Entries, by size.
     pub cells: [Vec<CellPtr>; SIZES],
     /// What those entries cost beyond 1 each, and what the flights cost.
@@ -49,13 +49,13 @@ pub(super) struct Batch<V> {
     pub flights: Vec<Arc<Flight<V>>>,
 }
 
-impl<V> Default for Batch<V> {
+impl<V> Default for RetiredBatch<V> {
     fn default() -> Self {
         Self { cells: Default::default(), extra_cost: 0, records: Vec::new(), flights: Vec::new() }
     }
 }
 
-impl<V> Batch<V> {
+impl<V> RetiredBatch<V> {
     /// What it adds to the backlog.
     pub fn cost(&self) -> u64 {
         let entries: usize = self.cells.iter().map(Vec::len).sum();
@@ -65,7 +65,7 @@ impl<V> Batch<V> {
 
 /// Sealed batches, oldest first. They are numbered from 1 as they come.
 pub(super) struct BatchQueue<V> {
-    batches: VecDeque<Batch<V>>,
+    batches: VecDeque<RetiredBatch<V>>,
     newest: u64,
     /// Each began after the batch with its number was sealed. The numbers rise.
     grace_periods: VecDeque<(u64, GracePeriod)>,
@@ -87,7 +87,7 @@ impl<V> BatchQueue<V> {
         self.batches.is_empty()
     }
 
-    pub fn push(&mut self, batch: Batch<V>) {
+    pub fn push(&mut self, batch: RetiredBatch<V>) {
         self.batches.push_back(batch);
         self.newest += 1;
     }
@@ -134,7 +134,7 @@ impl<V> BatchQueue<V> {
     }
 
     /// The oldest batch, whether or not it is safe.
-    pub fn pop(&mut self) -> Option<Batch<V>> {
+    pub fn pop(&mut self) -> Option<RetiredBatch<V>> {
         self.batches.pop_front()
     }
 

@@ -15,15 +15,15 @@ use crate::runtime::sync::{
 const THREADS_IN_A_GROUP: usize = 8;
 const GROUPS_IN_A_BLOCK: usize = u64::BITS as usize / THREADS_IN_A_GROUP;
 
-static BLOCKS: LazyLock<Spread<Block>> = LazyLock::new(Spread::default);
+static BLOCKS: LazyLock<Spread<GroupBlock>> = LazyLock::new(Spread::default);
 
 thread_local! {
-    static MEMBER: Member = Member::join();
+    static MEMBER: GroupMember = GroupMember::join();
 }
 
 /// The groups of 64 threads.
 #[derive(Default)]
-struct Block {
+struct GroupBlock {
     /// One bit for each thread that may be pinned, and so one byte for each group.
     members: AtomicU64,
     groups: [Lazy<Group>; GROUPS_IN_A_BLOCK],
@@ -68,8 +68,9 @@ impl Group {
     /// Runs `work` with a handle on this group, and says whether the group is the caller's own.
     /// `None` if another thread has the shared handle.
     fn try_with_handle(&self, work: impl Fn(&LocalHandle, bool)) -> Option<()> {
-        let as_member =
-            |member: &Member| std::ptr::eq(member.group, self).then(|| work(&member.handle, true));
+        let as_member = |member: &GroupMember| {
+            std::ptr::eq(member.group, self).then(|| work(&member.handle, true))
+        };
         MEMBER.try_with(as_member).ok().flatten().or_else(|| {
             let mut shared = self.shared.try_lock()?;
             work(&shared.get_or_insert_with(|| SharedHandle(self.collector.register())).0, false);
@@ -79,14 +80,14 @@ impl Group {
 }
 
 /// A thread's place in a group.
-struct Member {
+struct GroupMember {
     handle: LocalHandle,
     group: &'static Group,
-    block: &'static Block,
+    block: &'static GroupBlock,
     bit: u32,
 }
 
-impl Member {
+impl GroupMember {
     /// Takes the first free place, which keeps the groups few.
     fn join() -> Self {
         let take_lowest = |members: u64| members.checked_add(1).map(|next| members | next);
@@ -107,7 +108,7 @@ impl Member {
     }
 }
 
-impl Drop for Member {
+impl Drop for GroupMember {
     fn drop(&mut self) {
         // A pin that another thread-local still holds keeps the place for good.
         if !self.handle.is_pinned() {
@@ -146,7 +147,7 @@ struct Awaited {
 
 impl GracePeriod {
     pub fn start() -> Self {
-        // See `Member::join`.
+        // See `GroupMember::join`.
         fence(Ordering::SeqCst);
         let awaited = |group| Awaited { group, has_passed: AtomicBool::new(false) };
         let period = Self(Group::in_use().map(awaited).collect());

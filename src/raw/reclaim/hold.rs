@@ -83,7 +83,7 @@ impl Holds {
 }
 
 /// While this lives, the arena does not destroy the entries that were added to it.
-pub(in crate::raw) struct Hold<'a> {
+pub(in crate::raw) struct EntryHold<'a> {
     holds: &'a Holds,
     /// The list to try first. Threads that start from different ones share no cache line.
     first_choice: usize,
@@ -91,7 +91,7 @@ pub(in crate::raw) struct Hold<'a> {
     older: Vec<&'a HoldList>,
 }
 
-impl<'a> Hold<'a> {
+impl<'a> EntryHold<'a> {
     pub(super) fn new(holds: &'a Holds, first_choice: usize) -> Self {
         Self { holds, first_choice, newest: None, older: Vec::new() }
     }
@@ -113,7 +113,7 @@ impl<'a> Hold<'a> {
     }
 }
 
-impl Drop for Hold<'_> {
+impl Drop for EntryHold<'_> {
     fn drop(&mut self) {
         self.newest.iter().chain(&self.older).for_each(|list| list.release());
     }

@@ -22,9 +22,9 @@ mod stripe;
 pub(super) use arena::{Arena, Backpressure};
 pub(super) use batch::RetiredRecord;
 pub(crate) use epoch::{Pin, pin};
-pub(super) use hold::Hold;
+pub(super) use hold::EntryHold;
 pub(crate) use notice::Listener;
-pub(super) use notice::Notice;
+pub(super) use notice::RemovalNotice;
 pub(crate) use spread::Spread;
 pub(super) use stripe::StripeRef;
 

@@ -3,14 +3,14 @@
 use std::cell::RefCell;
 use std::ptr::NonNull;
 
-use super::{Hold, callback};
+use super::{EntryHold, callback};
 use crate::raw::entry::{Entry, EntryRef};
 use crate::runtime::util::contain_panic;
 use crate::value::removal::RemovalCause;
 
 pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
-pub(in crate::raw) enum Notice<K, V> {
+pub(in crate::raw) enum RemovalNotice<K, V> {
     /// An entry with a value, to be shown to the listener.
     Removed(NonNull<Entry<K, V>>, RemovalCause),
     /// A pair to be dropped, and with a cause to be shown to the listener first.
@@ -18,15 +18,15 @@ pub(in crate::raw) enum Notice<K, V> {
 }
 
 /// Notices in their order, with a hold on their entries.
-pub(super) struct Notices<'a, K, V> {
+pub(super) struct NoticeQueue<'a, K, V> {
     /// Most writes leave one, which then needs no allocation.
-    first: Option<Notice<K, V>>,
-    rest: Vec<Notice<K, V>>,
-    hold: Hold<'a>,
+    first: Option<RemovalNotice<K, V>>,
+    rest: Vec<RemovalNotice<K, V>>,
+    hold: EntryHold<'a>,
 }
 
-impl<'a, K, V> Notices<'a, K, V> {
-    pub fn new(hold: Hold<'a>) -> Self {
+impl<'a, K, V> NoticeQueue<'a, K, V> {
+    pub fn new(hold: EntryHold<'a>) -> Self {
         Self { first: None, rest: Vec::new(), hold }
     }
 
@@ -39,7 +39,7 @@ impl<'a, K, V> Notices<'a, K, V> {
     /// # Safety
     /// `self` and the entries belong to the arena at the address `arena`. The entries have
     /// values, and the caller's pin protects them.
-    pub unsafe fn take(&mut self, arena: usize, notices: &mut Vec<Notice<K, V>>) {
+    pub unsafe fn take(&mut self, arena: usize, notices: &mut Vec<RemovalNotice<K, V>>) {
         // SAFETY: the caller's. `deliver` lent the queue, for an arena that it borrows: so that
         // is this one, with the same types.
         unsafe {
@@ -52,11 +52,11 @@ impl<'a, K, V> Notices<'a, K, V> {
 
     /// # Safety
     /// As for `take`.
-    unsafe fn append(&mut self, notices: &mut Vec<Notice<K, V>>) {
+    unsafe fn append(&mut self, notices: &mut Vec<RemovalNotice<K, V>>) {
         self.hold.add(notices.iter().filter_map(|notice| match notice {
             // SAFETY: the caller's.
-            Notice::Removed(cell, _) => Some(unsafe { EntryRef::new(*cell) }),
-            Notice::Unstored(..) => None,
+            RemovalNotice::Removed(cell, _) => Some(unsafe { EntryRef::new(*cell) }),
+            RemovalNotice::Unstored(..) => None,
         }));
         let mut notices = notices.drain(..);
         self.first = self.first.take().or_else(|| notices.next());
@@ -83,12 +83,12 @@ impl<'a, K, V> Notices<'a, K, V> {
         callback::run(arena, Some(NonNull::from(&next).cast()), || {
             for notice in first.into_iter().chain(rest) {
                 match notice {
-                    Notice::Removed(cell, cause) => {
+                    RemovalNotice::Removed(cell, cause) => {
                         // SAFETY: the entry is held, and has a value.
                         let (key, value) = unsafe { Entry::pair(cell) };
                         tell(key, value, Some(cause));
                     }
-                    Notice::Unstored(key, value, cause) => {
+                    RemovalNotice::Unstored(key, value, cause) => {
                         tell(&key, &value, cause);
                         contain_panic(|| drop(key));
                         contain_panic(|| drop(value));

@@ -8,10 +8,10 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::backlog::{BATCH, Backlog, cost};
-use super::batch::{Batch, BatchQueue, RetiredRecord};
+use super::batch::{BatchQueue, RetiredBatch, RetiredRecord};
 use super::hold::Holds;
 use super::slab::{self, CellPtr, Slab};
-use super::{Notice, prefetch_to_write};
+use super::{RemovalNotice, prefetch_to_write};
 use crate::raw::entry::{Entry, EntryRef, SIZES};
 use crate::runtime::sync::{AtomicBool, Mutex, Ordering, PlainMemory};
 use crate::runtime::util::contain_panic;
@@ -26,7 +26,7 @@ const ATTENTION: usize = 1 << (usize::BITS - 1);
 pub(super) type SharedSlabs = Mutex<[Slab; SIZES]>;
 
 pub(super) struct Stripe<K, V> {
-    open: Batch<V>,
+    open: RetiredBatch<V>,
     /// How many entries and records the open batch counts as, and `ATTENTION`.
     pending: usize,
     slabs: [Slab; SIZES],
@@ -35,12 +35,12 @@ pub(super) struct Stripe<K, V> {
     /// What the last entry with a tail that was made here costs: a guess at a load's result.
     typical_cost: u64,
     /// Empty between writes.
-    pub notices: Vec<Notice<K, V>>,
+    pub notices: Vec<RemovalNotice<K, V>>,
     pub sealed: BatchQueue<V>,
     /// Entries past their grace period that were held when it ended.
-    held: Batch<V>,
+    held: RetiredBatch<V>,
     /// An emptied batch, kept for its buffers.
-    spare: Batch<V>,
+    spare: RetiredBatch<V>,
     /// Whether the backlog counts this stripe as busy.
     is_busy: bool,
     entries: PhantomData<*mut Entry<K, V>>,
@@ -103,7 +103,7 @@ impl<K, V> Stripe<K, V> {
         }
     }
 
-    fn set_aside(&mut self, batch: &mut Batch<V>, held: &[usize]) {
+    fn set_aside(&mut self, batch: &mut RetiredBatch<V>, held: &[usize]) {
         let is_held = |cell: &mut CellPtr| held.binary_search(&cell.addr().get()).is_ok();
         for (cells, aside) in batch.cells.iter_mut().zip(&mut self.held.cells) {
             for cell in cells.extract_if(.., is_held) {
@@ -119,7 +119,7 @@ impl<K, V> Stripe<K, V> {
 
     /// # Safety
     /// No thread can reach anything in `batch`.
-    unsafe fn destroy(&mut self, batch: &mut Batch<V>) {
+    unsafe fn destroy(&mut self, batch: &mut RetiredBatch<V>) {
         for (size, cells) in batch.cells.iter_mut().enumerate() {
             for &cell in cells.iter() {
                 // Plain data is recycled without being touched.
@@ -211,15 +211,15 @@ pub(super) struct StripeLock<K, V> {
 impl<K, V> Default for StripeLock<K, V> {
     fn default() -> Self {
         let stripe = UnsafeCell::new(Stripe {
-            open: Batch::default(),
+            open: RetiredBatch::default(),
             pending: ATTENTION,
             slabs: Default::default(),
             spare_flights: Vec::new(),
             typical_cost: 1,
             notices: Vec::new(),
             sealed: BatchQueue::default(),
-            held: Batch::default(),
-            spare: Batch::default(),
+            held: RetiredBatch::default(),
+            spare: RetiredBatch::default(),
             is_busy: false,
             entries: PhantomData,
         });
@@ -382,7 +382,7 @@ impl<K, V> StripeRef<'_, K, V> {
     ///
     /// # Safety
     /// An entry that it names is of this arena, has a value, and is protected by the write's pin.
-    pub unsafe fn add_notice(self, notice: Notice<K, V>) {
+    pub unsafe fn add_notice(self, notice: RemovalNotice<K, V>) {
         self.with(|stripe| {
             stripe.notices.push(notice);
             stripe.pending |= ATTENTION;

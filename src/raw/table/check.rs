@@ -3,7 +3,7 @@
 use super::control::{LANES, Tag};
 use super::generation::GROUP;
 use super::{Found, Reader};
-use crate::raw::entry::Step;
+use crate::raw::entry::ChainStep;
 use crate::runtime::sync::Ordering;
 use crate::runtime::time::Nanos;
 
@@ -28,7 +28,9 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
                 assert!(control.lane_holds(lane, tag), "a tag does not match its slot");
 
                 let Some(entry) = self.entry(link) else { continue };
-                let Step::Live(live) = entry.step() else { panic!("a dead entry is still linked") };
+                let ChainStep::Live(live) = entry.step() else {
+                    panic!("a dead entry is still linked")
+                };
                 assert_eq!(entry.hash() % self.table.shard_count() as u32, shard, "wrong shard");
                 let home = generation.home(entry.hash());
                 let mut on_the_way = home;

@@ -21,17 +21,17 @@ const MOVED: usize = NO_ENTRY | 4;
 
 /// What a slot holds: an entry, a frozen entry, nothing, or word that the
 /// entry is in the next generation.
-pub(super) struct Link<K, V>(*mut Entry<K, V>);
+pub(super) struct SlotValue<K, V>(*mut Entry<K, V>);
 
-impl<K, V> Clone for Link<K, V> {
+impl<K, V> Clone for SlotValue<K, V> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<K, V> Copy for Link<K, V> {}
+impl<K, V> Copy for SlotValue<K, V> {}
 
-impl<K, V> Link<K, V> {
+impl<K, V> SlotValue<K, V> {
     pub const EMPTY: Self = Self(ptr::without_provenance_mut(EMPTY));
     pub const MOVED: Self = Self(ptr::without_provenance_mut(MOVED));
 
@@ -73,16 +73,16 @@ pub(super) struct Slot<K, V>(AtomicPtr<Entry<K, V>>);
 
 impl<K, V> Slot<K, V> {
     #[inline(always)]
-    pub fn load(&self) -> Link<K, V> {
-        Link(self.0.load(Ordering::Acquire))
+    pub fn load(&self) -> SlotValue<K, V> {
+        SlotValue(self.0.load(Ordering::Acquire))
     }
 
-    pub fn swap(&self, link: Link<K, V>) {
+    pub fn swap(&self, link: SlotValue<K, V>) {
         self.0.swap(link.0, Ordering::AcqRel);
     }
 
     #[inline(always)]
-    pub fn swing(&self, from: Link<K, V>, to: Link<K, V>) -> bool {
+    pub fn swing(&self, from: SlotValue<K, V>, to: SlotValue<K, V>) -> bool {
         self.0.compare_exchange(from.0, to.0, Ordering::AcqRel, Ordering::Acquire).is_ok()
     }
 }
@@ -134,18 +134,18 @@ impl Hint {
 }
 
 /// One slot of one generation.
-pub(super) struct Place<'g, K, V> {
+pub(super) struct SlotRef<'g, K, V> {
     pub generation: &'g Generation<K, V>,
     pub slot: &'g Slot<K, V>,
 }
 
-impl<K, V> Clone for Place<'_, K, V> {
+impl<K, V> Clone for SlotRef<'_, K, V> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<K, V> Copy for Place<'_, K, V> {}
+impl<K, V> Copy for SlotRef<'_, K, V> {}
 
 impl<K, V> Generation<K, V> {
     /// Every group starts out `due`.
@@ -153,7 +153,7 @@ impl<K, V> Generation<K, V> {
         assert!((1..=u32::MAX as usize).contains(&buckets));
         let bucket = |_| Bucket {
             control: AtomicControl::new(),
-            slots: std::array::from_fn(|_| Slot(AtomicPtr::new(Link::EMPTY.0))),
+            slots: std::array::from_fn(|_| Slot(AtomicPtr::new(SlotValue::EMPTY.0))),
         };
         Self {
             buckets: (0..buckets).map(bucket).collect(),
@@ -207,14 +207,14 @@ impl<K, V> Generation<K, V> {
     pub fn probe<'g, B>(
         &'g self,
         hash: u32,
-        mut visit: impl FnMut(Place<'g, K, V>) -> ControlFlow<B>,
+        mut visit: impl FnMut(SlotRef<'g, K, V>) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
         let (home, tag) = (self.home(hash), Tag::of(hash));
         let (mut index, mut bucket) = (home, self.home_bucket(hash));
         loop {
             let control = bucket.control.load();
             for lane in control.matching(tag) {
-                visit(Place { generation: self, slot: &bucket.slots[lane] })?;
+                visit(SlotRef { generation: self, slot: &bucket.slots[lane] })?;
             }
             if !control.has_overflowed() {
                 return ControlFlow::Continue(());
@@ -227,12 +227,12 @@ impl<K, V> Generation<K, V> {
         }
     }
 
-    pub fn places(&self, bucket: usize) -> impl Iterator<Item = Place<'_, K, V>> {
-        self.buckets[bucket].slots.iter().map(|slot| Place { generation: self, slot })
+    pub fn places(&self, bucket: usize) -> impl Iterator<Item = SlotRef<'_, K, V>> {
+        self.buckets[bucket].slots.iter().map(|slot| SlotRef { generation: self, slot })
     }
 
     /// Every slot that may hold an entry whose home is one of the buckets `homes`.
-    pub fn places_for(&self, homes: Range<usize>) -> impl Iterator<Item = Place<'_, K, V>> {
+    pub fn places_for(&self, homes: Range<usize>) -> impl Iterator<Item = SlotRef<'_, K, V>> {
         let (mut index, mut seen) = (homes.start, 0);
         let next_bucket = move || {
             if seen > 0 {
@@ -249,14 +249,14 @@ impl<K, V> Generation<K, V> {
         std::iter::from_fn(next_bucket).flat_map(|bucket| self.places(bucket))
     }
 
-    pub fn all_places(&self) -> impl Iterator<Item = Place<'_, K, V>> {
+    pub fn all_places(&self) -> impl Iterator<Item = SlotRef<'_, K, V>> {
         (0..self.buckets.len()).flat_map(|bucket| self.places(bucket))
     }
 
     /// Fills the first vacant slot for `hash`. The caller holds the shard's
     /// lock and has made sure that there is one.
     #[inline]
-    pub fn fill(&self, hash: u32, link: Link<K, V>) -> Place<'_, K, V> {
+    pub fn fill(&self, hash: u32, link: SlotValue<K, V>) -> SlotRef<'_, K, V> {
         let mut index = self.home(hash);
         loop {
             let bucket = &self.buckets[index];
@@ -265,7 +265,7 @@ impl<K, V> Generation<K, V> {
                 // tag, may remove the entry and clear the tag as soon as it is linked.
                 bucket.control.set(lane, Tag::of(hash));
                 bucket.slots[lane].0.store(link.0, Ordering::Release);
-                return Place { generation: self, slot: &bucket.slots[lane] };
+                return SlotRef { generation: self, slot: &bucket.slots[lane] };
             }
             bucket.control.raise_overflow();
             index = self.after(index);
@@ -273,7 +273,7 @@ impl<K, V> Generation<K, V> {
     }
 }
 
-impl<K, V> Place<'_, K, V> {
+impl<K, V> SlotRef<'_, K, V> {
     /// Undoes `fill` for a slot that the caller has just emptied.
     #[inline(always)]
     pub fn vacate(self, hash: u32) {

@@ -4,15 +4,15 @@ use std::ptr::NonNull;
 
 use super::{Found, Reader, Table};
 use crate::raw::entry::{Entry, State};
-use crate::raw::reclaim::Hold;
+use crate::raw::reclaim::EntryHold;
 
 /// Keeps these entries allocated, and delays the freeing of no others.
-pub(crate) struct Held<'t, K, V> {
+pub(crate) struct HeldEntries<'t, K, V> {
     entries: Vec<HeldEntry<K, V>>,
-    _hold: Hold<'t>,
+    _hold: EntryHold<'t>,
 }
 
-/// An entry as it was when the hold began. Only ever lent, by its [`Held`].
+/// An entry as it was when the hold began. Only ever lent, by its [`HeldEntries`].
 pub(crate) struct HeldEntry<K, V> {
     cell: NonNull<Entry<K, V>>,
     key: NonNull<K>,
@@ -25,7 +25,7 @@ pub(crate) struct HeldEntry<K, V> {
 impl<K, V, L> Table<K, V, L> {
     /// # Panics
     /// If an entry is of another table.
-    pub fn hold(&self, entries: &[Found<'_, K, V>]) -> Held<'_, K, V> {
+    pub fn hold(&self, entries: &[Found<'_, K, V>]) -> HeldEntries<'_, K, V> {
         entries.iter().for_each(|found| self.assert_owns(*found));
         let mut hold = self.arena.hold();
         hold.add(entries.iter().map(|found| found.entry()));
@@ -37,11 +37,11 @@ impl<K, V, L> Table<K, V, L> {
             id: found.entry().id(),
             was_loading: matches!(found.state(), State::Loading(_)),
         };
-        Held { entries: entries.iter().map(held).collect(), _hold: hold }
+        HeldEntries { entries: entries.iter().map(held).collect(), _hold: hold }
     }
 }
 
-impl<K, V> Held<'_, K, V> {
+impl<K, V> HeldEntries<'_, K, V> {
     pub fn entries(&self) -> &[HeldEntry<K, V>] {
         &self.entries
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::control::LANES;
-use super::generation::{ENTRIES_IN_TEN_BUCKETS, Generation, Link};
+use super::generation::{ENTRIES_IN_TEN_BUCKETS, Generation, SlotValue};
 use super::{Found, Glance, Shard, Writer};
 use crate::raw::entry::{Content, EntryRef, Identity};
 use crate::raw::reclaim::{RetiredRecord, prefetch};
@@ -102,7 +102,7 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
         let id = admissions as u16;
         let cell = writer.create(Identity { hash, id, access }, key, content);
         // SAFETY: just written.
-        generation.fill(hash, unsafe { Link::to(cell) });
+        generation.fill(hash, unsafe { SlotValue::to(cell) });
         writer.lower_deadline(generation, hash, due);
         // SAFETY: linked under our pin.
         unsafe { EntryRef::new(cell) }
@@ -199,7 +199,7 @@ impl<K, V, L> Writer<'_, K, V, L> {
             };
             if let Some((entry, link)) = frozen {
                 let to = new.fill(entry.hash(), link.frozen());
-                from.slot.swap(Link::MOVED);
+                from.slot.swap(SlotValue::MOVED);
                 to.slot.swap(link);
                 self.tidy(to);
             }

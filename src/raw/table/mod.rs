@@ -25,13 +25,13 @@ use std::ptr::{self, null_mut};
 use std::sync::Arc;
 
 use generation::{Generation, Hint};
-pub(crate) use held::{Held, HeldEntry};
+pub(crate) use held::{HeldEntries, HeldEntry};
 pub(crate) use locked::{Absence, Locked};
 pub(crate) use reader::{Candidate, Found, Glance, Reader};
 pub(crate) use scan::Cursor;
 pub(crate) use writer::Writer;
 
-use crate::raw::entry::{Entry, EntryRef, Step};
+use crate::raw::entry::{ChainStep, Entry, EntryRef};
 use crate::raw::reclaim::{Arena, Backpressure, Listener, Pin, prefetch_to_write};
 use crate::runtime::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, Ordering};
 use crate::runtime::time::Nanos;
@@ -229,9 +229,9 @@ impl<K, V, L> Drop for Table<K, V, L> {
                     // once, and no reader is left.
                     unsafe {
                         match EntryRef::new(cell).step() {
-                            Step::Live(live) => drop(writer::record_of::<V>(live.word())),
-                            Step::Replaced(successor) => next = Some(successor.cell()),
-                            Step::Removed => {}
+                            ChainStep::Live(live) => drop(writer::record_of::<V>(live.word())),
+                            ChainStep::Replaced(successor) => next = Some(successor.cell()),
+                            ChainStep::Removed => {}
                         }
                         Entry::destroy(cell);
                     }

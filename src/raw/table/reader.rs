@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::Table;
 use super::control::Tag;
-use super::generation::{Generation, Link, Place};
+use super::generation::{Generation, SlotRef, SlotValue};
 use crate::raw::entry::{EntryRef, Live, State};
 use crate::raw::reclaim::{Pin, prefetch, prefetch_to_write};
 use crate::runtime::sync::Ordering;
@@ -25,7 +25,7 @@ impl<K, V, L> Copy for Reader<'_, K, V, L> {}
 /// A key's current entry as it was seen, and the slot that leads to it.
 pub(crate) struct Found<'g, K, V> {
     pub live: Live<'g, K, V>,
-    pub(super) place: Place<'g, K, V>,
+    pub(super) place: SlotRef<'g, K, V>,
 }
 
 impl<K, V> Clone for Found<'_, K, V> {
@@ -79,7 +79,7 @@ pub(crate) enum Glance<'g, K, V> {
 /// Probably the key's entry, though perhaps a replaced one.
 pub(crate) struct Candidate<'g, K, V> {
     pub entry: EntryRef<'g, K, V>,
-    place: Place<'g, K, V>,
+    place: SlotRef<'g, K, V>,
 }
 
 impl<'g, K, V> Candidate<'g, K, V> {
@@ -118,13 +118,17 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
 
     /// The entry behind a link that was loaded from this table under this pin.
     #[inline(always)]
-    pub(super) fn entry(self, link: Link<K, V>) -> Option<EntryRef<'g, K, V>> {
+    pub(super) fn entry(self, link: SlotValue<K, V>) -> Option<EntryRef<'g, K, V>> {
         // SAFETY: an entry is retired only once no slot links it.
         link.cell().map(|cell| unsafe { EntryRef::new(cell) })
     }
 
     #[inline(always)]
-    pub(super) fn found(self, place: Place<'g, K, V>, link: Link<K, V>) -> Option<Found<'g, K, V>> {
+    pub(super) fn found(
+        self,
+        place: SlotRef<'g, K, V>,
+        link: SlotValue<K, V>,
+    ) -> Option<Found<'g, K, V>> {
         Some(Found { live: self.entry(link)?.resolve()?, place })
     }
 
@@ -140,7 +144,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         let Some(cell) = slot.load().thawed_cell() else { return Glance::Unsure };
         // SAFETY: as in `entry`.
         let entry = unsafe { EntryRef::new(cell) };
-        Glance::Candidate(Candidate { entry, place: Place { generation, slot } })
+        Glance::Candidate(Candidate { entry, place: SlotRef { generation, slot } })
     }
 
     /// The live entry with this hash that `matches`.

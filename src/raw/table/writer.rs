@@ -6,10 +6,10 @@ use std::ops::{ControlFlow, Deref};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use super::generation::{Generation, Link, Place};
+use super::generation::{Generation, SlotRef, SlotValue};
 use super::{Found, Reader};
-use crate::raw::entry::{Content, Entry, EntryRef, Identity, Step, into_record};
-use crate::raw::reclaim::{Notice, RetiredRecord, StripeRef};
+use crate::raw::entry::{ChainStep, Content, Entry, EntryRef, Identity, into_record};
+use crate::raw::reclaim::{RemovalNotice, RetiredRecord, StripeRef};
 use crate::raw::state::{Raced, StateWord, Word};
 use crate::runtime::sync::Ordering;
 use crate::value::flight::{Flight, History};
@@ -122,7 +122,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         // SAFETY: we made the word lead to `cell`, and did so under our pin.
         unsafe {
             self.retire_record(found.live.word());
-            self.unlink(found, old_size, Link::to(cell));
+            self.unlink(found, old_size, SlotValue::to(cell));
             Ok(EntryRef::new(cell))
         }
     }
@@ -134,7 +134,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         // SAFETY: we made the word lead nowhere.
         unsafe {
             self.retire_record(found.live.word());
-            self.unlink(found, found.entry().size(), Link::EMPTY);
+            self.unlink(found, found.entry().size(), SlotValue::EMPTY);
         }
         Ok(())
     }
@@ -145,7 +145,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         if self.table.listener().is_some() && !found.is_placeholder() {
             self.table.assert_owns(found);
             // SAFETY: it is ours and has a value. What protects it lasts for `'g`, the whole write.
-            unsafe { self.stripe.add_notice(Notice::Removed(found.entry().cell(), cause)) };
+            unsafe { self.stripe.add_notice(RemovalNotice::Removed(found.entry().cell(), cause)) };
         }
     }
 
@@ -153,7 +153,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     pub fn drop_after_write(self, (key, value): (K, V), cause: Option<RemovalCause>) {
         if needs_drop::<(K, V)>() || (cause.is_some() && self.table.listener().is_some()) {
             // SAFETY: it names no entry.
-            unsafe { self.stripe.add_notice(Notice::Unstored(key, value, cause)) };
+            unsafe { self.stripe.add_notice(RemovalNotice::Unstored(key, value, cause)) };
         }
     }
 
@@ -217,7 +217,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     /// # Safety
     /// As for `try_unlink`.
     #[inline(always)]
-    unsafe fn unlink(self, found: Found<'g, K, V>, size: usize, next: Link<K, V>) {
+    unsafe fn unlink(self, found: Found<'g, K, V>, size: usize, next: SlotValue<K, V>) {
         // SAFETY: the caller's.
         if !unsafe { self.try_unlink(found.place, found.entry(), size, next) } {
             self.unlink_contended(found.place, found.entry().hash());
@@ -230,13 +230,13 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     #[inline(always)]
     unsafe fn try_unlink(
         self,
-        place: Place<'g, K, V>,
+        place: SlotRef<'g, K, V>,
         entry: EntryRef<'g, K, V>,
         size: usize,
-        next: Link<K, V>,
+        next: SlotValue<K, V>,
     ) -> bool {
         // SAFETY: it is an entry.
-        let link = unsafe { Link::to(entry.cell()) };
+        let link = unsafe { SlotValue::to(entry.cell()) };
         if !place.slot.swing(link, next) {
             return false;
         }
@@ -252,7 +252,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     }
 
     #[cold]
-    fn unlink_contended(self, place: Place<'g, K, V>, hash: u32) {
+    fn unlink_contended(self, place: SlotRef<'g, K, V>, hash: u32) {
         let mut generation: &Generation<K, V> = place.generation;
         let mut moved = self.tidy(place);
         while moved && let Some(next) = generation.next() {
@@ -266,15 +266,15 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
 
     /// Moves a slot past all terminal entries. True if it has moved to the next
     /// generation, where the work is still to do.
-    pub(super) fn tidy(self, place: Place<'g, K, V>) -> bool {
+    pub(super) fn tidy(self, place: SlotRef<'g, K, V>) -> bool {
         loop {
             let link = place.slot.load();
             let Some(entry) = self.entry(link) else { return link.is_moved() };
             let next = match entry.step() {
-                Step::Live(_) => return false,
+                ChainStep::Live(_) => return false,
                 // SAFETY: it is an entry.
-                Step::Replaced(successor) => unsafe { Link::to(successor.cell()) },
-                Step::Removed => Link::EMPTY,
+                ChainStep::Replaced(successor) => unsafe { SlotValue::to(successor.cell()) },
+                ChainStep::Removed => SlotValue::EMPTY,
             };
             if link.thawed_cell().is_some() {
                 // SAFETY: `next` is from the entry's terminal word.

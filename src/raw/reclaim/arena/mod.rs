@@ -11,9 +11,9 @@ pub(in crate::raw) use collect::Backpressure;
 
 use super::backlog::Backlog;
 use super::hold::Holds;
-use super::notice::Notices;
+use super::notice::NoticeQueue;
 use super::stripe::{SharedSlabs, StripeGuard, StripeLock};
-use super::{Hold, Listener, Pin, Spread, StripeRef, pin};
+use super::{EntryHold, Listener, Pin, Spread, StripeRef, pin};
 use crate::raw::entry::{Entry, EntryRef};
 use crate::runtime::sync::thread_local;
 use crate::value::flight::Flight;
@@ -100,8 +100,8 @@ impl<K, V> Arena<K, V> {
     }
 
     /// A hold on no entry yet.
-    pub fn hold(&self) -> Hold<'_> {
-        Hold::new(&self.holds, LAST_STRIPE.get())
+    pub fn hold(&self) -> EntryHold<'_> {
+        EntryHold::new(&self.holds, LAST_STRIPE.get())
     }
 
     /// Names the arena while it is borrowed.
@@ -123,7 +123,7 @@ impl<K, V> Arena<K, V> {
 
     #[cold]
     fn end_write(&self, mut stripe: StripeGuard<'_, K, V>, pin: Pin, backpressure: Backpressure) {
-        let mut notices = Notices::new(self.hold());
+        let mut notices = NoticeQueue::new(self.hold());
         if !stripe.notices.is_empty() {
             // SAFETY: the promise made to `add_notice`, under `pin`.
             unsafe { notices.take(self.address(), &mut stripe.notices) };
@@ -133,7 +133,7 @@ impl<K, V> Arena<K, V> {
             self.keep_within_limit(backpressure);
         }
         while !notices.is_empty() {
-            let next = Notices::new(self.hold());
+            let next = NoticeQueue::new(self.hold());
             // SAFETY: both are this arena's.
             notices = unsafe { notices.deliver(self.address(), self.listener.as_ref(), next) };
             self.keep_within_limit(backpressure);
