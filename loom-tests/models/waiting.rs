@@ -60,10 +60,7 @@ pub fn models() -> Vec<Model> {
 
 /// Parks as a task does. `None` if it has to wait for `waker`.
 fn poll(signal: &Signal<Token>, waker: std::task::Waker) -> Option<u32> {
-    let seat = signal.park(waker);
-    let is_parked = seat.is_some();
-    std::mem::forget(seat);
-    (!is_parked).then(|| signal.result().expect("a refused waiter has the result").label())
+    signal.poll(&mut None, &waker).map(Token::label)
 }
 
 fn two_finishers() -> Option<u32> {
@@ -81,9 +78,13 @@ fn two_finishers() -> Option<u32> {
 /// A finisher copies the value only if somebody has joined.
 fn late_joiner() -> Option<bool> {
     let signal = Signal::new();
-    let join = |thread| if thread == 0 { signal.join() } else { signal.finish_with(|any| any) };
-    let has_joined = race(2, join)?[0];
-    assert_eq!(signal.result(), Some(&has_joined));
+    let has_joined = race(2, |thread| {
+        if thread == 1 {
+            signal.finish_if_wanted(|| VALUE);
+        }
+        thread == 0 && signal.join()
+    })?[0];
+    assert_eq!(signal.result(), has_joined.then_some(&VALUE));
     Some(has_joined)
 }
 
@@ -92,7 +93,11 @@ fn leaver() -> Option<bool> {
     let answers = race(3, |thread| {
         match thread {
             0 => return poll(&signal, waker.clone()),
-            1 => drop(signal.park(Bell::new().1)),
+            1 => {
+                let mut seat = None;
+                signal.poll(&mut seat, &Bell::new().1);
+                signal.leave(seat);
+            }
             _ => assert!(signal.finish(Token::new(VALUE))),
         }
         None
@@ -103,14 +108,13 @@ fn leaver() -> Option<bool> {
 
 fn moved_task() -> Option<bool> {
     let (signal, (bell, waker)) = (Signal::new(), Bell::new());
-    let old_seat = Cell::new(signal.park(Bell::new().1));
+    let mut seat = None;
+    assert!(signal.poll(&mut seat, &Bell::new().1).is_none());
     let answers = race(2, |thread| {
         if thread == 1 {
             return signal.finish(Token::new(VALUE)).then_some(VALUE);
         }
-        let result = poll(&signal, waker.clone());
-        drop(old_seat.take());
-        result
+        signal.poll(&mut { seat }, &waker).map(Token::label)
     })?;
     assert_eq!(bell.has_rung(), answers[0].is_none());
     Some(bell.has_rung())
