@@ -89,6 +89,19 @@ class Service(unittest.TestCase):
         self.assertEqual(ask(url, "/products/2").code, 503)
         self.await_metric(url, 'herdless_refresh_failures_total{cache="pages"} 1')
 
+    def test_sigterm_shuts_it_down_cleanly(self) -> None:
+        url, process = self.enterContext(scenario.running(self.service, self.database))
+        ask(url, "/products/1")
+        process.terminate()
+        self.assertEqual(process.communicate(timeout=30)[0], "stopped after 1 loads\n")
+        self.assertEqual(process.returncode, 0)
+
+    def test_renames_can_be_limited(self) -> None:
+        limited = scenario.running(self.service, self.database, "--renames-per-minute", "1")
+        url, _ = self.enterContext(limited)
+        codes = [ask(url, f"/products/{id}/name", put="Kettle").code for id in (51, 51, 52)]
+        self.assertEqual(codes, [204, 429, 204])
+
     def await_metric(self, url: str, line: str) -> None:
         deadline = time.monotonic() + 10
         while line not in (lines := ask(url, "/metrics").body.splitlines()):

@@ -49,12 +49,20 @@ def build(profile: str) -> Path:
 @contextmanager
 def serving(service: Path, database: Database, mode: str, ttl: int) -> Iterator[str]:
     """Yields the URL of a new service."""
-    options = ["--database", database.url, "--listen", "127.0.0.1:0", "--cache", mode]
+    with running(service, database, "--cache", mode, "--ttl", str(ttl)) as (url, _):
+        yield url
+
+
+@contextmanager
+def running(
+    service: Path, database: Database, *options: str
+) -> Iterator[tuple[str, subprocess.Popen[str]]]:
+    """Yields the URL and the process of a new service."""
     log = database.log.with_name("service.log")
     with (
         log.open("w") as errors,
         subprocess.Popen(
-            [service, *options, "--ttl", str(ttl)],
+            [service, "--database", database.url, "--listen", "127.0.0.1:0", *options],
             # No RUST_BACKTRACE, which would slow every failure.
             env={},
             stdout=subprocess.PIPE,
@@ -67,9 +75,9 @@ def serving(service: Path, database: Database, mode: str, ttl: int) -> Iterator[
             greeting = process.stdout.readline()
             if not greeting:
                 raise RuntimeError(f"the service did not start:\n{log.read_text()}")
-            yield greeting.split()[-1]
+            yield greeting.split()[-1], process
         finally:
-            process.terminate()
+            process.kill()
 
 
 def under_load(name: str, url: str, meanwhile: Callable[[], None]) -> Phase:

@@ -3,11 +3,10 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use herdless::{Cache, Item, LoadOptions, Loader, LoadingCache, Source, tokio_spawner};
+use herdless::{Clock, LoadError, Source};
 
 use crate::database::{Database, Page};
-
-const MISSING_PRODUCT_TTL: Duration = Duration::from_secs(1);
+use crate::pages::{self, Pages};
 
 /// How reads are answered. A real service needs only the first: the others are for comparison.
 #[derive(Clone, Copy)]
@@ -43,30 +42,18 @@ mod status {
 #[derive(Clone)]
 pub struct Catalog {
     database: Database,
-    pages: LoadingCache<i64, Page, anyhow::Error>,
+    pages: Pages,
     mode: Mode,
 }
 
 impl Catalog {
     pub fn new(database: Database, ttl: Duration, mode: Mode) -> anyhow::Result<Self> {
         let source = database.clone();
-        let loader = Loader::spawned(tokio_spawner(), move |id, _previous| {
+        let query = move |id| {
             let source = source.clone();
-            async move { source.page(id).await.map(item) }
-        })
-        .timeout(Duration::from_secs(3))
-        .on_failure(|id, error| tracing::warn!(id, %error, "no page from the database"));
-
-        let pages = Cache::builder(10_000)
-            .name("pages")
-            .count_hits(true)
-            .ttl(ttl)
-            .jitter(0.1)
-            .stale_while_revalidate(Duration::from_secs(30))
-            .stale_if_error(Duration::from_secs(600))
-            .backoff(Duration::from_millis(50), Duration::from_secs(1))
-            .max_concurrent_loads(12) // leaves connections for the writes
-            .build_loading(loader)?;
+            async move { source.page(id).await }
+        };
+        let pages = pages::build(query, ttl, Clock::coarse())?;
         Ok(Self { database, pages, mode })
     }
 
@@ -74,7 +61,9 @@ impl Catalog {
     pub async fn page(&self, id: i64) -> anyhow::Result<(Page, &'static str)> {
         match self.mode {
             Mode::Herdless => {
-                let served = self.pages.get_with_async(&id, LoadOptions::new()).await?;
+                let served = self.pages.entry(id).get_served_async().await;
+                // The database's error stays in the chain of causes, for the log.
+                let served = served.map_err(LoadError::chained_dyn)?;
                 let status = match served.source {
                     Source::Fresh => status::HIT,
                     Source::Stale => status::STALE,
@@ -88,7 +77,7 @@ impl Catalog {
                     return Ok((page, status::HIT));
                 }
                 let page = self.database.page(id).await?;
-                self.pages.cache().insert_item(id, item(page.clone()));
+                self.pages.cache().insert_item(id, pages::item(page.clone()));
                 Ok((page, status::MISS))
             }
             Mode::Off => Ok((self.database.page(id).await?, status::BYPASS)),
@@ -102,22 +91,18 @@ impl Catalog {
         // A task of its own, or a client that hangs up would cancel the invalidation.
         let write = tokio::spawn(async move {
             let renamed = writer.rename(id, &name).await;
-            // After an error too, since the commit may have happened. This fences
-            // any load that read the old name.
+            // After an error too, since the commit may have happened. A load that
+            // read the old name is then not stored.
             self.pages.cache().invalidate(&id);
             renamed
         });
         write.await?
     }
-}
 
-/// That a product is missing is cached too, but briefly, and never served stale.
-fn item(page: Page) -> Item<Page> {
-    match page {
-        Some(_) => page.into(),
-        None => Item::new(None)
-            .ttl(MISSING_PRODUCT_TTL)
-            .stale_while_revalidate(Duration::ZERO)
-            .stale_if_error(Duration::ZERO),
+    /// Starts no more queries for the cache, and waits for those that are running.
+    /// Returns how many it has made.
+    pub async fn shut_down(&self) -> u64 {
+        self.pages.cache().shut_down_async().await;
+        self.pages.cache().stats().loads
     }
 }
