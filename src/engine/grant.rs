@@ -78,7 +78,7 @@ impl<K, V> Engine<K, V> {
     where
         V: Clone,
     {
-        let (entry, history) = (found.entry(), self.history(found.live));
+        let (entry, mut history) = (found.entry(), self.history(found.live));
         // Cloned before the CAS, so that a panic cannot strand a lease.
         let previous = found.value().filter(|_| claimant.wants_previous()).zip(history.life);
         let previous = previous.map(|(value, life)| Previous {
@@ -92,6 +92,10 @@ impl<K, V> Engine<K, V> {
             let now = self.clock.exact();
             takeovers = if now < setbacks.takeovers.until { setbacks.takeovers.count } else { 0 };
             is_paused = now < setbacks.abandonments.until && !C::IS_MANUAL;
+            // By the clock, so that it makes no difference whether a sweep has come by.
+            if matches!(found.state(), State::Stale(_)) && now >= setbacks.forgotten_at(self.settings.backoff.longest) {
+                history.setbacks = None;
+            }
         }
         let holder = if let State::Loading(holder) = found.state() { Some(holder) } else { None };
         if let Some(holder) = holder {
