@@ -70,6 +70,8 @@ pub(crate) struct Engine<K, V> {
     plain: Option<Plain>,
     /// Whether every such entry is plain, so that an insert needs only the time to stamp it.
     is_always_plain: bool,
+    /// As `is_always_plain`, and no load's time has to be kept either.
+    publishes_in_place: bool,
     /// Whether the tick is too coarse for leases and load times.
     times_loads_exactly: bool,
     pub settings: Settings<K, V>,
@@ -91,13 +93,15 @@ impl<K, V> Engine<K, V> {
         cores: usize,
     ) -> Self {
         let weighted = settings.eviction.weigher.is_some();
+        let is_always_plain = !weighted && settings.ttl_of.is_none();
         let shards = settings.eviction.shards(capacity, cores);
         let engine = Self {
             table: Table::new(shards, || Ledger::new(&settings.eviction))
                 .with_listener(removals.listener),
             clock,
             plain: settings.expiry.plain(),
-            is_always_plain: !weighted && settings.ttl_of.is_none(),
+            is_always_plain,
+            publishes_in_place: is_always_plain && settings.expiry.early_refresh == 0.0,
             budget: Budget::new(&settings.eviction),
             times_loads_exactly: settings.times_loads_exactly(),
             failed: Default::default(),

@@ -46,18 +46,11 @@ pub(crate) struct Publication<V> {
 }
 
 impl<K, V> Engine<K, V> {
-    /// Whether a first value on these terms is one for `publish_in_place`.
-    #[inline(always)]
-    pub fn fits_in_place(&self, terms: &Terms) -> bool {
-        // A load's time is not known yet, but may have to be kept.
-        self.is_always_plain && self.settings.expiry.is_usual(terms, 1, 1)
-    }
-
     /// The usual end of a key's first load: a value on the cache's own terms goes into its
     /// placeholder. Gives it back if that will not do, for [`publish`](Self::publish).
-    #[inline(never)]
+    #[inline(always)]
     pub fn publish_in_place(&self, hash: u32, flight: &Flight<V>, value: V) -> Result<(), V> {
-        let Some(plain) = &self.plain else { return Err(value) };
+        let (Some(plain), true) = (&self.plain, self.publishes_in_place) else { return Err(value) };
         let stamp = plain.stamp(self.clock.now(), hash);
         if !self.can_hold(&stamp) {
             return Err(value);

@@ -266,12 +266,18 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         LoadError::Timeout
     }
 
+    /// Whether the call needs nothing of the driver, if its key and the cap let its loader begin.
+    #[inline(always)]
+    pub(super) fn suits_short_path(&self) -> bool {
+        self.runner == Runner::Caller
+            && (self.options.timeout.is_none() || self.caller == Caller::Thread)
+            && self.core.tier.get().is_none()
+    }
+
     /// Whether the caller's loader may begin at once, as far as the call and the cap go.
     #[inline(always)]
-    pub(super) fn is_clear_to_run(&mut self) -> bool {
-        let needs_no_driver = self.runner == Runner::Caller
-            && self.core.tier.get().is_none()
-            && (self.options.timeout.is_none() || self.caller == Caller::Thread);
+    fn is_clear_to_run(&mut self) -> bool {
+        let needs_no_driver = self.suits_short_path();
         if let Some(limiter) = &self.core.services.limiter
             && needs_no_driver
             && self.permit.is_none()

@@ -313,26 +313,14 @@ pub(super) struct Scope {
 }
 
 impl Scope {
+    /// Polls `loader` inside, and catches its panic. It is not polled again after that.
     pub async fn run<F: Future>(self, loader: F) -> thread::Result<F::Output> {
-        run_inside(self.cache, &self.ids, &self.span, loader).await
+        let mut loader = pin!(loader);
+        poll_fn(|context| {
+            let poll = || self.span.in_scope(|| loader.as_mut().poll(context));
+            running::inside(self.cache, &self.ids, poll)
+                .map_or_else(|panic| Poll::Ready(Err(panic)), |polled| polled.map(Ok))
+        })
+        .await
     }
-}
-
-/// Polls `loader` as that of the flights with these ids, and catches its panic.
-#[inline(always)]
-pub(super) async fn run_inside<F: Future>(
-    cache: usize,
-    ids: &[u64],
-    span: &LoadSpan,
-    loader: F,
-) -> thread::Result<F::Output> {
-    let mut loader = pin!(loader);
-    // The future is not polled again after a panic.
-    poll_fn(|context| {
-        match running::inside(cache, ids, || span.in_scope(|| loader.as_mut().poll(context))) {
-            Ok(polled) => polled.map(Ok),
-            Err(panic) => Poll::Ready(Err(panic)),
-        }
-    })
-    .await
 }

@@ -192,38 +192,72 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     {
         let is_counted = self.loader_returned();
         self.stage = Stage::Publishing { is_counted };
+        let (Ticket { host, hash, flight, .. }, mut copy) = (&self.ticket, Some(value.clone()));
+        if handling == Handling::Store && are_the_caches(&terms) && flight.history.life.is_none() {
+            // It owns nothing, which the compiler cannot always see.
+            std::mem::forget(terms);
+            host.engine(
+                #[inline(always)]
+                |engine| {
+                    copy = copy
+                        .take()
+                        .and_then(|copy| engine.publish_in_place(*hash, flight, copy).err())
+                },
+            );
+            let Some(copy) = copy else {
+                self.count_end(is_counted);
+                self.share(&value, u64::MAX);
+                return (value, true);
+            };
+            let is_stored = self.publish(key, &value, Some(copy), Terms::default(), handling);
+            return (value, is_stored);
+        }
+        let is_stored = self.publish(key, &value, copy, terms, handling);
+        (value, is_stored)
+    }
+
+    /// Stores `copy` in a new entry.
+    #[inline(never)]
+    fn publish(
+        mut self,
+        key: impl FnOnce() -> K,
+        value: &V,
+        copy: Option<V>,
+        terms: Terms,
+        handling: Handling,
+    ) -> bool
+    where
+        V: Clone,
+    {
+        let is_counted = self.stage == Stage::Publishing { is_counted: true };
         let Ticket { host, hash, flight, span, is_background, .. } = &self.ticket;
-        let published = host.engine(
-            #[inline(always)]
-            |engine| {
-                let mut value = value.clone();
-                if flight.history.life.is_none()
-                    && handling == Handling::Store
-                    && engine.fits_in_place(&terms)
-                {
-                    match engine.publish_in_place(*hash, flight, value) {
-                        Ok(()) => return (true, u64::MAX),
-                        Err(back) => value = back,
-                    }
-                }
+        let published = copy.and_then(|value| {
+            host.engine(|engine| {
                 let load_time = if is_counted { self.load_time(engine) } else { 0 };
                 let is_use = !is_background || !flight.outcome.is_unwanted();
                 let tag_generation = self.tag_generation;
                 let new = Publication { value, terms, handling, load_time, tag_generation, is_use };
-                let published = engine.publish(*hash, flight, key(), new);
-                if !published.0 {
-                    host.services().tracer.superseded(span);
-                }
-                published
-            },
-        );
+                engine.publish(*hash, flight, key(), new)
+            })
+        });
+        if let Some((false, _)) = published {
+            host.services().tracer.superseded(span);
+        }
         let (is_stored, good_through) = published.unwrap_or((false, u64::MAX));
         self.count_end(is_counted);
+        self.share(value, good_through);
+        is_stored
+    }
+
+    #[inline(always)]
+    fn share(&self, value: &V, good_through: u64)
+    where
+        V: Clone,
+    {
         self.ticket.flight.outcome.finish_if_wanted(|| {
             let copy = catch_unwind(AssertUnwindSafe(|| value.clone()));
             copy.map_or(Outcome::Superseded, |value| Outcome::Loaded { value, good_through })
         });
-        (value, is_stored)
     }
 
     /// Stores an old value that another process loaded, and has the waiters look again.
@@ -323,6 +357,14 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
             _ => self.end(release, Outcome::Abandoned),
         }
     }
+}
+
+#[inline(always)]
+fn are_the_caches(terms: &Terms) -> bool {
+    matches!(
+        terms,
+        Terms { ttl: None, revalidate: None, if_error: None, tags: None, is_pinned: false, .. }
+    )
 }
 
 fn release<K, V, H: Host<K, V>>(Ticket { host, hash, flight, .. }: &Ticket<K, V, H>) {

@@ -70,7 +70,13 @@ impl Limiter {
 
     #[inline(always)]
     pub fn try_enter(self: &Arc<Self>) -> Option<Permit<'_>> {
-        Some(self.permit(self.gate.try_enter(thread_number())?, None))
+        Some(self.permit(self.try_take()?, None))
+    }
+
+    /// As `try_enter`, for a caller that will itself [`leave`](Self::leave) the stripe.
+    #[inline(always)]
+    pub fn try_take(&self) -> Option<Stripe> {
+        self.gate.try_enter(thread_number())
     }
 
     /// `None` if the queue is full.
@@ -109,7 +115,7 @@ impl Limiter {
     }
 
     #[inline(always)]
-    fn leave(self: &Arc<Self>, stripe: Stripe) {
+    pub fn leave(self: &Arc<Self>, stripe: Stripe) {
         if let Some(reservation) = self.gate.leave(stripe) {
             self.end_later(reservation);
         }
@@ -145,6 +151,12 @@ impl Permit<'_> {
     /// What to wait for before running, if anything.
     pub fn turn(&self) -> Option<&Signal<()>> {
         self.turn.as_ref().map(|turn| &*turn.granted)
+    }
+
+    /// For a permit that never queued. The caller is to [leave](Limiter::leave) the stripe.
+    pub fn into_stripe(mut self) -> Stripe {
+        debug_assert!(self.turn.is_none());
+        std::mem::replace(&mut self.stripe, NOTHING)
     }
 
     pub fn detach(mut self) -> Permit<'static> {

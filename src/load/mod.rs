@@ -1,7 +1,7 @@
 //! Loading, written once for threads and tasks, on top of the engine's claim.
 //!
 //! A [`Call`] claims a key and then serves it, follows another caller's load, or leads. A leader
-//! that nothing holds up runs its loader at once: that is the short path in `single`. Every other
+//! that nothing holds up runs its loader at once: that is the path in `short`. Every other
 //! load, whether single, bulk or in the background, goes through `driver`.
 
 mod background;
@@ -18,6 +18,7 @@ mod lease;
 mod limiter;
 mod options;
 mod running;
+mod short;
 mod shutdown;
 mod single;
 #[cfg_attr(not(feature = "remote"), allow(dead_code))]

@@ -63,35 +63,40 @@ pub(super) fn is_loading_for(cache: usize) -> bool {
     any(|loader| loader.cache == cache)
 }
 
-/// Runs `work` as the loader of the flights with these ids, and catches its panic.
+/// Runs `work` as the loader of the flight with this id, and catches its panic.
 #[inline(always)]
-pub(super) fn inside<T>(cache: usize, ids: &[u64], work: impl FnOnce() -> T) -> thread::Result<T> {
-    let outer = FIRST.get();
-    let depth = match ids {
-        &[id] if outer.id == 0 => {
-            FIRST.set(Loader { cache, id });
-            None
-        }
-        _ => Some(push(cache, ids)),
-    };
+pub(super) fn inside_one<T>(cache: usize, id: u64, work: impl FnOnce() -> T) -> thread::Result<T> {
+    let is_outermost = FIRST.get().id == 0;
+    if is_outermost {
+        FIRST.set(Loader { cache, id });
+    } else {
+        push(cache, &[id]);
+    }
     let result = catch_unwind(AssertUnwindSafe(work));
-    FIRST.set(outer);
-    if let Some(depth) = depth {
-        with_others(|others| others.truncate(depth));
+    if is_outermost {
+        FIRST.set(Loader { cache, id: 0 });
+    } else {
+        pop(1);
     }
     result
 }
 
-/// Returns how many others there were.
+/// As [`inside_one`], for the flights with these ids, of which there is one at least.
+pub(super) fn inside<T>(cache: usize, ids: &[u64], work: impl FnOnce() -> T) -> thread::Result<T> {
+    push(cache, &ids[1..]);
+    let result = inside_one(cache, ids[0], work);
+    pop(ids.len() - 1);
+    result
+}
+
 #[cold]
-fn push(cache: usize, ids: &[u64]) -> usize {
-    if let (0, Some(&id)) = (FIRST.get().id, ids.first()) {
-        FIRST.set(Loader { cache, id });
-    }
-    with_others(|others| {
-        others.extend(ids.iter().map(|&id| Loader { cache, id }));
-        others.len() - ids.len()
-    })
+fn push(cache: usize, ids: &[u64]) {
+    with_others(|others| others.extend(ids.iter().map(|&id| Loader { cache, id })));
+}
+
+#[cold]
+fn pop(count: usize) {
+    with_others(|others| others.truncate(others.len().saturating_sub(count)));
 }
 
 /// How many waits there are of the first loader for the second. Only loaders that wait come here.

@@ -1,32 +1,30 @@
 //! A call for one key that brings its own loader.
 //!
-//! The short path is a claim, the loader and the publication, with no future in a blocking call
-//! and one boxed future in a task. Whatever has to wait leaves it for [`Call::finish`].
+//! A leader that nothing holds up takes the [short path](super::short). Whatever has to wait
+//! goes on in [`Call::finish`].
 
-use std::future::ready;
+use std::future::{poll_fn, ready};
 use std::panic::resume_unwind;
-use std::sync::Arc;
-use std::thread;
+use std::pin::pin;
+use std::task::Poll;
 
 use super::call::{Answer, Begun, Call, Step, Target};
 use super::driver::{self, Led, NotRun, Waiting};
 use super::follow::Follower;
 use super::holder::Holder;
+use super::short::{Borrowing, Place, ShortLoad};
 use super::{Core, running};
-use crate::engine::{Accept, LoadKey, Won};
+use crate::engine::{Accept, LoadKey};
 use crate::runtime::park::{Caller, block_on};
 use crate::runtime::time::Nanos;
 use crate::value::error::LoadError;
-use crate::value::flight::{Fault, Outcome};
-use crate::value::item::{Item, Previous, Served};
-
-type Borrowing<'c, K, V> = Holder<K, V, &'c Core<K, V>>;
+use crate::value::flight::Outcome;
+use crate::value::item::{Item, Previous, Served, Source};
 
 /// What a call does after its first claim.
 enum First<'c, K, V, E> {
     Done(Answer<V, E>),
-    /// Its loader may begin at once. The call has the permit, if there is a cap.
-    Run(Borrowing<'c, K, V>, Option<Previous<V>>),
+    Run(ShortLoad<'c, K, V>, Option<Previous<V>>),
     Wait(Next<'c, K, V>),
 }
 
@@ -35,10 +33,45 @@ enum Next<'c, K, V> {
     Follow(Follower<V>),
 }
 
+impl<'c, K, V> Next<'c, K, V> {
+    #[cold]
+    fn lead<Q>(
+        holder: Borrowing<'c, K, V>,
+        target: &Target<'_, Q>,
+        previous: Option<Previous<V>>,
+        servable_as: Option<Source>,
+    ) -> Self
+    where
+        Q: LoadKey<K> + ?Sized,
+    {
+        Self::Lead(Box::new(Led::new(holder, target.key.to_key(), previous, servable_as, ())))
+    }
+}
+
 impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
     /// The whole of a blocking call.
     #[inline(always)]
     pub fn get_or_load<Q, E>(
+        self,
+        mut target: Target<'_, Q>,
+        load: impl FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
+    ) -> Answer<V, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        // Nothing takes the call's address before this, so the usual miss never builds it.
+        match self.lead_absent(&mut target) {
+            Some(Ok(short)) => short.run(target.key, self.options.accept, || load(None)),
+            Some(Err(holder)) => {
+                self.finish_blocking(Next::lead(holder, &target, None, None), target, load)
+            }
+            None => self.get_or_load_by_claim(target, load),
+        }
+    }
+
+    #[inline(never)]
+    fn get_or_load_by_claim<Q, E>(
         mut self,
         mut target: Target<'_, Q>,
         load: impl FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
@@ -49,21 +82,18 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
     {
         match self.first_claim(&mut target) {
             First::Done(answer) => answer,
-            First::Run(holder, previous) => {
-                let (ids, span) = ([holder.flight().id], &holder.ticket.span);
-                let result =
-                    running::inside(self.core.address(), &ids, || span.in_scope(|| load(previous)));
-                self.settle(&target, holder, result)
+            First::Run(short, previous) => {
+                short.run(target.key, self.options.accept, || load(previous))
             }
-            First::Wait(next) => self.finish_blocking(target, next, load),
+            First::Wait(next) => self.finish_blocking(next, target, load),
         }
     }
 
     #[cold]
     fn finish_blocking<Q, E>(
         self,
-        target: Target<'_, Q>,
         next: Next<'c, K, V>,
+        target: Target<'_, Q>,
         load: impl FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
     ) -> Answer<V, E>
     where
@@ -77,7 +107,7 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
     /// That is boxed, so that the caller's future has no room to make for it or for the loader's.
     #[inline(always)]
     pub fn get_or_load_async<Q, E, F: Future>(
-        mut self,
+        self,
         mut target: Target<'_, Q>,
         load: impl FnOnce(Option<Previous<V>>) -> F,
         to_item: impl FnOnce(F::Output) -> Result<Item<V>, E>,
@@ -86,28 +116,66 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        let mut first = Some(match self.first_claim(&mut target) {
-            First::Done(answer) => return Ok(answer),
-            First::Run(holder, previous) => Ok((holder, previous)),
-            First::Wait(next) => Err(next),
-        });
+        let (key, accept) = (target.key, self.options.accept);
+        let rest = match self.lead_absent(&mut target) {
+            Some(Ok(short)) => Ok((short, None)),
+            Some(Err(holder)) => {
+                Err(Box::new((Next::lead(holder, &target, None, None), self, target)))
+            }
+            None => {
+                let mut call = self;
+                match call.first_claim(&mut target) {
+                    First::Done(answer) => return Ok(answer),
+                    First::Run(short, previous) => Ok((short, previous)),
+                    First::Wait(next) => Err(Box::new((next, call, target))),
+                }
+            }
+        };
         Err(Box::pin(async move {
-            // A tuple is dropped in order: an abandoned load's heir must find its place free.
-            let (running, previous) = match first.take().expect("it is taken once") {
-                Ok((holder, previous)) => ((self.permit.take(), holder), previous),
-                Err(next) => {
+            let (short, mut previous) = match rest {
+                Ok(running) => running,
+                Err(waiting) => {
                     let load = |previous| async { to_item(load(previous).await) };
-                    return Box::pin(self.finish(target, next, load)).await;
+                    return Box::pin(waiting.1.finish(waiting.2, waiting.0, load)).await;
                 }
             };
-            let (ids, span) = ([running.1.flight().id], &running.1.ticket.span);
-            // In a block of its own, so that a panic in building the future is caught too.
-            let result =
-                driver::run_inside(self.core.address(), &ids, span, async { load(previous).await })
-                    .await;
-            drop(running.0);
-            self.settle(&target, running.1, result.map(to_item))
+            let (mut load, mut loader) = (Some(load), pin!(None));
+            let result = poll_fn(|context| {
+                // Built in here, so that a panic in that is the loader's too.
+                short.poll_inside(|| {
+                    if let Some(load) = load.take() {
+                        loader.set(Some(load(previous.take())));
+                    }
+                    loader
+                        .as_mut()
+                        .as_pin_mut()
+                        .map_or(Poll::Pending, |loader| loader.poll(context))
+                })
+            })
+            .await;
+            loader.set(None);
+            short.settle(key, accept, result.map(to_item))
         }))
+    }
+
+    /// Claims a key that the call has just found absent. The error is a lease that has to wait.
+    #[inline(always)]
+    fn lead_absent<Q>(
+        &self,
+        target: &mut Target<'_, Q>,
+    ) -> Option<Result<ShortLoad<'c, K, V>, Borrowing<'c, K, V>>>
+    where
+        Q: LoadKey<K> + ?Sized,
+    {
+        let core = self.core;
+        if !target.seems_absent || self.options.reloads() || !self.suits_short_path() {
+            return None;
+        }
+        let key = target.key.to_key();
+        let place = Place::try_take(core, self.is_nested)?;
+        let flight = core.engine.claim_absent(target.hash, key, running::new_id())?;
+        self.count(target, None);
+        Some(ShortLoad::begin(place, Holder::new(core, target.hash, flight), self.is_nested))
     }
 
     #[inline(always)]
@@ -116,66 +184,24 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        let engine = &*self.core.engine;
         if let Err(recursive) = self.prepare(target) {
             return First::Done(Err(recursive));
         }
-        let won = if target.seems_absent
-            && self.is_clear_to_run()
-            && let Some(flight) =
-                engine.claim_absent(target.hash, target.key.to_key(), running::new_id())
-        {
-            Won { flight, previous: None, servable_as: None, is_queued: false, is_takeover: false }
-        } else {
-            match self.claim(target) {
-                Step::Done(answer) => return First::Done(answer),
-                Step::Follow(follower) => return First::Wait(Next::Follow(follower)),
-                Step::Lead(won) => won,
-            }
+        let won = match self.claim(target) {
+            Step::Done(answer) => return First::Done(answer),
+            Step::Follow(follower) => return First::Wait(Next::Follow(follower)),
+            Step::Lead(won) => won,
         };
         self.count(target, None);
         let mut holder = Holder::new(self.core, target.hash, won.flight);
-        if won.is_queued
-            || (engine.has_superseded_loads()
-                && driver::obstacle(&holder, self.is_nested).is_some())
-        {
-            let led = Led::new(holder, target.key.to_key(), won.previous, won.servable_as, ());
-            return First::Wait(Next::Lead(Box::new(led)));
-        }
-        holder.ticket.span = self.core.tracer.span(1);
-        holder.begin();
-        First::Run(holder, won.previous)
-    }
-
-    /// The end of the short path.
-    #[inline(always)]
-    fn settle<Q, E>(
-        &mut self,
-        target: &Target<'_, Q>,
-        holder: Borrowing<'c, K, V>,
-        result: thread::Result<Result<Item<V>, E>>,
-    ) -> Answer<V, E>
-    where
-        Q: LoadKey<K> + ?Sized,
-        E: Send + Sync + 'static,
-    {
-        self.permit = None;
-        match result {
-            Ok(Ok(item)) => {
-                let value = driver::complete(holder, || target.key.to_key(), Some(item));
-                value.map(Served::loaded).ok_or(LoadError::NotFound)
-            }
-            Ok(Err(error)) => {
-                let error = Arc::new(error);
-                holder.fail_for(|| target.key.to_key(), Fault::Error(error.clone()));
-                self.fall_back(target, LoadError::Failed(error))
-            }
-            // The next caller brings another loader, so a panic causes no backoff.
-            Err(panic) => {
-                holder.fail(Fault::Panicked, false);
-                resume_unwind(panic)
+        if !won.is_queued {
+            match ShortLoad::begin(Place::of(self.core, self.permit.take()), holder, self.is_nested)
+            {
+                Ok(short) => return First::Run(short, won.previous),
+                Err(back) => holder = back,
             }
         }
+        First::Wait(Next::lead(holder, target, won.previous, won.servable_as))
     }
 
     /// Follows and leads until there is an answer.

@@ -69,7 +69,7 @@ impl<T> Signal<T> {
     pub fn finish(&self, result: T) -> bool {
         let is_first = self.close() & CLOSED == 0;
         if is_first {
-            self.deliver(result);
+            self.deliver(|| result);
         }
         is_first
     }
@@ -78,7 +78,7 @@ impl<T> Signal<T> {
     #[inline(always)]
     pub fn finish_if_wanted(&self, result: impl FnOnce() -> T) {
         if self.close() & (CLOSED | JOINED) == JOINED {
-            self.deliver(result());
+            self.deliver(result);
         }
     }
 
@@ -90,8 +90,8 @@ impl<T> Signal<T> {
     }
 
     #[cold]
-    fn deliver(&self, result: T) {
-        self.result.get_or_init(|| result);
+    fn deliver(&self, result: impl FnOnce() -> T) {
+        self.result.get_or_init(result);
         // Release publishes the result. Acquire: a waiter that set PARKED holds
         // the lock before we ask for it.
         if self.flags.fetch_or(DONE, Ordering::AcqRel) & PARKED != 0 {
