@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use equivalent::Equivalent;
 
+use super::counters::Count;
 use super::grant::Won;
 use super::read::note_use;
-use super::{Engine, LoadKey, find};
+use super::{Engine, LoadKey, Reader, find};
 use crate::raw::entry::State;
 use crate::raw::reclaim::pin;
 use crate::raw::table::{Absence, Found, Glance};
@@ -108,11 +109,29 @@ impl<K, V: Clone> Engine<K, V> {
         let pin = pin();
         let reader = self.table.read(&pin);
         let value = match reader.glance(hash) {
-            Glance::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => Some(value),
+            Glance::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => value,
             Glance::Absent => return Lookup::Absent,
-            _ => self.plain_hit_by_search(reader, hash, key),
+            _ => match self.look_by_search(reader, hash, key) {
+                Lookup::Fresh(value) => value,
+                Lookup::Absent => return Lookup::Absent,
+                Lookup::Unsure => return Lookup::Unsure,
+            },
         };
-        value.map_or(Lookup::Unsure, |value| Lookup::Fresh(value.clone()))
+        Lookup::Fresh(value.clone())
+    }
+
+    #[inline(never)]
+    fn look_by_search<'g, Q>(&self, reader: Reader<'g, K, V>, hash: u32, key: &Q) -> Lookup<&'g V>
+    where
+        Q: Equivalent<K> + ?Sized,
+    {
+        let Some(found) = find(reader, hash, key) else { return Lookup::Absent };
+        let Some(value) = found.entry().plainly_fresh(|| self.clock.now()) else {
+            return Lookup::Unsure;
+        };
+        note_use(found.entry(), found.era());
+        self.count_read(Count::Hits);
+        Lookup::Fresh(value)
     }
 
     /// Never waits for a load. Only a key with no entry at all takes the shard's lock.
@@ -222,6 +241,9 @@ impl<K, V: Clone> Engine<K, V> {
                 // In an outage only the caller that retries should wait for the backend.
                 if let Some(life) = in_need.filter(|_| flight.history.streak() > 1) {
                     return self.decide_to_serve(found, claimant.is_use(), &life, now);
+                }
+                if claimant.is_use() && !flight.is_manual {
+                    flight.note_user();
                 }
                 match found.live.share_flight() {
                     Some(flight) if flight.outcome.join() => {

@@ -21,8 +21,9 @@ const LOADERS_A_KEY: usize = 2;
 
 #[derive(Default)]
 pub(super) struct SupersededLoads {
-    /// Relaxed: it rises before the CAS that supersedes the flight, and the next claim acquires that.
-    count: AtomicUsize,
+    /// How many are listed, by a few bits of the hash, so that other keys' loads need not look.
+    /// Relaxed: a count rises before the CAS that supersedes the flight, and the next claim acquires that.
+    counts: [AtomicUsize; 32],
     /// By hash. Keys that share one share their limit too.
     lists: Striped<HashMap<u32, Vec<Listed>>>,
 }
@@ -60,16 +61,16 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    /// Whether any key may have an [`Obstacle`].
+    /// Whether a key with this hash may have an [`Obstacle`].
     #[inline(always)]
-    pub fn has_superseded_loads(&self) -> bool {
-        self.superseded.count.load(Ordering::Relaxed) > 0
+    pub fn has_superseded_loads(&self, hash: u32) -> bool {
+        self.superseded.count(hash).load(Ordering::Relaxed) > 0
     }
 
     /// What keeps the key's next loader, that of `own`, from beginning. The key's loaders may
     /// hold `places` under the cap, those that hang included.
     pub fn obstacle(&self, hash: u32, own: Option<&Flight<V>>, places: usize) -> Option<Obstacle> {
-        if !self.has_superseded_loads() {
+        if !self.has_superseded_loads(hash) {
             return None;
         }
         let mut running = Vec::new();
@@ -93,6 +94,11 @@ impl<K, V> Engine<K, V> {
 }
 
 impl SupersededLoads {
+    #[inline(always)]
+    fn count(&self, hash: u32) -> &AtomicUsize {
+        &self.counts[(hash >> 27) as usize]
+    }
+
     /// True if it stopped the flight. Waits for no lock.
     #[inline(never)]
     fn stop_or_list<V>(&self, hash: u32, flight: &Flight<V>) -> bool {
@@ -104,13 +110,13 @@ impl SupersededLoads {
         }
         // The stripe is held from before the mark, so whoever sees the mark finds the record.
         self.lists.with_any(|list| {
-            self.count.fetch_add(1, Ordering::Relaxed);
+            self.count(hash).fetch_add(1, Ordering::Relaxed);
             if flight.mark_listed() {
                 let (lease_end, ended) = (flight.lease_end(), Arc::new(Signal::new()));
                 let listed = Listed { flight: ptr::from_ref(flight).addr(), lease_end, ended };
                 list.entry(hash).or_default().push(listed);
             } else {
-                self.count.fetch_sub(1, Ordering::Relaxed);
+                self.count(hash).fetch_sub(1, Ordering::Relaxed);
             }
         });
         false
@@ -130,7 +136,7 @@ impl SupersededLoads {
             }
         });
         if let Some(listed) = removed {
-            self.count.fetch_sub(1, Ordering::Relaxed);
+            self.count(hash).fetch_sub(1, Ordering::Relaxed);
             listed.ended.finish(());
         }
     }

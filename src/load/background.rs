@@ -184,6 +184,9 @@ where
                 Err(Ok(Served { value: value.clone(), source, age: *age, coalesced: false }))
             }
             None => {
+                if self.is_use {
+                    job.holder.flight().note_user();
+                }
                 job.holder.flight().outcome.join();
                 // Before the loader can run, so that it is the one to find a cycle.
                 Follower::new(job.holder.flight().clone(), self.deadline(), true)

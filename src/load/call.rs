@@ -268,7 +268,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
 
     /// Whether the call needs nothing of the driver, if its key and the cap let its loader begin.
     #[inline(always)]
-    pub(super) fn suits_short_path(&self) -> bool {
+    fn suits_short_path(&self) -> bool {
         self.runner == Runner::Caller
             && (self.options.timeout.is_none() || self.caller == Caller::Thread)
             && self.core.tier.get().is_none()
@@ -313,7 +313,7 @@ impl<K, V: Clone, U: Fn(&Fault) -> bool> Claimant for Claim<'_, '_, K, V, U> {
             return false;
         }
         // A background load can wait for the key's other loaders, and its caller need not.
-        if core.engine.has_superseded_loads()
+        if core.engine.has_superseded_loads(hash)
             && core.engine.obstacle(hash, None, core.places_a_key(false)).is_some()
         {
             return is_background;

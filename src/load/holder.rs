@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::Host;
+use super::{Host, Services};
 use crate::engine::counters::Count;
 use crate::engine::{Engine, Publication};
 use crate::observe::LoadSpan;
@@ -32,9 +32,43 @@ pub(crate) struct Ticket<K, V, H> {
 pub(crate) struct Holder<K, V, H: Host<K, V>> {
     pub ticket: Ticket<K, V, H>,
     stage: Stage,
-    /// When the loader began.
-    began: Nanos,
+    began: Began,
+}
+
+/// When a loader began.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Began {
+    at: Nanos,
     tag_generation: u64,
+}
+
+impl Began {
+    /// Counts the load as in flight.
+    #[inline(always)]
+    pub fn now<K, V>(engine: &Engine<K, V>) -> Self {
+        engine.counters.bump(Count::LoadsBegun);
+        Self { at: engine.load_clock(), tag_generation: engine.tag_generation() }
+    }
+
+    /// A load within one tick counts as taking no time, and reads no exact time.
+    #[inline(always)]
+    fn load_time<K, V>(self, engine: &Engine<K, V>) -> Nanos {
+        if engine.clock.tick() == self.at {
+            0
+        } else {
+            engine.clock.exact().saturating_sub(self.at)
+        }
+    }
+
+    #[inline(always)]
+    pub fn count_end<K, V>(self, engine: &Engine<K, V>, services: &Services<K, V>) {
+        let load_time = self.load_time(engine);
+        if load_time > 0 {
+            engine.counters.add(Count::LoadMicros, load_time / 1000);
+        }
+        engine.counters.bump(Count::LoadsEnded);
+        services.meter.load_ended(load_time);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,7 +119,20 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     pub fn new(host: H, hash: u32, flight: Arc<Flight<V>>) -> Self {
         let span = LoadSpan::default();
         let ticket = Ticket { host, hash, flight, span, is_background: false, key: PhantomData };
-        Self { ticket, stage: Stage::Claimed, began: 0, tag_generation: 0 }
+        Self { ticket, stage: Stage::Claimed, began: Began::default() }
+    }
+
+    /// For a lease whose loader has begun.
+    #[inline(always)]
+    pub(super) fn running(
+        host: H,
+        hash: u32,
+        flight: Arc<Flight<V>>,
+        span: LoadSpan,
+        began: Began,
+    ) -> Self {
+        let ticket = Ticket { host, hash, flight, span, is_background: false, key: PhantomData };
+        Self { ticket, stage: Stage::Running, began }
     }
 
     #[inline(always)]
@@ -110,20 +157,13 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
 
     /// For a value that another process loaded, and whose reading begins now.
     pub fn note_tag_generation(&mut self) {
-        self.tag_generation = self.ticket.host.engine(Engine::tag_generation).unwrap_or(0);
+        self.began.tag_generation = self.ticket.host.engine(Engine::tag_generation).unwrap_or(0);
     }
 
     /// Counts the load as in flight. The lease is not queued.
     #[inline(always)]
     pub fn begin(&mut self) {
-        let now = self.ticket.host.engine(
-            #[inline(always)]
-            |engine| {
-                engine.counters.bump(Count::LoadsBegun);
-                (engine.load_clock(), engine.tag_generation())
-            },
-        );
-        (self.began, self.tag_generation) = now.unwrap_or_default();
+        self.began = self.ticket.host.engine(Began::now).unwrap_or_default();
         self.stage = Stage::Running;
     }
 
@@ -142,31 +182,12 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
         is_counted
     }
 
-    /// How long the loader has run. A load within one tick counts as none, and reads no exact time.
-    #[inline(always)]
-    fn load_time(&self, engine: &Engine<K, V>) -> Nanos {
-        if engine.clock.tick() == self.began {
-            0
-        } else {
-            engine.clock.exact().saturating_sub(self.began)
-        }
-    }
-
     #[inline(always)]
     fn count_end(&mut self, is_counted: bool) {
         self.stage = Stage::Ended;
         if is_counted {
-            self.ticket.host.engine(
-                #[inline(always)]
-                |engine| {
-                    let load_time = self.load_time(engine);
-                    if load_time > 0 {
-                        engine.counters.add(Count::LoadMicros, load_time / 1000);
-                    }
-                    engine.counters.bump(Count::LoadsEnded);
-                    self.ticket.host.services().meter.load_ended(load_time);
-                },
-            );
+            let host = &self.ticket.host;
+            host.engine(|engine| self.began.count_end(engine, host.services()));
         }
     }
 
@@ -206,7 +227,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
             );
             let Some(copy) = copy else {
                 self.count_end(is_counted);
-                self.share(&value, u64::MAX);
+                share(self.flight(), &value, u64::MAX);
                 return (value, true);
             };
             let is_stored = self.publish(key, &value, Some(copy), Terms::default(), handling);
@@ -233,9 +254,9 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
         let Ticket { host, hash, flight, span, is_background, .. } = &self.ticket;
         let published = copy.and_then(|value| {
             host.engine(|engine| {
-                let load_time = if is_counted { self.load_time(engine) } else { 0 };
-                let is_use = !is_background || !flight.outcome.is_unwanted();
-                let tag_generation = self.tag_generation;
+                let load_time = if is_counted { self.began.load_time(engine) } else { 0 };
+                let is_use = !is_background || flight.has_user();
+                let tag_generation = self.began.tag_generation;
                 let new = Publication { value, terms, handling, load_time, tag_generation, is_use };
                 engine.publish(*hash, flight, key(), new)
             })
@@ -245,19 +266,8 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
         }
         let (is_stored, good_through) = published.unwrap_or((false, u64::MAX));
         self.count_end(is_counted);
-        self.share(value, good_through);
+        share(self.flight(), value, good_through);
         is_stored
-    }
-
-    #[inline(always)]
-    fn share(&self, value: &V, good_through: u64)
-    where
-        V: Clone,
-    {
-        self.ticket.flight.outcome.finish_if_wanted(|| {
-            let copy = catch_unwind(AssertUnwindSafe(|| value.clone()));
-            copy.map_or(Outcome::Superseded, |value| Outcome::Loaded { value, good_through })
-        });
     }
 
     /// Stores an old value that another process loaded, and has the waiters look again.
@@ -267,7 +277,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
         };
         self.loader_returned();
         self.stage = Stage::Publishing { is_counted: false };
-        let tag_generation = self.tag_generation;
+        let tag_generation = self.began.tag_generation;
         let new =
             Publication { value, terms, handling, load_time: 0, tag_generation, is_use: true };
         let Ticket { host, hash, flight, .. } = &self.ticket;
@@ -278,8 +288,9 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
 
     /// Whether one of these tags has been invalidated since the loader began.
     pub fn is_outdated(&self, terms: &Terms) -> bool {
-        let is_outdated =
-            |tags| self.ticket.host.engine(|e| e.tags.invalidated_since(tags, self.tag_generation));
+        let is_outdated = |tags| {
+            self.ticket.host.engine(|e| e.tags.invalidated_since(tags, self.began.tag_generation))
+        };
         terms.tags.as_deref().and_then(is_outdated).unwrap_or(false)
     }
 
@@ -359,8 +370,20 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     }
 }
 
+/// Gives the waiters a copy, if there are any.
 #[inline(always)]
-fn are_the_caches(terms: &Terms) -> bool {
+pub(super) fn share<V>(flight: &Flight<V>, value: &V, good_through: u64)
+where
+    V: Clone,
+{
+    flight.outcome.finish_if_wanted(|| {
+        let copy = catch_unwind(AssertUnwindSafe(|| value.clone()));
+        copy.map_or(Outcome::Superseded, |value| Outcome::Loaded { value, good_through })
+    });
+}
+
+#[inline(always)]
+pub(super) fn are_the_caches(terms: &Terms) -> bool {
     matches!(
         terms,
         Terms { ttl: None, revalidate: None, if_error: None, tags: None, is_pinned: false, .. }

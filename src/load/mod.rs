@@ -38,6 +38,7 @@ pub(crate) use limiter::Limiter;
 pub use options::LoadOptions;
 #[allow(unused_imports)]
 pub(crate) use running::new_id;
+pub(crate) use short::load_absent;
 
 use crate::engine::Engine;
 use crate::observe::{Meter, Notice, Snapshot, Tracer};

@@ -8,12 +8,12 @@ use std::panic::resume_unwind;
 use std::pin::pin;
 use std::task::Poll;
 
+use super::Core;
 use super::call::{Answer, Begun, Call, Step, Target};
 use super::driver::{self, Led, NotRun, Waiting};
 use super::follow::Follower;
 use super::holder::Holder;
-use super::short::{Borrowing, Place, ShortLoad};
-use super::{Core, running};
+use super::short::{Borrowing, Place, ShortLoad, load_absent};
 use crate::engine::{Accept, LoadKey};
 use crate::runtime::park::{Caller, block_on};
 use crate::runtime::time::Nanos;
@@ -53,25 +53,26 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
     #[inline(always)]
     pub fn get_or_load<Q, E>(
         self,
-        mut target: Target<'_, Q>,
+        target: Target<'_, Q>,
         load: impl FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
     ) -> Answer<V, E>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        // Nothing takes the call's address before this, so the usual miss never builds it.
-        match self.lead_absent(&mut target) {
-            Some(Ok(short)) => short.run(target.key, self.options.accept, || load(None)),
-            Some(Err(holder)) => {
-                self.finish_blocking(Next::lead(holder, &target, None, None), target, load)
-            }
-            None => self.get_or_load_by_claim(target, load),
-        }
+        let load = match self.may_lead_absent() {
+            true => match load_absent(self.core, &target, self.options.accept, load) {
+                Ok(answer) => return answer,
+                Err(load) => load,
+            },
+            false => load,
+        };
+        self.get_or_load_by_claim(target, load)
     }
 
-    #[inline(never)]
-    fn get_or_load_by_claim<Q, E>(
+    /// As `get_or_load`, for a key that is known not to be a usual miss.
+    #[inline(always)]
+    pub fn get_or_load_by_claim<Q, E>(
         mut self,
         mut target: Target<'_, Q>,
         load: impl FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
@@ -117,11 +118,9 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
         E: Send + Sync + 'static,
     {
         let (key, accept) = (target.key, self.options.accept);
-        let rest = match self.lead_absent(&mut target) {
-            Some(Ok(short)) => Ok((short, None)),
-            Some(Err(holder)) => {
-                Err(Box::new((Next::lead(holder, &target, None, None), self, target)))
-            }
+        let short = self.may_lead_absent().then(|| ShortLoad::of_absent(self.core, &target));
+        let rest = match short.flatten() {
+            Some(short) => Ok((short, None)),
             None => {
                 let mut call = self;
                 match call.first_claim(&mut target) {
@@ -158,24 +157,9 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
         }))
     }
 
-    /// Claims a key that the call has just found absent. The error is a lease that has to wait.
     #[inline(always)]
-    fn lead_absent<Q>(
-        &self,
-        target: &mut Target<'_, Q>,
-    ) -> Option<Result<ShortLoad<'c, K, V>, Borrowing<'c, K, V>>>
-    where
-        Q: LoadKey<K> + ?Sized,
-    {
-        let core = self.core;
-        if !target.seems_absent || self.options.reloads() || !self.suits_short_path() {
-            return None;
-        }
-        let key = target.key.to_key();
-        let place = Place::try_take(core, self.is_nested)?;
-        let flight = core.engine.claim_absent(target.hash, key, running::new_id())?;
-        self.count(target, None);
-        Some(ShortLoad::begin(place, Holder::new(core, target.hash, flight), self.is_nested))
+    fn may_lead_absent(&self) -> bool {
+        !self.options.reloads() && (self.options.timeout.is_none() || self.caller == Caller::Thread)
     }
 
     #[inline(always)]

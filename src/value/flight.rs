@@ -42,6 +42,8 @@ const LISTED: u8 = 2;
 const KEEPS_BACKOFF: u8 = 4;
 /// An invalidation left it alone, because it had not begun.
 const SPARED: u8 = 8;
+/// A user's call waits for it, and not only the cache's own work.
+const HAS_USER: u8 = 16;
 
 /// What a new flight starts with.
 #[derive(Clone, Copy)]
@@ -152,6 +154,14 @@ impl<V> Flight<V> {
         let same = |word| (word > QUEUED).then_some(word);
         // Release: the loader begins with `renew`, and then sees what the invalidation was for.
         self.lease.try_update(Ordering::Release, Ordering::Relaxed, same).is_ok()
+    }
+
+    pub fn note_user(&self) {
+        self.flags.fetch_or(HAS_USER, Ordering::Relaxed);
+    }
+
+    pub fn has_user(&self) -> bool {
+        self.flags.load(Ordering::Relaxed) & HAS_USER != 0
     }
 
     pub fn was_spared(&self) -> bool {

@@ -6,8 +6,8 @@ use std::hash::{BuildHasher, Hash};
 use equivalent::Equivalent;
 
 use super::Cache;
-use crate::engine::{LoadKey, Lookup};
-use crate::load::{Absence, Answer, Begun, Call, Claim, LoadOptions, Target};
+use crate::engine::{Accept, LoadKey, Lookup};
+use crate::load::{Absence, Answer, Begun, Call, Claim, LoadOptions, Target, load_absent};
 use crate::runtime::park::Caller;
 use crate::value::error::LoadError;
 use crate::value::item::{Item, Previous, Served};
@@ -189,8 +189,24 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
+        match load_absent(self.core(), &target, Accept::Stale, |_| load().map(Item::new)) {
+            Ok(answer) => answer.map(|served| served.value),
+            Err(load) => self.load_value_by_claim(target, load),
+        }
+    }
+
+    #[inline(never)]
+    fn load_value_by_claim<Q, E>(
+        &self,
+        target: Target<'_, Q>,
+        load: impl FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
+    ) -> Result<V, LoadError<E>>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
         let call = Call::new(self.core(), Caller::Thread, LoadOptions::new()).plain(Absence::None);
-        call.get_or_load(target, |_| load().map(Item::new)).map(|served| served.value)
+        call.get_or_load_by_claim(target, load).map(|served| served.value)
     }
 
     #[inline(never)]
