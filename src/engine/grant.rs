@@ -32,8 +32,8 @@ impl<V> Won<V> {
 impl<K, V> Engine<K, V> {
     /// The lease of a key that a look has just found absent. `None` if it may be there by now.
     #[inline(always)]
-    pub fn claim_absent(&self, hash: u32, key: K, id: u64) -> Option<Arc<Flight<V>>> {
-        let lease_end = self.lease_end(0);
+    pub fn claim_absent(&self, hash: u32, key: K, id: u64, now: Nanos) -> Option<Arc<Flight<V>>> {
+        let lease_end = now + self.settings.lease_after(0);
         let grant = Grant { id, is_manual: false, is_queued: false, takeovers: 0, lease_end };
         let added = self.table.write(
             #[inline(always)]
@@ -57,7 +57,6 @@ impl<K, V> Engine<K, V> {
         grant: Grant,
         absence: &mut Absence,
     ) -> Result<Arc<Flight<V>>, K> {
-        self.table.prefetch_lock(hash);
         let flight = Flight::new(writer.spare_flight(), grant, History::default());
         let mut locked = writer.lock(hash);
         if !locked.confirm(absence) {

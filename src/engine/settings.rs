@@ -11,6 +11,7 @@ type OfEntry<K, V, R> = Box<dyn Fn(&K, &V) -> R + Send + Sync>;
 pub(crate) struct Settings<K, V> {
     pub counts_hits: bool,
     pub expiry: Expiry,
+    /// A millisecond at least, since zero would never double.
     pub lease: Nanos,
     pub wait_timeout: Nanos,
     pub backoff: Backoff,
@@ -33,11 +34,10 @@ impl<K, V> Default for Settings<K, V> {
 }
 
 impl<K, V> Settings<K, V> {
-    /// How long a lease lasts after `takeovers` in a row. Zero would never double.
+    /// How long a lease lasts after `takeovers` in a row.
     #[inline(always)]
     pub fn lease_after(&self, takeovers: u32) -> Nanos {
-        let first = self.lease.max(MILLISECOND);
-        if takeovers == 0 { first } else { doubled(first, takeovers) }
+        if takeovers == 0 { self.lease } else { doubled(self.lease, takeovers) }
     }
 
     /// Whether a lease is so short, or a load's time so telling, that the tick's lag would matter.

@@ -45,9 +45,9 @@ pub(super) struct Began {
 impl Began {
     /// Counts the load as in flight.
     #[inline(always)]
-    pub fn now<K, V>(engine: &Engine<K, V>) -> Self {
+    pub fn at<K, V>(at: Nanos, engine: &Engine<K, V>) -> Self {
         engine.counters.bump(Count::LoadsBegun);
-        Self { at: engine.load_clock(), tag_generation: engine.tag_generation() }
+        Self { at, tag_generation: engine.tag_generation() }
     }
 
     /// A load within one tick counts as taking no time, and reads no exact time.
@@ -163,7 +163,11 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     /// Counts the load as in flight. The lease is not queued.
     #[inline(always)]
     pub fn begin(&mut self) {
-        self.began = self.ticket.host.engine(Began::now).unwrap_or_default();
+        self.began = self
+            .ticket
+            .host
+            .engine(|engine| Began::at(engine.load_clock(), engine))
+            .unwrap_or_default();
         self.stage = Stage::Running;
     }
 

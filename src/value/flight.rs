@@ -121,6 +121,7 @@ impl<V> Flight<V> {
 
     /// Moves the lease's end, and says whether its loader is yet to begin. False if it is revoked.
     pub fn renew(&self, lease_end: Nanos, is_queued: bool) -> bool {
+        let lease_end = lease_end.min(QUEUED - 2);
         let renewed = |word| (word & !QUEUED != 0).then_some(encode(lease_end, is_queued));
         // Acquire: see `spare`.
         self.lease.try_update(Ordering::Acquire, Ordering::Relaxed, renewed).is_ok()
@@ -197,7 +198,7 @@ impl<V> Flight<V> {
 
 #[inline(always)]
 fn encode(lease_end: Nanos, is_queued: bool) -> u64 {
-    (lease_end.min(QUEUED - 2) + 1) | if is_queued { QUEUED } else { 0 }
+    (lease_end + 1) | if is_queued { QUEUED } else { 0 }
 }
 
 #[inline]

@@ -16,7 +16,7 @@ where
     /// How long a claim is exclusive, 1 ms at the least. After that one caller may
     /// take the load over, with twice the lease. Default 5 s.
     pub fn lease(mut self, lease: Duration) -> Self {
-        self.plan.settings.lease = nanos(lease);
+        self.plan.settings.lease = nanos(lease.max(Duration::from_millis(1)));
         self
     }
 
