@@ -77,7 +77,7 @@ pub(crate) trait Claimant {
 
 /// What a loading call's first look at a key shows.
 pub(crate) enum Lookup<V> {
-    Fresh(V),
+    Hit(V),
     Absent,
     /// It takes a claim to tell.
     Unsure,
@@ -103,35 +103,62 @@ enum Decision<V> {
 }
 
 impl<K, V: Clone> Engine<K, V> {
-    /// A hit, if the state word alone shows one.
+    /// A hit, if the state word alone shows one. Also the old value of a key that is being refreshed,
+    /// if the caller `takes_stale` from the flight with that id.
     #[inline(always)]
-    pub fn look<Q: Equivalent<K> + ?Sized>(&self, hash: u32, key: &Q) -> Lookup<V> {
+    pub fn look<Q: Equivalent<K> + ?Sized>(
+        &self,
+        hash: u32,
+        key: &Q,
+        takes_stale: impl Fn(u64) -> bool,
+    ) -> Lookup<V> {
         let pin = pin();
         let reader = self.table.read(&pin);
         let value = match reader.glance(hash) {
             Glance::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => value,
             Glance::Absent => return Lookup::Absent,
-            _ => match self.look_by_search(reader, hash, key) {
-                Lookup::Fresh(value) => value,
+            _ => match self.look_by_search(reader, hash, key, takes_stale) {
+                Lookup::Hit(value) => value,
                 Lookup::Absent => return Lookup::Absent,
                 Lookup::Unsure => return Lookup::Unsure,
             },
         };
-        Lookup::Fresh(value.clone())
+        Lookup::Hit(value.clone())
     }
 
     #[inline(never)]
-    fn look_by_search<'g, Q>(&self, reader: Reader<'g, K, V>, hash: u32, key: &Q) -> Lookup<&'g V>
+    fn look_by_search<'g, Q>(
+        &self,
+        reader: Reader<'g, K, V>,
+        hash: u32,
+        key: &Q,
+        takes_stale: impl Fn(u64) -> bool,
+    ) -> Lookup<&'g V>
     where
         Q: Equivalent<K> + ?Sized,
     {
         let Some(found) = find(reader, hash, key) else { return Lookup::Absent };
-        let Some(value) = found.entry().plainly_fresh(|| self.clock.now()) else {
-            return Lookup::Unsure;
+        let (now, Some(value)) = (self.clock.now(), found.value()) else { return Lookup::Unsure };
+        let count = match found.state() {
+            State::Fresh { until } if now < until => Count::Hits,
+            State::Loading(flight)
+                if let Some(life) = &flight.history.life
+                    && life.may_revalidate(now)
+                    && self.settings.expiry.idle.is_none()
+                    && !flight.can_be_taken(now, false)
+                    && takes_stale(flight.id) =>
+            {
+                if life.is_fresh(now) {
+                    Count::Hits
+                } else {
+                    Count::StaleHits
+                }
+            }
+            _ => return Lookup::Unsure,
         };
         note_use(found.entry(), found.era());
-        self.count_read(Count::Hits);
-        Lookup::Fresh(value)
+        self.count_read(count);
+        Lookup::Hit(value)
     }
 
     /// Never waits for a load. Only a key with no entry at all takes the shard's lock.

@@ -92,8 +92,7 @@ impl<K, V> Engine<K, V> {
             takeovers = if now < setbacks.takeovers.until { setbacks.takeovers.count } else { 0 };
             is_paused = now < setbacks.abandonments.until && !C::IS_MANUAL;
             // By the clock, so that it makes no difference whether a sweep has come by.
-            if matches!(found.state(), State::Stale(_))
-                && now >= setbacks.forgotten_at(self.settings.backoff.longest)
+            if now >= self.end_of(found.live)
             {
                 history.setbacks = None;
             }

@@ -36,8 +36,7 @@ pub use claim::{Claim, Waiter};
 pub use lease::Lease;
 pub(crate) use limiter::Limiter;
 pub use options::LoadOptions;
-#[allow(unused_imports)]
-pub(crate) use running::new_id;
+pub(crate) use running::{is_running, new_id};
 pub(crate) use short::load_absent;
 
 use crate::engine::Engine;

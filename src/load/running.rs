@@ -54,7 +54,7 @@ fn any(matches: impl Fn(&Loader) -> bool) -> bool {
 }
 
 #[inline(always)]
-pub(super) fn is_running(id: u64) -> bool {
+pub(crate) fn is_running(id: u64) -> bool {
     any(|loader| loader.id == id)
 }
 

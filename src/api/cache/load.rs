@@ -7,7 +7,9 @@ use equivalent::Equivalent;
 
 use super::Cache;
 use crate::engine::{Accept, LoadKey, Lookup};
-use crate::load::{Absence, Answer, Begun, Call, Claim, LoadOptions, Target, load_absent};
+use crate::load::{
+    Absence, Answer, Begun, Call, Claim, LoadOptions, Target, is_running, load_absent,
+};
 use crate::runtime::park::Caller;
 use crate::value::error::LoadError;
 use crate::value::item::{Item, Previous, Served};
@@ -36,7 +38,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        match self.look(key) {
+        match self.look_plainly(key) {
             Ok(value) => Ok(value),
             Err(target) => self.load_value(target, load),
         }
@@ -69,11 +71,12 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         E: Send + Sync + 'static,
         F: Future<Output = Result<V, E>>,
     {
-        let rest = match self.look(key).map_err(|target| self.load_value_async(target, load)) {
-            Ok(value) => return Ok(value),
-            Err(Ok(answer)) => return answer.map(|served| served.value),
-            Err(Err(rest)) => rest,
-        };
+        let rest =
+            match self.look_plainly(key).map_err(|target| self.load_value_async(target, load)) {
+                Ok(value) => return Ok(value),
+                Err(Ok(answer)) => return answer.map(|served| served.value),
+                Err(Err(rest)) => rest,
+            };
         rest.await.map(|served| served.value)
     }
 
@@ -166,9 +169,30 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
     where
         Q: Hash + Equivalent<K> + ?Sized,
     {
+        self.look_with(key, |_| false)
+    }
+
+    /// As `look`, for a call with no options. It also takes a stale value during its refresh.
+    #[inline(always)]
+    pub(crate) fn look_plainly<'k, Q>(&self, key: &'k Q) -> Result<V, Target<'k, Q>>
+    where
+        Q: Hash + Equivalent<K> + ?Sized,
+    {
+        self.look_with(key, |flight| !is_running(flight))
+    }
+
+    #[inline(always)]
+    fn look_with<'k, Q>(
+        &self,
+        key: &'k Q,
+        takes_stale: impl Fn(u64) -> bool,
+    ) -> Result<V, Target<'k, Q>>
+    where
+        Q: Hash + Equivalent<K> + ?Sized,
+    {
         let hash = self.hash(key);
-        match self.engine().look(hash, key) {
-            Lookup::Fresh(value) => Ok(value),
+        match self.engine().look(hash, key, takes_stale) {
+            Lookup::Hit(value) => Ok(value),
             other => Err(Target::new(hash, key, matches!(other, Lookup::Absent))),
         }
     }

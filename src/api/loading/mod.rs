@@ -78,7 +78,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        self.cache.look(key).or_else(|target| {
+        self.cache.look_plainly(key).or_else(|target| {
             self.answer_blocking(target, LoadOptions::new()).map(|served| served.value)
         })
     }
@@ -91,7 +91,7 @@ where
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
         let begin = |target| self.begin(target, Caller::Task, LoadOptions::new());
-        let rest = match self.cache.look(key).map_err(begin) {
+        let rest = match self.cache.look_plainly(key).map_err(begin) {
             Ok(value) => return Ok(value),
             Err(Ok(answer)) => return answer.map(|served| served.value),
             Err(Err(rest)) => rest,
