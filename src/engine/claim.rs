@@ -65,6 +65,11 @@ pub(crate) trait Claimant {
     /// Whether the loader is shown the old value.
     fn wants_previous(&self) -> bool;
 
+    /// Whether a caller with nothing to take may take over a lease that has run out.
+    fn may_take_over(&self) -> bool {
+        true
+    }
+
     /// Whether the caller is a loader, which must not wait behind the cap that it holds.
     fn jumps_queue(&self) -> bool;
 
@@ -263,7 +268,8 @@ impl<K, V: Clone> Engine<K, V> {
         let in_need = self.life(found.live).filter(|life| claimant.accept().in_need(life, now));
         match found.state() {
             State::Loading(flight)
-                if !flight.can_be_taken(self.clock.exact(), claimant.jumps_queue()) =>
+                if !(claimant.may_take_over()
+                    && flight.can_be_taken(self.clock.exact(), claimant.jumps_queue())) =>
             {
                 // In an outage only the caller that retries should wait for the backend.
                 if let Some(life) = in_need.filter(|_| flight.history.streak() > 1) {

@@ -92,8 +92,7 @@ impl<K, V> Engine<K, V> {
             takeovers = if now < setbacks.takeovers.until { setbacks.takeovers.count } else { 0 };
             is_paused = now < setbacks.abandonments.until && !C::IS_MANUAL;
             // By the clock, so that it makes no difference whether a sweep has come by.
-            if now >= self.end_of(found.live)
-            {
+            if now >= self.end_of(found.live) {
                 history.setbacks = None;
             }
         }

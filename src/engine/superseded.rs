@@ -67,6 +67,13 @@ impl<K, V> Engine<K, V> {
         self.superseded.count(hash).load(Ordering::Relaxed) > 0
     }
 
+    /// Whether a superseded loader of another key is still running.
+    pub fn others_are_superseded(&self, hash: u32) -> bool {
+        let mut any = false;
+        self.superseded.lists.for_each(|list| any |= list.keys().any(|other| *other != hash));
+        any
+    }
+
     /// What keeps the key's next loader, that of `own`, from beginning. The key's loaders may
     /// hold `places` under the cap, those that hang included.
     pub fn obstacle(&self, hash: u32, own: Option<&Flight<V>>, places: usize) -> Option<Obstacle> {

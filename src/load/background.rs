@@ -225,17 +225,21 @@ where
         // The load keeps its place in the queue even if this caller is in a hurry.
         let until = self.deadline().max(core.clock.exact() + core.engine.settings.wait_timeout);
         let takes_old = !std::mem::replace(&mut self.has_consulted, true);
+        let (life, now) = (job.holder.flight().history.life, core.clock.now());
         let waiting = Waiting {
             caller: Caller::Task,
             until,
             cut_off: Nanos::MAX,
             is_nested,
             always_queues: false,
+            goes_first: life.is_some_and(|life| life.may_revalidate(now)),
             takes_old,
         };
 
         let is_clear = driver::obstacle(&job.holder, is_nested).is_none();
-        if let Some(batcher) = background.batcher().filter(|_| is_clear && !is_nested) {
+        if let Some(batcher) =
+            background.batcher().filter(|_| is_clear && !is_nested && permit.is_none())
+        {
             return batcher.add(job, waiting, in_progress, background);
         }
         if !is_clear {

@@ -126,7 +126,7 @@ impl<'k, Q: ?Sized, V: Clone, E: Send + Sync + 'static> Keys<'k, Q, V, E> {
     }
 
     fn watch<K>(&mut self, call: &mut Call<'_, K, V>, index: usize, follower: Follower<V>) {
-        let next_look = call.core.engine.next_look(&follower.flight);
+        let next_look = call.next_look(&follower);
         let now = call.core.clock.exact();
         let soft_deadline = call.soft_deadline().map_or(Nanos::MAX, |soft| soft.max(now));
         self.keys[index].follower = Some(follower);

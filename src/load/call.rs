@@ -79,6 +79,8 @@ pub(crate) struct Call<'c, K, V> {
     /// The caller is one of this cache's loaders, and may be holding the cap.
     pub(super) is_nested: bool,
     pub(super) has_consulted: bool,
+    /// False once the call has chosen to wait out a load that it started in the background.
+    pub(super) may_take_over: bool,
     /// Taken for the load that the call is about to lead.
     pub(super) permit: Option<Permit<'c>>,
     /// The id of the flights of a bulk call's round.
@@ -102,6 +104,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             is_use: true,
             is_nested: running::is_loading_for(core.address()),
             has_consulted: false,
+            may_take_over: true,
             permit: None,
             round_id: 0,
             start: None,
@@ -319,7 +322,10 @@ impl<K, V: Clone, U: Fn(&Fault) -> bool> Claimant for Claim<'_, '_, K, V, U> {
             return is_background;
         }
         match &core.services.limiter {
-            Some(limiter) if permit.is_none() && *runner != Runner::Batch => {
+            // A batch takes its own place, but the newest may be at the end of a long queue.
+            Some(limiter)
+                if permit.is_none() && (*runner != Runner::Batch || limiter.queued() > 0) =>
+            {
                 *permit = limiter.enter_to_refresh(hash, life, now);
                 permit.is_some()
             }
@@ -345,6 +351,10 @@ impl<K, V: Clone, U: Fn(&Fault) -> bool> Claimant for Claim<'_, '_, K, V, U> {
     #[inline(always)]
     fn wants_previous(&self) -> bool {
         self.call.wants_previous
+    }
+
+    fn may_take_over(&self) -> bool {
+        self.call.may_take_over
     }
 
     fn jumps_queue(&self) -> bool {

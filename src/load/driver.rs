@@ -48,6 +48,8 @@ pub(super) struct Waiting {
     /// It is a loader's own load, and uses that loader's place under the cap.
     pub is_nested: bool,
     pub always_queues: bool,
+    /// Other callers are taking the key's old value, and count on this load to replace it in time.
+    pub goes_first: bool,
     /// True for a call's first lease only: a cache that does not keep an old shared value would loop.
     pub takes_old: bool,
 }
@@ -161,7 +163,7 @@ pub(super) fn enter<'c, K: 'c, V: 'c, H: Host<K, V>>(
     let Some(limiter) = services.limiter.as_ref().filter(|_| !waiting.is_nested) else {
         return Ok(None);
     };
-    limiter.enter(waiting.always_queues).map(Some).ok_or_else(|| {
+    limiter.enter(waiting.always_queues, waiting.goes_first).map(Some).ok_or_else(|| {
         host.engine(|engine| engine.counters.bump(Count::Overloads));
         services.tracer.overloaded();
     })
@@ -206,6 +208,13 @@ pub(super) async fn start<'c, K: 'c, V: Clone + 'c, H: Host<K, V>, T>(
         if !has_turn {
             not_run.extend(run.led.drain(..).map(|one| one.stop(NotRun::Late)));
         }
+    }
+    // A background load whose callers have all left gives its place to those who still wait.
+    if run.permit.as_ref().is_some_and(Permit::is_in_demand) {
+        let is_deserted = |one: &mut Led<K, V, H, T>| {
+            one.holder.ticket.is_background && one.holder.flight().succession.is_deserted()
+        };
+        not_run.extend(run.led.extract_if(.., is_deserted).map(|one| one.stop(NotRun::LookAgain)));
     }
     consult::claim(services, &mut run.led, waiting, &mut not_run).await;
     let is_revoked =

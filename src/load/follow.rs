@@ -82,7 +82,7 @@ impl<K, V: Clone> Call<'_, K, V> {
         E: Send + Sync + 'static,
     {
         let (caller, clock) = (self.caller, &self.core.engine.clock);
-        let next_look = self.core.engine.next_look(&follower.flight);
+        let next_look = self.next_look(follower);
         let until = self.deadline().min(next_look);
         caller.spin_for(&follower.flight.outcome);
         if let Some(soft_deadline) = self.soft_deadline().filter(|soft| *soft <= until) {
@@ -103,6 +103,11 @@ impl<K, V: Clone> Call<'_, K, V> {
                 .await;
         }
         self.conclude(target, follower, next_look)
+    }
+
+    /// When to see whether the load can be taken over.
+    pub(super) fn next_look(&self, follower: &Follower<V>) -> Nanos {
+        if self.may_take_over { self.core.engine.next_look(&follower.flight) } else { Nanos::MAX }
     }
 
     /// What a wait came to that has ended, by an outcome or at the latest at `next_look`.
@@ -132,7 +137,13 @@ impl<K, V: Clone> Call<'_, K, V> {
             Some(Outcome::Failed(fault)) if !self.is_infallible => LoadError::from_fault(fault),
             Some(Outcome::Overloaded) if follower.is_own => Some(LoadError::Overloaded),
             Some(Outcome::ShutDown) if follower.is_own => Some(LoadError::ShutDown),
-            None if self.deadline() >= next_look => return None,
+            None if self.deadline() >= next_look => {
+                // If other keys' loads are late too, the backend is slow and no connection hung.
+                // A second query for one request would then only make it slower.
+                self.may_take_over &=
+                    !(follower.is_own && self.core.engine.others_are_superseded(target.hash));
+                return None;
+            }
             _ => None,
         };
         // A caller that is out of time must not start another load.

@@ -4,7 +4,7 @@
 //! cap a load takes no lock, and mostly writes a line that no other thread does. The lock is for
 //! the queue: a flag in each stripe sends whoever frees a place there while anybody waits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::runtime::signal::Signal;
@@ -29,6 +29,8 @@ pub(crate) struct Gate {
 #[derive(Default)]
 struct Queue {
     waiting: BTreeMap<u64, Arc<Signal<()>>>,
+    /// Those of `waiting` who go before the others.
+    first: BTreeSet<u64>,
     /// The places of those who have left the queue, until their turns end.
     granted: BTreeMap<u64, Stripe>,
     serial: u64,
@@ -100,7 +102,7 @@ impl Gate {
     }
 
     /// A caller that `always_queues` does so however long the queue is.
-    pub fn enter(&self, always_queues: bool) -> Entered {
+    pub fn enter(&self, always_queues: bool, goes_first: bool) -> Entered {
         let mut queue = self.queue.lock();
         if let Some(stripe) = self.take_or_flag() {
             return Entered::Now(stripe);
@@ -115,6 +117,7 @@ impl Gate {
         queue.serial += 1;
         let (serial, granted) = (queue.serial, Arc::new(Signal::new()));
         queue.waiting.insert(serial, granted.clone());
+        queue.first.extend(goes_first.then_some(serial));
         Entered::Queued(Turn { serial, granted })
     }
 
@@ -152,6 +155,7 @@ impl Gate {
         }
         queue.was_last_for_refresh = false;
         let next = match queue.newest_first_turns.checked_sub(1) {
+            _ if let Some(first) = queue.first.pop_first() => queue.waiting.remove_entry(&first),
             Some(turns) => {
                 queue.newest_first_turns = turns;
                 queue.waiting.pop_last()
@@ -180,6 +184,7 @@ impl Gate {
     pub fn end_turn(&self, turn: &Turn) -> Option<Stripe> {
         let mut queue = self.queue.lock();
         queue.waiting.remove(&turn.serial);
+        queue.first.remove(&turn.serial);
         queue.granted.remove(&turn.serial)
     }
 

@@ -80,8 +80,8 @@ impl Limiter {
     }
 
     /// `None` if the queue is full.
-    pub fn enter(self: &Arc<Self>, always_queues: bool) -> Option<Permit<'_>> {
-        self.try_enter().or_else(|| match self.gate.enter(always_queues) {
+    pub fn enter(self: &Arc<Self>, always_queues: bool, goes_first: bool) -> Option<Permit<'_>> {
+        self.try_enter().or_else(|| match self.gate.enter(always_queues, goes_first) {
             Entered::Now(stripe) => Some(self.permit(stripe, None)),
             Entered::Queued(turn) => Some(self.permit(0, Some(turn))),
             Entered::QueueFull => None,
@@ -151,6 +151,11 @@ impl Permit<'_> {
     /// What to wait for before running, if anything.
     pub fn turn(&self) -> Option<&Signal<()>> {
         self.turn.as_ref().map(|turn| &*turn.granted)
+    }
+
+    /// Whether it had to queue, and others still do.
+    pub fn is_in_demand(&self) -> bool {
+        self.turn.is_some() && self.limiter.queued() > 0
     }
 
     /// For a permit that never queued. The caller is to [leave](Limiter::leave) the stripe.

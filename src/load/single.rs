@@ -278,6 +278,7 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
             cut_off: if self.options.timeout.is_some() { deadline } else { Nanos::MAX },
             is_nested: self.is_nested,
             always_queues: self.is_infallible,
+            goes_first: first.flight().history.life.is_some_and(|life| life.may_revalidate(now)),
             takes_old: !std::mem::replace(&mut self.has_consulted, true),
         }
     }

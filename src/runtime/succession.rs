@@ -32,6 +32,12 @@ impl Succession {
         rank
     }
 
+    /// Whether there have been waiters, and all have left.
+    pub fn is_deserted(&self) -> bool {
+        let candidates = self.0.lock();
+        candidates.arrivals > 0 && candidates.ranked.is_empty()
+    }
+
     pub fn has_later_than(&self, deadline: u64) -> bool {
         self.0.lock().ranked.last_key_value().is_some_and(|(rank, _)| rank.0 > deadline)
     }
