@@ -77,7 +77,8 @@ fn the_exact_lru_evicts_by_weight_and_recency() {
     // Key 3 pushes out key 2, which was read less recently than key 1.
     let trace = Trace { keys: vec![1, 2, 1, 3, 1, 2], sizes: vec![4; 6], distinct_keys: 3 };
     assert_eq!(hit_ratio::replay(&*lru(10), &trace), 100.0 * 2.0 / 6.0);
-    assert_eq!([21, 20].map(|capacity| hit_ratio::redeem(&*lru(capacity), 20)), [100.0, 0.0]);
+    // Between a write and its read come 20 other writes and 20 other reads.
+    assert_eq!([41, 20].map(|capacity| hit_ratio::redeem(&*lru(capacity), 20)), [100.0, 0.0]);
 }
 
 #[test]
