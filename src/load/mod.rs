@@ -21,7 +21,7 @@ mod running;
 mod short;
 mod shutdown;
 mod single;
-#[cfg_attr(not(feature = "remote"), allow(dead_code))]
+#[allow(dead_code, reason = "a build without a shared tier has no implementation")]
 pub(crate) mod tier;
 
 use std::ops::Deref;
