@@ -11,17 +11,18 @@
 //! | Read, write and load with a closure | [`Cache`], [`Cache::get_or_load`] |
 //! | Set TTLs, stale windows, leases and caps | [`Builder`] |
 //! | Refresh in the background, and warm up | [`LoadingCache`], [`Loader`] |
-//! | Give one value or one call its own terms | [`Item`], [`LoadOptions`] |
+//! | Give one value or one call its own settings | [`Item`], [`LoadOptions`] |
+//! | Use a composite key, or a loader that may find nothing | [`Cache::entry`] |
 //! | Drive a load by hand | [`Cache::claim`] |
 //! | Test without sleeping | [`MockClock`] |
 //!
-//! The package's `docs` folder is the manual.
+//! The [manual] has guides to the settings, loading, eviction, memory and more.
 //!
 //! # Features
 //!
 //! All are off by default.
 //!
-//! - `tokio`: `tokio_spawner`, for a [`Loader`] that runs on tokio.
+//! - `tokio`: `tokio_spawner`, for a [`Loader`] that runs on tokio, and `Clock::tokio`.
 //! - `metrics`, `tracing`: each cache reports to those crates.
 //! - `redis`, `redis-tls`, `memcached`: the `remote` module, for one load across
 //!   processes. The `remote` feature is that module without a store.
@@ -31,6 +32,8 @@
 mod api;
 mod engine;
 mod load;
+#[cfg(any(doc, doctest))]
+pub mod manual;
 mod observe;
 mod policy;
 mod raw;
@@ -57,19 +60,3 @@ pub use value::stats::Stats;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 mod readme {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/observability.md")]
-mod observability_page {}
-
-#[cfg(all(doctest, feature = "remote"))]
-#[doc = include_str!("../docs/fleet.md")]
-mod fleet_page {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/settings.md")]
-mod settings_page {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/migrating.md")]
-mod migrating_page {}
