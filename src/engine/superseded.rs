@@ -148,3 +148,12 @@ impl SupersededLoads {
         }
     }
 }
+
+/// Its loaders can no longer report their ends, so the loads that wait for them are woken now.
+impl Drop for SupersededLoads {
+    fn drop(&mut self) {
+        let mut running = Vec::new();
+        self.lists.for_each(|list| running.extend(list.drain().flat_map(|(_, listed)| listed)));
+        running.iter().for_each(|listed| _ = listed.ended.finish(()));
+    }
+}

@@ -63,7 +63,8 @@ impl<K: Eq, V> Engine<K, V> {
         self.table.write_without_waiting(|writer| {
             let old = find(*writer, hash, &key).filter(|found| !found.is_placeholder());
             let growth = i64::from(stamp.weight) - old.map_or(0, |f| f.entry().weight().into());
-            let needs_room = growth > 0 && self.can_hold(&stamp);
+            // A value that pinned ones leave no room for is stored and evicted, as by `insert`.
+            let needs_room = growth > 0 && i64::from(stamp.weight) <= self.budget.unpinned_room();
             if needs_room && !self.evict_until_fits(writer, hash, growth, i64::MAX, Patience::None)
             {
                 return Err((key, value));
