@@ -3,46 +3,88 @@
 //! ```sh
 //! cargo run --release --features redis,memcached --example fleet -- redis://127.0.0.1
 //! ```
+//!
+//! With `--keys 10000`, each process asks for so many cold keys at once. See `--help`.
 
 use std::io::{BufRead, BufReader, stdin};
 use std::process::{self, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use std::{env, thread};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::{Arg, ArgAction, value_parser};
+use futures::future::join_all;
 use herdless::Cache;
 use herdless::remote::Fleet;
 
-const PROCESSES: usize = 5;
 const CALLERS: usize = 100;
 const LOAD_TIME: Duration = Duration::from_millis(200);
+const TTL: Duration = Duration::from_secs(300);
+
+type Reports = Cache<String, String>;
+
+struct Options {
+    url: String,
+    keys: Option<u32>,
+    is_bulk: bool,
+    processes: u32,
+    timeout: Duration,
+}
 
 fn main() -> Result<()> {
-    let arguments: Vec<String> = env::args().skip(1).collect();
-    match &arguments[..] {
-        [url] => conduct(url),
-        [url, flag, key] if flag == "--replica" => replica(url, key),
-        _ => bail!("usage: fleet URL, such as redis://127.0.0.1 or memcache://127.0.0.1"),
+    let number = |name| Arg::new(name).long(name).value_parser(value_parser!(u32).range(1..));
+    let mut matches = clap::Command::new("fleet")
+        .about("Counts the loads of several processes that share a cache")
+        .args([
+            Arg::new("url")
+                .required(true)
+                .help("Such as redis://127.0.0.1 or memcache://127.0.0.1"),
+            number("keys").help("Ask for so many keys at once, each from a task of its own"),
+            (Arg::new("bulk").long("bulk").action(ArgAction::SetTrue).requires("keys"))
+                .help("Ask for them in one bulk call"),
+            number("processes").default_value("5").help("How many processes ask"),
+            // Generous, because 500 threads start on one machine while the connections are made.
+            number("timeout-ms").default_value("5000").help("The fleet's timeout"),
+            Arg::new("name")
+                .long("name")
+                .help("Names the keys, so that a second run finds them warm"),
+            Arg::new("replica").long("replica").hide(true),
+        ])
+        .get_matches();
+    let options = Options {
+        url: matches.remove_one("url").context("it is required")?,
+        keys: matches.remove_one("keys"),
+        is_bulk: matches.get_flag("bulk"),
+        processes: matches.remove_one("processes").context("it has a default")?,
+        timeout: Duration::from_millis(
+            matches.remove_one::<u32>("timeout-ms").context("it has a default")?.into(),
+        ),
+    };
+    match matches.remove_one::<String>("replica") {
+        Some(key) => replica(&options, &key),
+        None => {
+            let unique = format!("report {:?}", SystemTime::UNIX_EPOCH.elapsed()?);
+            conduct(&options, &matches.remove_one("name").unwrap_or(unique))
+        }
     }
 }
 
-fn open(url: &str) -> Result<Fleet> {
-    // Generous, because 500 threads start on one machine while the connections are made.
-    Ok(Fleet::builder().timeout(Duration::from_secs(5)).open(url)?)
+fn open(options: &Options) -> Result<Fleet> {
+    Ok(Fleet::builder().timeout(options.timeout).open(&options.url)?)
 }
 
-fn conduct(url: &str) -> Result<()> {
-    let key = format!("report {:?}", SystemTime::UNIX_EPOCH.elapsed()?);
+fn conduct(options: &Options, key: &str) -> Result<()> {
     // Loads would hide a bad server by falling back, so try it first.
-    if let Some(lock) = open(url)?.lock(&key, Duration::from_secs(1), Duration::ZERO)? {
+    if let Some(lock) = open(options)?.lock(key, Duration::from_secs(1), Duration::ZERO)? {
         lock.release()?;
     }
 
     let mut replicas = Vec::new();
-    for _ in 0..PROCESSES {
+    for _ in 0..options.processes {
         let mut child = Command::new(env::current_exe()?)
-            .args([url, "--replica", &key])
+            .args(env::args_os().skip(1))
+            .arg(format!("--replica={key}"))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
@@ -58,21 +100,46 @@ fn conduct(url: &str) -> Result<()> {
         ensure!(child.wait()?.success(), "a replica failed");
         let line = lines.next().context("a replica did not report")??;
         let (own, value) = line.split_once(' ').context("a replica's report has no value")?;
-        println!("process {}: {CALLERS} callers got {value:?}, and {own} loaded", child.id());
+        match options.keys {
+            None => println!(
+                "process {}: {CALLERS} callers got {value:?}, and {own} loaded",
+                child.id()
+            ),
+            Some(keys) => {
+                println!("process {}: got {keys} keys {value}, and loaded {own}", child.id())
+            }
+        }
         loads += own.parse::<u32>()?;
     }
     println!("loads: {loads}");
     Ok(())
 }
 
-fn replica(url: &str, key: &str) -> Result<()> {
-    let fleet = open(url)?;
-    let cache: Cache<String, String> = Cache::builder(100).ttl(Duration::from_secs(60)).build()?;
+fn replica(options: &Options, key: &str) -> Result<()> {
+    let (fleet, capacity) = (open(options)?, options.keys.unwrap_or(100));
+    let cache: Reports = Cache::builder(capacity.into()).ttl(TTL).wait_timeout(TTL).build()?;
     fleet.share(&cache, "example")?;
     println!("ready");
     stdin().read_line(&mut String::new())?;
 
     let loads = AtomicU32::new(0);
+    let summary = match options.keys {
+        None => one_key(&cache, key, &loads)?,
+        Some(count) => {
+            let keys: Vec<_> = (0..count).map(|index| format!("{key} {index}")).collect();
+            let start = Instant::now();
+            many_keys(&cache, &keys, options.is_bulk, &loads)?;
+            format!("in {:.2?}", start.elapsed())
+        }
+    };
+    if let Some(error) = fleet.last_error() {
+        eprintln!("process {}: {error}", process::id());
+    }
+    println!("{} {summary}", loads.into_inner());
+    Ok(())
+}
+
+fn one_key(cache: &Reports, key: &str, loads: &AtomicU32) -> Result<String> {
     let call = || {
         cache.get_or_load(key, || {
             loads.fetch_add(1, Ordering::Relaxed);
@@ -86,9 +153,39 @@ fn replica(url: &str, key: &str) -> Result<()> {
         callers.into_iter().map(join).collect::<Result<Vec<_>, _>>()
     })?;
     ensure!(values.iter().all(|value| *value == values[0]), "the callers got different values");
-    if let Some(error) = fleet.last_error() {
-        eprintln!("process {}: {error}", process::id());
+    Ok(values[0].clone())
+}
+
+/// Each key's value is the key itself.
+#[tokio::main(flavor = "current_thread")]
+async fn many_keys(
+    cache: &Reports,
+    keys: &[String],
+    is_bulk: bool,
+    loads: &AtomicU32,
+) -> Result<()> {
+    let query = async |count: usize| {
+        loads.fetch_add(count as u32, Ordering::Relaxed);
+        tokio::time::sleep(LOAD_TIME).await;
+    };
+    let values = if is_bulk {
+        let load = |keys: Vec<String>| async move {
+            query(keys.len()).await;
+            anyhow::Ok(keys.into_iter().map(|key| (key.clone(), key)))
+        };
+        cache.get_or_load_many_async(keys, load).await
+    } else {
+        let call = async |key: &String| {
+            let load = || async {
+                query(1).await;
+                anyhow::Ok(key.clone())
+            };
+            cache.get_or_load_async(key, load).await.map(Some)
+        };
+        join_all(keys.iter().map(call)).await
+    };
+    for (key, value) in keys.iter().zip(values) {
+        ensure!(value?.as_ref() == Some(key), "{key} got another's value");
     }
-    println!("{} {}", loads.into_inner(), values[0]);
     Ok(())
 }

@@ -25,6 +25,9 @@ pub(crate) trait SharedTier<K, V>: Send + Sync {
     /// The key's bytes, or an error of the tier's own type.
     fn encode_key(&self, key: &K) -> Result<Vec<u8>, Box<dyn Any + Send>>;
 
+    /// As [`encode_key`](Self::encode_key), for a value.
+    fn encode_value(&self, value: &V) -> Result<Vec<u8>, Box<dyn Any + Send>>;
+
     /// The part of the tier that is the same for all keys and values, for the tier's own calls.
     fn untyped(&self) -> &dyn Any;
 }

@@ -1,10 +1,39 @@
 //! The stored form of a shared value. `docs/fleet.md` specifies it.
 
+use std::time::SystemTime;
+
 const MAGIC: &[u8] = b"hl";
 const VERSION: u8 = 1;
 
+/// The length of a placeholder. So many bytes also tell any two loads' envelopes apart.
+pub(super) const HEAD_LENGTH: usize = 67;
+/// The length of the magic, the version and the deadlines.
+#[cfg(any(feature = "redis", feature = "memcached"))]
+pub(super) const DEADLINES_END: usize = 43;
+
 /// Nanoseconds since the Unix epoch.
 pub(super) type UnixNanos = u64;
+
+pub(super) fn unix_now() -> UnixNanos {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as UnixNanos
+}
+
+pub(super) fn head(stored: &[u8]) -> &[u8] {
+    &stored[..stored.len().min(HEAD_LENGTH)]
+}
+
+/// What a claim stores under a name that has no value, so that an invalidation has something to
+/// remove and can be told from a lease that merely ran out. Any reader finds it long expired.
+#[cfg(any(feature = "redis", feature = "memcached"))]
+pub(super) fn placeholder(owner: u128) -> Vec<u8> {
+    Envelope { value: &owner.to_be_bytes(), ..Envelope::default() }.to_bytes()
+}
+
+/// Whether all deadlines are zero, as in a placeholder.
+#[cfg(any(feature = "redis", feature = "memcached"))]
+pub(super) fn is_blank(stored: &[u8]) -> bool {
+    stored.starts_with(&placeholder(0)[..DEADLINES_END])
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Deadlines {
@@ -16,6 +45,19 @@ pub(super) struct Deadlines {
     pub stale_until: UnixNanos,
     /// The end of every window, stale-if-error included.
     pub gone_at: UnixNanos,
+}
+
+impl Deadlines {
+    /// The same spans, from a later start.
+    pub(super) fn shifted(self, by: UnixNanos) -> Self {
+        Self {
+            load_began: self.load_began + by,
+            refresh_at: self.refresh_at + by,
+            expires: self.expires + by,
+            stale_until: self.stale_until + by,
+            gone_at: self.gone_at + by,
+        }
+    }
 }
 
 /// The default is a value that is long gone.

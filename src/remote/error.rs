@@ -45,6 +45,14 @@ impl Error {
         Self::new(ErrorKind::Unavailable, message)
     }
 
+    pub(super) fn refused(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+
+    pub(super) fn endless_redirection() -> Self {
+        Self::unavailable("the cluster's nodes keep redirecting a request")
+    }
+
     pub(super) fn codec(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Codec, message)
     }

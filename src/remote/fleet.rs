@@ -5,11 +5,10 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::link::Link;
+use super::lease::{LEASE_RANGE, Renewer};
+use super::transport::Transport;
 use super::{Error, Store, stores};
 
-pub(super) const LEASE_RANGE: RangeInclusive<Duration> =
-    Duration::from_millis(10)..=Duration::from_hours(24);
 pub(super) const TIMEOUT_RANGE: RangeInclusive<Duration> =
     Duration::from_millis(1)..=Duration::from_hours(1);
 
@@ -28,10 +27,11 @@ pub(super) fn check_range<T: PartialOrd + fmt::Debug>(
 /// This process's connection to the store that a fleet shares. Clones are cheap.
 ///
 /// Any number of caches and locks can use one `Fleet`. They share its threads, its connections
-/// and its circuit breaker.
+/// and each server's circuit breaker.
 #[derive(Clone)]
 pub struct Fleet {
-    pub(super) link: Arc<Link>,
+    pub(super) transport: Arc<Transport>,
+    pub(super) renewer: Arc<Renewer>,
     pub(super) settings: FleetBuilder,
 }
 
@@ -48,7 +48,8 @@ impl Fleet {
             lease: Duration::from_secs(5),
             renewal_limit: Duration::from_secs(60),
             local_ttl: None,
-            threads: 8,
+            recheck_window: Duration::from_secs(10),
+            threads: None,
         }
     }
 
@@ -57,7 +58,7 @@ impl Fleet {
     /// Loads hide such failures by falling back to their own loader. This is where a wrong
     /// password shows.
     pub fn last_error(&self) -> Option<Error> {
-        self.link.last_error()
+        self.transport.last_error()
     }
 }
 
@@ -75,11 +76,13 @@ pub struct FleetBuilder {
     pub(super) lease: Duration,
     pub(super) renewal_limit: Duration,
     pub(super) local_ttl: Option<Duration>,
-    threads: usize,
+    pub(super) recheck_window: Duration,
+    threads: Option<usize>,
 }
 
 impl FleetBuilder {
-    /// How long one request may take, connecting included: 1 ms to 1 hour. Default 500 ms.
+    /// How long a server may take to accept a connection, or stay silent while it owes an
+    /// answer: 1 ms to 1 hour. Default 500 ms. Time in this process's own queue does not count.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
@@ -93,7 +96,7 @@ impl FleetBuilder {
 
     /// How long a running load keeps renewing its shared lease. Default 60 s.
     ///
-    /// Set it above your slowest load: a result that outlasts its lease is not stored.
+    /// Set it above your slowest load: once the lease has run out, another process loads too.
     pub fn renewal_limit(mut self, limit: Duration) -> Self {
         self.renewal_limit = limit;
         self
@@ -109,9 +112,23 @@ impl FleetBuilder {
         self
     }
 
-    /// How many requests run at once, each with a thread and a connection: 1 to 1024. Default 8.
+    /// The time over which local copies are marked stale when notices may have been missed: up
+    /// to 24 hours. Default 10 s.
+    ///
+    /// A longer one spreads the reloads after an outage more thinly. A shorter one drops a copy
+    /// that missed its invalidation sooner.
+    pub fn recheck_window(mut self, window: Duration) -> Self {
+        self.recheck_window = window;
+        self
+    }
+
+    /// How many threads talk to each server at once, each on its own connection: 1 to 1024. Two
+    /// more are kept in reserve for leases and invalidations.
+    ///
+    /// Default 4 on the built-in stores, where a thread sends hundreds of requests at a time,
+    /// and 8 on a store of your own, where it makes one call at a time.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.threads = threads;
+        self.threads = Some(threads);
         self
     }
 
@@ -128,7 +145,12 @@ impl FleetBuilder {
     pub fn with_store(self, store: Arc<dyn Store>) -> Result<Fleet, Error> {
         check_range("timeout", self.timeout, TIMEOUT_RANGE)?;
         check_range("lease", self.lease, LEASE_RANGE)?;
-        check_range("threads", self.threads, 1..=1024)?;
-        Ok(Fleet { link: Arc::new(Link::new(store, self.timeout, self.threads)), settings: self })
+        check_range("threads", self.threads.unwrap_or(1), 1..=1024)?;
+        check_range("recheck_window", self.recheck_window, Duration::ZERO..=*LEASE_RANGE.end())?;
+        Ok(Fleet {
+            transport: Transport::new(store, self.timeout, self.threads),
+            renewer: Renewer::new(self.lease, self.renewal_limit),
+            settings: self,
+        })
     }
 }

@@ -1,10 +1,12 @@
 //! The shared lease on its own, as a named lock.
 
 use std::fmt;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::fleet::{LEASE_RANGE, check_range};
-use super::hold::{Backoff, Hold};
+use super::background::{poll_pause, sleep};
+use super::fleet::check_range;
+use super::lease::{LEASE_RANGE, ServerLease};
 use super::{Error, Fleet, name};
 use crate::runtime::park::block_on;
 
@@ -16,7 +18,7 @@ use crate::runtime::park::block_on;
 ///
 /// Dropping it releases it in the background. Before the process exits, call [`Lock::release`].
 #[must_use = "dropping a lock releases it"]
-pub struct Lock(Hold);
+pub struct Lock(Arc<ServerLease>);
 
 impl Fleet {
     /// Takes the lock `name` for `timeout` (10 ms to 24 hours), or returns `None` if others
@@ -48,14 +50,17 @@ impl Fleet {
         wait: Duration,
     ) -> Result<Option<Lock>, Error> {
         check_range("a lock's timeout", timeout, LEASE_RANGE)?;
-        let name = name::lock(name).into();
-        let mut backoff = Backoff::new(wait);
-        loop {
-            let hold = Hold::acquire(&self.link, &name, timeout).await?;
-            if hold.is_some() || !backoff.pause().await {
-                return Ok(hold.map(Lock));
+        let lease = ServerLease::new(&self.transport, name::lock(name).into(), timeout)?;
+        let (start, mut times_busy) = (Instant::now(), 0u32);
+        while !lease.acquire().await?.is_done() {
+            let left = wait.saturating_sub(start.elapsed());
+            if left.is_zero() {
+                return Ok(None);
             }
+            times_busy = times_busy.saturating_add(1);
+            sleep(poll_pause(times_busy).min(left)).await;
         }
+        Ok(Some(Lock(lease)))
     }
 }
 
@@ -67,7 +72,7 @@ impl Lock {
 
     /// [`Lock::renew`] for async callers.
     pub async fn renew_async(&self) -> Result<bool, Error> {
-        self.0.renew().await
+        Ok(self.0.renew().await?.is_done())
     }
 
     /// Releases the lock. `false` means that it had been lost, and nothing was changed.
@@ -77,7 +82,8 @@ impl Lock {
 
     /// [`Lock::release`] for async callers.
     pub async fn release_async(self) -> Result<bool, Error> {
-        self.0.release().await
+        let released = self.0.release(&mut self.0.transport.batch());
+        Ok(released.await?.is_done())
     }
 }
 

@@ -14,12 +14,25 @@ pub(super) fn channel(namespace: &str) -> String {
     name("channel", namespace, b"")
 }
 
+/// The name of the time at which a tag was last invalidated, or with `None` the whole namespace.
+pub(super) fn mark(namespace: &str, tag: Option<&str>) -> String {
+    match tag {
+        Some(tag) => name("tag", namespace, tag.as_bytes()),
+        None => name("all", namespace, b""),
+    }
+}
+
+/// The names of further copies of the whole namespace's mark.
+pub(super) fn spare_marks(namespace: &str) -> impl Iterator<Item = String> {
+    (1..=7).map(|copy| name("all", namespace, &[copy]))
+}
+
 /// The name of a named lock.
 pub(super) fn lock(lock: &str) -> String {
     name("lock", lock, b"")
 }
 
-/// The label is for operators and access rules; the digest alone tells names apart. The braces
+/// The label is for operators and access rules; the kind and the digest tell names apart. The braces
 /// are a Redis Cluster hash tag, which keeps a value and its lease on one node.
 fn name(kind: &str, scope: &str, key: &[u8]) -> String {
     let digest = Sha256::new()
@@ -55,7 +68,8 @@ mod tests {
         let texts = ["", "a", "ab", "b", "a b", "a_b", "a\r\nb", "{a}", &long, &longer];
         let mut names = Vec::new();
         for scope in texts {
-            names.extend([lock(scope), channel(scope)]);
+            names.extend([lock(scope), channel(scope), mark(scope, None)]);
+            names.extend(texts.map(|tag| mark(scope, Some(tag))));
             names.extend(texts.map(|key| entry(scope, key.as_bytes())));
         }
         assert_eq!(names.iter().collect::<HashSet<_>>().len(), names.len());

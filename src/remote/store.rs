@@ -1,9 +1,11 @@
 //! The contract between a fleet and its server.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Error;
+use super::transport::Driver;
 
 /// A server that holds one value and one lease under each name.
 ///
@@ -13,7 +15,12 @@ use super::Error;
 /// - Names and channels are at most 200 bytes of printable ASCII, with no spaces.
 /// - An owner is a random, nonzero token that stands for one attempt to hold one lease.
 /// - A lease lasts between 10 ms and 24 hours. It may be rounded up, never down.
-/// - A store may forget any value or lease at any time. That costs a load, nothing more.
+/// - A store may forget any value or lease at any time, which costs a load. It should forget
+///   last what it was asked to keep longest, because the record of a tag's invalidation is such
+///   a value.
+///
+/// Each request takes one of the fleet's [threads](super::FleetBuilder::threads) while it runs.
+/// Only the built-in stores are pipelined, and only while no other store wraps them.
 pub trait Store: Send + Sync + 'static {
     /// Reads the value, whether or not somebody holds the lease.
     fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error>;
@@ -41,8 +48,8 @@ pub trait Store: Send + Sync + 'static {
 
     /// Reports the notices on `channel` until `listener` breaks or the subscription fails.
     ///
-    /// Return an error as soon as a notice may have been missed: local copies are then marked
-    /// stale and the method is called again. Returning `Ok` ends the listening for good, which
+    /// Return an error as soon as a notice may have been missed: local copies are then checked
+    /// again and the method is called again. Returning `Ok` ends the listening for good, which
     /// is what the default does, for stores that have no notices.
     fn listen(
         &self,
@@ -52,7 +59,17 @@ pub trait Store: Send + Sync + 'static {
         let _ = (channel, listener);
         Ok(())
     }
+
+    /// How a built-in store, passed as a `dyn Store`, is recognised. Not part of the API.
+    #[doc(hidden)]
+    fn built_in_driver(&self) -> Option<BuiltInDriver> {
+        None
+    }
 }
+
+/// No other crate can name or make one.
+#[expect(missing_debug_implementations)]
+pub struct BuiltInDriver(pub(super) Arc<dyn Driver>);
 
 /// What [`Store::listen`] reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

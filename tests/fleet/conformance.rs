@@ -14,7 +14,7 @@ const NAME: &str = "herdless:test:entry:{1}";
 const LONG: Duration = Duration::from_secs(600);
 const SHORT: Duration = Duration::from_millis(300);
 
-on_backends!([memory, redis, memcached, cluster]:
+on_backends!([memory, redis, memcached, cluster, twemproxy]:
     only_the_owner_can_use_a_lease,
     one_of_many_racers_wins,
     a_lease_runs_out_no_sooner_than_asked_and_fences_its_owner,

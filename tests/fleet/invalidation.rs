@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::executor::block_on;
-use herdless::{Cache, MockClock, Update};
+use herdless::{Cache, LoadOptions, MockClock, Update};
 
 use crate::eventually;
-use crate::replica::{Held, KEY, Replica, join, offer, offer_at};
+use crate::replica::{Held, KEY, Replica, item, join, offer, offer_at, offer_with};
 use crate::servers::Backend;
 
 on_backends!([redis, cluster]: a_notice_removes_that_key_from_every_replica);
@@ -151,13 +151,15 @@ fn the_store_does_not_undo_a_local_invalidation(backend: Backend) {
         |cache| cache.retain(|_, _| false),
         |cache| {
             cache.set_capacity(0);
-            cache.invalidate_tag("the cache no longer knows which keys have it");
+            // The cache no longer knows which keys have it.
+            cache.invalidate_tag("tag");
         },
     ];
     for invalidate in ways {
         let [here, there, later] = backend.replicas();
         here.invalidate_everywhere(KEY).unwrap();
-        assert_eq!([offer(&there, "old"), offer(&here, "mine")], ["old"; 2]);
+        offer_with(&there, LoadOptions::new(), item("old").tag("tag")).unwrap();
+        assert_eq!([offer(&there, "mine"), offer(&here, "mine")], ["old"; 2]);
         invalidate(&here);
         assert_eq!([&here, &there, &later].map(|it| offer(it, "new")), ["new", "old", "new"]);
         assert_eq!(later.stats().loads, 0);

@@ -15,7 +15,7 @@ use crate::{PATIENCE, eventually};
 const PLAIN: LoadOptions = LoadOptions::new();
 const HOUR: Duration = Duration::from_hours(1);
 
-on_backends!([memory, redis, memcached, cluster]:
+on_backends!([memory, redis, memcached, cluster, twemproxy]:
     threads_and_tasks_of_many_replicas_share_one_load,
     overlapping_bulk_loads_load_each_key_once,
 );

@@ -24,19 +24,28 @@ macro_rules! on_backends {
     };
 }
 
+mod cluster;
+mod cold_start;
 mod conformance;
 mod deadlines;
+mod everywhere;
 mod invalidation;
 mod loads;
 mod locks;
+mod lost_leases;
 mod manual;
 mod memory;
 mod outages;
+mod partial_outages;
 mod peer;
 mod processes;
 mod races;
+mod relay;
+mod released;
 mod replica;
 mod servers;
+#[cfg(all(feature = "metrics", feature = "tracing"))]
+mod telemetry;
 mod urls;
 mod values;
 

@@ -50,25 +50,27 @@ pub struct Peer {
 impl Peer {
     /// A peer that holds the shared lease on `KEY`, and whose loader waits to be told its result.
     pub fn loading(backend: &Backend, lease: Duration) -> Self {
-        let mut child = Command::new(env::current_exe().unwrap())
-            .args([thread::current().name().unwrap(), "--exact", "--ignored", "--nocapture"])
-            .envs([(URL, backend.url.clone()), (LEASE, lease.as_secs().to_string())])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        let mut peer = Self::start(
+            Command::new(env::current_exe().unwrap())
+                .args([thread::current().name().unwrap(), "--exact", "--ignored", "--nocapture"])
+                .envs([(URL, backend.url.clone()), (LEASE, lease.as_secs().to_string())]),
+        );
+        assert_eq!(peer.tell("load"), "loading");
+        peer
+    }
+
+    pub fn start(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let (lines, (say, said)) =
             (BufReader::new(child.stdout.take().unwrap()).lines(), mpsc::channel());
         thread::spawn(move || {
             let words = lines.filter_map(|line| Some(line.unwrap().split_once(MARK)?.1.to_owned()));
             words.for_each(|words| _ = say.send(words));
         });
-        let mut peer = Self { child, said };
-        assert_eq!(peer.tell("load"), "loading");
-        peer
+        Self { child, said }
     }
 
-    /// Sends `load`, `get` or a loader's result, and returns the reply.
+    /// Sends a command or a loader's result, and returns the reply.
     pub fn tell(&mut self, line: &str) -> String {
         writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
         self.said.recv_timeout(PATIENCE).unwrap()

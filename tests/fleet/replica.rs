@@ -1,5 +1,7 @@
 //! Caches that stand for processes, and loads that a test ends when it chooses.
 
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
@@ -94,4 +96,38 @@ impl Held {
     pub fn give(self, value: &str) {
         assert_eq!(self.end(Ok(item(value))).unwrap().value, value);
     }
+}
+
+pub type Numbers = Cache<u32, u32>;
+
+pub fn numbers(fleet: &Fleet) -> Numbers {
+    let cache = Cache::builder(100_000).wait_timeout(PATIENCE * 3).build().unwrap();
+    fleet.share(&cache, "test").unwrap();
+    cache
+}
+
+/// Asks for all `keys` at once, each from a task of its own, and counts the loaders that ran.
+pub fn loads_for(cache: &Numbers, keys: Range<u32>) -> usize {
+    let loads = &AtomicUsize::new(0);
+    let calls = keys.map(|key| async move {
+        let load = || async move {
+            loads.fetch_add(1, SeqCst);
+            Ok::<_, ()>(key + 1)
+        };
+        assert_eq!(cache.get_or_load_async(&key, load).await, Ok(key + 1));
+    });
+    futures::executor::block_on(futures::future::join_all(calls));
+    loads.load(SeqCst)
+}
+
+/// As [`loads_for`], in one bulk call whose loader first runs `query`.
+pub fn bulk_loads_for(cache: &Numbers, keys: Range<u32>, query: impl Fn()) -> usize {
+    let (keys, loads): (Vec<_>, _) = (keys.collect(), AtomicUsize::new(0));
+    let values = cache.get_or_load_many(&keys, |keys| {
+        query();
+        loads.fetch_add(keys.len(), SeqCst);
+        Ok::<_, ()>(keys.into_iter().map(|key| (key, key + 1)))
+    });
+    assert!(values.into_iter().eq(keys.iter().map(|key| Ok(Some(key + 1)))));
+    loads.into_inner()
 }

@@ -1,7 +1,7 @@
 //! Real servers on loopback. Each test starts its own, and dropping one kills it.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::process::{self, Child, Command};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -11,6 +11,7 @@ use herdless::remote::{Fleet, FleetBuilder, Store, open_store};
 use tempfile::TempDir;
 
 use crate::memory::Memory;
+use crate::relay::Relay;
 use crate::{PATIENCE, eventually};
 
 /// A port below the ephemeral range that no other test of this run gets, so that it is still
@@ -59,6 +60,35 @@ impl Server {
         Self::launch(command, port, ("ports", "TCP"))
     }
 
+    /// twemproxy in front of `servers`. The hash tag keeps a value with its lease.
+    pub fn twemproxy(servers: &[Server]) -> Self {
+        let (port, directory) = (free_port(), TempDir::new().unwrap());
+        let servers: Vec<_> =
+            servers.iter().map(|it| format!("   - 127.0.0.1:{}:1\n", it.port)).collect();
+        let pool =
+            format!("pool:\n  listen: 127.0.0.1:{port}\n  redis: true\n  hash_tag: \"{{}}\"\n");
+        fs::write(
+            directory.path().join("pool.yml"),
+            format!("{pool}  servers:\n{}", servers.concat()),
+        )
+        .unwrap();
+        let mut command = Command::new("nutcracker");
+        command.args([
+            "-c",
+            "pool.yml",
+            "-o",
+            "log",
+            "-a",
+            "127.0.0.1",
+            "-s",
+            &free_port().to_string(),
+        ]);
+        let mut server =
+            Self { port, command, child: None, ready: ("log", "started on pid"), directory };
+        server.start();
+        server
+    }
+
     fn launch(command: Command, port: u16, ready: (&'static str, &'static str)) -> Self {
         let directory = TempDir::new().unwrap();
         let mut server = Self { port, command, child: None, ready, directory };
@@ -71,12 +101,13 @@ impl Server {
         let _ = fs::remove_file(directory.join(self.ready.0));
         let log = File::create(directory.join("log")).unwrap();
         self.command.current_dir(directory).stdout(log.try_clone().unwrap()).stderr(log);
-        let child = self.command.spawn().expect("redis-server and memcached must be installed");
+        let child = self.command.spawn().expect("the server must be installed: run .ci/fleet");
         let child = self.child.insert(child);
         let read = |file| fs::read_to_string(directory.join(file)).unwrap_or_default();
         eventually("the server is ready", || {
             assert!(child.try_wait().unwrap().is_none(), "the server quit: {}", read("log"));
             read(self.ready.0).contains(self.ready.1)
+                && TcpStream::connect(("127.0.0.1", self.port)).is_ok()
         });
     }
 
@@ -111,6 +142,8 @@ pub struct Backend {
     pub servers: Vec<Server>,
     /// Whether invalidations reach other processes at once.
     pub has_notices: bool,
+    /// One in front of each server, or none.
+    pub relays: Vec<Relay>,
     memory: Option<Arc<Memory>>,
 }
 
@@ -120,6 +153,7 @@ impl Backend {
             url: String::new(),
             servers: vec![],
             has_notices: false,
+            relays: vec![],
             memory: Some(Arc::default()),
         }
     }
@@ -133,26 +167,40 @@ impl Backend {
         Self::of("memcache", vec![Server::memcached(&[])])
     }
 
+    pub fn three_memcached() -> Self {
+        Self::of("memcache", (0..3).map(|_| Server::memcached(&[])).collect())
+    }
+
+    /// The proxy is the last server, and the only one in the URL.
+    pub fn twemproxy() -> Self {
+        let mut servers = vec![Server::redis(&[]), Server::redis(&[])];
+        servers.push(Server::twemproxy(&servers));
+        let url = url_of("redis", [servers[2].port]);
+        Self { url, has_notices: false, ..Self::of("redis", servers) }
+    }
+
     pub fn cluster() -> Self {
+        Self::cluster_of(3, &[])
+    }
+
+    /// Three primaries, and then nodes that have no slots.
+    pub fn cluster_of(size: usize, arguments: &[&str]) -> Self {
         let slots = [["0", "5460"], ["5461", "10922"], ["10923", "16383"]];
-        let buses = slots.map(|_| free_port().to_string());
-        let nodes: Vec<_> = buses
-            .iter()
-            .map(|bus| Server::redis(&["--cluster-enabled", "yes", "--cluster-port", bus]))
-            .collect();
+        let buses: Vec<_> = (0..size).map(|_| free_port().to_string()).collect();
+        let start = |bus: &String| {
+            Server::redis(
+                &[&["--cluster-enabled", "yes", "--cluster-port", bus], arguments].concat(),
+            )
+        };
+        let nodes: Vec<_> = buses.iter().map(start).collect();
         for (index, (node, [first, last])) in nodes.iter().zip(slots).enumerate() {
             node.cli(&["cluster", "addslotsrange", first, last]);
             node.cli(&["cluster", "set-config-epoch", &(index + 1).to_string()]);
         }
         for (index, node) in nodes.iter().enumerate() {
-            let next = (index + 1) % nodes.len();
-            node.cli(&[
-                "cluster",
-                "meet",
-                "127.0.0.1",
-                &nodes[next].port.to_string(),
-                &buses[next],
-            ]);
+            for (other, bus) in nodes.iter().zip(&buses).skip(index + 1) {
+                node.cli(&["cluster", "meet", "127.0.0.1", &other.port.to_string(), bus]);
+            }
         }
         eventually("the cluster has formed", || {
             nodes.iter().all(|node| node.cli(&["cluster", "info"]).contains("cluster_state:ok"))
@@ -161,11 +209,41 @@ impl Backend {
     }
 
     pub fn of(scheme: &str, servers: Vec<Server>) -> Self {
-        let mut nodes = servers.iter().map(|server| format!("127.0.0.1:{}", server.port));
-        let first = nodes.next().unwrap();
-        let others: Vec<_> = nodes.map(|node| format!("node={node}")).collect();
-        let url = format!("{scheme}://{first}?{}", others.join("&"));
-        Self { url, servers, has_notices: scheme.starts_with("redis"), memory: None }
+        let url = url_of(scheme, servers.iter().map(|server| server.port));
+        Self {
+            url,
+            servers,
+            has_notices: scheme.starts_with("redis"),
+            relays: vec![],
+            memory: None,
+        }
+    }
+
+    /// The same servers, whose answers now take `delay` to arrive.
+    pub fn delayed(mut self, delay: Duration) -> Self {
+        self.relays = self.servers.iter().map(|server| Relay::start(server.port, delay)).collect();
+        let scheme = self.url.split_once(':').unwrap().0.to_owned();
+        self.url = url_of(&scheme, self.relays.iter().map(|relay| relay.port));
+        if scheme.ends_with("cluster") {
+            let ports: Vec<_> = self.relays.iter().map(|relay| relay.port.to_string()).collect();
+            for (node, port) in self.servers.iter().zip(&ports) {
+                node.cli(&["config", "set", "cluster-announce-port", port]);
+            }
+            eventually("the nodes name the relays", || {
+                let mut slots = self.servers.iter().map(|node| node.cli(&["cluster", "slots"]));
+                slots.all(|slots| ports.iter().all(|port| slots.lines().any(|line| line == port)))
+            });
+        }
+        self
+    }
+
+    /// Summed over all connections, though those of different ones overlap in time.
+    pub fn round_trips(&self) -> usize {
+        self.relays.iter().map(Relay::round_trips).sum()
+    }
+
+    pub fn connections(&self) -> usize {
+        self.relays.iter().map(Relay::connections).sum()
     }
 
     /// A new client, with a timeout that a busy machine does not reach.
@@ -186,4 +264,11 @@ impl Backend {
         let builder = Fleet::builder().timeout(Duration::from_secs(5)).lease(PATIENCE * 10);
         change(builder).with_store(self.store()).unwrap()
     }
+}
+
+fn url_of(scheme: &str, ports: impl IntoIterator<Item = u16>) -> String {
+    let mut nodes = ports.into_iter().map(|port| format!("127.0.0.1:{port}"));
+    let first = nodes.next().unwrap();
+    let others: Vec<_> = nodes.map(|node| format!("node={node}")).collect();
+    format!("{scheme}://{first}?{}", others.join("&"))
 }

@@ -1,9 +1,13 @@
 //! Keys, codecs, and what is found in the store.
 
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use herdless::Cache;
 use herdless::remote::{Codec, Error, ErrorKind, MessagePack};
+use serde::{Deserialize, Serialize};
 
 use crate::replica::{Replica, offer, offer_at};
 use crate::servers::Backend;
@@ -105,4 +109,99 @@ fn a_codec_that_fails_costs_only_the_sharing(backend: Backend) {
     assert!(fleet.last_error().unwrap().to_string().contains("not ASCII"));
     assert_eq!(picky.invalidate_everywhere("é").unwrap_err().kind(), ErrorKind::Codec);
     assert!(picky.is_empty());
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Host<T> {
+    address: T,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Flattened<T> {
+    #[serde(flatten)]
+    host: Host<T>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind")]
+enum Tagged<T> {
+    Direct { address: T },
+}
+
+/// Each later variant is what one format makes of an address or a wide number.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Untagged<T> {
+    Exact(T),
+    Table(BTreeMap<String, Vec<u8>>),
+    Rough(f64),
+}
+
+/// Whether a second replica got the value. If not, the first must have said why.
+fn is_shared<V>(codec: impl Codec<V> + Copy, value: V) -> bool
+where
+    V: Clone + Debug + PartialEq + Send + Sync + 'static,
+{
+    let fleet = Backend::memory().fleet();
+    let [here, there] = [(); 2].map(|()| {
+        let cache = Cache::<u8, V>::new(10);
+        fleet.share_with(&cache, "test", MessagePack, codec).unwrap();
+        assert_eq!(cache.get_or_load(&1, || Ok::<_, ()>(value.clone())).unwrap(), value);
+        cache
+    });
+    let is_shared = there.stats().loads == 0;
+    let cause = fleet.last_error().map(|error| error.to_string());
+    assert_eq!(here.fleet_stats().unshared, u64::from(!is_shared), "{value:?}: {cause:?}");
+    assert_eq!(cause.is_some_and(|cause| cause.contains("would not read back")), !is_shared);
+    is_shared
+}
+
+/// Under `flatten`, `tag` and `untagged`, and then in a plain struct.
+macro_rules! shared_forms {
+    ($codec:expr, $address:expr) => {
+        [
+            is_shared($codec, Flattened { host: Host { address: $address } }),
+            is_shared($codec, Tagged::Direct { address: $address }),
+            is_shared($codec, Untagged::Exact($address)),
+            is_shared($codec, Host { address: $address }),
+        ]
+    };
+}
+
+const ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(192, 0, 2, 1));
+
+#[test]
+fn message_pack_shares_a_value_whole_or_reports_the_cause() {
+    assert_eq!(shared_forms!(MessagePack, 7u64), [true; 4]);
+    assert_eq!(shared_forms!(MessagePack, ADDRESS), [false, false, false, true]);
+    assert_eq!(shared_forms!(MessagePack, u128::MAX), [false, false, false, true]);
+}
+
+#[cfg(feature = "json")]
+#[test]
+fn json_shares_a_value_whole_or_reports_the_cause() {
+    use herdless::remote::Json;
+
+    assert_eq!(shared_forms!(Json, ADDRESS), [true; 4]);
+    assert_eq!(shared_forms!(Json, u128::MAX), [false, false, false, true]);
+    assert!(!is_shared(Json, Some(f64::INFINITY)));
+    let mut random = fastrand::Rng::with_seed(49);
+    assert!(is_shared(Json, (0..1000).map(|_| random.f64() / random.f64()).collect::<Vec<_>>()));
+}
+
+#[test]
+fn versions_share_values_across_an_added_field_that_has_a_default() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Next {
+        address: u8,
+        #[serde(default)]
+        port: u16,
+    }
+    let fleet = Backend::memory().fleet();
+    let (old, new) = (Cache::<u8, Host<u8>>::new(10), Cache::<u8, Next>::new(10));
+    fleet.share(&old, "test").and(fleet.share(&new, "test")).unwrap();
+    old.get_or_load(&1, || Ok::<_, ()>(Host { address: 1 })).unwrap();
+    new.get_or_load(&2, || Ok::<_, ()>(Next { address: 2, port: 80 })).unwrap();
+    assert_eq!(new.get_or_load(&1, || Err(())), Ok(Next { address: 1, port: 0 }));
+    assert_eq!(old.get_or_load(&2, || Err(())), Ok(Host { address: 2 }));
 }

@@ -1,12 +1,12 @@
 //! The built-in stores, chosen by URL. No error here repeats any part of a URL, because a
 //! badly escaped password can end up in any of them.
 
+#[cfg(any(feature = "redis", feature = "memcached"))]
+mod built_in;
 #[cfg(feature = "memcached")]
 mod memcached;
 #[cfg(feature = "redis")]
 mod redis;
-#[cfg(feature = "redis")]
-mod redis_client;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,16 +33,16 @@ pub fn open_store(url: &str, timeout: Duration) -> Result<Arc<dyn Store>, Error>
     let needs = |feature| Error::config(format!("this URL needs the cargo feature `{feature}`"));
     match url.scheme() {
         #[cfg(feature = "redis")]
-        "redis" | "redis+cluster" => Ok(Arc::new(redis::Redis::open(&url, timeout)?)),
+        "redis" | "redis+cluster" => Ok(built_in::store(redis::Redis::open(&url, timeout)?)),
         #[cfg(not(feature = "redis"))]
         "redis" | "redis+cluster" => Err(needs("redis")),
         #[cfg(feature = "redis")]
         "rediss" | "rediss+cluster" if cfg!(feature = "redis-tls") => {
-            Ok(Arc::new(redis::Redis::open(&url, timeout)?))
+            Ok(built_in::store(redis::Redis::open(&url, timeout)?))
         }
         "rediss" | "rediss+cluster" => Err(needs("redis-tls")),
         #[cfg(feature = "memcached")]
-        "memcache" => Ok(Arc::new(memcached::Memcached::open(&url, timeout)?)),
+        "memcache" => Ok(built_in::store(memcached::Memcached::open(&url, timeout)?)),
         #[cfg(not(feature = "memcached"))]
         "memcache" => Err(needs("memcached")),
         _ => Err(Error::config(

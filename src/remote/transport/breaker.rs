@@ -26,6 +26,10 @@ impl Breaker {
         }
     }
 
+    pub(super) fn is_open(&self) -> bool {
+        self.next_probe.is_some()
+    }
+
     pub(super) fn answered(&mut self) {
         *self = Self::default();
     }

@@ -2,15 +2,10 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use super::envelope::{Deadlines, Envelope, UnixNanos};
+use crate::remote::envelope::{Deadlines, Envelope, UnixNanos};
 use crate::runtime::time::FOREVER;
 use crate::value::lifetime::{Expiry, Terms};
-
-pub(super) fn unix_now() -> UnixNanos {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as UnixNanos
-}
 
 /// The deadlines that a cache would give the value of a `load` that has just ended. Jitter is
 /// drawn here.

@@ -1,5 +1,7 @@
 //! Keys and values as bytes.
 
+mod round_trip;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -23,6 +25,10 @@ pub trait Codec<T>: Send + Sync + 'static {
 /// Names let two versions of a program share values: an unknown field is skipped, and a missing
 /// one is a miss unless it has a default. As in JSON, `Some(None)` and `Some(())` read back as
 /// `None`. Data that is nested more than 127 deep is a miss.
+///
+/// Under serde's `flatten`, `tag` or `untagged`, a type with a compact binary form (`IpAddr`,
+/// `Uuid`) cannot be read back, and neither can a 128-bit integer. Such a value is an error to
+/// encode, so it stays in this process. Share it with the `Json` codec instead.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MessagePack;
 
@@ -31,7 +37,11 @@ const MAX_DEPTH: usize = 128;
 
 impl<T: Serialize + DeserializeOwned> Codec<T> for MessagePack {
     fn encode(&self, value: &T) -> Result<Vec<u8>, Error> {
-        rmp_serde::to_vec_named(value).map_err(Error::codec)
+        let bytes = rmp_serde::to_vec_named(value).map_err(Error::codec)?;
+        let advice = "MessagePack loses types such as IpAddr and u128 under serde's flatten, tag \
+                      and untagged, so try the Json codec";
+        round_trip::check(value, || self.decode(&bytes), advice)?;
+        Ok(bytes)
     }
 
     fn decode(&self, mut bytes: &[u8]) -> Result<T, Error> {
@@ -46,6 +56,48 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for MessagePack {
             0 => Ok(value),
             extra => Err(Error::codec(format!("{extra} bytes follow the value"))),
         }
+    }
+}
+
+/// The serde codec for values that [`MessagePack`] cannot read back. Needs the `json` feature.
+///
+/// It is larger and slower. A map's keys must be strings, numbers or the like, and a value that
+/// would not come back as it was, such as one that holds a NaN, is an error to encode. The rules
+/// for added fields, `Some(None)` and nesting are those of `MessagePack`.
+///
+/// ```
+/// use std::net::IpAddr;
+///
+/// use herdless::Cache;
+/// use herdless::remote::{Error, Fleet, Json, MessagePack};
+///
+/// #[derive(Clone, serde::Serialize, serde::Deserialize)]
+/// #[serde(tag = "kind")]
+/// enum Route {
+///     Direct { address: IpAddr },
+///     Blocked,
+/// }
+///
+/// fn share_routes(fleet: &Fleet, routes: &Cache<u64, Route>) -> Result<(), Error> {
+///     fleet.share_with(routes, "routes", MessagePack, Json)
+/// }
+/// ```
+#[cfg(feature = "json")]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Json;
+
+#[cfg(feature = "json")]
+impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
+    fn encode(&self, value: &T) -> Result<Vec<u8>, Error> {
+        let bytes = serde_json::to_vec(value).map_err(Error::codec)?;
+        let advice = "JSON has no NaN or infinity, and serde reads no 128-bit integer under \
+                      flatten, tag or untagged, so store such a number as a string";
+        round_trip::check(value, || self.decode(&bytes), advice)?;
+        Ok(bytes)
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<T, Error> {
+        serde_json::from_slice(bytes).map_err(Error::codec)
     }
 }
 

@@ -1,0 +1,138 @@
+//! Catches a value that serde would write, and then fail to read or read as something else.
+//!
+//! Under `flatten`, `tag` and `untagged`, serde buffers what it reads in a form that has no
+//! 128-bit integers and always claims to be human-readable. Values need not be comparable, so
+//! this counts the parts that are at risk, before and after. Most values have none, and are
+//! never decoded here.
+
+use std::cell::Cell;
+
+use serde::ser::{self, Serialize, Serializer};
+
+use crate::remote::Error;
+
+pub(super) fn check<T: Serialize>(
+    value: &T,
+    decode: impl FnOnce() -> Result<T, Error>,
+    advice: &str,
+) -> Result<(), Error> {
+    let before = Census::of(value);
+    if before == Census::default() || decode().is_ok_and(|back| Census::of(&back) == before) {
+        return Ok(());
+    }
+    Err(Error::codec(format!("a value would not read back as it was: {advice}")))
+}
+
+#[derive(Default, PartialEq)]
+struct Census {
+    format_dependent: Cell<usize>,
+    wide_integers: Cell<usize>,
+    non_finite: Cell<usize>,
+}
+
+impl Census {
+    fn of(value: &impl Serialize) -> Self {
+        let census = Self::default();
+        // The real serializer has reported any error of the value's own.
+        let _ = value.serialize(&census);
+        census
+    }
+}
+
+type Counted<T = ()> = Result<T, std::fmt::Error>;
+
+fn add(count: &Cell<usize>, is_one: bool) -> Counted {
+    count.set(count.get() + usize::from(is_one));
+    Ok(())
+}
+
+macro_rules! skip {
+    ($($method:ident($($argument:ty),*))+) => {
+        $(fn $method(self, $(_: $argument),*) -> Counted { Ok(()) })+
+    };
+}
+
+macro_rules! descend {
+    ($($method:ident($($argument:ty),*))+) => {
+        $(fn $method<T: Serialize + ?Sized>(self, $(_: $argument,)* value: &T) -> Counted {
+            value.serialize(self)
+        })+
+    };
+}
+
+macro_rules! open {
+    ($($part:ident $method:ident($($argument:ty),*))+) => {
+        $(type $part = Self;
+        fn $method(self, $(_: $argument),*) -> Counted<Self> { Ok(self) })+
+    };
+}
+
+macro_rules! parts {
+    ($($part:ident { $($method:ident($($argument:ty),*))+ })+) => {
+        $(impl ser::$part for &Census {
+            type Ok = ();
+            type Error = std::fmt::Error;
+            $(fn $method<T: Serialize + ?Sized>(&mut self, $(_: $argument,)* value: &T) -> Counted {
+                value.serialize(*self)
+            })+
+            fn end(self) -> Counted { Ok(()) }
+        })+
+    };
+}
+
+impl Serializer for &Census {
+    type Ok = ();
+    type Error = std::fmt::Error;
+
+    fn is_human_readable(&self) -> bool {
+        add(&self.format_dependent, true).is_ok()
+    }
+
+    fn serialize_i128(self, _: i128) -> Counted {
+        add(&self.wide_integers, true)
+    }
+
+    fn serialize_u128(self, _: u128) -> Counted {
+        add(&self.wide_integers, true)
+    }
+
+    fn serialize_f32(self, number: f32) -> Counted {
+        self.serialize_f64(number.into())
+    }
+
+    fn serialize_f64(self, number: f64) -> Counted {
+        add(&self.non_finite, !number.is_finite())
+    }
+
+    skip! {
+        serialize_bool(bool) serialize_char(char) serialize_str(&str) serialize_bytes(&[u8])
+        serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
+        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
+        serialize_none() serialize_unit() serialize_unit_struct(&str)
+        serialize_unit_variant(&str, u32, &str)
+    }
+
+    descend! {
+        serialize_some() serialize_newtype_struct(&str) serialize_newtype_variant(&str, u32, &str)
+    }
+
+    open! {
+        SerializeSeq serialize_seq(Option<usize>)
+        SerializeTuple serialize_tuple(usize)
+        SerializeTupleStruct serialize_tuple_struct(&str, usize)
+        SerializeTupleVariant serialize_tuple_variant(&str, u32, &str, usize)
+        SerializeMap serialize_map(Option<usize>)
+        SerializeStruct serialize_struct(&str, usize)
+        SerializeStructVariant serialize_struct_variant(&str, u32, &str, usize)
+    }
+}
+
+parts! {
+    SerializeSeq { serialize_element() }
+    SerializeTuple { serialize_element() }
+    SerializeTupleStruct { serialize_field() }
+    SerializeTupleVariant { serialize_field() }
+    SerializeMap { serialize_key() serialize_value() }
+    SerializeStruct { serialize_field(&str) }
+    SerializeStructVariant { serialize_field(&str) }
+}

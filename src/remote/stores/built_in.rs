@@ -1,0 +1,83 @@
+//! A driver as a [`Store`], for users who call or wrap a built-in store themselves.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::remote::store::BuiltInDriver;
+use crate::remote::transport::{Driver, MAX_MOVES, Notice, Op, Outcome, Reply, Request, Watch};
+use crate::remote::{Error, Event, Store};
+
+/// How long a dead holder's placeholder stays. Longer than most values, so that a server that
+/// evicts by TTL takes those first.
+pub(super) const PLACEHOLDER_KEEP: Duration = Duration::from_hours(24);
+
+pub(super) type Listener<'a> = &'a mut dyn FnMut(Event<'_>) -> ControlFlow<()>;
+
+pub(super) trait BuiltIn: Driver {
+    /// As [`Store::listen`].
+    fn listen(&self, _channel: &str, _listener: Listener<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+pub(super) fn store(driver: impl BuiltIn) -> Arc<dyn Store> {
+    Arc::new(DriverStore(Arc::new(driver)))
+}
+
+struct DriverStore<D>(Arc<D>);
+
+impl<D: BuiltIn> DriverStore<D> {
+    fn run(&self, name: &str, op: Op) -> Outcome {
+        let request = Request::new(&name.into(), op);
+        for _ in 0..MAX_MOVES {
+            match self.0.run(self.0.server_of(name), &[&request], &Watch::default())?.remove(0)? {
+                Reply::Moved => {}
+                reply => return Ok(reply),
+            }
+        }
+        Err(Error::endless_redirection())
+    }
+}
+
+impl<D: BuiltIn> Store for DriverStore<D> {
+    fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.run(name, Op::Get)?.into_value())
+    }
+
+    fn acquire(&self, name: &str, owner: u128, lease: Duration) -> Result<bool, Error> {
+        Ok(self.run(name, Op::Acquire { owner, lease })?.is_done())
+    }
+
+    fn renew(&self, name: &str, owner: u128, lease: Duration) -> Result<bool, Error> {
+        Ok(self.run(name, Op::Renew { owner, lease })?.is_done())
+    }
+
+    fn release(&self, name: &str, owner: u128) -> Result<bool, Error> {
+        Ok(self.run(name, Op::Release { owner })?.is_done())
+    }
+
+    fn publish(
+        &self,
+        name: &str,
+        owner: u128,
+        value: &[u8],
+        keep: Duration,
+    ) -> Result<bool, Error> {
+        let (value, witness) = (value.to_vec(), Vec::new());
+        Ok(self.run(name, Op::Publish { owner, value, keep, witness })?.is_done())
+    }
+
+    fn invalidate(&self, name: &str, channel: &str, notice: &[u8]) -> Result<(), Error> {
+        let notice = Notice { channel: channel.into(), bytes: notice.to_vec() };
+        self.run(name, Op::Invalidate { notice }).map(drop)
+    }
+
+    fn listen(&self, channel: &str, listener: Listener<'_>) -> Result<(), Error> {
+        self.0.listen(channel, listener)
+    }
+
+    fn built_in_driver(&self) -> Option<BuiltInDriver> {
+        Some(BuiltInDriver(self.0.clone()))
+    }
+}

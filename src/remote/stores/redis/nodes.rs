@@ -1,0 +1,215 @@
+//! The Redis servers that a URL leads to, and pooled connections to each, with or without TLS.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, RwLock};
+use redis::io::tcp::TcpSettings;
+use redis::{Connection, IntoConnectionInfo, RedisError, RedisResult, Value};
+use url::Url;
+
+use crate::remote::transport::Watch;
+use crate::remote::{Error, ErrorKind};
+
+/// A read-only server may be a former primary whose name now leads elsewhere. Connections to it
+/// are replaced, but no more often than this.
+const READ_ONLY_RECONNECT: Duration = Duration::from_secs(2);
+
+/// The URL's own nodes first, and then those that a cluster has named. None is ever removed, so
+/// an index stays valid.
+pub(super) struct Nodes {
+    /// The URL's part before the host, and after the port.
+    url: (String, String),
+    #[cfg(feature = "redis-tls")]
+    certificates: Option<redis::TlsCertificates>,
+    timeout: Duration,
+    all: RwLock<Vec<Arc<Node>>>,
+}
+
+impl Nodes {
+    pub fn open(url: &Url, is_cluster: bool, timeout: Duration) -> Result<Self, Error> {
+        let tls = url.scheme().starts_with("rediss");
+        let parameters: &[&str] = match (is_cluster, tls) {
+            (false, false) => &[],
+            (true, false) => &["node"],
+            (false, true) => &["ca", "cert", "key"],
+            (true, true) => &["node", "ca", "cert", "key"],
+        };
+        let seeds = crate::remote::stores::nodes(url, 6379, parameters)?;
+        let scheme = if tls { "rediss" } else { "redis" };
+        let (user, password) = (url.username(), url.password().unwrap_or_default());
+        let login =
+            if password.is_empty() { user.to_owned() } else { format!("{user}:{password}") };
+        let nodes = Self {
+            url: (format!("{scheme}://{login}@"), url.path().to_owned()),
+            #[cfg(feature = "redis-tls")]
+            certificates: tls.then(|| certificates(url)).transpose()?,
+            timeout,
+            all: RwLock::default(),
+        };
+        for (host, port) in seeds {
+            nodes.index_of(&host, port).map_err(Error::config)?;
+        }
+        Ok(nodes)
+    }
+
+    pub fn get(&self, index: usize) -> Arc<Node> {
+        self.all.read()[index].clone()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Node>> {
+        self.all.read().clone()
+    }
+
+    /// Adds the node if it is new.
+    pub fn index_of(&self, host: &str, port: u16) -> RedisResult<usize> {
+        let is_bare_ipv6 = host.contains(':') && !host.starts_with('[');
+        let address =
+            if is_bare_ipv6 { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        let mut all = self.all.write();
+        if let Some(index) = all.iter().position(|node| node.address == address) {
+            return Ok(index);
+        }
+        let server = format!("{}{address}{}", self.url.0, self.url.1).into_connection_info()?;
+        // twemproxy hangs up on `CLIENT SETINFO`.
+        let settings = server.redis_settings().clone().set_skip_set_lib_name();
+        let server = server.set_redis_settings(settings);
+        let client =
+            self.client(server.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
+        let (host, timeout) = (host.to_owned(), self.timeout);
+        all.push(Arc::new(Node { host, address, client, timeout, idle: Mutex::default() }));
+        Ok(all.len() - 1)
+    }
+
+    fn client(&self, server: redis::ConnectionInfo) -> RedisResult<redis::Client> {
+        #[cfg(feature = "redis-tls")]
+        if let Some(certificates) = &self.certificates {
+            return redis::Client::build_with_tls(server, certificates.clone());
+        }
+        redis::Client::open(server)
+    }
+}
+
+pub(super) struct Node {
+    pub host: String,
+    pub address: String,
+    client: redis::Client,
+    timeout: Duration,
+    /// Each with the time at which it was made.
+    idle: Mutex<Vec<(Connection, Instant)>>,
+}
+
+/// Why a pipeline got no answers.
+pub(super) struct Unanswered {
+    pub error: Error,
+    /// Whether the server accepted a connection and then closed it.
+    pub hung_up: bool,
+}
+
+impl From<Unanswered> for Error {
+    fn from(unanswered: Unanswered) -> Self {
+        unanswered.error
+    }
+}
+
+impl Node {
+    /// Sends `count` packed commands in one round trip. A refusal is one command's own error.
+    pub fn pipeline(
+        &self,
+        packed: &[u8],
+        count: usize,
+        watch: &Watch,
+    ) -> Result<Vec<RedisResult<Value>>, Unanswered> {
+        let unanswered = |error: RedisError, is_connected| Unanswered {
+            hung_up: is_connected && !error.is_timeout(),
+            error: Error::unavailable(describe(&error)),
+        };
+        let pooled = self.idle.lock().pop();
+        if let Some(pooled) = pooled {
+            match self.exchange(pooled, packed, count) {
+                // The server may have restarted, or closed a connection that sat idle.
+                Err(error) if !error.is_timeout() => {}
+                answers => return answers.map_err(|error| unanswered(error, true)),
+            }
+        }
+        let connection =
+            watch.during(|| self.connect()).map_err(|error| unanswered(error, false))?;
+        self.exchange((connection, Instant::now()), packed, count)
+            .map_err(|error| unanswered(error, true))
+    }
+
+    /// A connection that fails is closed, since a late answer may be on its way.
+    fn exchange(
+        &self,
+        (mut connection, made): (Connection, Instant),
+        packed: &[u8],
+        count: usize,
+    ) -> RedisResult<Vec<RedisResult<Value>>> {
+        connection.send_packed_command(packed)?;
+        let receive = |_| Ok(connection.recv_response()?.extract_error());
+        let answers = (0..count).map(receive).collect::<RedisResult<Vec<_>>>()?;
+        // Redis 6 wraps the error of a command in a script.
+        let is_read_only = |error: &RedisError| {
+            error.code() == Some("READONLY")
+                || error.detail().is_some_and(|it| it.contains("READONLY"))
+        };
+        let mut errors = answers.iter().filter_map(|answer| answer.as_ref().err());
+        if made.elapsed() < READ_ONLY_RECONNECT || !errors.any(is_read_only) {
+            self.idle.lock().push((connection, made));
+        }
+        Ok(answers)
+    }
+
+    pub fn connect(&self) -> RedisResult<Connection> {
+        let connection = self.client.get_connection_with_timeout(self.timeout)?;
+        connection.set_read_timeout(Some(self.timeout))?;
+        connection.set_write_timeout(Some(self.timeout))?;
+        Ok(connection)
+    }
+
+    pub fn query(&self, command: &redis::Cmd, watch: &Watch) -> Result<Value, Error> {
+        self.pipeline(&command.get_packed_command(), 1, watch)?.remove(0).map_err(convert)
+    }
+}
+
+pub(super) fn convert(error: RedisError) -> Error {
+    let refused = error.code().is_some() && !error.is_cluster_error();
+    let kind = if refused { ErrorKind::Refused } else { ErrorKind::Unavailable };
+    Error::new(kind, describe(&error))
+}
+
+/// Redis echoes the arguments of a command that it does not know, and `AUTH` can be one.
+fn describe(error: &RedisError) -> String {
+    let message = error.to_string();
+    message.split(", with args beginning with").next().unwrap_or_default().to_owned()
+}
+
+/// Reads the PEM files that the URL names. With no `ca`, the system's roots are trusted.
+#[cfg(feature = "redis-tls")]
+fn certificates(url: &Url) -> Result<redis::TlsCertificates, Error> {
+    use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+    // rustls panics if a program links two providers and chooses neither. One that has chosen
+    // keeps its choice.
+    #[allow(deprecated, reason = "the provider with post-quantum key exchange is a long C build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+
+    let read = |parameter: &str| {
+        let path = url.query_pairs().find(|(name, _)| name == parameter);
+        path.map(|(_, path)| std::fs::read(&*path))
+            .transpose()
+            .map_err(|cause| Error::config(format!("the `{parameter}` file: {cause}")))
+    };
+    let client_tls = match (read("cert")?, read("key")?) {
+        (Some(client_cert), Some(client_key)) => {
+            Some(redis::ClientTlsConfig { client_cert, client_key })
+        }
+        (None, None) => None,
+        _ => return Err(Error::config("`cert` and `key` must be given together")),
+    };
+    let root_cert = read("ca")?;
+    if root_cert.as_ref().is_some_and(|pem| CertificateDer::from_pem_slice(pem).is_err()) {
+        return Err(Error::config("the `ca` file holds no PEM certificate"));
+    }
+    Ok(redis::TlsCertificates { client_tls, root_cert })
+}

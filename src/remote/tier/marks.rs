@@ -1,0 +1,113 @@
+//! A mark is the time at which a tag or the whole namespace was last invalidated everywhere. It
+//! lies in the store, and a shared value is of use only if its load began after all of its marks.
+
+use std::collections::HashMap;
+
+use futures_util::future::select_ok;
+
+use super::Namespace;
+use super::notices::Sender;
+use crate::remote::envelope::{UnixNanos, unix_now};
+use crate::remote::transport::{Batch, Op, Outcome, Pending, Priority, Request, Transport};
+use crate::remote::{Error, name};
+
+/// The requests that invalidate `tag` as of now, or with `None` the whole namespace.
+pub(super) fn raise(
+    transport: &Transport,
+    namespace: &str,
+    sender: &Sender,
+    tag: Option<&str>,
+) -> Vec<Request> {
+    // Of one length, so that the server can compare them as text.
+    let mark = format!("{:020}", unix_now());
+    let request = |name: String, server, notice| Request {
+        name: name.into(),
+        op: Op::Raise { mark: mark.clone(), notice },
+        server,
+    };
+    let main = |server| request(name::mark(namespace, tag), server, Some(sender.about_tag(tag)));
+    let mut requests: Vec<_> = transport.mark_servers().into_iter().map(main).collect();
+    if has_spares(transport, tag) {
+        requests.extend(name::spare_marks(namespace).map(|name| request(name, None, None)));
+    }
+    requests
+}
+
+/// Every shared hit needs the namespace's mark. On a Cluster it has copies in other slots, so that
+/// the failure of its node does not cost the other nodes' keys.
+fn has_spares(transport: &Transport, tag: Option<&str>) -> bool {
+    tag.is_none() && transport.is_cluster()
+}
+
+async fn read_spare(namespace: &Namespace) -> Outcome {
+    let mut batch = namespace.fleet.transport.batch();
+    let read = |name: String| batch.add(Request::new(&name.into(), Op::Get), Priority::FollowUp);
+    let reads: Vec<_> = name::spare_marks(&namespace.name).map(read).collect();
+    drop(batch);
+    select_ok(reads).await.map(|(first, _)| first)
+}
+
+/// The server to ask, and the tag if there is one.
+type MarkId = (Option<usize>, Option<Box<str>>);
+
+/// The marks that one call needs, each read once.
+#[derive(Default)]
+pub(super) struct Marks {
+    pending: HashMap<MarkId, Pending>,
+    /// 0 for a mark that does not exist.
+    read: HashMap<MarkId, Result<UnixNanos, Error>>,
+}
+
+/// The marks that concern one value.
+pub(super) struct MarkIds(Vec<MarkId>);
+
+impl Marks {
+    /// Asks for the marks that concern the entry `name`, if it has these tags.
+    pub fn request<'a>(
+        &mut self,
+        namespace: &Namespace,
+        batch: &mut Batch,
+        name: &str,
+        tags: impl IntoIterator<Item = &'a str>,
+    ) -> MarkIds {
+        let server = namespace.fleet.transport.mark_server(name);
+        let tags = tags.into_iter().map(|tag| Some(tag.into()));
+        let ids: Vec<MarkId> = [None].into_iter().chain(tags).map(|tag| (server, tag)).collect();
+        for id in &ids {
+            let is_read = self.read.get(id).is_some_and(Result::is_ok);
+            if !is_read && !self.pending.contains_key(id) {
+                let name = match id.1.as_deref() {
+                    None => namespace.mark_name.clone(),
+                    tag => name::mark(&namespace.name, tag).into(),
+                };
+                let request = Request { name, op: Op::Get, server };
+                self.pending.insert(id.clone(), batch.add(request, Priority::FollowUp));
+            }
+        }
+        MarkIds(ids)
+    }
+
+    /// The latest of the marks.
+    pub async fn latest(
+        &mut self,
+        namespace: &Namespace,
+        ids: &MarkIds,
+    ) -> Result<UnixNanos, Error> {
+        let mut latest = 0;
+        for id in &ids.0 {
+            if let Some(pending) = self.pending.remove(id) {
+                let mut outcome = pending.await;
+                if outcome.is_err() && has_spares(&namespace.fleet.transport, id.1.as_deref()) {
+                    outcome = read_spare(namespace).await;
+                }
+                self.read.insert(id.clone(), outcome.map(|reply| parse(reply.into_value())));
+            }
+            latest = latest.max(self.read[id].clone()?);
+        }
+        Ok(latest)
+    }
+}
+
+fn parse(stored: Option<Vec<u8>>) -> UnixNanos {
+    stored.and_then(|digits| str::from_utf8(&digits).ok()?.parse().ok()).unwrap_or(0)
+}

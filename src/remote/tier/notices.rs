@@ -1,0 +1,185 @@
+//! Hearing of other processes' invalidations, and knowing when some may have been missed.
+
+use std::ops::ControlFlow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{mem, thread};
+
+use futures_channel::oneshot;
+use futures_util::future::{FutureExt, Shared};
+use parking_lot::Mutex;
+
+use super::copies::{Copies, Recheck};
+use crate::remote::background::{jittered, sleep};
+use crate::remote::lease::random_token;
+use crate::remote::telemetry::CacheTelemetry;
+use crate::remote::transport::{Notice, Transport};
+use crate::remote::{Error, ErrorKind, Event, Fleet, name};
+use crate::runtime::park::unless;
+
+const KEY: u8 = 1;
+const TAG: u8 = 2;
+const ALL: u8 = 3;
+
+const RESUBSCRIBE_AFTER: Duration = Duration::from_millis(750);
+const RESUBSCRIBE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
+
+/// Composes one cache's notices.
+#[derive(Clone)]
+pub(super) struct Sender {
+    channel: Arc<str>,
+    /// Tells this cache's own notices from the others'.
+    origin: [u8; 16],
+}
+
+impl Sender {
+    pub fn new(namespace: &str) -> Result<Self, Error> {
+        Ok(Self { channel: name::channel(namespace).into(), origin: random_token()?.to_be_bytes() })
+    }
+
+    pub fn about_key(&self, key: &[u8]) -> Notice {
+        self.compose(KEY, key)
+    }
+
+    /// With `None`, about the whole namespace.
+    pub fn about_tag(&self, tag: Option<&str>) -> Notice {
+        self.compose(if tag.is_some() { TAG } else { ALL }, tag.unwrap_or_default().as_bytes())
+    }
+
+    fn compose(&self, kind: u8, subject: &[u8]) -> Notice {
+        Notice {
+            channel: self.channel.clone(),
+            bytes: [&[kind][..], &self.origin, subject].concat(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reception {
+    /// The first attempt is under way, and nothing has been loaded yet.
+    Starting,
+    Listening,
+    /// Values loaded now may miss their notices.
+    Interrupted,
+    /// The store has no notices, or refuses them to this process. No return to `Listening` can be
+    /// counted on to recheck the copies.
+    Absent,
+}
+
+pub(super) struct Subscription {
+    sender: Sender,
+    reception: Mutex<Reception>,
+    first_attempt: Shared<oneshot::Receiver<()>>,
+    /// Dropped when the first attempt ends.
+    attempting: Mutex<Option<oneshot::Sender<()>>>,
+    copies: Arc<dyn Copies>,
+    recheck: Arc<Recheck>,
+    telemetry: Arc<CacheTelemetry>,
+}
+
+impl Subscription {
+    /// Starts the thread that listens for as long as `copies` exist.
+    pub fn start(
+        fleet: &Fleet,
+        sender: Sender,
+        copies: Arc<dyn Copies>,
+        telemetry: Arc<CacheTelemetry>,
+    ) -> Result<Arc<Self>, Error> {
+        let (attempting, first_attempt) = oneshot::channel();
+        let subscription = Arc::new(Self {
+            sender,
+            reception: Mutex::new(Reception::Starting),
+            first_attempt: first_attempt.shared(),
+            attempting: Mutex::new(Some(attempting)),
+            recheck: Recheck::new(copies.clone(), fleet.settings.recheck_window),
+            copies,
+            telemetry,
+        });
+        let (own, transport) = (subscription.clone(), fleet.transport.clone());
+        let thread = thread::Builder::new().name("herdless-notices".into());
+        thread.spawn(move || own.run(&transport)).map_err(Error::unavailable)?;
+        Ok(subscription)
+    }
+
+    pub fn reception(&self) -> Reception {
+        *self.reception.lock()
+    }
+
+    /// The first loads wait for the first attempt to subscribe, or its success would have to
+    /// recheck their values.
+    pub async fn first_attempt(&self, patience: Duration) {
+        if self.reception() == Reception::Starting {
+            unless(sleep(patience), self.first_attempt.clone()).await;
+            let mut reception = self.reception.lock();
+            if *reception == Reception::Starting {
+                *reception = Reception::Interrupted;
+            }
+        }
+    }
+
+    fn run(&self, transport: &Transport) {
+        let mut has_warned = false;
+        while !self.copies.is_dropped() {
+            let mut listener = |event: Event<'_>| {
+                match event {
+                    Event::Listening if self.enter(Reception::Listening) => {
+                        has_warned = false;
+                        self.telemetry.subscribed();
+                    }
+                    Event::Listening => {}
+                    Event::Notice(notice) if self.apply(notice) => {}
+                    // It may be about any key.
+                    Event::Notice(_) => self.recheck.start(),
+                }
+                if self.copies.is_dropped() {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
+            };
+            let listen = || transport.store.listen(&self.sender.channel, &mut listener);
+            let ended = catch_unwind(AssertUnwindSafe(listen))
+                .unwrap_or_else(|_| Err(Error::unavailable("listening for notices panicked")));
+            let Err(error) = ended else {
+                self.enter(Reception::Absent);
+                return self.telemetry.unsubscribed(None);
+            };
+            transport.note(&error);
+            self.telemetry.unsubscribed((!mem::replace(&mut has_warned, true)).then_some(&error));
+            let (reception, pause) = match error.kind() {
+                ErrorKind::Refused => (Reception::Absent, RESUBSCRIBE_AFTER_REFUSAL),
+                _ => (Reception::Interrupted, RESUBSCRIBE_AFTER),
+            };
+            self.enter(reception);
+            thread::sleep(jittered(pause));
+        }
+    }
+
+    /// Says whether that is a change. Both ends of a gap start a recheck: the first for the
+    /// copies from before it, the second for those loaded during it.
+    fn enter(&self, next: Reception) -> bool {
+        let previous = mem::replace(&mut *self.reception.lock(), next);
+        let attempting = self.attempting.lock().take();
+        drop(attempting);
+        if previous != next && previous != Reception::Starting {
+            self.recheck.start();
+        }
+        previous != next
+    }
+
+    /// `false` if the notice cannot be read.
+    fn apply(&self, notice: &[u8]) -> bool {
+        let Some((&[kind, ref origin @ ..], subject)) = notice.split_first_chunk::<17>() else {
+            return false;
+        };
+        match (kind, str::from_utf8(subject)) {
+            _ if *origin == self.sender.origin => {}
+            (KEY, _) => return self.copies.remove(subject),
+            (TAG, Ok(tag)) => self.copies.remove_tagged(Some(tag)),
+            (ALL, _) => self.copies.remove_tagged(None),
+            _ => return false,
+        }
+        true
+    }
+}

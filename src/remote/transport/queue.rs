@@ -1,0 +1,186 @@
+//! The requests that wait for one server, and the order in which they go out.
+
+use std::collections::{HashMap, VecDeque};
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Instant;
+
+use futures_channel::oneshot;
+use parking_lot::Mutex;
+
+use super::request::{MAX_MOVES, Op, Outcome, Request};
+use crate::runtime::util::contain_panic;
+
+/// A larger value goes alone, so that a server that hangs up on it fails no other request.
+pub(in crate::remote) const BATCH_BYTES: usize = 1 << 20;
+
+/// Most urgent first, so that work in progress goes before new work.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(in crate::remote) enum Priority {
+    Renewal,
+    /// Ends a load or changes a value.
+    Change,
+    /// A later step of a call. From here on the caller has a fallback, so an open breaker refuses
+    /// the request, and it is dropped if nobody waits for it.
+    FollowUp,
+    New,
+}
+
+/// Runs once, before any waiter is told, and even if there is none. It is given `None` if the
+/// request was never sent.
+pub(in crate::remote) type Callback = Box<dyn FnOnce(Option<&Outcome>) + Send>;
+
+pub(super) struct Job {
+    pub request: Request,
+    pub priority: Priority,
+    pub created: Instant,
+    moves: AtomicU32,
+    waiters: Mutex<Vec<oneshot::Sender<Outcome>>>,
+    callback: Mutex<Option<Callback>>,
+}
+
+impl Job {
+    pub fn new(
+        request: Request,
+        priority: Priority,
+        waiter: oneshot::Sender<Outcome>,
+        callback: Option<Callback>,
+    ) -> Arc<Self> {
+        let (waiters, callback) = (Mutex::new(vec![waiter]), Mutex::new(callback));
+        let (created, moves) = (Instant::now(), AtomicU32::new(0));
+        Arc::new(Self { request, priority, created, moves, waiters, callback })
+    }
+
+    pub fn is_optional(&self) -> bool {
+        self.priority >= Priority::FollowUp
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.is_optional() && self.waiters.lock().iter().all(oneshot::Sender::is_canceled)
+    }
+
+    pub fn may_move(&self) -> bool {
+        // Relaxed: a job passes between threads only through a queue's lock.
+        self.moves.fetch_add(1, Ordering::Relaxed) < MAX_MOVES
+    }
+
+    /// Many calls read the same mark, so such reads are merged while they wait.
+    fn is_mergeable(&self) -> bool {
+        self.priority == Priority::FollowUp && matches!(self.request.op, Op::Get)
+    }
+
+    /// Like [`tell_waiters`](Self::tell_waiters), it runs foreign code: hold no lock.
+    pub fn finish(&self, outcome: Outcome, was_sent: bool) {
+        let callback = self.callback.lock().take();
+        if let Some(callback) = callback {
+            contain_panic(|| callback(was_sent.then_some(&outcome)));
+        }
+        self.tell_waiters(outcome);
+    }
+
+    pub fn tell_waiters(&self, outcome: Outcome) {
+        let waiters = mem::take(&mut *self.waiters.lock());
+        let outcomes = std::iter::repeat_n(outcome, waiters.len());
+        for (waiter, outcome) in waiters.into_iter().zip(outcomes) {
+            contain_panic(|| drop(waiter.send(outcome)));
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    by_priority: [VecDeque<Arc<Job>>; 4],
+    mergeable: HashMap<Arc<str>, Arc<Job>>,
+    batches_taken: u32,
+}
+
+impl Queue {
+    pub fn push(&mut self, job: Arc<Job>) {
+        if job.is_mergeable() {
+            if let Some(earlier) = self.mergeable.get(&job.request.name) {
+                return earlier.waiters.lock().append(&mut job.waiters.lock());
+            }
+            self.mergeable.insert(job.request.name.clone(), job.clone());
+        }
+        self.by_priority[job.priority as usize].push_back(job);
+    }
+
+    /// The number of jobs that are at least as urgent as `least`.
+    pub fn len(&self, least: Priority) -> usize {
+        self.by_priority[..=least as usize].iter().map(VecDeque::len).sum()
+    }
+
+    /// Takes up to `most` jobs that are at least as urgent as `least`.
+    pub fn take(&mut self, most: usize, least: Priority) -> Vec<Arc<Job>> {
+        // Every 4th batch starts one priority lower and every 16th two, or a store that can only
+        // just keep its leases renewed would never get to anything else.
+        self.batches_taken = self.batches_taken.wrapping_add(1);
+        let first = (self.batches_taken.trailing_zeros() as usize / 2).min(2);
+        let priorities = least as usize + 1;
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        for priority in (first..first + priorities).map(|turn| turn % priorities) {
+            let jobs = &mut self.by_priority[priority];
+            while let Some(job) = jobs.front() {
+                bytes += job.request.bytes();
+                if !batch.is_empty() && (batch.len() == most || bytes > BATCH_BYTES) {
+                    return batch;
+                }
+                if job.is_mergeable() {
+                    self.mergeable.remove(&job.request.name);
+                }
+                batch.extend(jobs.pop_front());
+            }
+        }
+        batch
+    }
+
+    pub fn take_all(&mut self) -> Vec<Arc<Job>> {
+        mem::take(self).by_priority.into_iter().flatten().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn push(queue: &mut Queue, name: &str, priority: Priority, op: Op) {
+        queue.push(Job::new(Request::new(&name.into(), op), priority, oneshot::channel().0, None));
+    }
+
+    fn take(queue: &mut Queue, most: usize) -> String {
+        queue.take(most, Priority::New).iter().map(|job| &*job.request.name).collect()
+    }
+
+    #[test]
+    fn work_in_progress_goes_first_but_starves_nothing() {
+        let mut queue = Queue::default();
+        push(&mut queue, "n", Priority::New, Op::Get);
+        push(&mut queue, "c", Priority::Change, Op::Get);
+        (0..7).for_each(|_| push(&mut queue, "r", Priority::Renewal, Op::Get));
+        assert_eq!((0..9).map(|_| take(&mut queue, 1)).collect::<String>(), "rrrcrrrnr");
+    }
+
+    #[test]
+    fn reads_of_a_mark_merge_only_until_one_is_sent() {
+        let mut queue = Queue::default();
+        for _ in 0..2 {
+            (0..3).for_each(|_| push(&mut queue, "m", Priority::FollowUp, Op::Get));
+            let batch = queue.take(10, Priority::New);
+            assert_eq!((batch.len(), batch[0].waiters.lock().len()), (1, 3));
+        }
+    }
+
+    #[test]
+    fn a_huge_value_goes_alone() {
+        let mut queue = Queue::default();
+        for (name, size) in [("a", 1), ("b", 1), ("H", BATCH_BYTES + 1), ("c", 0)] {
+            let (value, keep) = (vec![0; size], Duration::MAX);
+            let op = Op::Publish { owner: 1, value, keep, witness: Vec::new() };
+            push(&mut queue, name, Priority::Change, op);
+        }
+        assert_eq!([(); 3].map(|()| take(&mut queue, 10)), ["ab", "H", "c"]);
+    }
+}

@@ -1,0 +1,129 @@
+//! Many keys at once, through a relay that delays every answer.
+
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, thread};
+
+use herdless::remote::{Error, Fleet, Store};
+
+use crate::replica::{bulk_loads_for, loads_for, numbers};
+use crate::servers::Backend;
+
+const DELAY: Duration = Duration::from_millis(20);
+
+on_backends!([redis, memcached, cluster]:
+    a_bulk_load_takes_a_handful_of_round_trips,
+    five_processes_load_each_key_once_and_a_later_one_loads_none,
+);
+on_backends!([redis, memcached]: ten_thousand_leases_stay_renewed);
+
+fn a_bulk_load_takes_a_handful_of_round_trips(backend: Backend) {
+    let backend = backend.delayed(DELAY);
+    let [here, later] = [(); 2].map(|()| numbers(&backend.fleet()));
+    for (cache, loads) in [(&here, 1000), (&later, 0)] {
+        let before = backend.round_trips();
+        assert_eq!(bulk_loads_for(cache, 0..1000, || ()), loads);
+        // Even one after another, these would take a second.
+        let round_trips = backend.round_trips() - before;
+        assert!(round_trips <= 50, "{round_trips} round trips");
+        assert_eq!(cache.len(), 1000);
+    }
+    assert_eq!((here.fleet_stats().lost_leases, later.fleet_stats().hits), (0, 1000));
+}
+
+/// Runs `examples/fleet`, and gives the loads that it counted in its loaders.
+fn example(backend: &Backend, arguments: &str) -> usize {
+    let example = env::current_exe().unwrap().parent().unwrap().with_file_name("examples/fleet");
+    let output = Command::new(example).arg(&backend.url).args(arguments.split(' ')).output();
+    let output = output.expect("build the example first");
+    assert!(output.status.success(), "{output:?}");
+    let printed = String::from_utf8(output.stdout).unwrap();
+    printed.rsplit_once("loads: ").unwrap().1.trim().parse().unwrap()
+}
+
+fn five_processes_load_each_key_once_and_a_later_one_loads_none(backend: Backend) {
+    let backend = backend.delayed(DELAY);
+    let loads = example(&backend, "--keys 10000 --name deploy");
+    assert!((10_000..=10_100).contains(&loads), "{loads} loads");
+    assert_eq!(example(&backend, "--keys 10000 --name deploy --processes 1"), 0);
+    // Six processes and the example's two checks, each with six workers and a subscription.
+    assert!(backend.connections() <= 8 * 7 * backend.servers.len());
+}
+
+fn ten_thousand_leases_stay_renewed(backend: Backend) {
+    let (backend, lease) = (backend.delayed(DELAY), Duration::from_secs(5));
+    let cache = numbers(&backend.fleet_with(|fleet| fleet.lease(lease)));
+    // memcached may add a second to a lease.
+    assert_eq!(bulk_loads_for(&cache, 0..10_000, || thread::sleep(lease * 3 / 2)), 10_000);
+    let stats = cache.fleet_stats();
+    assert_eq!((stats.leases, stats.lost_leases, cache.len()), (10_000, 0, 10_000));
+}
+
+/// A store of the user's that wraps another, and makes each read slow.
+struct Slow(Arc<dyn Store>);
+
+impl Store for Slow {
+    fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        thread::sleep(DELAY);
+        self.0.get(name)
+    }
+    fn acquire(&self, name: &str, owner: u128, lease: Duration) -> Result<bool, Error> {
+        self.0.acquire(name, owner, lease)
+    }
+    fn renew(&self, name: &str, owner: u128, lease: Duration) -> Result<bool, Error> {
+        self.0.renew(name, owner, lease)
+    }
+    fn release(&self, name: &str, owner: u128) -> Result<bool, Error> {
+        self.0.release(name, owner)
+    }
+    fn publish(
+        &self,
+        name: &str,
+        owner: u128,
+        value: &[u8],
+        keep: Duration,
+    ) -> Result<bool, Error> {
+        self.0.publish(name, owner, value, keep)
+    }
+    fn invalidate(&self, name: &str, channel: &str, notice: &[u8]) -> Result<(), Error> {
+        self.0.invalidate(name, channel, notice)
+    }
+}
+
+#[test]
+#[ignore = "slow: run .ci/fleet"]
+fn a_backlog_of_many_timeouts_sends_nobody_to_the_backend() {
+    let backend = Backend::memory();
+    assert_eq!(loads_for(&numbers(&backend.fleet()), 0..300), 300);
+    // The last read waits for twelve default timeouts, and longer than a local lease.
+    let fleet = Fleet::builder().threads(1).with_store(Arc::new(Slow(backend.store()))).unwrap();
+    assert_eq!(loads_for(&numbers(&fleet), 0..300), 0);
+}
+
+/// The table in `docs/fleet.md`.
+#[test]
+#[ignore = "prints figures: run .ci/fleet figures"]
+fn figures() {
+    let backends: [(_, fn() -> _); 3] = [
+        ("Redis", Backend::redis),
+        ("Cluster of 3", Backend::cluster),
+        ("memcached", Backend::memcached),
+    ];
+    for (name, start) in backends {
+        for delay in [0, 2, 20] {
+            let backend = start().delayed(Duration::from_millis(delay));
+            let runs = [
+                "--keys 1000 --bulk --processes 1",
+                "--keys 10000 --name deploy",
+                "--keys 10000 --name deploy --processes 1",
+            ];
+            let cells = runs.map(|arguments| {
+                let before = backend.round_trips();
+                let loads = example(&backend, &format!("{arguments} --timeout-ms 500"));
+                format!("{loads} / {}", backend.round_trips() - before)
+            });
+            println!("| {name} | {delay} ms | {} |", cells.join(" | "));
+        }
+    }
+}
