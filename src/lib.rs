@@ -25,7 +25,7 @@
 //! - `tokio`: `tokio_spawner`, for a [`Loader`] that runs on tokio, and `Clock::tokio`.
 //! - `metrics`, `tracing`: each cache reports to those crates.
 //! - `redis`, `redis-tls`, `memcached`: the `remote` module, for one load across
-//!   processes. The `remote` feature is that module without a store.
+//!   processes. The `remote` feature is that module without a store, and `json` adds a codec to it.
 
 #![deny(unsafe_code)]
 

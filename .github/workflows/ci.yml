@@ -14,6 +14,9 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The compatibility checks build the released commit.
+          fetch-depth: 0
       - name: Install Rust, and nightly for fuzzing under AddressSanitizer
         run: |
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt

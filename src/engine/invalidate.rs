@@ -103,12 +103,6 @@ impl<K, V> Engine<K, V> {
         self.rest(writer, found, marked)
     }
 
-    /// For copies that may have missed a fleet's invalidations.
-    #[allow(dead_code)]
-    pub fn mark_all_stale(&self) {
-        self.mark_stale_where(|_| true);
-    }
-
     /// For copies that may have missed a shared tier's invalidations, chosen by their hash.
     #[allow(dead_code)]
     pub fn mark_stale_where(&self, mut is_chosen: impl FnMut(u32) -> bool) {
