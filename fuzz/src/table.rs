@@ -67,6 +67,13 @@ pub enum Step {
 struct Held {
     id: u32,
     expires: u64,
+    ttl: u64,
+}
+
+impl Held {
+    fn for_ever(value: &Value) -> Self {
+        Self { id: value.id, expires: u64::MAX, ttl: u64::MAX }
+    }
 }
 
 struct World<'c> {
@@ -113,12 +120,14 @@ impl World<'_> {
             }
             Step::InsideUpdate(key, first, second) => {
                 let (key, value) = (key % KEYS, self.mint.value(1));
-                let mut churns = [first, second].into_iter();
-                cache.update(key, |_| {
+                let (mut churns, mut ttl) = ([first, second].into_iter(), u64::MAX);
+                cache.update(key, |current| {
+                    ttl = current.map_or(u64::MAX, |_| self.map[&key].ttl);
                     churns.next().into_iter().for_each(|churn| self.churn(churn));
                     Update::Set(value.clone())
                 });
-                self.map.insert(key, Held { id: value.id, expires: u64::MAX });
+                self.map
+                    .insert(key, Held { id: value.id, expires: self.now.saturating_add(ttl), ttl });
             }
             Step::InsideInvalidateIf(key, churn) => {
                 let (key, mut churn) = (key % KEYS, Some(churn));
@@ -159,12 +168,12 @@ impl World<'_> {
         match churn {
             Churn::Insert { keys, weight } => keys.iter().for_each(|key| {
                 let value = self.mint.value((weight % 8).into());
-                self.map.insert(key, Held { id: value.id, expires: u64::MAX });
+                self.map.insert(key, Held::for_ever(&value));
                 cache.insert(key, value);
             }),
             Churn::InsertWithTtl { keys, seconds } => keys.iter().for_each(|key| {
                 let (value, ttl) = (self.mint.value(1), u64::from(seconds) + u64::from(key % 4));
-                self.map.insert(key, Held { id: value.id, expires: self.now + ttl });
+                self.map.insert(key, Held { id: value.id, expires: self.now + ttl, ttl });
                 cache.insert_with_ttl(key, value, Duration::from_secs(ttl));
             }),
             Churn::Remove(keys) => keys.iter().for_each(|key| {
@@ -188,7 +197,7 @@ impl World<'_> {
             Churn::Publish => {
                 for lease in self.leases.drain(..) {
                     let (key, value) = (*lease.key(), self.mint.value(1));
-                    let held = Held { id: value.id, expires: u64::MAX };
+                    let held = Held::for_ever(&value);
                     if lease.publish(value) {
                         self.map.insert(key, held);
                     }

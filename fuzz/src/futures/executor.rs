@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Wake};
 
-use super::backend::{Origin, PlannedPanic};
+use super::backend::PlannedPanic;
+use super::record::Origin;
 
 pub type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 

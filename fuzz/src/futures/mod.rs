@@ -1,27 +1,30 @@
 //! Async calls and background loads, polled and dropped in any order.
 //!
 //! No model predicts the results. Instead each result must have a cause, a future that was
-//! not woken must have nothing to do, and at the end all must finish with the clock stopped.
+//! not woken must have nothing to do, and at the end all must finish within the cache's own
+//! short pauses, however long its leases and timeouts are.
 
 mod backend;
 mod calls;
 mod executor;
+mod record;
 
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
-use backend::{Backend, Error, Order, Origin};
-use calls::Options;
+use backend::{Backend, Order};
+use calls::{Options, Shape};
 use executor::Job;
 use herdless::{Loader, LoadingCache, MockClock, Schedule};
+use record::{Error, TAG};
 
 use crate::{Collider, Key, Script, Shards, Value};
 
 const KEYS: Key = 4;
-/// The key that bulk loaders leave out.
-const MISSING: Key = KEYS - 1;
 /// Bounds the time of one input.
 const MOST_JOBS: usize = 24;
+/// More than the pauses that the last jobs can meet: backoffs, batches and kept places.
+const MILLIS_TO_FINISH: u64 = 2_000;
 
 type Loading = LoadingCache<Key, Value, Error, Collider>;
 
@@ -49,10 +52,18 @@ pub struct Setup {
     lease: Span,
     wait_timeout: Span,
     load_timeout: Span,
-    backoff: Span,
+    backoff: u8,
+    /// The largest batch and the longest delay of the cache's loader.
+    batches: Option<(u8, u8)>,
+    /// Whether loaders may wait for each other in a circle.
+    cycles: bool,
     cap: u8,
     queue: u8,
     ending: Ending,
+}
+
+fn short(millis: u8) -> Duration {
+    Duration::from_millis((millis % 32).into())
 }
 
 impl Setup {
@@ -72,9 +83,10 @@ enum Ending {
 
 #[derive(Arbitrary, Debug)]
 pub enum Step {
-    Call { key: u8, options: Options, owned: bool },
-    PlainCall { key: u8, owned: bool },
-    Many([u8; 3]),
+    Call { key: u8, options: Options, shape: Shape },
+    PlainCall { key: u8, shape: Shape },
+    Many([u8; 3], Option<Options>),
+    Update(u8),
     Background(Background),
     Poll(u8),
     PollAllWoken,
@@ -87,9 +99,13 @@ pub enum Step {
 #[derive(Arbitrary, Debug)]
 pub enum Background {
     Refresh(u8),
-    WarmUp { concurrency: u8 },
+    WarmUp {
+        concurrency: u8,
+    },
     Schedule(Span),
     Unschedule,
+    /// Rare, since little happens in the background after it.
+    ShutDown(u8),
 }
 
 #[derive(Arbitrary, Debug)]
@@ -99,6 +115,9 @@ pub enum Write {
     MarkStale,
     Clear,
     RetainOthers,
+    InvalidateByKey,
+    InvalidateTag,
+    InvalidateUnusedTag,
     Maintain,
 }
 
@@ -110,18 +129,18 @@ struct World {
 }
 
 fn build(setup: Setup, backend: &Backend, clock: &MockClock) -> Loading {
-    let [for_tasks, for_loads, for_failures] = [(); 3].map(|()| backend.clone());
-    let loader = Loader::spawned(
-        move |task| {
-            let mut record = for_tasks.record();
-            let origin = Origin { turn: record.turn, is_nested: record.is_in_loader };
-            record.spawned.push(Job::new(task, Some(origin)));
-        },
-        move |key, _| {
-            let origin = for_loads.record().task_origin;
-            for_loads.clone().load(key, origin)
-        },
-    )
+    let [loads, for_failures] = [(); 2].map(|()| backend.clone());
+    let loader = match setup.batches {
+        None => Loader::spawned(backend.spawner(), move |key, _| {
+            loads.clone().load(key, loads.task_origin())
+        }),
+        Some((largest, delay)) => Loader::spawned_batch(
+            backend.spawner(),
+            usize::from(largest % 4 + 1),
+            short(delay),
+            move |keys| calls::rows(loads.clone(), keys, loads.task_origin()),
+        ),
+    }
     .on_failure(move |key, error| for_failures.record().check_error(*key, u64::MAX, false, error));
     let mut builder = (Shards::One.builder(setup.hasher, false).clock(clock.clone()))
         .ttl(setup.ttl.duration())
@@ -129,7 +148,7 @@ fn build(setup: Setup, backend: &Backend, clock: &MockClock) -> Loading {
         .stale_if_error(setup.if_error.duration())
         .lease(setup.lease.duration())
         .wait_timeout(setup.wait_timeout.duration())
-        .backoff(setup.backoff.duration(), setup.backoff.duration())
+        .backoff(short(setup.backoff), short(setup.backoff))
         .max_queued_loads((setup.queue % 8).into());
     if let Some(cap) = setup.cap() {
         builder = builder.max_concurrent_loads(cap);
@@ -173,17 +192,18 @@ impl World {
         let (backend, key) = (self.backend.clone(), |key: u8| Key::from(key) % KEYS);
         backend.record().turn += 1;
         match step {
-            Step::Call { key: which, options, owned } => {
-                self.start(calls::one(backend, cache.clone(), key(which), options, owned, None));
+            Step::Call { key: which, options, shape } => {
+                self.start(calls::one(backend, cache.clone(), key(which), options, shape, None));
             }
-            Step::PlainCall { key, owned } => {
-                self.step(cache, Step::Call { key, options: Options::default(), owned });
+            Step::PlainCall { key, shape } => {
+                self.step(cache, Step::Call { key, options: Options::default(), shape });
             }
-            Step::Many(keys) => {
-                self.start(calls::many(backend, cache.clone(), keys.map(key).into(), MISSING));
+            Step::Update(which) => self.start(calls::update(backend, cache.clone(), key(which))),
+            Step::Many(keys, options) => {
+                self.start(calls::many(backend, cache.clone(), keys.map(key).into(), options));
             }
             Step::Background(Background::Refresh(which)) => {
-                backend.record().fence(key(which));
+                backend.record().supersede(key(which));
                 cache.refresh(&key(which));
             }
             Step::Background(Background::WarmUp { concurrency }) => {
@@ -195,6 +215,10 @@ impl World {
                 self.schedule = Some(cache.warm_up(0..2).every(period.duration()));
             }
             Step::Background(Background::Unschedule) => self.schedule = None,
+            Step::Background(Background::ShutDown(..64)) => {
+                self.start(calls::shut_down(backend, cache.clone()));
+            }
+            Step::Background(Background::ShutDown(_)) => {}
             Step::Poll(which) => self.pick(which).into_iter().for_each(|index| self.poll(index)),
             Step::PollAllWoken => self.poll_all_woken(),
             Step::Drop(which) => {
@@ -207,13 +231,15 @@ impl World {
                 let which = usize::from(which) % record.running.len().max(1);
                 record.order(which, Some(order));
             }
-            Step::Advance(millis) => {
-                backend.record().now += u64::from(millis % 32);
-                self.clock.advance(Duration::from_millis((millis % 32).into()));
-            }
+            Step::Advance(millis) => self.advance(short(millis)),
             Step::Write(which, write) => self.write(cache.cache(), key(which), write),
         }
         self.jobs.append(&mut self.backend.record().spawned);
+    }
+
+    fn advance(&self, span: Duration) {
+        self.backend.record().now += span.as_millis() as u64;
+        self.clock.advance(span);
     }
 
     fn write(&self, cache: &crate::Cache, key: Key, write: Write) {
@@ -230,7 +256,7 @@ impl World {
                 cache.invalidate(&key);
             }
             Write::MarkStale => {
-                record.fence(key);
+                record.supersede(key);
                 cache.mark_stale(&key);
             }
             Write::Clear => {
@@ -239,9 +265,19 @@ impl World {
             }
             Write::RetainOthers => {
                 record.outdate(key);
-                every_key.for_each(|key| record.fence(key));
+                every_key.for_each(|key| record.supersede(key));
                 cache.retain(|other, _| *other != key);
             }
+            Write::InvalidateByKey => {
+                record.outdate(key);
+                cache.invalidate_keys(|other| *other == key);
+            }
+            Write::InvalidateTag => {
+                record.invalidate_tag();
+                cache.invalidate_tag(TAG);
+            }
+            // Nothing is noted, so no load may be repeated for it.
+            Write::InvalidateUnusedTag => cache.invalidate_tag("unused"),
             Write::Maintain => cache.maintain(),
         }
     }
@@ -285,15 +321,22 @@ impl World {
         (0..record.running.len()).for_each(|which| record.order(which, None));
         drop(record);
         self.poll_all_woken();
-        assert_eq!(self.jobs.len(), 0, "futures are stuck");
+        let end = self.backend.record().now + MILLIS_TO_FINISH;
+        while !self.jobs.is_empty() {
+            assert!(self.backend.record().now < end, "futures are stuck");
+            self.advance(Duration::from_millis(10));
+            self.poll_all_woken();
+        }
         self.backend.record().standing_order = None;
     }
 
     /// Shows that no place under the cap was lost.
     fn fill_the_cap(&mut self, cache: &Loading, cap: usize) {
+        // A place may be kept for a refresh, for a moment.
+        self.advance(Duration::from_millis(100));
         for key in (2 * KEYS..).take(cap) {
             let (backend, options) = (self.backend.clone(), Options::default());
-            self.start(calls::one(backend, cache.clone(), key, options, false, None));
+            self.start(calls::one(backend, cache.clone(), key, options, Shape::Item, None));
         }
         assert_eq!(self.backend.record().running.len(), cap, "a place under the cap was lost");
     }

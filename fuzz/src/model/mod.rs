@@ -3,6 +3,7 @@
 mod loads;
 mod reference;
 mod setup;
+mod updates;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -15,6 +16,7 @@ use loads::{LoadStep, Waiting};
 use reference::Reference;
 pub use setup::Setup;
 use setup::{Capacity, Nanos, Span, TAGS, Terms};
+use updates::{RunningUpdate, UpdateStep};
 
 use crate::{Cache, Key, Mint, Script, Value};
 
@@ -28,6 +30,7 @@ pub enum Step {
     // Twice, since most states take several of these to reach.
     Load(u8, LoadStep),
     LoadSameKey(LoadStep),
+    AsyncUpdate(UpdateStep),
     Whole(Whole),
     Advance(Span),
     AdvanceToDeadline { stop_short: bool },
@@ -41,6 +44,7 @@ pub enum Read {
     Many,
     Peek,
     Contains,
+    Entry,
 }
 
 #[derive(Arbitrary, Debug)]
@@ -50,7 +54,8 @@ pub enum Write {
     Item(Terms),
     Try,
     IfAbsent,
-    Update,
+    Update { keeps_deadline: bool },
+    UpdateToItem(Terms),
 }
 
 #[derive(Arbitrary, Debug)]
@@ -68,6 +73,7 @@ pub enum Whole {
     Hottest(u8),
     Clear,
     Retain { keys: u8 },
+    InvalidateKeys { keys: u8 },
     InvalidateTag(bool),
     SetCapacity(Capacity),
     Maintain,
@@ -83,6 +89,7 @@ struct World<'c> {
     heard: Option<Heard>,
     leases: Vec<(usize, Lease<Key, Value>)>,
     waiters: Vec<Waiting>,
+    updates: Vec<RunningUpdate<'c>>,
     last_key: Key,
     /// The evictions and expiries that the statistics should show.
     counted: [u64; 2],
@@ -99,10 +106,10 @@ pub fn run(Script { setup, steps }: Script<Setup, Step>) {
     let cache = builder.build().unwrap();
     cache.set_capacity(setup.capacity.get());
     let outliving = cache.without_upkeep(|| {
-        let (leases, waiters, last_key, counted) = Default::default();
+        let (leases, waiters, updates, last_key, counted) = Default::default();
         let (cache, mint, model) = (&cache, &mut mint, Reference::new(setup));
         let mut world =
-            World { cache, clock, mint, model, heard, leases, waiters, last_key, counted };
+            World { cache, clock, mint, model, heard, leases, waiters, updates, last_key, counted };
         for step in steps {
             world.step(step);
             if world.model.is_in_doubt() {
@@ -136,6 +143,7 @@ impl World<'_> {
             Step::Write(_, write, weight) => self.write(key, write, weight),
             Step::Remove(_, remove) => self.remove(key, remove),
             Step::Load(_, step) | Step::LoadSameKey(step) => self.load_step(key, step),
+            Step::AsyncUpdate(step) => self.update_step(key, step),
             Step::Whole(whole) => self.whole(whole),
             Step::Advance(span) => self.advance(span.nanos()),
             Step::AdvanceToDeadline { stop_short } => {
@@ -156,6 +164,7 @@ impl World<'_> {
             Read::Pinned => assert_eq!(id(cache.pin().get(&key).cloned()), model.get(key)),
             Read::Peek => assert_eq!(id(cache.peek(&key)), model.fresh(key)),
             Read::Contains => assert_eq!(cache.contains_key(&key), model.fresh(key).is_some()),
+            Read::Entry => assert_eq!(id(cache.entry(key).get()), model.get(key)),
             Read::Many => {
                 let keys: Vec<_> = (0..key * 7).map(|n| n % (key + 1)).collect();
                 let got: Vec<_> = cache.get_many(&keys).into_iter().map(id).collect();
@@ -168,6 +177,12 @@ impl World<'_> {
         let value = self.mint.value(if weight == u8::MAX { u32::MAX } else { (weight % 6).into() });
         let (cache, fresh) = (self.cache, self.model.fresh(key));
         let mut terms = Terms::default();
+        let update = |answer: Update<Value>| {
+            id(cache.update(key, |current| {
+                assert_eq!(id(current.cloned()), fresh);
+                answer.clone()
+            }))
+        };
         match write {
             Write::Insert => cache.insert(key, value.clone()),
             Write::WithTtl(ttl) => {
@@ -189,20 +204,20 @@ impl World<'_> {
                 cache.try_insert(key, value.clone()).expect("no lock is held");
             }
             Write::IfAbsent => {
-                assert_eq!(id(cache.insert_if_absent(key, value.clone())), fresh);
+                assert_eq!(id(cache.insert_if_absent(key, value.clone())), self.model.get(key));
                 if fresh.is_some() {
                     return;
                 }
             }
-            Write::Update => {
-                let after = cache.update(key, |current| {
-                    assert_eq!(id(current.cloned()), fresh);
-                    Update::Set(value.clone())
-                });
-                assert_eq!(id(after), Some(value.id));
-                if let Some(old) = fresh.and(self.model.value(key)) {
-                    terms = terms.with_tags(old.tags);
-                }
+            Write::Update { keeps_deadline } => {
+                let set = if keeps_deadline { Update::SetKeepingDeadline } else { Update::Set };
+                assert_eq!(update(set(value.clone())), Some(value.id));
+                return self.model.update(key, self.model.fresh_entry(key), &value, keeps_deadline);
+            }
+            Write::UpdateToItem(own) => {
+                terms = own;
+                let after = update(Update::SetItem(own.apply(value.clone().into())));
+                assert_eq!(after, (!own.is_absent()).then_some(value.id));
             }
         }
         self.model.insert(key, &value, terms);
@@ -211,21 +226,33 @@ impl World<'_> {
     fn remove(&mut self, key: Key, remove: Remove) {
         let Self { cache, model, .. } = self;
         let (fresh, is_servable) = (model.fresh(key), model.is_servable(key));
+        // Half the keys go through an entry.
+        let entry = key.is_multiple_of(2).then(|| cache.entry(key));
         match remove {
-            Remove::Invalidate => assert_eq!(cache.invalidate(&key), is_servable),
-            Remove::Take => assert_eq!(id(cache.remove(&key)), fresh),
+            Remove::Invalidate => {
+                let had_value = entry.map_or_else(|| cache.invalidate(&key), |e| e.invalidate());
+                assert_eq!(had_value, is_servable);
+            }
+            Remove::Take => {
+                assert_eq!(id(entry.map_or_else(|| cache.remove(&key), |e| e.remove())), fresh);
+            }
             Remove::Update(true) => assert_eq!(id(cache.update(key, |_| Update::Remove)), None),
             Remove::Update(false) => {
-                return assert_eq!(id(cache.update(key, |_| Update::Keep)), fresh);
+                return assert_eq!(id(cache.update(key, |_| Update::Keep)), model.get(key));
             }
             Remove::If(matches) => {
-                assert_eq!(cache.invalidate_if(&key, |_| matches), matches && is_servable);
+                let had_value = match entry {
+                    Some(entry) => entry.invalidate_if(|_| matches),
+                    None => cache.invalidate_if(&key, |_| matches),
+                };
+                assert_eq!(had_value, matches && is_servable);
                 if !matches || model.value(key).is_none() {
                     return;
                 }
             }
             Remove::MarkStale => {
-                assert_eq!(cache.mark_stale(&key), is_servable);
+                let had_value = entry.map_or_else(|| cache.mark_stale(&key), |e| e.mark_stale());
+                assert_eq!(had_value, is_servable);
                 return model.mark_stale(key);
             }
         }
@@ -234,22 +261,30 @@ impl World<'_> {
 
     fn whole(&mut self, whole: Whole) {
         let Self { cache, model, .. } = self;
-        let mut invalidate_where = |reject: &dyn Fn(Key, [bool; 2]) -> bool| {
-            for key in 0..KEYS {
-                match model.value(key) {
-                    Some(value) if reject(key, value.tags) => model.remove(key, Invalidated),
-                    _ => model.fence(key),
-                }
-            }
-        };
         match whole {
             Whole::Retain { keys } => {
                 cache.retain(|key, _| keys >> key & 1 == 1);
-                invalidate_where(&|key, _| keys >> key & 1 == 0);
+                for key in 0..KEYS {
+                    match model.value(key) {
+                        Some(_) if keys >> key & 1 == 0 => model.remove(key, Invalidated),
+                        _ => model.end_lease(key),
+                    }
+                }
+            }
+            Whole::InvalidateKeys { keys } => {
+                let matches = |key: &Key| keys >> key & 1 == 1;
+                cache.invalidate_keys(matches);
+                (0..KEYS).filter(matches).for_each(|key| model.remove(key, Invalidated));
             }
             Whole::InvalidateTag(tag) => {
-                cache.invalidate_tag(TAGS[usize::from(tag)]);
-                invalidate_where(&|_, tags| tags[usize::from(tag)]);
+                let tag = usize::from(tag);
+                cache.invalidate_tag(TAGS[tag]);
+                model.invalidated_tags.push(tag);
+                for key in 0..KEYS {
+                    if model.value(key).is_some_and(|value| value.terms.tags[tag]) {
+                        model.remove(key, Invalidated);
+                    }
+                }
             }
             Whole::Clear => {
                 cache.invalidate_all();
@@ -291,7 +326,11 @@ impl World<'_> {
 
         let mut heaviest_victim = None;
         for key in (0..KEYS).filter(|key| !held.contains_key(key)) {
-            if let Some(victim) = model.value(key) {
+            // A full cache first clears out what the upkeep would.
+            if model.is_spent(key) {
+                model.remove(key, Expired);
+            } else if let Some(victim) = model.value(key) {
+                assert!(!victim.terms.is_pinned, "a pinned value was evicted");
                 heaviest_victim = heaviest_victim.max(Some(victim.weight));
                 model.remove(key, Evicted);
             }
@@ -300,7 +339,8 @@ impl World<'_> {
         assert_eq!(held, expected.collect());
         assert_eq!(cache.len(), held.values().flatten().count());
         assert_eq!((cache.weight(), cache.capacity()), (model.weight(), model.capacity));
-        assert!(model.weight() <= model.capacity, "over capacity");
+        let is_all_pinned = (0..KEYS).filter_map(|key| model.value(key)).all(|v| v.terms.is_pinned);
+        assert!(model.weight() <= model.capacity || is_all_pinned, "over capacity");
         if let Some(victim) = heaviest_victim {
             assert!(model.weight() + victim > model.capacity, "evicted while the contents fit");
         }
@@ -315,7 +355,7 @@ impl World<'_> {
         }
         let stats = cache.stats();
         assert_eq!([stats.evictions, stats.expiries], self.counted);
-        assert_eq!(stats.loads, model.loads.len() as u64);
+        assert_eq!(stats.loads, model.loads_begun);
         assert_eq!(stats.loads_in_flight, self.leases.len() as u64);
         if let Some(heard) = &self.heard {
             let mut heard = std::mem::take(&mut *heard.lock().unwrap());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
-use herdless::{Builder, Item};
+use herdless::{Builder, EvictionPolicy, Item};
 
 use crate::{Collider, Key, Shards, Value};
 
@@ -66,6 +66,7 @@ pub struct Setup {
     pub weighted: bool,
     pub listens: bool,
     counts_hits: bool,
+    evicts_by_recency: bool,
     pub ttl: Span,
     /// The TTL that `ttl_from` gives to every third value.
     ttl_from: Option<Span>,
@@ -93,6 +94,9 @@ impl Setup {
             .lease(self.lease.duration())
             .wait_timeout(Duration::MAX)
             .backoff(first, longest);
+        if self.evicts_by_recency {
+            builder = builder.eviction_policy(EvictionPolicy::Recency);
+        }
         if self.ttl_from.is_some() {
             builder = builder.ttl_from(move |_, value| self.ttl_of(value).map(Span::duration));
         }
@@ -120,24 +124,39 @@ pub struct Terms {
     pub revalidate: Option<Span>,
     pub if_error: Option<Span>,
     pub tags: [bool; 2],
-    transient: u8,
+    pub is_pinned: bool,
+    /// Decides whether it is transient, absent or neither.
+    kind: u8,
 }
 
 impl Terms {
+    pub fn absent() -> Self {
+        Self { kind: 216, ..Self::default() }
+    }
+
     pub fn with_ttl(ttl: Span) -> Self {
         Self { ttl: Some(ttl), ..Self::default() }
     }
 
-    pub fn with_tags(mut self, more: [bool; 2]) -> Self {
-        self.tags = [0, 1].map(|tag| self.tags[tag] || more[tag]);
+    /// With what `Previous::unchanged` keeps of the `old` terms.
+    pub fn added_to(mut self, old: Self) -> Self {
+        self.tags = [0, 1].map(|tag| self.tags[tag] || old.tags[tag]);
+        self.is_pinned |= old.is_pinned;
         self
     }
 
     pub fn is_transient(self) -> bool {
-        self.transient >= 224
+        self.kind >= 232
+    }
+
+    pub fn is_absent(self) -> bool {
+        (216..232).contains(&self.kind)
     }
 
     pub fn apply(self, mut item: Item<Value>) -> Item<Value> {
+        if self.is_absent() {
+            return Item::absent();
+        }
         if let Some(ttl) = self.ttl {
             item = item.ttl(ttl.duration());
         }
@@ -149,6 +168,9 @@ impl Terms {
         }
         for (tag, _) in TAGS.into_iter().zip(self.tags).filter(|(_, is_set)| *is_set) {
             item = item.tag(tag);
+        }
+        if self.is_pinned {
+            item = item.pinned();
         }
         if self.is_transient() { item.transient() } else { item }
     }

@@ -3,12 +3,15 @@
 //! It does not choose eviction victims, but is told them. Nor can it know a
 //! jittered deadline, only its bounds, so the clock jumps over the time between them.
 
+mod leases;
+
 use std::collections::BTreeMap;
 
-use arbitrary::Arbitrary;
 use herdless::RemovalCause;
+pub use leases::{Accept, Claimant, Verdict};
+use leases::{Load, Setbacks};
 
-use super::setup::{FOREVER, MILLISECOND, Nanos, Setup, Share, Span, Terms};
+use super::setup::{FOREVER, Nanos, Setup, Share, Span, Terms};
 use crate::{Key, Value};
 
 /// The mock clock stops here.
@@ -21,15 +24,20 @@ struct Deadline {
 }
 
 impl Deadline {
+    fn exactly(time: Nanos) -> Self {
+        Self { earliest: time, latest: time }
+    }
+
     fn plus(self, span: Nanos) -> Self {
         Self { earliest: self.earliest + span, latest: self.latest + span }
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Stored {
     pub id: u32,
     pub weight: u64,
-    pub tags: [bool; 2],
+    pub terms: Terms,
     refresh_at: Deadline,
     expires: Deadline,
     stale_until: Deadline,
@@ -53,42 +61,18 @@ impl Stored {
     }
 }
 
-struct Failure {
-    error: u32,
-    in_a_row: u32,
-    retry_at: Deadline,
-}
-
 #[derive(Default)]
 pub struct Slot {
     pub value: Option<Stored>,
     /// The load whose lease is valid.
     pub lease: Option<usize>,
-    failure: Option<Failure>,
+    setbacks: Setbacks,
 }
 
-pub struct Load {
-    pub key: Key,
-    pub lease_end: Nanos,
-    takeovers: u32,
-    /// What its waiters get, once it has ended.
-    pub outcome: Option<Option<u32>>,
-}
-
-#[derive(Arbitrary, Clone, Copy, Debug, PartialEq)]
-pub enum Accept {
-    Stale,
-    Fresh,
-    Reloaded,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
-    Fresh(u32),
-    Stale(u32),
-    Lead { load: usize, previous: Option<u32> },
-    Follow { load: usize },
-    BackOff { error: u32 },
+impl Slot {
+    fn is_spent(&self, now: Nanos, setup: Setup) -> bool {
+        self.value.is_none_or(|value| value.is_gone(now)) && self.setbacks.are_forgotten(now, setup)
+    }
 }
 
 pub struct Reference {
@@ -97,28 +81,30 @@ pub struct Reference {
     pub capacity: u64,
     pub slots: BTreeMap<Key, Slot>,
     pub loads: Vec<Load>,
+    /// How many leases the statistics count as loads.
+    pub loads_begun: u64,
+    /// The tags that have been invalidated, in order.
+    pub invalidated_tags: Vec<usize>,
     /// What the listener is yet to be told.
     pub departures: Vec<(u32, RemovalCause)>,
 }
 
 impl Reference {
     pub fn new(setup: Setup) -> Self {
-        let (slots, loads, departures) = Default::default();
-        Self { setup, now: 0, capacity: setup.capacity.get(), slots, loads, departures }
+        let (now, slots, loads, loads_begun, invalidated_tags, departures) = Default::default();
+        let capacity = setup.capacity.get();
+        Self { setup, now, capacity, slots, loads, loads_begun, invalidated_tags, departures }
     }
 
     fn deadlines(&self) -> Vec<Deadline> {
-        let exactly = |time| Deadline { earliest: time, latest: time };
         let mut all = Vec::new();
         for slot in self.slots.values() {
             if let Some(value) = &slot.value {
                 all.extend([value.refresh_at, value.expires, value.stale_until, value.gone_at]);
-                all.push(exactly(value.idle_at));
+                all.push(Deadline::exactly(value.idle_at));
             }
-            all.extend(slot.lease.map(|load| exactly(self.loads[load].lease_end)));
-            if let Some(Failure { retry_at, .. }) = slot.failure {
-                all.extend([retry_at, retry_at.plus(self.setup.backoff()[1])]);
-            }
+            all.extend(slot.lease.map(|load| Deadline::exactly(self.loads[load].lease_end)));
+            all.extend(slot.setbacks.deadlines(self.setup));
         }
         all
     }
@@ -178,7 +164,7 @@ impl Reference {
         self.now + self.setup.idle.map_or(FOREVER, Span::nanos)
     }
 
-    /// Forgets all about the key, which fences its load.
+    /// Forgets all about the key, which supersedes its load.
     pub fn remove(&mut self, key: Key, cause: RemovalCause) {
         if let Some(value) = self.slots.remove(&key).and_then(|slot| slot.value) {
             let cause = if value.is_gone(self.now) { RemovalCause::Expired } else { cause };
@@ -187,10 +173,27 @@ impl Reference {
     }
 
     pub fn insert(&mut self, key: Key, value: &Value, terms: Terms) {
+        if terms.is_absent() {
+            return self.remove(key, RemovalCause::Invalidated);
+        }
         if let Some(load) = self.slots.get(&key).and_then(|slot| slot.lease) {
             self.loads[load].outcome = Some(None);
         }
         self.store(key, value, terms, false);
+    }
+
+    pub fn fresh_entry(&self, key: Key) -> Option<Stored> {
+        self.fresh(key).and(self.value(key)).copied()
+    }
+
+    /// Stores a value on the terms of the `old` one.
+    pub fn update(&mut self, key: Key, old: Option<Stored>, value: &Value, keeps_deadline: bool) {
+        self.insert(key, value, old.map_or_else(Terms::default, |old| old.terms));
+        let new = self.slots.get_mut(&key).and_then(|slot| slot.value.as_mut());
+        if let Some((new, old)) = new.zip(old).filter(|_| keeps_deadline) {
+            let Stored { refresh_at, expires, stale_until, gone_at, .. } = old;
+            *new = Stored { refresh_at, expires, stale_until, gone_at, ..*new };
+        }
     }
 
     fn store(&mut self, key: Key, value: &Value, terms: Terms, was_loaded: bool) {
@@ -223,7 +226,7 @@ impl Reference {
         let stored = Stored {
             id: value.id,
             weight,
-            tags: terms.tags,
+            terms,
             refresh_at: refresh_after.plus(self.now),
             expires,
             stale_until: expires.plus(revalidate),
@@ -236,10 +239,10 @@ impl Reference {
     }
 
     /// Ends the key's lease, and keeps the rest.
-    pub fn fence(&mut self, key: Key) {
+    pub fn end_lease(&mut self, key: Key) {
         self.slots.entry(key).or_default().lease = None;
         self.slots.retain(|_, slot| {
-            slot.value.is_some() || slot.lease.is_some() || slot.failure.is_some()
+            slot.value.is_some() || slot.lease.is_some() || !slot.setbacks.is_empty()
         });
     }
 
@@ -247,139 +250,28 @@ impl Reference {
         if let Some(value) = &mut self.slots.entry(key).or_default().value {
             value.is_marked_stale = true;
         }
-        self.fence(key);
+        self.end_lease(key);
     }
 
     fn mark_due(&mut self, key: Key) {
         let slot = self.slots.entry(key).or_default();
-        slot.failure = None;
+        slot.setbacks = Setbacks::default();
         if let Some(value) = &mut slot.value {
             value.is_marked_due = true;
         }
-        self.fence(key);
+        self.end_lease(key);
+    }
+
+    /// Whether the key has no load, nothing to serve and nothing to remember.
+    pub fn is_spent(&self, key: Key) -> bool {
+        let is_spent = |slot: &Slot| slot.lease.is_none() && slot.is_spent(self.now, self.setup);
+        self.slots.get(&key).is_some_and(is_spent)
     }
 
     pub fn sweep(&mut self) {
-        let (now, [_, longest]) = (self.now, self.setup.backoff());
-        let is_over = |slot: &Slot| {
-            slot.lease.is_none()
-                && slot.value.as_ref().is_none_or(|value| value.is_gone(now))
-                && slot.failure.as_ref().is_none_or(|last| last.retry_at.earliest + longest <= now)
-        };
-        let over = self.slots.iter().filter(|(_, slot)| is_over(slot)).map(|(key, _)| *key);
+        let over = self.slots.keys().copied().filter(|key| self.is_spent(*key));
         for key in over.collect::<Vec<_>>() {
             self.remove(key, RemovalCause::Expired);
         }
     }
-
-    fn serve(&mut self, key: Key) -> Verdict {
-        let stale = Verdict::Stale(self.value(key).unwrap().id);
-        let verdict = self.fresh(key).map_or(stale, Verdict::Fresh);
-        self.touch(key);
-        verdict
-    }
-
-    /// What a caller takes in place of an error.
-    pub fn fall_back(&mut self, key: Key, accept: Accept) -> Option<Verdict> {
-        let will_do = match accept {
-            Accept::Stale => self.is_servable(key),
-            Accept::Fresh => self.fresh(key).is_some(),
-            Accept::Reloaded => false,
-        };
-        will_do.then(|| self.serve(key))
-    }
-
-    pub fn claim(&mut self, key: Key, accept: Accept) -> Verdict {
-        if accept == Accept::Reloaded {
-            self.mark_due(key);
-        }
-        let (now, slot) = (self.now, &*self.slots.entry(key).or_default());
-        let will_do = slot.value.as_ref().is_some_and(|value| match accept {
-            Accept::Stale => value.is_before(value.stale_until, now),
-            Accept::Fresh => value.is_fresh(now),
-            Accept::Reloaded => false,
-        });
-        let is_due = slot.value.as_ref().is_none_or(|value| {
-            value.is_marked_due || !value.is_fresh(now) || !value.is_before(value.refresh_at, now)
-        });
-        let previous = slot.value.as_ref().map(|value| value.id);
-        let is_outage = slot.failure.as_ref().is_some_and(|failure| failure.in_a_row > 1);
-        let pause = slot.failure.as_ref().filter(|failure| now < failure.retry_at.earliest);
-        let (holder, error) = (slot.lease, pause.map(|failure| failure.error));
-
-        match (holder, error) {
-            _ if will_do && !is_due => self.serve(key),
-            (Some(load), _) if now < self.loads[load].lease_end => {
-                let served = if will_do || is_outage { self.fall_back(key, accept) } else { None };
-                served.unwrap_or(Verdict::Follow { load })
-            }
-            (None, Some(error)) => {
-                self.fall_back(key, accept).unwrap_or(Verdict::BackOff { error })
-            }
-            _ => {
-                let takeovers = holder.map_or(0, |load| {
-                    self.loads[load].outcome = Some(None);
-                    self.loads[load].takeovers + 1
-                });
-                if will_do {
-                    self.touch(key);
-                }
-                let (load, lease_end) = (self.loads.len(), self.lease_end(takeovers));
-                self.loads.push(Load { key, lease_end, takeovers, outcome: None });
-                self.slots.get_mut(&key).unwrap().lease = Some(load);
-                Verdict::Lead { load, previous }
-            }
-        }
-    }
-
-    fn lease_end(&self, takeovers: u32) -> Nanos {
-        self.now + doubled(self.setup.lease.nanos().max(MILLISECOND), takeovers)
-    }
-
-    fn is_valid(&self, load: usize) -> bool {
-        self.slots.get(&self.loads[load].key).is_some_and(|slot| slot.lease == Some(load))
-    }
-
-    pub fn renew(&mut self, load: usize) -> bool {
-        if self.is_valid(load) {
-            self.loads[load].lease_end = self.lease_end(self.loads[load].takeovers);
-        }
-        self.is_valid(load)
-    }
-
-    pub fn publish(&mut self, load: usize, value: &Value, terms: Terms) -> bool {
-        self.loads[load].outcome.get_or_insert(Some(value.id));
-        let (key, is_valid) = (self.loads[load].key, self.is_valid(load));
-        if is_valid {
-            let is_unchanged = self.value(key).is_some_and(|old| old.id == value.id);
-            if is_unchanged && !terms.is_transient() {
-                self.slots.remove(&key);
-            }
-            self.store(key, value, terms, true);
-        }
-        is_valid
-    }
-
-    pub fn release(&mut self, load: usize) {
-        self.loads[load].outcome.get_or_insert(None);
-        if self.is_valid(load) {
-            self.fence(self.loads[load].key);
-        }
-    }
-
-    pub fn fail(&mut self, load: usize, error: u32) {
-        let [first, longest] = self.setup.backoff();
-        if self.is_valid(load) && first > 0 {
-            let failure = &mut self.slots.get_mut(&self.loads[load].key).unwrap().failure;
-            let in_a_row = failure.as_ref().map_or(1, |last| last.in_a_row + 1);
-            let pause = if in_a_row < 2 { 0 } else { doubled(first, in_a_row - 2).min(longest) };
-            let retry_at = Deadline { earliest: pause - pause / 4, latest: pause }.plus(self.now);
-            *failure = Some(Failure { error, in_a_row, retry_at });
-        }
-        self.release(load);
-    }
-}
-
-fn doubled(span: Nanos, times: u32) -> Nanos {
-    (0..times).fold(span, |span, _| FOREVER.min(span * 2))
 }
