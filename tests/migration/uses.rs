@@ -87,17 +87,7 @@ const OWN_WORK: [fn(&Loading, &dyn Fn()); 3] = [
 
 #[test]
 fn the_caches_own_loads_neither_postpone_idleness_nor_count_for_eviction() {
-    own_work(0..2);
-}
-
-#[test]
-#[ignore = "a schedule still counts as a user"]
-fn the_caches_own_loads_on_a_schedule() {
-    own_work(2..3);
-}
-
-fn own_work(cases: std::ops::Range<usize>) {
-    for (number, work) in cases.map(|number| (number, OWN_WORK[number])) {
+    for (number, work) in OWN_WORK.iter().enumerate() {
         let (clock, (spawner, tasks)) = (MockClock::new(), channel());
         let loader =
             Loader::spawned(move |task| spawner.send(task).unwrap(), |_, _| ready(ok(2.into())));
