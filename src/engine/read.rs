@@ -66,23 +66,6 @@ impl<K, V> Engine<K, V> {
         self.postpone_idleness(found.entry());
     }
 
-    #[inline(never)]
-    pub(super) fn plain_hit_by_search<'g, Q>(
-        &self,
-        reader: Reader<'g, K, V>,
-        hash: u32,
-        key: &Q,
-    ) -> Option<&'g V>
-    where
-        Q: Equivalent<K> + ?Sized,
-    {
-        let found = find(reader, hash, key)?;
-        let value = found.entry().plainly_fresh(|| self.clock.now())?;
-        note_use(found.entry(), found.era());
-        self.count_read(Count::Hits);
-        Some(value)
-    }
-
     /// As `get`, but leaves no trace.
     pub fn peek<'g, Q>(&'g self, pin: &'g Pin, hash: u32, key: &Q) -> Option<&'g V>
     where
