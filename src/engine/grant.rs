@@ -34,7 +34,14 @@ impl<K, V> Engine<K, V> {
     #[inline(always)]
     pub fn claim_absent(&self, hash: u32, key: K, id: u64, now: Nanos) -> Option<Arc<Flight<V>>> {
         let lease_end = now + self.settings.lease_after(0);
-        let grant = Grant { id, is_manual: false, is_queued: false, takeovers: 0, lease_end };
+        let grant = Grant {
+            id,
+            is_manual: false,
+            is_queued: false,
+            is_nested: false,
+            takeovers: 0,
+            lease_end,
+        };
         let added = self.table.write(
             #[inline(always)]
             |writer| self.add_placeholder(writer, hash, key, grant, &mut Absence::default()),
@@ -44,7 +51,8 @@ impl<K, V> Engine<K, V> {
 
     pub(super) fn first_grant<C: Claimant>(&self, claimant: &mut C) -> Grant {
         let (id, is_queued) = claimant.prepare_to_lead();
-        Grant { id, is_manual: C::IS_MANUAL, is_queued, takeovers: 0, lease_end: self.lease_end(0) }
+        let (is_nested, lease_end) = (claimant.jumps_queue(), self.lease_end(0));
+        Grant { id, is_manual: C::IS_MANUAL, is_queued, is_nested, takeovers: 0, lease_end }
     }
 
     /// Gives the key back if it has to be looked up again.
@@ -105,11 +113,15 @@ impl<K, V> Engine<K, V> {
             }
             // A lease that was revoked in the queue has no loader that could have been slow.
             ran_out = self.before_superseding(found).is_none() && had_ended;
-            takeovers = holder.takeovers.saturating_add(ran_out.into());
+            // It doubles all the same, or a load whose executor lags by a lease would never begin.
+            takeovers = holder.takeovers.saturating_add(had_ended.into());
         }
         let (id, must_wait) = claimant.prepare_to_lead();
         let (is_queued, lease_end) = (must_wait || is_paused, self.lease_end(takeovers));
-        let grant = Grant { id, is_manual: C::IS_MANUAL, is_queued, takeovers, lease_end };
+        // A loader does not wait for a refresh in the background, which may so have to queue.
+        let is_nested = claimant.jumps_queue() && servable_as.is_none();
+        let grant =
+            Grant { id, is_manual: C::IS_MANUAL, is_queued, is_nested, takeovers, lease_end };
         let flight = Flight::new(writer.spare_flight(), grant, history);
         writer.claim(found, flight.clone()).ok()?;
         if servable_as.is_some() && claimant.is_use() {

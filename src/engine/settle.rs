@@ -167,6 +167,7 @@ impl<K, V> Engine<K, V> {
                             id: 0,
                             is_manual: true,
                             is_queued: false,
+                            is_nested: false,
                             takeovers: 0,
                             lease_end,
                         };

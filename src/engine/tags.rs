@@ -193,7 +193,8 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    /// Removes one entry with this hash and tag, or stops the load that is about to store it.
+    /// Removes the entries with this hash and tag, and stops the load that is about to store one.
+    /// It goes on after the first, which may be another key's.
     fn remove_member(&self, writer: Writer<'_, K, V>, tag: &str, hash: u32, flight: u64) {
         let has_tag = |live: Live<'_, K, V>| {
             let tags = live.entry().extras().and_then(|extras| extras.tags.as_deref());
@@ -201,14 +202,11 @@ impl<K, V> Engine<K, V> {
         };
         let is_publishing = |live: Live<'_, K, V>| matches!(live.state(), State::Loading(loading) if flight != 0 && loading.id == flight);
         while let Some(found) = writer.find(hash, |live| has_tag(live) || is_publishing(live)) {
-            let changed = if has_tag(found.live) {
+            let _ = if has_tag(found.live) {
                 self.discard(writer, found, RemovalCause::Invalidated)
             } else {
                 self.rest(writer, found, self.history(found.live))
             };
-            if changed.is_ok() {
-                return;
-            }
         }
     }
 }

@@ -269,7 +269,9 @@ impl<'c, K: Hash + Eq, V: Clone> Call<'c, K, V> {
         let mut held: Vec<_> =
             led.extract_if(.., |one| driver::obstacle(&one.holder, is_nested).is_some()).collect();
         let mut stopped = Vec::new();
-        if let (true, Some(first)) = (led.is_empty(), held.first()) {
+        // A key that has a value to take is served by its next claim.
+        let may_wait = led.is_empty() && held.iter().all(|one| one.servable_as.is_none());
+        if let (true, Some(first)) = (may_wait, held.first()) {
             self.permit = None;
             let waiting = self.waiting(&first.holder);
             self.has_consulted &= !waiting.takes_old;

@@ -79,6 +79,8 @@ pub(crate) struct Call<'c, K, V> {
     /// The caller is one of this cache's loaders, and may be holding the cap.
     pub(super) is_nested: bool,
     pub(super) has_consulted: bool,
+    /// It gave a lease up at its soft timeout, and then found no old value to take.
+    pub(super) has_missed_old_value: bool,
     /// False once the call has chosen to wait out a load that it started in the background.
     pub(super) may_take_over: bool,
     /// Taken for the load that the call is about to lead.
@@ -104,6 +106,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             is_use: true,
             is_nested: running::is_loading_for(core.address()),
             has_consulted: false,
+            has_missed_old_value: false,
             may_take_over: true,
             permit: None,
             round_id: 0,

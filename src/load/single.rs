@@ -214,7 +214,12 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
                     if has_obstacle {
                         self.permit = None;
                     }
-                    let why = match driver::wait_for_key(&led.holder, waiting).await {
+                    // A caller that has a value to take is served by its next claim.
+                    let cleared = match has_obstacle && led.servable_as.is_some() {
+                        true => Err(NotRun::LookAgain),
+                        false => driver::wait_for_key(&led.holder, waiting).await,
+                    };
+                    let why = match cleared {
                         Err(why) => led.stop(why).1,
                         Ok(())
                             if has_obstacle && let Some(follower) = self.make_way(&led.holder) =>
@@ -270,6 +275,7 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
     pub(super) fn waiting(&mut self, first: &Borrowing<'c, K, V>) -> Waiting {
         let (deadline, now) = (self.deadline(), self.core.clock.now());
         let has_old_value = self.options.accept == Accept::Stale
+            && !self.has_missed_old_value
             && first.flight().history.life.is_some_and(|life| !life.is_gone(now));
         let soft_deadline = self.soft_deadline().filter(|_| has_old_value);
         Waiting {
@@ -307,7 +313,11 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
                 Some(self.fall_back(target, self.timed_out()))
             }
             // Only the soft timeout has passed.
-            NotRun::Late => self.old_value(target).map(Ok),
+            NotRun::Late => {
+                let old = self.old_value(target);
+                self.has_missed_old_value |= old.is_none();
+                old.map(Ok)
+            }
         }
     }
 

@@ -51,6 +51,7 @@ pub(crate) struct Grant {
     pub id: u64,
     pub is_manual: bool,
     pub is_queued: bool,
+    pub is_nested: bool,
     pub takeovers: u32,
     pub lease_end: Nanos,
 }
@@ -65,10 +66,12 @@ pub(crate) struct Flight<V> {
     lease: AtomicU64,
     /// How many leases in a row ran out before this one.
     pub takeovers: u32,
-    /// Relaxed throughout: one word orders its own changes, and it publishes nothing.
+    /// One word orders its own changes. See `mark_listed` for the one ordering beyond that.
     flags: AtomicU8,
     /// It is a `Lease` in the user's hands, and the cache does not know what runs for it.
     pub is_manual: bool,
+    /// It uses the place of the loader that waits for it, so other loaders have no queue to jump.
+    is_nested: bool,
     pub history: History,
     pub outcome: Signal<Outcome<V>>,
     pub succession: Succession,
@@ -85,7 +88,7 @@ impl<V> Flight<V> {
         (flight.id, flight.takeovers) = (grant.id, grant.takeovers);
         flight.lease = AtomicU64::new(encode(grant.lease_end, grant.is_queued));
         (flight.flags, flight.is_manual) = (AtomicU8::new(0), grant.is_manual);
-        flight.history = history;
+        (flight.is_nested, flight.history) = (grant.is_nested, history);
         flight.outcome.reopen();
         spare
     }
@@ -98,6 +101,7 @@ impl<V> Flight<V> {
             takeovers: grant.takeovers,
             flags: AtomicU8::new(0),
             is_manual: grant.is_manual,
+            is_nested: grant.is_nested,
             history,
             outcome: Signal::new(),
             succession: Succession::default(),
@@ -130,12 +134,13 @@ impl<V> Flight<V> {
     /// Whether the lease has run out, or with `jump_queue`, has not begun.
     #[inline]
     pub fn can_be_taken(&self, now: Nanos, jump_queue: bool) -> bool {
-        can_be_taken(self.lease.load(Ordering::Relaxed), now, jump_queue)
+        can_be_taken(self.lease.load(Ordering::Relaxed), now, jump_queue && !self.is_nested)
     }
 
     /// The first step of a takeover, which settles the race with `renew`. Many
     /// callers may pass it; the state word then picks one.
     pub fn revoke(&self, now: Nanos, jump_queue: bool) -> bool {
+        let jump_queue = jump_queue && !self.is_nested;
         let revoked = |word| can_be_taken(word, now, jump_queue).then_some(word & QUEUED);
         self.lease.try_update(Ordering::Relaxed, Ordering::Relaxed, revoked).is_ok()
     }
@@ -172,7 +177,7 @@ impl<V> Flight<V> {
     /// Records that its loader has returned. True if it has to be taken off the list.
     #[inline(always)]
     pub fn end(&self) -> bool {
-        !self.is_manual && self.flags.fetch_add(ENDED, Ordering::Relaxed) & LISTED != 0
+        !self.is_manual && self.flags.fetch_add(ENDED, Ordering::Acquire) & LISTED != 0
     }
 
     pub fn has_ended(&self) -> bool {
@@ -181,7 +186,8 @@ impl<V> Flight<V> {
 
     /// True for the one caller that is to list it, unless it has ended.
     pub fn mark_listed(&self) -> bool {
-        self.flags.fetch_or(LISTED, Ordering::Relaxed) & (LISTED | ENDED) == 0
+        // AcqRel: whoever sees the mark also sees the count, and the stripe of the list if it is new.
+        self.flags.fetch_or(LISTED, Ordering::AcqRel) & (LISTED | ENDED) == 0
     }
 
     /// Must come before the change of the state word, which publishes it.
