@@ -1,0 +1,8 @@
+//! The cache under simulated traffic: named incidents, and seeded runs over random settings.
+//! docs/incidents.md describes both.
+
+mod checks;
+mod named;
+mod random_plan;
+mod seeded;
+mod sim;

@@ -1,0 +1,169 @@
+//! A plan for each seed: random settings, traffic that they can carry, and one to three faults.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+
+use crate::sim::Millis;
+use crate::sim::executor::PollOrder;
+use crate::sim::plan::{
+    Arrivals, BackendPlan, Clients, Effect, Fault, GiveUp, HOT_KEY, Keys, Plan, Route, Settings,
+    Stream, WriteKind,
+};
+use crate::sim::schedule::zipf_shares;
+
+/// The time allowed for the backend to work off its queue, and for the cache to fill again.
+const CATCH_UP: Millis = 3_000;
+
+/// How long traffic goes on after recovery is due.
+const WATCH: Millis = 2_000;
+
+/// The share of the backend that a healthy run may use. The rest is room to catch up.
+const UTILISATION: f64 = 0.25;
+
+pub struct RandomPlan {
+    pub plan: Plan,
+    /// When the last fault is over.
+    pub faults_end: Millis,
+    /// From this time on, every call must be served.
+    pub recovery_due: Millis,
+}
+
+fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())].clone()
+}
+
+pub fn random_plan(seed: u64) -> RandomPlan {
+    let rng = &mut Rng::with_seed(seed);
+    let (workers, query_time) = (pick(rng, &[4, 8, 16]), pick(rng, &[5, 20, 50, 100]));
+    let mut plan = Plan {
+        seed,
+        settings: settings(rng, workers, query_time),
+        clients: clients(rng, query_time),
+        streams: Vec::new(),
+        backend: BackendPlan { workers, query_time, ..BackendPlan::default() },
+        poll_order: pick(
+            rng,
+            &[PollOrder::AsWoken, PollOrder::OldestFirst, PollOrder::NewestFirst],
+        ),
+        upkeep_every: Some(1_000),
+    };
+    let (rate, exponent) = (pick(rng, &[20.0, 60.0, 200.0]), pick(rng, &[0.7, 1.0, 1.3]));
+    let count = most_keys(&plan, rate, exponent, pick(rng, &[1, 8, 64, 512]));
+    let keys = Keys::Skewed { count, exponent };
+    if rng.bool() {
+        plan.streams.push(Stream::warm_up(count));
+    }
+
+    let faults = rng.usize(1..=3);
+    let faults_end = (0..faults).map(|_| add_fault(rng, &mut plan, &keys)).max().unwrap();
+    let recovery_due = faults_end + time_to_recover(&plan);
+    let whole_run = 0..recovery_due + WATCH;
+    plan.streams.extend([
+        Stream::requests(whole_run.clone(), Arrivals::Poisson(rate), keys.clone()),
+        Stream::requests(whole_run.clone(), Arrivals::Every(rng.u64(7..30)), Keys::One(HOT_KEY)),
+    ]);
+    if rng.u8(..3) == 0 {
+        let (kind, arrivals) = (pick(rng, &WriteKind::UNRELATED), Arrivals::Every(rng.u64(10..80)));
+        plan.streams.push(Stream::writes(kind, whole_run, arrivals, keys));
+    }
+    RandomPlan { plan, faults_end, recovery_due }
+}
+
+/// The stated time from the end of the last fault until every call is served.
+fn time_to_recover(plan: &Plan) -> Millis {
+    // A lost query keeps its place under the cap until its loader or its client times out.
+    let has_hang = plan.backend.faults.iter().any(|fault| fault.effect == Effect::Hang);
+    let hang = if has_hang { plan.settings.loader_timeout } else { 0 };
+    plan.settings.longest_backoff + plan.clients.timeout.end + hang + CATCH_UP
+}
+
+fn settings(rng: &mut Rng, workers: usize, query_time: Millis) -> Settings {
+    let ttl = pick(rng, &[None, Some(500), Some(1_000), Some(3_000)]);
+    Settings {
+        // Only values that never expire are evicted. Otherwise the moment at which the real
+        // upkeep thread removed an expired one would decide which others stay.
+        capacity: if ttl.is_none() { pick(rng, &[32, 100_000]) } else { 100_000 },
+        ttl,
+        jitter: pick(rng, &[0.0, 0.1, 0.3]),
+        refresh_ahead: pick(rng, &[0.0, 0.0, 0.2]),
+        stale_while_revalidate: pick(rng, &[0, 50, 3 * query_time + 100, 1_000]),
+        stale_if_error: pick(rng, &[0, 0, 2_000]),
+        lease: pick(rng, &[4 * query_time, 1_000, 5_000]),
+        longest_backoff: pick(rng, &[1_000, 2_000, 5_000]),
+        max_concurrent_loads: pick(rng, &[None, Some(workers / 2), Some(workers), Some(32)]),
+        max_queued_loads: pick(rng, &[64, 65_536, 65_536]),
+        loader_timeout: pick(rng, &[2_000, 4_000]),
+        largest_batch: pick(rng, &[2, 10, 100]),
+        batch_delay: pick(rng, &[0, 2, 5]),
+    }
+}
+
+fn clients(rng: &mut Rng, query_time: Millis) -> Clients {
+    let shortest = (query_time * rng.u64(6..12)).max(100);
+    Clients {
+        routes: if rng.u8(..4) == 0 { Route::ALL.into() } else { vec![pick(rng, &Route::ALL)] },
+        give_up: pick(
+            rng,
+            &[vec![GiveUp::Drop], vec![GiveUp::Timeout], vec![GiveUp::Drop, GiveUp::Timeout]],
+        ),
+        timeout: shortest..shortest + pick(rng, &[1, 1, shortest]),
+        retries: pick(rng, &[0, 1, 3]),
+        retry_pause: pick(rng, &[0, 10, 100]),
+        bulk_keys: pick(rng, &[1, 3, 8]),
+        fresh_only: pick(rng, &[0.0, 0.0, 0.1]),
+        two_error_types: rng.u8(..5) == 0,
+    }
+}
+
+/// Halves the number of keys until the backend could carry them if each were loaded as often as
+/// it expires or its backoff allows. With no cache, the same traffic often overloads it.
+fn most_keys(plan: &Plan, rate: f64, exponent: f64, mut count: u64) -> u64 {
+    let Plan { settings, clients, backend, .. } = plan;
+    let places = settings.max_concurrent_loads.unwrap_or(usize::MAX).min(backend.workers);
+    let budget = UTILISATION * places as f64 * 1e3 / backend.query_time as f64;
+    let keys_a_request = if clients.routes.contains(&Route::Bulk) { clients.bulk_keys } else { 1 };
+    let asked = rate * keys_a_request as f64 * f64::from(1 + clients.retries);
+    let period = settings.ttl.unwrap_or(Millis::MAX).min(settings.longest_backoff);
+    let demand = |count| -> f64 {
+        let most = if count > settings.capacity { f64::MAX } else { 1e3 / period as f64 };
+        zipf_shares(count, exponent).into_iter().map(|share| (share * asked).min(most)).sum()
+    };
+    while count > 1 && demand(count) > budget {
+        count /= 2;
+    }
+    count
+}
+
+/// Returns when the fault is over.
+fn add_fault(rng: &mut Rng, plan: &mut Plan, keys: &Keys) -> Millis {
+    let start = pick(rng, &[0, 1_000, 2_000]) + rng.u64(..2) * rng.u64(..1_000);
+    let during = start..start + rng.u64(200..2_500);
+    let (end, query_time) = (during.end, plan.backend.query_time);
+    let effect = match rng.u8(..9) {
+        0 | 1 => Effect::Slow(rng.u64(2 * query_time..2_000)),
+        2 => Effect::Fail(pick(rng, &[0, 1, query_time])),
+        3 => Effect::Hang,
+        4 | 5 => {
+            plan.streams.push(scan(rng, plan, during));
+            return end;
+        }
+        _ => {
+            let arrivals = pick(rng, &[Arrivals::Every(10), Arrivals::Poisson(20.0)]);
+            let keys = pick(rng, &[keys.clone(), Keys::One(HOT_KEY)]);
+            let kind = pick(rng, &WriteKind::RELATED);
+            plan.streams.push(Stream::writes(kind, during, arrivals, keys));
+            return end;
+        }
+    };
+    let key = (rng.u8(..4) == 0).then_some(HOT_KEY);
+    plan.backend.faults.push(Fault { effect, during, key });
+    if let Effect::Slow(time) = effect { end + time } else { end }
+}
+
+/// One-off keys, a little faster than the cap or the backend can load them.
+fn scan(rng: &mut Rng, plan: &Plan, during: Range<Millis>) -> Stream {
+    let places = plan.settings.max_concurrent_loads.unwrap_or(usize::MAX).min(plan.backend.workers);
+    let rate = pick(rng, &[1.1, 1.5]) * places as f64 * 1e3 / plan.backend.query_time as f64;
+    Stream::requests(during, Arrivals::Poisson(rate.min(500.0)), Keys::ONE_OFF)
+}

@@ -1,0 +1,96 @@
+//! Seeded runs over random settings.
+//!
+//! `HERDLESS_SEEDS=0..5000` runs more seeds, and `HERDLESS_SEEDS=17` runs one and prints all of it.
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+
+use anyhow::{Result, anyhow};
+
+use crate::checks;
+use crate::random_plan::{RandomPlan, random_plan};
+use crate::sim::front::{herdless, no_cache};
+use crate::sim::plan::{Plan, WriteKind};
+use crate::sim::report::Report;
+use crate::sim::{Millis, run};
+
+const USUAL_SEEDS: Range<u64> = 0..40;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("HERDLESS_SEEDS") else { return USUAL_SEEDS };
+    let number = |text: &str| -> u64 {
+        text.trim().parse().expect("HERDLESS_SEEDS must be a seed or a range, such as 17 or 0..500")
+    };
+    let seeds = match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    };
+    assert!(!seeds.is_empty(), "HERDLESS_SEEDS={text} names no seed");
+    seeds
+}
+
+fn print_in_full(plan: &Plan, report: &Report) {
+    println!("{plan:#?}");
+    let calls = report.calls.iter().map(|call| (call.serial, format!("{call:?}")));
+    let writes = report.writes.iter().map(|write| (write.serial, format!("{write:?}")));
+    let queries =
+        report.queries.iter().map(|query| (query.loader_serials.start, format!("{query:?}")));
+    let mut lines: Vec<_> = calls.chain(writes).chain(queries).collect();
+    lines.sort();
+    lines.iter().for_each(|(_, line)| println!("{line}"));
+}
+
+/// Returns how long calls went on failing after the last fault had ended.
+fn check_seed(seed: u64, is_verbose: bool) -> Result<Millis> {
+    let RandomPlan { plan, faults_end, recovery_due } = random_plan(seed);
+    let report = run(&plan, herdless);
+    if is_verbose {
+        print_in_full(&plan, &report);
+    }
+    checks::always(&plan, &report)?;
+    checks::no_more_queries(&report, &run(&plan, no_cache))?;
+    checks::recovers_by(&report, recovery_due)?;
+    checks::hot_key_is_refreshed_in_time(&plan, &report)?;
+
+    let mut undisturbed = plan.clone();
+    undisturbed.streams.retain(|stream| !stream.write.is_some_and(WriteKind::is_unrelated));
+    if undisturbed.streams.len() < plan.streams.len() {
+        checks::unrelated_writes_cost_nothing(&report, &run(&undisturbed, herdless))?;
+    }
+    Ok(report.last_failure().map_or(0, |call| call.began.saturating_sub(faults_end)))
+}
+
+#[test]
+fn random_incidents_are_made_no_worse() {
+    let seeds = seeds();
+    let count = seeds.clone().count();
+    let mut recoveries = Vec::new();
+    for seed in seeds {
+        let result = catch_unwind(|| check_seed(seed, count == 1));
+        match result.unwrap_or_else(|_| Err(anyhow!("panic: see above"))) {
+            Ok(recovery) => recoveries.push(recovery),
+            Err(error) => println!("seed {seed}: {error}"),
+        }
+    }
+    let failed = count - recoveries.len();
+    recoveries.sort();
+    if let Some(longest) = recoveries.last() {
+        let [median, p99] = [50, 99].map(|percent| recoveries[recoveries.len() * percent / 100]);
+        println!("ms to recover: median {median}, 99th percentile {p99}, longest {longest}");
+    }
+    assert!(failed == 0, "{failed} of {count} seeds failed; HERDLESS_SEEDS=<seed> shows one");
+}
+
+/// The real upkeep thread may visit the cache at any moment of a run. The run stays
+/// deterministic because upkeep changes no answer, whenever it comes.
+#[test]
+fn a_run_is_the_same_whenever_the_upkeep_comes() {
+    for seed in seeds().step_by(10) {
+        let plan = random_plan(seed).plan;
+        let [never, often] = [None, Some(7)]
+            .map(|upkeep_every| run(&Plan { upkeep_every, ..plan.clone() }, herdless));
+        let difference = never.calls.iter().zip(&often.calls).find(|(one, other)| one != other);
+        assert_eq!(difference, None, "seed {seed}");
+        assert!(never == often, "seed {seed}");
+    }
+}

@@ -1,0 +1,209 @@
+//! What stands between the clients and the backend: herdless by each of its routes, or nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use herdless::{Cache, Item, LoadError, LoadOptions, Loader, LoadingCache};
+
+use super::Key;
+use super::backend::Backend;
+use super::plan::{GiveUp, Plan, Route, WriteKind, group_of};
+use super::report::{Answer, Failure, Row};
+use super::schedule::Request;
+
+const UNUSED_KEY: Key = Key::MAX;
+
+pub trait Front: Send + Sync {
+    /// One answer for each key of the request.
+    fn get<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Vec<Answer>>;
+
+    /// Tells the cache that `row` has changed. False if a conditional write found nothing to do.
+    fn write(&self, kind: WriteKind, row: Row) -> bool;
+
+    /// Whether it ends a call with [`GiveUp::Timeout`] by itself.
+    fn has_timeouts(&self) -> bool {
+        false
+    }
+
+    fn maintain(&self) {}
+}
+
+/// Sends every request to the backend.
+pub struct NoCache(Arc<Backend>);
+
+pub fn no_cache(_: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
+    Arc::new(NoCache(backend))
+}
+
+impl Front for NoCache {
+    fn get<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Vec<Answer>> {
+        Box::pin(async move {
+            match self.0.load(request.keys.clone(), Some(request.id)).await {
+                Ok(rows) => rows.into_iter().map(Ok).collect(),
+                Err(failure) => vec![Err(failure); request.keys.len()],
+            }
+        })
+    }
+
+    fn write(&self, _: WriteKind, _: Row) -> bool {
+        true
+    }
+}
+
+/// One cache serves every route, so that a plan can mix them.
+pub struct Herdless {
+    loading: LoadingCache<Key, Row, Failure, ahash::RandomState>,
+    backend: Arc<Backend>,
+}
+
+/// The error type of every second loader, where a plan asks for two.
+struct OtherError(Failure);
+
+impl From<Failure> for OtherError {
+    fn from(failure: Failure) -> Self {
+        Self(failure)
+    }
+}
+
+impl From<&OtherError> for Failure {
+    fn from(error: &OtherError) -> Self {
+        error.0
+    }
+}
+
+impl From<&Failure> for Failure {
+    fn from(failure: &Failure) -> Self {
+        *failure
+    }
+}
+
+pub fn herdless(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
+    let (settings, millis) = (&plan.settings, Duration::from_millis);
+    let mut builder = Cache::builder(settings.capacity)
+        .clock(backend.executor.clock())
+        .hasher(ahash::RandomState::with_seeds(plan.seed, 1, 2, 3))
+        .jitter(settings.jitter)
+        .refresh_ahead(settings.refresh_ahead)
+        .stale_while_revalidate(millis(settings.stale_while_revalidate))
+        .stale_if_error(millis(settings.stale_if_error))
+        .lease(millis(settings.lease))
+        .backoff(millis(50), millis(settings.longest_backoff))
+        .max_queued_loads(settings.max_queued_loads);
+    if let Some(ttl) = settings.ttl {
+        builder = builder.ttl(millis(ttl));
+    }
+    if let Some(cap) = settings.max_concurrent_loads {
+        builder = builder.max_concurrent_loads(cap);
+    }
+    let (executor, source) = (backend.executor.clone(), backend.clone());
+    let spawner = move |task| executor.spawn(task);
+    let loader = Loader::spawned(spawner, move |key, _| {
+        let source = source.clone();
+        async move { source.load_one(key, None).await.map(tagged) }
+    });
+    let loader = loader.timeout(millis(settings.loader_timeout)).on_failure(|_, _| {});
+    Arc::new(Herdless { loading: builder.build_loading(loader).expect("valid settings"), backend })
+}
+
+fn tag_of(key: Key) -> String {
+    format!("group {}", group_of(key))
+}
+
+fn tagged(row: Row) -> Item<Row> {
+    Item::new(Row { is_tagged: true, ..row }).tag(tag_of(row.key))
+}
+
+fn options(request: &Request) -> LoadOptions {
+    let options = match request.give_up {
+        GiveUp::Drop => LoadOptions::new(),
+        GiveUp::Timeout => LoadOptions::new().timeout(Duration::from_millis(request.timeout)),
+    };
+    if request.is_fresh_only { options.fresh_only() } else { options }
+}
+
+fn failure<E>(error: LoadError<E>) -> Failure
+where
+    Failure: for<'e> From<&'e E>,
+{
+    match error {
+        LoadError::Failed(error) => Failure::from(&*error),
+        LoadError::Timeout => Failure::Timeout,
+        LoadError::Overloaded => Failure::Overloaded,
+        LoadError::Recursive => Failure::Recursive,
+        _ => Failure::Unexpected,
+    }
+}
+
+impl Herdless {
+    /// Brings a loader with the error type `E`, if the route brings one.
+    async fn get_by<E>(&self, route: Route, request: &Request) -> Vec<Answer>
+    where
+        E: From<Failure> + Send + Sync + 'static,
+        Failure: for<'e> From<&'e E>,
+    {
+        let (cache, key, id) = (self.loading.cache(), request.keys[0], Some(request.id));
+        let served = match route {
+            Route::Closure => {
+                let load = |_| async { Ok(tagged(self.backend.load_one(key, id).await?)) };
+                cache
+                    .get_or_load_with_async(&key, options(request), load)
+                    .await
+                    .map_err(failure::<E>)
+            }
+            Route::Loading => self
+                .loading
+                .get_with_async(&key, options(request))
+                .await
+                .map_err(failure::<Failure>),
+            Route::Bulk => {
+                let load = |keys| async move {
+                    let rows = self.backend.load(keys, id).await?;
+                    Ok(rows.into_iter().map(|row| (row.key, row)))
+                };
+                let results = cache.get_or_load_many_async(&request.keys, load).await.into_iter();
+                return results
+                    .map(|result| result.map_err(failure::<E>)?.ok_or(Failure::Unexpected))
+                    .collect();
+            }
+        };
+        vec![served.map(|served| served.value)]
+    }
+}
+
+impl Front for Herdless {
+    fn get<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Vec<Answer>> {
+        match (request.has_other_error_type, request.route) {
+            (false, route) => Box::pin(self.get_by::<Failure>(route, request)),
+            // The cache's own loader has one error type, so the other comes in a closure.
+            (true, Route::Loading) => Box::pin(self.get_by::<OtherError>(Route::Closure, request)),
+            (true, route) => Box::pin(self.get_by::<OtherError>(route, request)),
+        }
+    }
+
+    fn write(&self, kind: WriteKind, row: Row) -> bool {
+        let (cache, key) = (self.loading.cache(), row.key);
+        match kind {
+            WriteKind::Insert => cache.insert_item(key, tagged(row)),
+            WriteKind::Invalidate => _ = cache.invalidate(&key),
+            WriteKind::Remove => _ = cache.remove(&key),
+            WriteKind::InvalidateIf => return cache.invalidate_if(&key, |old| old.read < row.read),
+            WriteKind::MarkStale => _ = cache.mark_stale(&key),
+            WriteKind::Refresh => self.loading.refresh(&key),
+            WriteKind::InvalidateTag => cache.invalidate_tag(&tag_of(key)),
+            WriteKind::Retain => cache.retain(|other, _| !kind.covers(key, *other)),
+            WriteKind::InvalidateAll => cache.invalidate_all(),
+            WriteKind::UnusedTag => cache.invalidate_tag(&format!("unused {}", row.read)),
+            WriteKind::UnusedKey => _ = cache.invalidate(&UNUSED_KEY),
+        }
+        true
+    }
+
+    fn has_timeouts(&self) -> bool {
+        true
+    }
+
+    fn maintain(&self) {
+        self.loading.cache().maintain();
+    }
+}

@@ -1,0 +1,179 @@
+//! The named incidents. The tests hold each to its right result, and the example charts them.
+
+use std::ops::Range;
+
+use super::Millis;
+use super::plan::Arrivals::{AtOnce, Every, Poisson};
+use super::plan::{
+    BackendPlan, Clients, Effect, Fault, HOT_KEY, Keys, Plan, Settings, Stream, WriteKind,
+};
+
+const HOT: Keys = Keys::One(HOT_KEY);
+const ALWAYS: Range<Millis> = 0..Millis::MAX;
+
+fn backend(query_time: Millis, faults: impl IntoIterator<Item = Fault>) -> BackendPlan {
+    BackendPlan { query_time, faults: faults.into_iter().collect(), ..BackendPlan::default() }
+}
+
+fn on_every_key(effect: Effect, during: Range<Millis>) -> Fault {
+    Fault { effect, during, key: None }
+}
+
+fn giving_up_after(timeout: Millis) -> Clients {
+    Clients { timeout: timeout..timeout + 1, ..Clients::default() }
+}
+
+pub fn one_request_at(time: Millis) -> Stream {
+    Stream::requests(time..time + 1, AtOnce(1), HOT)
+}
+
+/// One cold key, whose queries take 2 s during the first second. Clients leave after 500 ms.
+pub fn hiccup() -> Plan {
+    Plan {
+        clients: giving_up_after(500),
+        streams: vec![Stream::requests(0..21_000, Every(7), HOT)],
+        backend: backend(100, [on_every_key(Effect::Slow(2_000), 0..1_000)]),
+        ..Plan::default()
+    }
+}
+
+/// A request every 10 ms for one key whose query takes 200 ms, each just after a write.
+pub fn write_before_each_request(kind: WriteKind) -> Plan {
+    Plan {
+        streams: vec![
+            Stream::writes(kind, 0..3_000, Every(10), HOT),
+            Stream::requests(0..3_000, Every(10), HOT),
+        ],
+        backend: backend(200, []),
+        ..Plan::default()
+    }
+}
+
+/// 50 calls of `refresh` during one load, and a request once all is quiet.
+pub fn repeated_refresh() -> Plan {
+    Plan {
+        streams: vec![
+            Stream::warm_up(1),
+            Stream::writes(WriteKind::Refresh, 10..110, Every(2), HOT),
+            one_request_at(1_000),
+        ],
+        backend: backend(200, []),
+        ..Plan::default()
+    }
+}
+
+/// Cold keys keep a cap of 4 full, while a hot key passes through a stale window of 300 ms.
+pub fn full_cap() -> Plan {
+    Plan {
+        settings: Settings {
+            ttl: Some(1_000),
+            stale_while_revalidate: 300,
+            max_concurrent_loads: Some(4),
+            ..Settings::default()
+        },
+        streams: vec![
+            Stream::warm_up(1),
+            Stream::requests(0..15_000, Every(5), HOT),
+            Stream::requests(0..15_000, Every(23), Keys::ONE_OFF),
+        ],
+        backend: backend(100, []),
+        ..Plan::default()
+    }
+}
+
+/// Every query for one key hangs, under a cap of 4. Clients wait for 20 s.
+pub fn hung_key() -> Plan {
+    Plan {
+        settings: Settings { lease: 500, max_concurrent_loads: Some(4), ..Settings::default() },
+        streams: vec![
+            Stream::requests(0..15_000, Every(100), HOT),
+            Stream::requests(0..15_000, Every(100), Keys::ONE_OFF),
+        ],
+        backend: backend(100, [Fault { effect: Effect::Hang, during: ALWAYS, key: Some(HOT_KEY) }]),
+        ..Plan::default()
+    }
+}
+
+/// 100 failing calls on one key in 100 ms, with two error types in turn.
+pub fn two_error_types() -> Plan {
+    Plan {
+        clients: Clients { two_error_types: true, ..Clients::default() },
+        streams: vec![Stream::requests(0..100, Every(1), HOT)],
+        backend: backend(100, [on_every_key(Effect::Fail(0), ALWAYS)]),
+        ..Plan::default()
+    }
+}
+
+/// A hot key fails for 10 s, while `rate` one-off keys a second fail too.
+pub fn flood_of_failures(rate: f64) -> Plan {
+    Plan {
+        settings: Settings { capacity: 100, ..Settings::default() },
+        streams: vec![
+            Stream::requests(0..10_000, Every(10), HOT),
+            Stream::requests(0..10_000, Poisson(rate), Keys::ONE_OFF),
+        ],
+        backend: backend(100, [on_every_key(Effect::Fail(1), ALWAYS)]),
+        ..Plan::default()
+    }
+}
+
+/// Two loaders work for 1 s and then need each other's key.
+pub fn cycle() -> Plan {
+    Plan {
+        streams: vec![Stream::requests(0..20, Every(10), Keys::InTurn(0..2))],
+        backend: BackendPlan { dependencies: vec![(0, 1), (1, 0)], ..backend(1_000, []) },
+        ..Plan::default()
+    }
+}
+
+/// 1,000 keys expire together, and each is asked for just afterwards.
+pub fn mass_expiry() -> Plan {
+    Plan {
+        settings: Settings { ttl: Some(1_000), ..Settings::default() },
+        streams: vec![
+            Stream::warm_up(1_000),
+            Stream::requests(1_000..1_001, AtOnce(1_000), Keys::InTurn(0..1_000)),
+        ],
+        backend: backend(20, []),
+        ..Plan::default()
+    }
+}
+
+/// A service that needs its cache: 1,000 requests a second, and a backend that can answer 200.
+/// Clients leave after 300 ms and retry twice. It has the settings that the manual recommends.
+fn busy_service(is_warm: bool, faults: impl IntoIterator<Item = Fault>) -> Plan {
+    const KEYS: u64 = 300;
+    let keys = Keys::Skewed { count: KEYS, exponent: 1.0 };
+    Plan {
+        settings: Settings {
+            ttl: Some(4_000),
+            jitter: 0.1,
+            stale_while_revalidate: 1_000,
+            stale_if_error: 60_000,
+            max_concurrent_loads: Some(4),
+            ..Settings::default()
+        },
+        clients: Clients { retries: 2, retry_pause: 50, ..giving_up_after(300) },
+        streams: vec![
+            Stream::warm_up(if is_warm { KEYS } else { 0 }),
+            Stream::requests(0..30_000, Poisson(1_000.0), keys),
+        ],
+        backend: BackendPlan { workers: 4, ..backend(20, faults) },
+        ..Plan::default()
+    }
+}
+
+/// The busy service starts with an empty cache.
+pub fn cold_start() -> Plan {
+    busy_service(false, [])
+}
+
+/// The busy service's backend refuses every query from 10 s to 16 s.
+pub fn outage() -> Plan {
+    busy_service(true, [on_every_key(Effect::Fail(1), 10_000..16_000)])
+}
+
+/// The busy service's queries take 1 s from 10 s to 13 s.
+pub fn slowdown() -> Plan {
+    busy_service(true, [on_every_key(Effect::Slow(1_000), 10_000..13_000)])
+}

@@ -1,0 +1,276 @@
+//! What a run is made of: the cache's settings, the clients, the traffic and the backend.
+
+use std::ops::Range;
+
+use super::executor::PollOrder;
+use super::{Key, Millis};
+
+/// The key that skewed traffic asks for most.
+pub const HOT_KEY: Key = 0;
+
+/// Keys fall into this many groups, and a value carries the tag of its key's group.
+const GROUPS: u64 = 4;
+
+pub fn group_of(key: Key) -> u64 {
+    key % GROUPS
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Seeds the traffic, the cache's hasher and the cache's jitter.
+    pub seed: u64,
+    pub settings: Settings,
+    pub clients: Clients,
+    pub streams: Vec<Stream>,
+    pub backend: BackendPlan,
+    pub poll_order: PollOrder,
+    /// How often the run calls `maintain`, if at all.
+    pub upkeep_every: Option<Millis>,
+}
+
+impl Plan {
+    /// The same plan, with every request taking `route`.
+    pub fn by(mut self, route: Route) -> Self {
+        self.clients.routes = vec![route];
+        self
+    }
+
+    /// When the last stream ends.
+    pub fn duration(&self) -> Millis {
+        self.streams.iter().map(|stream| stream.during.end).max().unwrap_or(0)
+    }
+}
+
+/// The cache's settings. The defaults are the cache's own.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub capacity: u64,
+    pub ttl: Option<Millis>,
+    pub jitter: f64,
+    pub refresh_ahead: f64,
+    pub stale_while_revalidate: Millis,
+    pub stale_if_error: Millis,
+    pub lease: Millis,
+    pub longest_backoff: Millis,
+    pub max_concurrent_loads: Option<usize>,
+    pub max_queued_loads: usize,
+    pub loader_timeout: Millis,
+    pub largest_batch: usize,
+    pub batch_delay: Millis,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            capacity: 100_000,
+            ttl: None,
+            jitter: 0.0,
+            refresh_ahead: 0.0,
+            stale_while_revalidate: 0,
+            stale_if_error: 0,
+            lease: 5_000,
+            longest_backoff: 5_000,
+            max_concurrent_loads: None,
+            max_queued_loads: 65_536,
+            loader_timeout: 30_000,
+            largest_batch: 100,
+            batch_delay: 2,
+        }
+    }
+}
+
+/// The call through which a request reaches the cache.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    /// `Cache::get_or_load_with_async`.
+    Closure,
+    /// `Cache::get_or_load_many_async`.
+    Bulk,
+    /// `LoadingCache::get_with_async`.
+    Loading,
+}
+
+impl Route {
+    pub const ALL: [Self; 3] = [Self::Closure, Self::Bulk, Self::Loading];
+
+    /// Whether the load runs in the caller's own future, and so ends with it.
+    pub fn loads_in_caller(self) -> bool {
+        matches!(self, Self::Closure | Self::Bulk)
+    }
+}
+
+/// How a client gives up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GiveUp {
+    /// It drops the future, so the cache does not know its deadline.
+    Drop,
+    /// It passes `LoadOptions::timeout`. A call that takes no options is dropped instead.
+    Timeout,
+}
+
+/// Each request draws from the lists and the range.
+#[derive(Clone, Debug)]
+pub struct Clients {
+    pub routes: Vec<Route>,
+    pub give_up: Vec<GiveUp>,
+    /// How long one call may take.
+    pub timeout: Range<Millis>,
+    pub retries: u32,
+    pub retry_pause: Millis,
+    /// The most keys in a bulk request.
+    pub bulk_keys: usize,
+    /// The share of requests that take no stale value.
+    pub fresh_only: f64,
+    /// Whether every second request brings a loader with another error type.
+    pub two_error_types: bool,
+}
+
+impl Default for Clients {
+    fn default() -> Self {
+        Self {
+            routes: vec![Route::Closure],
+            give_up: vec![GiveUp::Drop],
+            timeout: 20_000..20_001,
+            retries: 0,
+            retry_pause: 0,
+            bulk_keys: 1,
+            fresh_only: 0.0,
+            two_error_types: false,
+        }
+    }
+}
+
+/// Requests or writes that arrive on their own schedule, whatever became of earlier ones.
+#[derive(Clone, Debug)]
+pub struct Stream {
+    /// `None` for requests.
+    pub write: Option<WriteKind>,
+    pub during: Range<Millis>,
+    pub arrivals: Arrivals,
+    pub keys: Keys,
+}
+
+impl Stream {
+    pub fn requests(during: Range<Millis>, arrivals: Arrivals, keys: Keys) -> Self {
+        Self { write: None, during, arrivals, keys }
+    }
+
+    pub fn writes(kind: WriteKind, during: Range<Millis>, arrivals: Arrivals, keys: Keys) -> Self {
+        Self { write: Some(kind), during, arrivals, keys }
+    }
+
+    /// Inserts the first `keys` keys before anything else happens.
+    pub fn warm_up(keys: u64) -> Self {
+        Self::writes(WriteKind::Insert, 0..1, Arrivals::AtOnce(keys), Keys::InTurn(0..keys))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Arrivals {
+    Every(Millis),
+    /// At random, so many a second on average.
+    Poisson(f64),
+    /// So many as the stream begins.
+    AtOnce(u64),
+}
+
+#[derive(Clone, Debug)]
+pub enum Keys {
+    One(Key),
+    /// A Zipf distribution over the first `count` keys.
+    Skewed {
+        count: u64,
+        exponent: f64,
+    },
+    InTurn(Range<Key>),
+}
+
+impl Keys {
+    /// Keys that nobody asks for twice.
+    pub const ONE_OFF: Self = Self::InTurn(1 << 32..Key::MAX);
+}
+
+/// How a writer tells the cache that a key, its group or everything has changed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WriteKind {
+    Insert,
+    Invalidate,
+    Remove,
+    InvalidateIf,
+    MarkStale,
+    Refresh,
+    /// `invalidate_tag` of the key's group.
+    InvalidateTag,
+    /// `retain` of the other groups.
+    Retain,
+    InvalidateAll,
+    /// `invalidate_tag` of a tag that nothing has.
+    UnusedTag,
+    /// `invalidate` of a key that nobody asks for.
+    UnusedKey,
+}
+
+impl WriteKind {
+    pub const RELATED: [Self; 9] = [
+        Self::Insert,
+        Self::Invalidate,
+        Self::Remove,
+        Self::InvalidateIf,
+        Self::MarkStale,
+        Self::Refresh,
+        Self::InvalidateTag,
+        Self::Retain,
+        Self::InvalidateAll,
+    ];
+    pub const UNRELATED: [Self; 2] = [Self::UnusedTag, Self::UnusedKey];
+
+    /// Whether the write concerns `other`, when it is made for `key`.
+    pub fn covers(self, key: Key, other: Key) -> bool {
+        match self {
+            _ if self.is_unrelated() => false,
+            Self::InvalidateAll => true,
+            Self::InvalidateTag | Self::Retain => group_of(key) == group_of(other),
+            _ => key == other,
+        }
+    }
+
+    pub fn is_unrelated(self) -> bool {
+        Self::UNRELATED.contains(&self)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct BackendPlan {
+    /// How many queries run at once. The others queue in order, without limit.
+    pub workers: usize,
+    /// The same for one key as for many.
+    pub query_time: Millis,
+    pub faults: Vec<Fault>,
+    /// After its query, the loader of each first key asks the cache for the second.
+    pub dependencies: Vec<(Key, Key)>,
+}
+
+impl Default for BackendPlan {
+    fn default() -> Self {
+        Self { workers: usize::MAX, query_time: 100, faults: Vec::new(), dependencies: Vec::new() }
+    }
+}
+
+/// What happens to the queries that reach a worker in a stretch of time.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub effect: Effect,
+    pub during: Range<Millis>,
+    /// Only queries that include this key, if there is one.
+    pub key: Option<Key>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// They take this long.
+    Slow(Millis),
+    /// They fail after this long.
+    Fail(Millis),
+    /// They are lost: they take no worker and are never answered.
+    Hang,
+}
