@@ -1,0 +1,101 @@
+//! moka's and quick_cache's async loading calls, in the simulator.
+//!
+//! Neither can run on a mock clock, so the adapter ends a value's TTL for them. Where the plan
+//! caps herdless's loads, their loaders wait at a semaphore of the same size.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::executor::block_on;
+use futures::future::BoxFuture;
+use tokio::sync::Semaphore;
+
+use crate::sim::backend::Backend;
+use crate::sim::front::Front;
+use crate::sim::plan::{Plan, Settings, WriteKind};
+use crate::sim::report::{Answer, Failure, Row};
+use crate::sim::schedule::Request;
+use crate::sim::{Key, Millis};
+
+enum Library {
+    Moka(moka::future::Cache<Key, Row>),
+    QuickCache(Box<quick_cache::sync::Cache<Key, Row>>),
+}
+
+struct Peer {
+    library: Library,
+    backend: Arc<Backend>,
+    settings: Settings,
+    cap: Semaphore,
+}
+
+pub fn moka(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
+    let builder = moka::future::Cache::builder().max_capacity(plan.settings.capacity);
+    Peer::front(Library::Moka(builder.support_invalidation_closures().build()), plan, backend)
+}
+
+pub fn quick_cache(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
+    let cache = quick_cache::sync::Cache::new(plan.settings.capacity as usize);
+    Peer::front(Library::QuickCache(Box::new(cache)), plan, backend)
+}
+
+impl Peer {
+    fn front(library: Library, plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
+        let settings = plan.settings.clone();
+        let cap = Semaphore::new(settings.max_concurrent_loads.unwrap_or(Semaphore::MAX_PERMITS));
+        Arc::new(Self { library, backend, settings, cap })
+    }
+
+    /// The plan's TTL and jitter. The draw is seeded by the row, so each look gives the same time.
+    fn has_expired(&self, row: &Row) -> bool {
+        let draw = 2.0 * fastrand::Rng::with_seed(row.read ^ (row.key << 32)).f64() - 1.0;
+        self.settings.ttl.is_some_and(|ttl| {
+            let ttl = (ttl as f64 * (1.0 + self.settings.jitter * draw)) as Millis;
+            self.backend.executor.now() >= row.loaded_at + ttl
+        })
+    }
+
+    async fn get_or_load(&self, key: Key, request: usize) -> Answer {
+        let load = async {
+            let _permit = self.cap.acquire().await;
+            self.backend.load_one(key, Some(request)).await
+        };
+        match &self.library {
+            Library::Moka(cache) => {
+                if cache.get(&key).await.is_some_and(|row| self.has_expired(&row)) {
+                    cache.invalidate(&key).await;
+                }
+                cache.try_get_with(key, load).await.map_err(|failure| *failure)
+            }
+            Library::QuickCache(cache) => {
+                cache.remove_if(&key, |row| self.has_expired(row));
+                cache.get_or_insert_async(&key, load).await
+            }
+        }
+    }
+}
+
+impl Front for Peer {
+    fn get<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Vec<Answer>> {
+        // moka panics in a waiter that has seen 200 loads abandoned.
+        let answer = AssertUnwindSafe(self.get_or_load(request.keys[0], request.id)).catch_unwind();
+        Box::pin(answer.map(|answer| vec![answer.unwrap_or(Err(Failure::Unexpected))]))
+    }
+
+    fn write(&self, kind: WriteKind, row: Row) -> bool {
+        let covers = move |other: &Key| kind.covers(row.key, *other);
+        match (&self.library, kind) {
+            (Library::Moka(cache), WriteKind::Insert) => block_on(cache.insert(row.key, row)),
+            (Library::Moka(cache), WriteKind::Invalidate) => block_on(cache.invalidate(&row.key)),
+            // Neither has tags, so any other write is an invalidation by predicate.
+            (Library::Moka(cache), _) => {
+                cache.invalidate_entries_if(move |key, _| covers(key)).expect("it is enabled");
+            }
+            (Library::QuickCache(cache), WriteKind::Insert) => cache.insert(row.key, row),
+            (Library::QuickCache(cache), WriteKind::Invalidate) => _ = cache.remove(&row.key),
+            (Library::QuickCache(cache), _) => cache.retain(|key, _| !covers(key)),
+        }
+        true
+    }
+}
