@@ -85,9 +85,12 @@ pub fn of(incident: &Incident, outcomes: &[Outcome]) -> Result<String> {
         for (area, (title, series)) in body.split_evenly((2, 1)).iter().zip(rows) {
             let (label, panels) = area.split_vertically(22);
             label.draw_text(title, &font(13.0, FontStyle::Bold), (8, 4))?;
-            let top = series.iter().flatten().copied().fold(1.0, f64::max) * 1.05;
+            // The caches share a scale. The last column, with no cache, would often flatten them.
+            let caches = &series[..series.len() - 1];
+            let highest = caches.iter().flatten().copied().fold(1.0, f64::max);
             let panels = panels.split_evenly((1, outcomes.len()));
             for ((panel, outcome), rates) in panels.iter().zip(outcomes).zip(series) {
+                let top = rates.iter().copied().fold(highest, f64::max) * 1.05;
                 draw_panel(panel, outcome.contender, &timeline, &rates, top)?;
             }
         }

@@ -141,3 +141,16 @@ fn loaders_that_need_each_other_get_recursive_at_once() {
         }
     });
 }
+
+#[test]
+fn a_batch_loader_makes_few_queries_of_a_mass_expiry() {
+    let report = run(&incidents::mass_expiry().by(Route::Batch), herdless);
+    assert_eq!(report.queries.len(), 10);
+    assert_served_from(&report, 0);
+}
+
+#[test]
+fn a_busy_service_recovers_from_a_slowdown() {
+    // The last slow query ends at 14 s.
+    by_every_route(&incidents::slowdown(), |report, _| assert_served_from(report, 15_000));
+}

@@ -15,6 +15,9 @@ use crate::sim::schedule::zipf_shares;
 /// The time allowed for the backend to work off its queue, and for the cache to fill again.
 const CATCH_UP: Millis = 3_000;
 
+/// How long `get_or_spawn` lets a load run.
+const SPAWNED_LOAD_TIMEOUT: Millis = 30_000;
+
 /// How long traffic goes on after recovery is due.
 const WATCH: Millis = 2_000;
 
@@ -74,7 +77,11 @@ pub fn random_plan(seed: u64) -> RandomPlan {
 fn time_to_recover(plan: &Plan) -> Millis {
     // A lost query keeps its place under the cap until its loader or its client times out.
     let has_hang = plan.backend.faults.iter().any(|fault| fault.effect == Effect::Hang);
-    let hang = if has_hang { plan.settings.loader_timeout } else { 0 };
+    let hang = match has_hang {
+        true if plan.clients.routes.contains(&Route::Spawn) => SPAWNED_LOAD_TIMEOUT,
+        true => plan.settings.loader_timeout,
+        false => 0,
+    };
     plan.settings.longest_backoff + plan.clients.timeout.end + hang + CATCH_UP
 }
 
@@ -96,13 +103,14 @@ fn settings(rng: &mut Rng, workers: usize, query_time: Millis) -> Settings {
         loader_timeout: pick(rng, &[2_000, 4_000]),
         largest_batch: pick(rng, &[2, 10, 100]),
         batch_delay: pick(rng, &[0, 2, 5]),
+        has_tags: rng.u8(..4) > 0,
     }
 }
 
 fn clients(rng: &mut Rng, query_time: Millis) -> Clients {
     let shortest = (query_time * rng.u64(6..12)).max(100);
     Clients {
-        routes: if rng.u8(..4) == 0 { Route::ALL.into() } else { vec![pick(rng, &Route::ALL)] },
+        routes: routes(rng),
         give_up: pick(
             rng,
             &[vec![GiveUp::Drop], vec![GiveUp::Timeout], vec![GiveUp::Drop, GiveUp::Timeout]],
@@ -116,13 +124,24 @@ fn clients(rng: &mut Rng, query_time: Millis) -> Clients {
     }
 }
 
+fn routes(rng: &mut Rng) -> Vec<Route> {
+    match rng.u8(..8) {
+        0 => Route::ALL.into(),
+        1 | 2 => vec![pick(rng, &Route::ALL), pick(rng, &Route::ALL)],
+        // Only these loads can be abandoned, so they get more than their share.
+        3 | 4 => vec![pick(rng, &[Route::Closure, Route::Bulk])],
+        _ => vec![pick(rng, &Route::ALL)],
+    }
+}
+
 /// Halves the number of keys until the backend could carry them if each were loaded as often as
 /// it expires or its backoff allows. With no cache, the same traffic often overloads it.
 fn most_keys(plan: &Plan, rate: f64, exponent: f64, mut count: u64) -> u64 {
     let Plan { settings, clients, backend, .. } = plan;
     let places = settings.max_concurrent_loads.unwrap_or(usize::MAX).min(backend.workers);
     let budget = UTILISATION * places as f64 * 1e3 / backend.query_time as f64;
-    let keys_a_request = if clients.routes.contains(&Route::Bulk) { clients.bulk_keys } else { 1 };
+    let keys_a_request =
+        if clients.routes.iter().any(|route| route.is_bulk()) { clients.bulk_keys } else { 1 };
     let asked = rate * keys_a_request as f64 * f64::from(1 + clients.retries);
     let period = settings.ttl.unwrap_or(Millis::MAX).min(settings.longest_backoff);
     let demand = |count| -> f64 {

@@ -30,7 +30,7 @@ fn seeds() -> Range<u64> {
 }
 
 fn print_in_full(plan: &Plan, report: &Report) {
-    println!("{plan:#?}");
+    println!("{plan:?}");
     let calls = report.calls.iter().map(|call| (call.serial, format!("{call:?}")));
     let writes = report.writes.iter().map(|write| (write.serial, format!("{write:?}")));
     let queries =

@@ -55,6 +55,8 @@ impl Front for NoCache {
 pub struct Herdless {
     loading: LoadingCache<Key, Row, Failure, ahash::RandomState>,
     backend: Arc<Backend>,
+    /// Makes a row into the item to store.
+    item: fn(Row) -> Item<Row>,
 }
 
 /// The error type of every second loader, where a plan asks for two.
@@ -96,14 +98,28 @@ pub fn herdless(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
     if let Some(cap) = settings.max_concurrent_loads {
         builder = builder.max_concurrent_loads(cap);
     }
+    let item = if settings.has_tags { tagged } else { Item::new };
     let (executor, source) = (backend.executor.clone(), backend.clone());
     let spawner = move |task| executor.spawn(task);
-    let loader = Loader::spawned(spawner, move |key, _| {
-        let source = source.clone();
-        async move { source.load_one(key, None).await.map(tagged) }
-    });
+    let loader = if plan.clients.routes.contains(&Route::Batch) {
+        let (largest, delay) = (settings.largest_batch, millis(settings.batch_delay));
+        Loader::spawned_batch(spawner, largest, delay, move |keys| {
+            let source = source.clone();
+            async move { Ok(items(source.load(keys, None).await?, item)) }
+        })
+    } else {
+        Loader::spawned(spawner, move |key, _| {
+            let source = source.clone();
+            async move { source.load_one(key, None).await.map(item) }
+        })
+    };
     let loader = loader.timeout(millis(settings.loader_timeout)).on_failure(|_, _| {});
-    Arc::new(Herdless { loading: builder.build_loading(loader).expect("valid settings"), backend })
+    let loading = builder.build_loading(loader).expect("valid settings");
+    Arc::new(Herdless { loading, backend, item })
+}
+
+fn items(rows: Vec<Row>, item: fn(Row) -> Item<Row>) -> Vec<(Key, Item<Row>)> {
+    rows.into_iter().map(|row| (row.key, item(row))).collect()
 }
 
 fn tag_of(key: Key) -> String {
@@ -135,6 +151,15 @@ where
     }
 }
 
+fn bulk_answers<E>(results: Vec<Result<Option<Row>, LoadError<E>>>) -> Vec<Answer>
+where
+    Failure: for<'e> From<&'e E>,
+{
+    let answer =
+        |result: Result<Option<Row>, _>| result.map_err(failure::<E>)?.ok_or(Failure::Unexpected);
+    results.into_iter().map(answer).collect()
+}
+
 impl Herdless {
     /// Brings a loader with the error type `E`, if the route brings one.
     async fn get_by<E>(&self, route: Route, request: &Request) -> Vec<Answer>
@@ -142,29 +167,28 @@ impl Herdless {
         E: From<Failure> + Send + Sync + 'static,
         Failure: for<'e> From<&'e E>,
     {
-        let (cache, key, id) = (self.loading.cache(), request.keys[0], Some(request.id));
+        let (cache, backend, item) = (self.loading.cache(), &self.backend, self.item);
+        let (key, id, options) = (request.keys[0], Some(request.id), options(request));
         let served = match route {
             Route::Closure => {
-                let load = |_| async { Ok(tagged(self.backend.load_one(key, id).await?)) };
-                cache
-                    .get_or_load_with_async(&key, options(request), load)
-                    .await
-                    .map_err(failure::<E>)
+                let load = |_| async { Ok(item(backend.load_one(key, id).await?)) };
+                cache.get_or_load_with_async(&key, options, load).await.map_err(failure::<E>)
             }
-            Route::Loading => self
-                .loading
-                .get_with_async(&key, options(request))
-                .await
-                .map_err(failure::<Failure>),
+            Route::Spawn => {
+                let (spawner, source) = (|task| backend.executor.spawn(task), backend.clone());
+                let load = move |_| async move { Ok(item(source.load_one(key, None).await?)) };
+                cache.get_or_spawn(&key, options, spawner, load).await.map_err(failure::<E>)
+            }
+            Route::Loading | Route::Batch => {
+                self.loading.get_with_async(&key, options).await.map_err(failure::<Failure>)
+            }
             Route::Bulk => {
-                let load = |keys| async move {
-                    let rows = self.backend.load(keys, id).await?;
-                    Ok(rows.into_iter().map(|row| (row.key, row)))
-                };
-                let results = cache.get_or_load_many_async(&request.keys, load).await.into_iter();
-                return results
-                    .map(|result| result.map_err(failure::<E>)?.ok_or(Failure::Unexpected))
-                    .collect();
+                let load = |keys| async move { Ok(items(backend.load(keys, id).await?, item)) };
+                let results = cache.get_or_load_many_with_async(&request.keys, options, load);
+                return bulk_answers::<E>(results.await);
+            }
+            Route::LoadingBulk => {
+                return bulk_answers::<Failure>(self.loading.get_many_async(&request.keys).await);
             }
         };
         vec![served.map(|served| served.value)]
@@ -176,7 +200,10 @@ impl Front for Herdless {
         match (request.has_other_error_type, request.route) {
             (false, route) => Box::pin(self.get_by::<Failure>(route, request)),
             // The cache's own loader has one error type, so the other comes in a closure.
-            (true, Route::Loading) => Box::pin(self.get_by::<OtherError>(Route::Closure, request)),
+            (true, Route::Loading | Route::Batch) => {
+                Box::pin(self.get_by::<OtherError>(Route::Closure, request))
+            }
+            (true, Route::LoadingBulk) => Box::pin(self.get_by::<OtherError>(Route::Bulk, request)),
             (true, route) => Box::pin(self.get_by::<OtherError>(route, request)),
         }
     }
@@ -184,13 +211,16 @@ impl Front for Herdless {
     fn write(&self, kind: WriteKind, row: Row) -> bool {
         let (cache, key) = (self.loading.cache(), row.key);
         match kind {
-            WriteKind::Insert => cache.insert_item(key, tagged(row)),
+            WriteKind::Insert => cache.insert_item(key, (self.item)(row)),
             WriteKind::Invalidate => _ = cache.invalidate(&key),
             WriteKind::Remove => _ = cache.remove(&key),
             WriteKind::InvalidateIf => return cache.invalidate_if(&key, |old| old.read < row.read),
             WriteKind::MarkStale => _ = cache.mark_stale(&key),
             WriteKind::Refresh => self.loading.refresh(&key),
             WriteKind::InvalidateTag => cache.invalidate_tag(&tag_of(key)),
+            WriteKind::InvalidateKeys | WriteKind::UnusedPredicate => {
+                cache.invalidate_keys(|other| kind.covers(key, *other))
+            }
             WriteKind::Retain => cache.retain(|other, _| !kind.covers(key, *other)),
             WriteKind::InvalidateAll => cache.invalidate_all(),
             WriteKind::UnusedTag => cache.invalidate_tag(&format!("unused {}", row.read)),

@@ -87,7 +87,8 @@ pub fn hung_key() -> Plan {
         settings: Settings { lease: 500, max_concurrent_loads: Some(4), ..Settings::default() },
         streams: vec![
             Stream::requests(0..15_000, Every(100), HOT),
-            Stream::requests(0..15_000, Every(100), Keys::ONE_OFF),
+            // In between, since a key that shared a batch with the hung one would hang with it.
+            Stream::requests(50..15_000, Every(100), Keys::ONE_OFF),
         ],
         backend: backend(100, [Fault { effect: Effect::Hang, during: ALWAYS, key: Some(HOT_KEY) }]),
         ..Plan::default()

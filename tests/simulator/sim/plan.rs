@@ -41,7 +41,7 @@ impl Plan {
     }
 }
 
-/// The cache's settings. The defaults are the cache's own.
+/// The cache's settings. Where the cache has a default, it is the default here.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub capacity: u64,
@@ -57,6 +57,8 @@ pub struct Settings {
     pub loader_timeout: Millis,
     pub largest_batch: usize,
     pub batch_delay: Millis,
+    /// Whether values carry their group's tag. Values with no tag take a shorter path.
+    pub has_tags: bool,
 }
 
 impl Default for Settings {
@@ -75,6 +77,7 @@ impl Default for Settings {
             loader_timeout: 30_000,
             largest_batch: 100,
             batch_delay: 2,
+            has_tags: true,
         }
     }
 }
@@ -84,14 +87,25 @@ impl Default for Settings {
 pub enum Route {
     /// `Cache::get_or_load_with_async`.
     Closure,
-    /// `Cache::get_or_load_many_async`.
+    /// `Cache::get_or_load_many_with_async`.
     Bulk,
+    /// `Cache::get_or_spawn`.
+    Spawn,
     /// `LoadingCache::get_with_async`.
     Loading,
+    /// `LoadingCache::get_many_async`.
+    LoadingBulk,
+    /// As `Loading`, and the cache's own loader is then a batch loader.
+    Batch,
 }
 
 impl Route {
-    pub const ALL: [Self; 3] = [Self::Closure, Self::Bulk, Self::Loading];
+    pub const ALL: [Self; 6] =
+        [Self::Closure, Self::Bulk, Self::Spawn, Self::Loading, Self::LoadingBulk, Self::Batch];
+
+    pub fn is_bulk(self) -> bool {
+        matches!(self, Self::Bulk | Self::LoadingBulk)
+    }
 
     /// Whether the load runs in the caller's own future, and so ends with it.
     pub fn loads_in_caller(self) -> bool {
@@ -201,6 +215,8 @@ pub enum WriteKind {
     Refresh,
     /// `invalidate_tag` of the key's group.
     InvalidateTag,
+    /// `invalidate_keys` of the key's group.
+    InvalidateKeys,
     /// `retain` of the other groups.
     Retain,
     InvalidateAll,
@@ -208,10 +224,12 @@ pub enum WriteKind {
     UnusedTag,
     /// `invalidate` of a key that nobody asks for.
     UnusedKey,
+    /// `invalidate_keys` with a predicate that matches nothing.
+    UnusedPredicate,
 }
 
 impl WriteKind {
-    pub const RELATED: [Self; 9] = [
+    pub const RELATED: [Self; 10] = [
         Self::Insert,
         Self::Invalidate,
         Self::Remove,
@@ -219,17 +237,20 @@ impl WriteKind {
         Self::MarkStale,
         Self::Refresh,
         Self::InvalidateTag,
+        Self::InvalidateKeys,
         Self::Retain,
         Self::InvalidateAll,
     ];
-    pub const UNRELATED: [Self; 2] = [Self::UnusedTag, Self::UnusedKey];
+    pub const UNRELATED: [Self; 3] = [Self::UnusedTag, Self::UnusedKey, Self::UnusedPredicate];
 
     /// Whether the write concerns `other`, when it is made for `key`.
     pub fn covers(self, key: Key, other: Key) -> bool {
         match self {
             _ if self.is_unrelated() => false,
             Self::InvalidateAll => true,
-            Self::InvalidateTag | Self::Retain => group_of(key) == group_of(other),
+            Self::InvalidateTag | Self::InvalidateKeys | Self::Retain => {
+                group_of(key) == group_of(other)
+            }
             _ => key == other,
         }
     }

@@ -52,8 +52,8 @@ fn request(
 ) -> Request {
     let route = *rng.choice(&clients.routes).expect("a route");
     let give_up = *rng.choice(&clients.give_up).expect("a way to give up");
-    let is_bulk = route == Route::Bulk;
-    let count = if is_bulk { rng.usize(1..=clients.bulk_keys) } else { 1 };
+    let has_options = route != Route::LoadingBulk;
+    let count = if route.is_bulk() { rng.usize(1..=clients.bulk_keys) } else { 1 };
     let mut keys: Vec<_> = (0..count).map(|_| next_key()).collect();
     keys.sort();
     keys.dedup();
@@ -61,9 +61,9 @@ fn request(
         id,
         keys,
         route,
-        give_up: if is_bulk { GiveUp::Drop } else { give_up },
+        give_up: if has_options { give_up } else { GiveUp::Drop },
         timeout: rng.u64(clients.timeout.clone()),
-        is_fresh_only: !is_bulk && rng.f64() < clients.fresh_only,
+        is_fresh_only: has_options && rng.f64() < clients.fresh_only,
         has_other_error_type: clients.two_error_types && id % 2 == 1,
     }
 }
