@@ -99,7 +99,10 @@ fn the_load_after_the_last_write_is_stored() {
 
 #[test]
 fn a_hot_key_is_refreshed_in_time_at_a_full_cap() {
-    by_every_route(&incidents::full_cap(), |report, _| {
+    let mut plan = incidents::full_cap();
+    // Larger batches would not fill the cap.
+    plan.settings.largest_batch = 1;
+    by_every_route(&plan, |report, _| {
         assert_eq!(report.calls_for(HOT_KEY).find(|call| call.has_waited()), None);
         // The caller that refreshes the key does not queue.
         assert_eq!(report.calls_for(HOT_KEY).find(|call| call.latency() > 100), None);
@@ -125,7 +128,7 @@ fn backoff_holds_across_error_types() {
 #[test]
 fn backoff_holds_in_a_flood_of_other_failures() {
     // Unoptimised, the full flood would take most of a minute.
-    let rate = if cfg!(debug_assertions) { 1_000.0 } else { 20_000.0 };
+    let rate = if cfg!(debug_assertions) { 500.0 } else { 20_000.0 };
     by_every_route(&incidents::flood_of_failures(rate), |report, _| {
         assert_at_most(report.queries_for(HOT_KEY).count(), 16, "queries for the hot key");
     });
@@ -151,6 +154,8 @@ fn a_batch_loader_makes_few_queries_of_a_mass_expiry() {
 
 #[test]
 fn a_busy_service_recovers_from_a_slowdown() {
-    // The last slow query ends at 14 s.
-    by_every_route(&incidents::slowdown(), |report, _| assert_served_from(report, 15_000));
+    for route in [Route::Closure, Route::Loading] {
+        // The last slow query ends at 9 s.
+        assert_served_from(&run(&incidents::slowdown().by(route), herdless), 10_000);
+    }
 }

@@ -12,14 +12,11 @@ use crate::sim::plan::{
 };
 use crate::sim::schedule::zipf_shares;
 
-/// The time allowed for the backend to work off its queue, and for the cache to fill again.
-const CATCH_UP: Millis = 3_000;
+/// The time allowed for the cache to fill again.
+const REFILL: Millis = 2_000;
 
 /// How long `get_or_spawn` lets a load run.
 const SPAWNED_LOAD_TIMEOUT: Millis = 30_000;
-
-/// How long traffic goes on after recovery is due.
-const WATCH: Millis = 2_000;
 
 /// The share of the backend that a healthy run may use. The rest is room to catch up.
 const UTILISATION: f64 = 0.25;
@@ -28,15 +25,14 @@ pub struct RandomPlan {
     pub plan: Plan,
     /// When the last fault is over.
     pub faults_end: Millis,
-    /// From this time on, every call must be served.
-    pub recovery_due: Millis,
 }
 
 fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
-pub fn random_plan(seed: u64) -> RandomPlan {
+/// Traffic goes on for `extra` longer than [`time_to_recover`] from the end of the last fault.
+pub fn random_plan(seed: u64, extra: Millis) -> RandomPlan {
     let rng = &mut Rng::with_seed(seed);
     let (workers, query_time) = (pick(rng, &[4, 8, 16]), pick(rng, &[5, 20, 50, 100]));
     let mut plan = Plan {
@@ -60,8 +56,7 @@ pub fn random_plan(seed: u64) -> RandomPlan {
 
     let faults = rng.usize(1..=3);
     let faults_end = (0..faults).map(|_| add_fault(rng, &mut plan, &keys)).max().unwrap();
-    let recovery_due = faults_end + time_to_recover(&plan);
-    let whole_run = 0..recovery_due + WATCH;
+    let whole_run = 0..faults_end + time_to_recover(&plan) + extra;
     plan.streams.extend([
         Stream::requests(whole_run.clone(), Arrivals::Poisson(rate), keys.clone()),
         Stream::requests(whole_run.clone(), Arrivals::Every(rng.u64(7..30)), Keys::One(HOT_KEY)),
@@ -70,11 +65,11 @@ pub fn random_plan(seed: u64) -> RandomPlan {
         let (kind, arrivals) = (pick(rng, &WriteKind::UNRELATED), Arrivals::Every(rng.u64(10..80)));
         plan.streams.push(Stream::writes(kind, whole_run, arrivals, keys));
     }
-    RandomPlan { plan, faults_end, recovery_due }
+    RandomPlan { plan, faults_end }
 }
 
-/// The stated time from the end of the last fault until every call is served.
-fn time_to_recover(plan: &Plan) -> Millis {
+/// The stated time from the end of an incident until every call is served.
+pub fn time_to_recover(plan: &Plan) -> Millis {
     // A lost query keeps its place under the cap until its loader or its client times out.
     let has_hang = plan.backend.faults.iter().any(|fault| fault.effect == Effect::Hang);
     let hang = match has_hang {
@@ -82,7 +77,7 @@ fn time_to_recover(plan: &Plan) -> Millis {
         true => plan.settings.loader_timeout,
         false => 0,
     };
-    plan.settings.longest_backoff + plan.clients.timeout.end + hang + CATCH_UP
+    plan.settings.longest_backoff + plan.clients.timeout.end + hang + REFILL
 }
 
 fn settings(rng: &mut Rng, workers: usize, query_time: Millis) -> Settings {
@@ -180,7 +175,7 @@ fn add_fault(rng: &mut Rng, plan: &mut Plan, keys: &Keys) -> Millis {
     if let Effect::Slow(time) = effect { end + time } else { end }
 }
 
-/// One-off keys, a little faster than the cap or the backend can load them.
+/// Requests for one-off keys, a little faster than the cap or the backend can take queries.
 fn scan(rng: &mut Rng, plan: &Plan, during: Range<Millis>) -> Stream {
     let places = plan.settings.max_concurrent_loads.unwrap_or(usize::MAX).min(plan.backend.workers);
     let rate = pick(rng, &[1.1, 1.5]) * places as f64 * 1e3 / plan.backend.query_time as f64;

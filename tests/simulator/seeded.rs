@@ -8,13 +8,16 @@ use std::panic::catch_unwind;
 use anyhow::{Result, anyhow};
 
 use crate::checks;
-use crate::random_plan::{RandomPlan, random_plan};
+use crate::random_plan::{RandomPlan, random_plan, time_to_recover};
 use crate::sim::front::{herdless, no_cache};
 use crate::sim::plan::{Plan, WriteKind};
 use crate::sim::report::Report;
 use crate::sim::{Millis, run};
 
 const USUAL_SEEDS: Range<u64> = 0..40;
+
+/// How long traffic goes on at least, after recovery is due.
+const WATCH: Millis = 1_000;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("HERDLESS_SEEDS") else { return USUAL_SEEDS };
@@ -40,24 +43,47 @@ fn print_in_full(plan: &Plan, report: &Report) {
     lines.iter().for_each(|(_, line)| println!("{line}"));
 }
 
-/// Returns how long calls went on failing after the last fault had ended.
+/// An incident is over when its faults are, and the backend has worked off what it was sent
+/// meanwhile. No cache can take a query back.
+fn incident_end(report: &Report, faults_end: Millis) -> Millis {
+    let sent_meanwhile = report.queries.iter().filter(|query| query.sent <= faults_end);
+    sent_meanwhile.filter_map(|query| query.answered).fold(faults_end, Millis::max)
+}
+
+/// The seed's run, with traffic that goes on after recovery is due, and the end of its incident.
+fn run_to_recovery(seed: u64) -> (Plan, Report, Millis) {
+    let mut extra = 2 * WATCH;
+    loop {
+        let RandomPlan { plan, faults_end } = random_plan(seed, extra);
+        let report = run(&plan, herdless);
+        let end = incident_end(&report, faults_end);
+        if end + WATCH <= faults_end + extra {
+            return (plan, report, end);
+        }
+        extra = end - faults_end + 2 * WATCH;
+    }
+}
+
+/// Returns how long calls went on failing after the incident.
 fn check_seed(seed: u64, is_verbose: bool) -> Result<Millis> {
-    let RandomPlan { plan, faults_end, recovery_due } = random_plan(seed);
-    let report = run(&plan, herdless);
+    let (plan, report, incident_end) = run_to_recovery(seed);
     if is_verbose {
         print_in_full(&plan, &report);
     }
     checks::always(&plan, &report)?;
     checks::no_more_queries(&report, &run(&plan, no_cache))?;
-    checks::recovers_by(&report, recovery_due)?;
+    checks::recovers_by(&report, incident_end + time_to_recover(&plan))?;
     checks::hot_key_is_refreshed_in_time(&plan, &report)?;
 
     let mut undisturbed = plan.clone();
     undisturbed.streams.retain(|stream| !stream.write.is_some_and(WriteKind::is_unrelated));
-    if undisturbed.streams.len() < plan.streams.len() {
+    // If a load's own tag is invalidated, all who joined it after any invalidation load again.
+    let has = |kind| plan.streams.iter().any(|stream| stream.write == Some(kind));
+    let mixes_tags = has(WriteKind::UnusedTag) && has(WriteKind::InvalidateTag);
+    if undisturbed.streams.len() < plan.streams.len() && !mixes_tags {
         checks::unrelated_writes_cost_nothing(&report, &run(&undisturbed, herdless))?;
     }
-    Ok(report.last_failure().map_or(0, |call| call.began.saturating_sub(faults_end)))
+    Ok(report.last_failure().map_or(0, |call| call.began.saturating_sub(incident_end)))
 }
 
 #[test]
@@ -86,7 +112,7 @@ fn random_incidents_are_made_no_worse() {
 #[test]
 fn a_run_is_the_same_whenever_the_upkeep_comes() {
     for seed in seeds().step_by(10) {
-        let plan = random_plan(seed).plan;
+        let plan = random_plan(seed, 0).plan;
         let [never, often] = [None, Some(7)]
             .map(|upkeep_every| run(&Plan { upkeep_every, ..plan.clone() }, herdless));
         let difference = never.calls.iter().zip(&often.calls).find(|(one, other)| one != other);

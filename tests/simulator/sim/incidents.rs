@@ -157,7 +157,7 @@ fn busy_service(is_warm: bool, faults: impl IntoIterator<Item = Fault>) -> Plan 
         clients: Clients { retries: 2, retry_pause: 50, ..giving_up_after(300) },
         streams: vec![
             Stream::warm_up(if is_warm { KEYS } else { 0 }),
-            Stream::requests(0..30_000, Poisson(1_000.0), keys),
+            Stream::requests(0..16_000, Poisson(1_000.0), keys),
         ],
         backend: BackendPlan { workers: 4, ..backend(20, faults) },
         ..Plan::default()
@@ -169,12 +169,12 @@ pub fn cold_start() -> Plan {
     busy_service(false, [])
 }
 
-/// The busy service's backend refuses every query from 10 s to 16 s.
+/// The busy service's backend refuses every query from 5 s to 11 s.
 pub fn outage() -> Plan {
-    busy_service(true, [on_every_key(Effect::Fail(1), 10_000..16_000)])
+    busy_service(true, [on_every_key(Effect::Fail(1), 5_000..11_000)])
 }
 
-/// The busy service's queries take 1 s from 10 s to 13 s.
+/// The busy service's queries take 1 s from 5 s to 8 s.
 pub fn slowdown() -> Plan {
-    busy_service(true, [on_every_key(Effect::Slow(1_000), 10_000..13_000)])
+    busy_service(true, [on_every_key(Effect::Slow(1_000), 5_000..8_000)])
 }
