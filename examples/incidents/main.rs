@@ -83,6 +83,8 @@ fn play(incident: &Incident) -> [Outcome; CONTENDERS.len()] {
         Subject::OtherKeys => !keys.contains(&HOT_KEY),
     };
     CONTENDERS.map(|(contender, route, build)| {
+        let has_batches = route == Route::Loading && incident.plan.clients.routes == [Route::Batch];
+        let route = if has_batches { Route::Batch } else { route };
         let mut report = sim::run(&incident.plan.clone().by(route), build);
         report.calls.retain(|call| is_subject(&call.request.keys));
         report.queries.retain(|query| is_subject(&query.keys));

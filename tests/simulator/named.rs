@@ -147,7 +147,7 @@ fn loaders_that_need_each_other_get_recursive_at_once() {
 
 #[test]
 fn a_batch_loader_makes_few_queries_of_a_mass_expiry() {
-    let report = run(&incidents::mass_expiry().by(Route::Batch), herdless);
+    let report = run(&incidents::mass_expiry(), herdless);
     assert_eq!(report.queries.len(), 10);
     assert_served_from(&report, 0);
 }
@@ -157,5 +157,12 @@ fn a_busy_service_recovers_from_a_slowdown() {
     for route in [Route::Closure, Route::Loading] {
         // The last slow query ends at 9 s.
         assert_served_from(&run(&incidents::slowdown().by(route), herdless), 10_000);
+    }
+}
+
+#[test]
+fn a_busy_service_serves_every_request_through_a_cold_start_or_an_outage() {
+    for plan in [incidents::cold_start(), incidents::outage()] {
+        assert_eq!(run(&plan, herdless).outcomes().find(|call| !call.is_served()), None);
     }
 }

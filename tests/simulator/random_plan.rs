@@ -47,6 +47,18 @@ pub fn random_plan(seed: u64, extra: Millis) -> RandomPlan {
         ),
         upkeep_every: Some(1_000),
     };
+    // By chance alone, few plans would have a hot key go stale while the cap is full.
+    let fills_cap = rng.u8(..5) == 0;
+    if fills_cap {
+        plan.settings = Settings {
+            capacity: 100_000,
+            ttl: Some(500),
+            stale_while_revalidate: 3 * query_time + 100,
+            max_concurrent_loads: Some(workers / 2),
+            largest_batch: 1,
+            ..plan.settings
+        };
+    }
     let (rate, exponent) = (pick(rng, &[20.0, 60.0, 200.0]), pick(rng, &[0.7, 1.0, 1.3]));
     let count = most_keys(&plan, rate, exponent, pick(rng, &[1, 8, 64, 512]));
     let keys = Keys::Skewed { count, exponent };
@@ -54,8 +66,10 @@ pub fn random_plan(seed: u64, extra: Millis) -> RandomPlan {
         plan.streams.push(Stream::warm_up(count));
     }
 
-    let faults = rng.usize(1..=3);
-    let faults_end = (0..faults).map(|_| add_fault(rng, &mut plan, &keys)).max().unwrap();
+    let mut faults_end = if fills_cap { add_scan(rng, &mut plan, 200..2_500) } else { 0 };
+    for _ in usize::from(fills_cap)..rng.usize(1..=3) {
+        faults_end = faults_end.max(add_fault(rng, &mut plan, &keys));
+    }
     let whole_run = 0..faults_end + time_to_recover(&plan) + extra;
     plan.streams.extend([
         Stream::requests(whole_run.clone(), Arrivals::Poisson(rate), keys.clone()),
@@ -159,8 +173,7 @@ fn add_fault(rng: &mut Rng, plan: &mut Plan, keys: &Keys) -> Millis {
         2 => Effect::Fail(pick(rng, &[0, 1, query_time])),
         3 => Effect::Hang,
         4 | 5 => {
-            plan.streams.push(scan(rng, plan, during));
-            return end;
+            return add_scan(rng, plan, during);
         }
         _ => {
             let arrivals = pick(rng, &[Arrivals::Every(10), Arrivals::Poisson(20.0)]);
@@ -176,8 +189,12 @@ fn add_fault(rng: &mut Rng, plan: &mut Plan, keys: &Keys) -> Millis {
 }
 
 /// Requests for one-off keys, a little faster than the cap or the backend can take queries.
-fn scan(rng: &mut Rng, plan: &Plan, during: Range<Millis>) -> Stream {
+/// Returns when the last of them can be retried.
+fn add_scan(rng: &mut Rng, plan: &mut Plan, during: Range<Millis>) -> Millis {
     let places = plan.settings.max_concurrent_loads.unwrap_or(usize::MAX).min(plan.backend.workers);
     let rate = pick(rng, &[1.1, 1.5]) * places as f64 * 1e3 / plan.backend.query_time as f64;
-    Stream::requests(during, Arrivals::Poisson(rate.min(500.0)), Keys::ONE_OFF)
+    let Clients { retries, retry_pause, ref timeout, .. } = plan.clients;
+    let end = during.end + u64::from(retries) * (timeout.end + retry_pause);
+    plan.streams.push(Stream::requests(during, Arrivals::Poisson(rate.min(500.0)), Keys::ONE_OFF));
+    end
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Millis;
 use super::plan::Arrivals::{AtOnce, Every, Poisson};
 use super::plan::{
-    BackendPlan, Clients, Effect, Fault, HOT_KEY, Keys, Plan, Settings, Stream, WriteKind,
+    BackendPlan, Clients, Effect, Fault, HOT_KEY, Keys, Plan, Route, Settings, Stream, WriteKind,
 };
 
 const HOT: Keys = Keys::One(HOT_KEY);
@@ -127,10 +127,11 @@ pub fn cycle() -> Plan {
     }
 }
 
-/// 1,000 keys expire together, and each is asked for just afterwards.
+/// 1,000 keys expire together, and each is asked for just afterwards. The loader takes batches.
 pub fn mass_expiry() -> Plan {
     Plan {
         settings: Settings { ttl: Some(1_000), ..Settings::default() },
+        clients: Clients { routes: vec![Route::Batch], ..Clients::default() },
         streams: vec![
             Stream::warm_up(1_000),
             Stream::requests(1_000..1_001, AtOnce(1_000), Keys::InTurn(0..1_000)),
