@@ -1,10 +1,12 @@
 //! What must be true of a run. Each check returns the first thing that it finds wrong.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail, ensure};
 
-use crate::sim::Millis;
 use crate::sim::plan::{HOT_KEY, Plan, WriteKind};
 use crate::sim::report::{Failure, Query, Report};
+use crate::sim::{Key, Millis};
 
 /// The checks that hold whatever the plan.
 pub fn always(plan: &Plan, report: &Report) -> Result<()> {
@@ -62,18 +64,44 @@ fn loaders_are_bounded(plan: &Plan, report: &Report) -> Result<()> {
 }
 
 /// At no moment has the backend been asked for more rows than it would have been with no cache.
-/// A call of `refresh` is an order to query, so each allows one more.
-pub fn no_more_queries(report: &Report, uncached: &Report) -> Result<()> {
+/// One more is allowed for each call of `refresh`, and for each [lone takeover](lone_takeovers).
+pub fn no_more_queries(plan: &Plan, report: &Report, uncached: &Report) -> Result<()> {
     let sending_times = |queries: &[Query]| -> Vec<Millis> {
         queries.iter().flat_map(|query| query.keys.iter().map(|_| query.sent)).collect()
     };
-    let ordered = report.writes.iter().filter(|write| write.kind == WriteKind::Refresh).count();
-    let theirs = sending_times(&uncached.queries);
-    for (index, sent) in sending_times(&report.queries).into_iter().skip(ordered).enumerate() {
-        let is_matched = theirs.get(index).is_some_and(|their_time| *their_time <= sent);
-        ensure!(is_matched, "queries: more than the {index} of no cache by {sent} ms");
+    let refreshes = report.writes.iter().filter(|write| write.kind == WriteKind::Refresh).count();
+    let mut allowed = [sending_times(&uncached.queries), lone_takeovers(plan, report)].concat();
+    allowed.sort();
+    for (index, sent) in sending_times(&report.queries).into_iter().skip(refreshes).enumerate() {
+        let is_matched = allowed.get(index).is_some_and(|time| *time <= sent);
+        ensure!(is_matched, "queries: more than the {index} allowed by {sent} ms");
     }
     Ok(())
+}
+
+/// When a background load was taken over, while no other key had a loader that had been. Only
+/// then may a call take over the load that it started itself, and so cause a second query.
+fn lone_takeovers(plan: &Plan, report: &Report) -> Vec<Millis> {
+    if plan.clients.routes.iter().all(|route| route.loads_in_caller()) {
+        return Vec::new();
+    }
+    let mut latest = BTreeMap::<Key, &Query>::new();
+    let (mut taken_over, mut times) = (Vec::<(Key, &Query)>::new(), Vec::new());
+    for query in &report.queries {
+        for &key in &query.keys {
+            let is_taken_over = |earlier: &&Query| {
+                earlier.loader_end >= query.sent && query.sent - earlier.sent >= plan.settings.lease
+            };
+            if let Some(earlier) = latest.insert(key, query).filter(is_taken_over) {
+                taken_over.retain(|(_, other)| other.loader_end > query.sent);
+                if taken_over.iter().all(|(other, _)| *other == key) {
+                    times.push(query.sent);
+                }
+                taken_over.push((key, earlier));
+            }
+        }
+    }
+    times
 }
 
 /// Every call that begins at `time` or later is served.

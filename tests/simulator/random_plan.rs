@@ -27,6 +27,16 @@ pub struct RandomPlan {
     pub faults_end: Millis,
 }
 
+/// Some plans are steered towards an incident that chance alone would seldom bring about.
+#[derive(Clone, Copy)]
+enum Focus {
+    Nothing,
+    /// A hot key goes stale while cold keys fill the cap.
+    FullCap,
+    /// Clients give up on their own loads, and have no old value to take.
+    AbandonedLoads,
+}
+
 fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
@@ -47,18 +57,12 @@ pub fn random_plan(seed: u64, extra: Millis) -> RandomPlan {
         ),
         upkeep_every: Some(1_000),
     };
-    // By chance alone, few plans would have a hot key go stale while the cap is full.
-    let fills_cap = rng.u8(..5) == 0;
-    if fills_cap {
-        plan.settings = Settings {
-            capacity: 100_000,
-            ttl: Some(500),
-            stale_while_revalidate: 3 * query_time + 100,
-            max_concurrent_loads: Some(workers / 2),
-            largest_batch: 1,
-            ..plan.settings
-        };
-    }
+    let focus = match rng.u8(..5) {
+        0 => Focus::FullCap,
+        1 => Focus::AbandonedLoads,
+        _ => Focus::Nothing,
+    };
+    steer(rng, &mut plan, focus);
     let (rate, exponent) = (pick(rng, &[20.0, 60.0, 200.0]), pick(rng, &[0.7, 1.0, 1.3]));
     let count = most_keys(&plan, rate, exponent, pick(rng, &[1, 8, 64, 512]));
     let keys = Keys::Skewed { count, exponent };
@@ -66,8 +70,12 @@ pub fn random_plan(seed: u64, extra: Millis) -> RandomPlan {
         plan.streams.push(Stream::warm_up(count));
     }
 
-    let mut faults_end = if fills_cap { add_scan(rng, &mut plan, 200..2_500) } else { 0 };
-    for _ in usize::from(fills_cap)..rng.usize(1..=3) {
+    let mut faults_end = match focus {
+        Focus::Nothing => add_fault(rng, &mut plan, &keys),
+        Focus::FullCap => add_scan(rng, &mut plan, 200..2_500),
+        Focus::AbandonedLoads => add_hiccup(rng, &mut plan),
+    };
+    for _ in 0..rng.usize(0..=2) {
         faults_end = faults_end.max(add_fault(rng, &mut plan, &keys));
     }
     let whole_run = 0..faults_end + time_to_recover(&plan) + extra;
@@ -80,6 +88,23 @@ pub fn random_plan(seed: u64, extra: Millis) -> RandomPlan {
         plan.streams.push(Stream::writes(kind, whole_run, arrivals, keys));
     }
     RandomPlan { plan, faults_end }
+}
+
+fn steer(rng: &mut Rng, Plan { settings, clients, backend, .. }: &mut Plan, focus: Focus) {
+    match focus {
+        Focus::Nothing => {}
+        Focus::FullCap => {
+            settings.ttl = Some(500);
+            settings.stale_while_revalidate = 3 * backend.query_time + 100;
+            settings.max_concurrent_loads = Some(backend.workers / 2);
+            settings.largest_batch = 1;
+        }
+        Focus::AbandonedLoads => {
+            settings.ttl = Some(500);
+            (settings.stale_while_revalidate, settings.stale_if_error) = (0, 0);
+            clients.routes = vec![pick(rng, &[Route::Closure, Route::Bulk])];
+        }
+    }
 }
 
 /// The stated time from the end of an incident until every call is served.
@@ -97,9 +122,9 @@ pub fn time_to_recover(plan: &Plan) -> Millis {
 fn settings(rng: &mut Rng, workers: usize, query_time: Millis) -> Settings {
     let ttl = pick(rng, &[None, Some(500), Some(1_000), Some(3_000)]);
     Settings {
-        // Only values that never expire are evicted. Otherwise the moment at which the real
-        // upkeep thread removed an expired one would decide which others stay.
-        capacity: if ttl.is_none() { pick(rng, &[32, 100_000]) } else { 100_000 },
+        // Nothing is evicted. The real upkeep thread has a say in what would be, and it comes
+        // at no fixed point of a run.
+        capacity: 1_000_000,
         ttl,
         jitter: pick(rng, &[0.0, 0.1, 0.3]),
         refresh_ahead: pick(rng, &[0.0, 0.0, 0.2]),
@@ -137,8 +162,6 @@ fn routes(rng: &mut Rng) -> Vec<Route> {
     match rng.u8(..8) {
         0 => Route::ALL.into(),
         1 | 2 => vec![pick(rng, &Route::ALL), pick(rng, &Route::ALL)],
-        // Only these loads can be abandoned, so they get more than their share.
-        3 | 4 => vec![pick(rng, &[Route::Closure, Route::Bulk])],
         _ => vec![pick(rng, &Route::ALL)],
     }
 }
@@ -154,7 +177,7 @@ fn most_keys(plan: &Plan, rate: f64, exponent: f64, mut count: u64) -> u64 {
     let asked = rate * keys_a_request as f64 * f64::from(1 + clients.retries);
     let period = settings.ttl.unwrap_or(Millis::MAX).min(settings.longest_backoff);
     let demand = |count| -> f64 {
-        let most = if count > settings.capacity { f64::MAX } else { 1e3 / period as f64 };
+        let most = 1e3 / period as f64;
         zipf_shares(count, exponent).into_iter().map(|share| (share * asked).min(most)).sum()
     };
     while count > 1 && demand(count) > budget {
@@ -186,6 +209,14 @@ fn add_fault(rng: &mut Rng, plan: &mut Plan, keys: &Keys) -> Millis {
     let key = (rng.u8(..4) == 0).then_some(HOT_KEY);
     plan.backend.faults.push(Fault { effect, during, key });
     if let Effect::Slow(time) = effect { end + time } else { end }
+}
+
+/// For a second, queries take longer than any client waits. Returns when the last of them ends.
+fn add_hiccup(rng: &mut Rng, plan: &mut Plan) -> Millis {
+    let (start, time) = (rng.u64(..1_000), plan.clients.timeout.end + rng.u64(..1_000));
+    let during = start..start + 1_000;
+    plan.backend.faults.push(Fault { effect: Effect::Slow(time), during, key: None });
+    start + 1_000 + time
 }
 
 /// Requests for one-off keys, a little faster than the cap or the backend can take queries.

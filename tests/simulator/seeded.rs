@@ -44,10 +44,12 @@ fn print_in_full(plan: &Plan, report: &Report) {
 }
 
 /// An incident is over when its faults are, and the backend has worked off what it was sent
-/// meanwhile. No cache can take a query back.
+/// meanwhile, since no cache can take a query back. Half as long again is allowed for that,
+/// because new queries keep coming.
 fn incident_end(report: &Report, faults_end: Millis) -> Millis {
     let sent_meanwhile = report.queries.iter().filter(|query| query.sent <= faults_end);
-    sent_meanwhile.filter_map(|query| query.answered).fold(faults_end, Millis::max)
+    let answered = sent_meanwhile.filter_map(|query| query.answered).fold(faults_end, Millis::max);
+    faults_end + (answered - faults_end) * 3 / 2
 }
 
 /// The seed's run, with traffic that goes on after recovery is due, and the end of its incident.
@@ -71,7 +73,7 @@ fn check_seed(seed: u64, is_verbose: bool) -> Result<Millis> {
         print_in_full(&plan, &report);
     }
     checks::always(&plan, &report)?;
-    checks::no_more_queries(&report, &run(&plan, no_cache))?;
+    checks::no_more_queries(&plan, &report, &run(&plan, no_cache))?;
     checks::recovers_by(&report, incident_end + time_to_recover(&plan))?;
     checks::hot_key_is_refreshed_in_time(&plan, &report)?;
 

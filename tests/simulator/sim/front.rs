@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use herdless::{Cache, Item, LoadError, LoadOptions, Loader, LoadingCache};
 
 use super::Key;
@@ -30,18 +30,26 @@ pub trait Front: Send + Sync {
 }
 
 /// Sends every request to the backend.
-pub struct NoCache(Arc<Backend>);
+pub struct NoCache {
+    backend: Arc<Backend>,
+    has_batch_loader: bool,
+}
 
-pub fn no_cache(_: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
-    Arc::new(NoCache(backend))
+pub fn no_cache(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
+    Arc::new(NoCache { backend, has_batch_loader: plan.clients.routes.contains(&Route::Batch) })
 }
 
 impl Front for NoCache {
     fn get<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Vec<Answer>> {
+        let (keys, id) = (&request.keys, Some(request.id));
+        // It has the loader that the cache would have, which here takes one key.
+        if request.route == Route::LoadingBulk && !self.has_batch_loader {
+            return Box::pin(join_all(keys.iter().map(|key| self.backend.load_one(*key, id))));
+        }
         Box::pin(async move {
-            match self.0.load(request.keys.clone(), Some(request.id)).await {
+            match self.backend.load(keys.clone(), id).await {
                 Ok(rows) => rows.into_iter().map(Ok).collect(),
-                Err(failure) => vec![Err(failure); request.keys.len()],
+                Err(failure) => vec![Err(failure); keys.len()],
             }
         })
     }
