@@ -332,8 +332,11 @@ impl<'c, K: Hash + Eq, V: Clone> Call<'c, K, V> {
         // A soft timeout gives the leases up only if each key has an old value to take.
         let neediest =
             led.iter().min_by_key(|one| one.holder.flight().history.life.map(|life| life.gone_at));
-        let (core, waiting) =
+        let (core, mut waiting) =
             (self.core, self.waiting(&neediest.expect("there is a key to load").holder));
+        let (now, mut lives) =
+            (core.clock.now(), led.iter().filter_map(|one| one.holder.flight().history.life));
+        waiting.goes_first = lives.any(|life| life.may_revalidate(now));
         let (mut run, stopped) = driver::start(&core, led, self.permit.take(), waiting).await;
         self.answer_stopped(keys, stopped);
         if run.led.is_empty() {
