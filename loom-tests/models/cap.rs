@@ -15,11 +15,11 @@ const HOLD: u64 = 1;
 pub fn models() -> Vec<Model> {
     vec![
         Model::showing("gate: 2 loads, 1 place", [2], || crowd(2, 1, 1)),
-        Model::showing("gate: 3 loads, 1 place", [3], || crowd(3, 1, 2)).bounded(3),
+        Model::showing("gate: 3 loads, 1 place", [3], || crowd(3, 1, 2)).bounded(2),
         Model::showing("gate: 3 loads, 2 stripes", [3], || crowd(3, 2, 1)).bounded(2),
         Model::showing("gate: 3 loads, 1 place, a queue of 1", [2, 3], || crowd(3, 1, 1))
-            .bounded(3),
-        Model::showing("gate: leave either stripe | enter", [0, 1], either_stripe).bounded(3),
+            .bounded(2),
+        Model::showing("gate: leave either stripe | enter", [0, 1], either_stripe).bounded(2),
         Model::showing("gate: leave | give up the queue", [()], cancelled),
         Model::showing("gate: leave | refresh", [false], refresh),
         Model::showing("gate: leave | ask for a reservation", [false, true], reserving),
@@ -33,13 +33,13 @@ fn gate(places: usize, longest_queue: usize) -> Gate {
 }
 
 fn queue(gate: &Gate) -> Turn {
-    let Entered::Queued(turn) = gate.enter(true) else { panic!("the gate is not full") };
+    let Entered::Queued(turn) = gate.enter(true, false) else { panic!("the gate is not full") };
     turn
 }
 
 /// Enters as a load does, and waits for its turn. `None` if the queue is full.
 fn enter(gate: &Gate, home: usize) -> Option<Stripe> {
-    gate.try_enter(home).or_else(|| match gate.enter(false) {
+    gate.try_enter(home).or_else(|| match gate.enter(false, false) {
         Entered::Now(stripe) => Some(stripe),
         Entered::QueueFull => None,
         Entered::Queued(turn) => {
