@@ -92,6 +92,19 @@ fn a_cache_full_of_pins_keeps_more_pins_and_nothing_else() {
 }
 
 #[test]
+fn a_value_that_drops_its_pin_in_an_overfull_cache_goes_at_once() {
+    for (builder, value) in each_kind(2) {
+        let cache = builder.build().unwrap();
+        (0..4).for_each(|key| pin(&cache, key, value));
+        for (key, left) in [(0, 3), (1, 2), (2, 2)] {
+            cache.insert(key, value);
+            assert_eq!(cache.len(), left);
+        }
+        assert_eq!(present(&cache, 2..4), 2);
+    }
+}
+
+#[test]
 fn a_value_that_cannot_fit_beside_the_pins_evicts_nothing_else() {
     let cache = weighted(100, 2).build().unwrap();
     pin(&cache, 0, 60);

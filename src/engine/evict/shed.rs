@@ -31,7 +31,8 @@ impl<K, V> Engine<K, V> {
         debt: i64,
         patience: Patience,
     ) {
-        if debt > 0 {
+        // An overwrite that drops a pin adds no weight, yet may leave a value with no room.
+        if debt > 0 || (self.budget.pinned_weight() > 0 && self.budget.excess_with(0) > 0) {
             self.evict_until_fits(writer, hash, 0, debt, patience);
         }
     }
