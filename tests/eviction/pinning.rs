@@ -81,12 +81,12 @@ fn a_cache_full_of_pins_keeps_more_pins_and_nothing_else() {
 
         cache.insert(100, value);
         assert_eq!(cache.get_or_load(&101, || Ok::<_, ()>(value)).ok(), Some(value));
-        assert_eq!(cache.try_insert(102, value), Err((102, value)));
+        TRY_INSERT(&cache, 102, value);
         assert_eq!(cache.len(), 10);
         (10..15).for_each(|key| pin(&cache, key, value));
         cache.maintain();
         assert_eq!((cache.len(), present(&cache, 0..15)), (15, 15));
-        let evicted = [100, 101].map(|key| (key, RemovalCause::Evicted));
+        let evicted = [100, 101, 102].map(|key| (key, RemovalCause::Evicted));
         assert_eq!(*removed.lock().unwrap(), evicted);
     }
 }
@@ -110,7 +110,7 @@ fn a_value_that_cannot_fit_beside_the_pins_evicts_nothing_else() {
     pin(&cache, 0, 60);
     (1..5).for_each(|key| cache.insert(key, 10));
     cache.insert(5, 41);
-    assert_eq!(cache.try_insert(6, 41), Err((6, 41)));
+    TRY_INSERT(&cache, 6, 41);
     assert_eq!((present(&cache, 0..5), cache.weight()), (5, 100));
     cache.insert(4, 41);
     assert_eq!((present(&cache, 0..4), cache.weight()), (4, 90));

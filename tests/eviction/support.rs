@@ -53,14 +53,15 @@ pub fn zipf(keys: u32, requests: usize) -> Vec<u64> {
 pub type Store = fn(&Cache, u64, u32);
 
 pub const INSERT: Store = |cache, key, value| cache.insert(key, value);
+/// Retries, since the upkeep thread may hold a lock for a moment.
+pub const TRY_INSERT: Store = |cache, key, value| while cache.try_insert(key, value).is_err() {};
 pub const STORES: [Store; 4] = [
     INSERT,
     |cache, key, value| _ = cache.get_or_load(&key, || Ok::<_, Infallible>(value)).unwrap(),
     |cache, key, value| {
         block_on(cache.get_or_load_async(&key, || async { Ok::<_, Infallible>(value) })).unwrap();
     },
-    // The upkeep thread may hold a lock for a moment.
-    |cache, key, value| while cache.try_insert(key, value).is_err() {},
+    TRY_INSERT,
 ];
 
 /// Gets `key`, and stores it on a miss. True for a hit.
