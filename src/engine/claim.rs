@@ -173,19 +173,21 @@ impl<K, V: Clone> Engine<K, V> {
         Q: LoadKey<K> + ?Sized,
         C: Claimant,
     {
-        let mut luck = None;
+        let (mut luck, mut due) = (None, None);
         // Most callers only read, and must run no destructor.
-        {
-            let pin = pin();
-            if let Some(found) = find(self.table.read(&pin), hash, key)
-                && let Decision::Done(verdict) = self.decide(found, claimant, &mut luck)
-            {
-                return verdict;
+        if let Some(found) = find(self.table.read(&pin()), hash, key) {
+            match self.decide(found, claimant, &mut luck) {
+                Decision::Done(verdict) => return verdict,
+                Decision::Claim { servable_as } => {
+                    due = plain_deadline(found).map(|until| (until, servable_as))
+                }
+                Decision::LookAgain => {}
             }
         }
-        self.claim_by_writing(hash, key, claimant, luck)
+        self.claim_by_writing(hash, key, claimant, luck, due)
     }
 
+    /// `due` is the deadline of a plain entry that the caller has decided to claim, and its verdict.
     #[inline(never)]
     fn claim_by_writing<Q, C>(
         &self,
@@ -193,6 +195,7 @@ impl<K, V: Clone> Engine<K, V> {
         key: &Q,
         claimant: &mut C,
         mut luck: Option<f64>,
+        mut due: Option<(Nanos, Option<Source>)>,
     ) -> Verdict<V>
     where
         Q: LoadKey<K> + ?Sized,
@@ -207,6 +210,12 @@ impl<K, V: Clone> Engine<K, V> {
                         let flight =
                             self.add_placeholder(writer, hash, key.to_key(), grant, &mut absence);
                         flight.ok().map(|flight| Won::first(flight, grant))
+                    }
+                    Some(found)
+                        if let Some((until, servable_as)) = due.take()
+                            && plain_deadline(found) == Some(until) =>
+                    {
+                        self.claim_found(writer, found, claimant, servable_as)
                     }
                     Some(found) => match self.decide(found, claimant, &mut luck) {
                         Decision::Done(verdict) => return verdict,
@@ -375,6 +384,15 @@ impl<K, V: Clone> Engine<K, V> {
             age: age(life, now),
             coalesced: false,
         })
+    }
+}
+
+/// All that a decision on an entry depends on, if it has no tail and is in the fresh phase.
+#[inline(always)]
+fn plain_deadline<K, V>(found: Found<'_, K, V>) -> Option<Nanos> {
+    match found.state() {
+        State::Fresh { until } if found.entry().detail().is_none() => Some(until),
+        _ => None,
     }
 }
 

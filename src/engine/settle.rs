@@ -6,7 +6,7 @@ use std::ptr;
 use super::counters::Count;
 use super::evict::{Patience, prefetch_for_admission};
 use super::tags::stamp_tags;
-use super::write::Attempt;
+use super::write::{Attempt, access_after_load};
 use super::{Engine, Reader, RemovalCause, Writer, find};
 use crate::policy::Access;
 use crate::raw::entry::{Live, State};
@@ -31,6 +31,24 @@ pub(super) fn leased<'g, K, V>(
     flight: &Flight<V>,
 ) -> Option<Found<'g, K, V>> {
     reader.find(hash, |live| names(live, flight))
+}
+
+/// As `leased`, with the likeliest slot tried in line.
+#[inline(always)]
+fn leased_at_once<'g, K, V>(
+    reader: Reader<'g, K, V>,
+    hash: u32,
+    flight: &Flight<V>,
+) -> Option<Found<'g, K, V>> {
+    match reader.glance(hash) {
+        Glance::Candidate(likely)
+            if let Some(found) = likely.resolve()
+                && names(found.live, flight) =>
+        {
+            Some(found)
+        }
+        _ => leased(reader, hash, flight),
+    }
 }
 
 /// A loaded value, and what is known of its load.
@@ -58,22 +76,43 @@ impl<K, V> Engine<K, V> {
         self.table.write(
             #[inline(always)]
             |writer| {
-                let found = match writer.glance(hash) {
-                    Glance::Candidate(likely)
-                        if let Some(found) = likely.resolve()
-                            && names(found.live, flight) =>
-                    {
-                        Some(found)
-                    }
-                    _ => leased(*writer, hash, flight),
-                };
-                let Some(found) = found else { return Err(value) };
+                let Some(found) = leased_at_once(*writer, hash, flight) else { return Err(value) };
                 let mut locked = writer.lock(hash);
                 prefetch_for_admission(*writer, &mut locked, hash);
                 let access = Access::new(locked.extra().policy.era());
                 found.entry().set_access(access.0);
                 locked.fill(found, value, stamp.until, stamp.gone_at)?;
                 self.enrol(writer, locked, found.entry(), 1, Patience::Wait);
+                Ok(())
+            },
+        )
+    }
+
+    /// The usual end of a refresh: one plain entry takes the place of another, so the budget does
+    /// not have to know. Gives the pair back if that will not do, for [`publish`](Self::publish).
+    #[inline(always)]
+    pub fn publish_over_plain(
+        &self,
+        hash: u32,
+        flight: &Flight<V>,
+        pair: (K, V),
+        is_use: bool,
+    ) -> Result<(), (K, V)> {
+        let (Some(plain), true) = (&self.plain, self.publishes_in_place) else { return Err(pair) };
+        let stamp = plain.stamp(self.clock.now(), hash);
+        self.table.write(
+            #[inline(always)]
+            |writer| {
+                let is_plain = |found: &Found<'_, K, V>| {
+                    !found.is_placeholder() && found.entry().detail().is_none()
+                };
+                let Some(found) = leased_at_once(*writer, hash, flight).filter(is_plain) else {
+                    return Err(pair);
+                };
+                writer.replace(found, pair, &stamp, access_after_load(found, is_use))?;
+                // A sweep passes over a key that is loading, so have it look again.
+                writer.ends_sooner(hash, stamp.gone_at);
+                self.announce_removal(writer, found, RemovalCause::Replaced);
                 Ok(())
             },
         )

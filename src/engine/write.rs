@@ -179,11 +179,7 @@ impl<K, V> Engine<K, V> {
         stamp: &Stamp,
         attempt: &Attempt,
     ) -> Result<(), (K, V)> {
-        let access = if attempt.is_use {
-            access_after_overwrite(found.entry(), found.era())
-        } else {
-            found.entry().access()
-        };
+        let access = access_after_load(found, attempt.is_use);
         let new = writer.replace(found, pair, stamp, access)?;
 
         if !only_postpones(found, stamp) || self.budget.is_weighted() || self.has_listener() {
@@ -263,6 +259,11 @@ fn only_postpones<K, V>(old: Found<'_, K, V>, stamp: &Stamp) -> bool {
         && !word.is_fresh_at(stamp.until)
         && old.entry().size() == 0
         && stamp.tail.is_none()
+}
+
+#[inline(always)]
+pub(super) fn access_after_load<K, V>(old: Found<'_, K, V>, is_use: bool) -> u16 {
+    if is_use { access_after_overwrite(old.entry(), old.era()) } else { old.entry().access() }
 }
 
 /// An overwrite counts as a use.

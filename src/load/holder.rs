@@ -217,61 +217,33 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     {
         let is_counted = self.loader_returned();
         self.stage = Stage::Publishing { is_counted };
-        let (Ticket { host, hash, flight, .. }, mut copy) = (&self.ticket, Some(value.clone()));
-        if handling == Handling::Store && are_the_caches(&terms) && flight.history.life.is_none() {
-            // It owns nothing, which the compiler cannot always see.
-            std::mem::forget(terms);
-            host.engine(
-                #[inline(always)]
-                |engine| {
-                    copy = copy
-                        .take()
-                        .and_then(|copy| engine.publish_in_place(*hash, flight, copy).err())
-                },
-            );
-            let Some(copy) = copy else {
-                self.count_end(is_counted);
-                share(self.flight(), &value, u64::MAX);
-                return (value, true);
-            };
-            let is_stored = self.publish(key, &value, Some(copy), Terms::default(), handling);
-            return (value, is_stored);
-        }
-        let is_stored = self.publish(key, &value, copy, terms, handling);
-        (value, is_stored)
-    }
-
-    /// Stores `copy` in a new entry.
-    #[inline(never)]
-    fn publish(
-        mut self,
-        key: impl FnOnce() -> K,
-        value: &V,
-        copy: Option<V>,
-        terms: Terms,
-        handling: Handling,
-    ) -> bool
-    where
-        V: Clone,
-    {
-        let is_counted = self.stage == Stage::Publishing { is_counted: true };
+        let is_usual = handling == Handling::Store && are_the_caches(&terms);
         let Ticket { host, hash, flight, span, is_background, .. } = &self.ticket;
-        let published = copy.and_then(|value| {
-            host.engine(|engine| {
+        let published = host.engine(
+            #[inline(always)]
+            |engine| {
+                let (copy, is_use) = (value.clone(), !is_background || flight.has_user());
+                let rest = match flight.history.life {
+                    _ if !is_usual => Err((key(), copy)),
+                    None => {
+                        engine.publish_in_place(*hash, flight, copy).map_err(|copy| (key(), copy))
+                    }
+                    Some(_) => engine.publish_over_plain(*hash, flight, (key(), copy), is_use),
+                };
+                let Err((key, value)) = rest else { return (true, u64::MAX) };
                 let load_time = if is_counted { self.began.load_time(engine) } else { 0 };
-                let is_use = !is_background || flight.has_user();
                 let tag_generation = self.began.tag_generation;
                 let new = Publication { value, terms, handling, load_time, tag_generation, is_use };
-                engine.publish(*hash, flight, key(), new)
-            })
-        });
+                engine.publish(*hash, flight, key, new)
+            },
+        );
         if let Some((false, _)) = published {
             host.services().tracer.superseded(span);
         }
         let (is_stored, good_through) = published.unwrap_or((false, u64::MAX));
         self.count_end(is_counted);
-        share(self.flight(), value, good_through);
-        is_stored
+        share(self.flight(), &value, good_through);
+        (value, is_stored)
     }
 
     /// Stores an old value that another process loaded, and has the waiters look again.
