@@ -139,9 +139,11 @@ impl<K, V: Clone> Call<'_, K, V> {
             Some(Outcome::ShutDown) if follower.is_own => Some(LoadError::ShutDown),
             None if self.deadline() >= next_look => {
                 // If other keys' loads are late too, the backend is slow and no connection hung.
-                // A second query for one request would then only make it slower.
-                self.may_take_over &=
-                    !(follower.is_own && self.core.engine.others_are_superseded(target.hash));
+                // A second query for one request would then only make it slower. A loader
+                // must stay able to take over a queued lease, which may wait for its own place.
+                self.may_take_over &= !(follower.is_own
+                    && !self.is_nested
+                    && self.core.engine.others_are_superseded(target.hash));
                 return None;
             }
             _ => None,
