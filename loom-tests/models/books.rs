@@ -26,7 +26,7 @@ struct Race {
     calls: [fn(&Cache); 2],
 }
 
-const RACES: [Race; 7] = [
+const RACES: [Race; 8] = [
     Race {
         name: "admit | admit, when full of one hash",
         capacity: 2,
@@ -48,6 +48,13 @@ const RACES: [Race; 7] = [
         capacity: 1,
         residents: &[KEY],
         calls: [overwrite, invalidate],
+    },
+    // Only a cache that has just evicted takes the short path to its next victim.
+    Race {
+        name: "overwrite | admit, after an eviction",
+        capacity: 1,
+        residents: &[TWIN, KEY],
+        calls: [overwrite, ADMIT[0]],
     },
 ];
 
