@@ -70,10 +70,10 @@ fn each_use_counts_for_eviction() {
     }
 }
 
-type Loading = LoadingCache<u32, u32, &'static str>;
+type OwnWork = fn(&LoadingCache<u32, u32, &'static str>, &dyn Fn());
 
 /// Each has the cache load or look at `KEY` for itself.
-const OWN_WORK: [fn(&Loading, &dyn Fn()); 3] = [
+const OWN_WORK: [OwnWork; 3] = [
     |cache, run_tasks| {
         cache.refresh(&KEY);
         run_tasks();
