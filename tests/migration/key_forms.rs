@@ -54,6 +54,14 @@ fn the_caches_own_calls_still_infer_the_type_of_a_key() -> anyhow::Result<()> {
 }
 
 #[test]
+fn a_glob_import_does_not_hide_the_methods_of_a_string() {
+    use herdless::*;
+    let text: &String = &"banana".into();
+    assert_eq!(text.matches("a").count(), 3);
+    assert!(AsKey::<String>::stands_for(&text, text));
+}
+
+#[test]
 fn a_reference_to_a_cache_iterates() {
     let cache = Cache::new(10_000);
     (0..5_000).for_each(|key| cache.insert(key, key + 1));

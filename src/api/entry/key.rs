@@ -16,9 +16,11 @@ use crate::engine::LoadKey;
 /// | A tuple of two to four of these | `("ann", 7)` | `(String, u32)` |
 ///
 /// A type of your own may implement it too. It must hash as the key does, or lookups will miss.
+// Every reference gets the methods of these traits after `use herdless::*`, so their names must
+// not be ones that programs already call.
 pub trait AsKey<K>: Hash {
     /// Whether this stands for `key`.
-    fn matches(&self, key: &K) -> bool;
+    fn stands_for(&self, key: &K) -> bool;
 }
 
 /// An [`AsKey`] that can also make the key, which a loading call does only on a miss.
@@ -53,19 +55,19 @@ pub trait AsKey<K>: Hash {
 /// ```
 pub trait ToKey<K>: AsKey<K> {
     /// The key that this stands for. One miss may ask for it more than once.
-    fn to_key(&self) -> K;
+    fn make_owned_key(&self) -> K;
 }
 
 impl<K, Q: Hash + Equivalent<K> + ?Sized> AsKey<K> for &Q {
     #[inline]
-    fn matches(&self, key: &K) -> bool {
+    fn stands_for(&self, key: &K) -> bool {
         Q::equivalent(self, key)
     }
 }
 
 impl<K, Q: Hash + Equivalent<K> + ToOwned<Owned: Into<K>> + ?Sized> ToKey<K> for &Q {
     #[inline]
-    fn to_key(&self) -> K {
+    fn make_owned_key(&self) -> K {
         Q::to_owned(self).into()
     }
 }
@@ -74,14 +76,14 @@ macro_rules! by_value {
     ($($scalar:ty)*) => {$(
         impl AsKey<$scalar> for $scalar {
             #[inline]
-            fn matches(&self, key: &$scalar) -> bool {
+            fn stands_for(&self, key: &$scalar) -> bool {
                 self == key
             }
         }
 
         impl ToKey<$scalar> for $scalar {
             #[inline]
-            fn to_key(&self) -> $scalar {
+            fn make_owned_key(&self) -> $scalar {
                 *self
             }
         }
@@ -94,15 +96,15 @@ macro_rules! tuple {
     ($($index:tt: $part:ident for $key:ident),*) => {
         impl<$($key, $part: AsKey<$key>),*> AsKey<($($key,)*)> for ($($part,)*) {
             #[inline]
-            fn matches(&self, key: &($($key,)*)) -> bool {
-                $(self.$index.matches(&key.$index))&&*
+            fn stands_for(&self, key: &($($key,)*)) -> bool {
+                $(self.$index.stands_for(&key.$index))&&*
             }
         }
 
         impl<$($key, $part: ToKey<$key>),*> ToKey<($($key,)*)> for ($($part,)*) {
             #[inline]
-            fn to_key(&self) -> ($($key,)*) {
-                ($(self.$index.to_key(),)*)
+            fn make_owned_key(&self) -> ($($key,)*) {
+                ($(self.$index.make_owned_key(),)*)
             }
         }
     };
@@ -125,13 +127,13 @@ impl<Q: Hash> Hash for GivenKey<Q> {
 impl<K, Q: AsKey<K>> Equivalent<K> for GivenKey<Q> {
     #[inline]
     fn equivalent(&self, key: &K) -> bool {
-        self.0.matches(key)
+        self.0.stands_for(key)
     }
 }
 
 impl<K, Q: ToKey<K>> LoadKey<K> for GivenKey<Q> {
     #[inline]
     fn to_key(&self) -> K {
-        self.0.to_key()
+        self.0.make_owned_key()
     }
 }

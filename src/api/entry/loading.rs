@@ -96,7 +96,7 @@ where
 
     /// As [`LoadingCache::refresh`].
     pub fn refresh(&self) {
-        self.loading.refresh(&self.entry.key.0.to_key());
+        self.loading.refresh(&self.entry.key.0.make_owned_key());
     }
 }
 

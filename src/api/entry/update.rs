@@ -76,7 +76,7 @@ impl<Q: ToKey<K>, K: Eq, V: Clone, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
         let clock = &engine.clock;
         let deadline = clock.exact() + options.timeout.unwrap_or(engine.settings.wait_timeout);
 
-        let queued = engine.update_queues.join(hash, key, key.0.to_key());
+        let queued = engine.update_queues.join(hash, key, key.0.make_owned_key());
         Caller::Task.wait(&queued.turn, clock, deadline).await.ok_or(UpdateError::Timeout)?;
         let (lease, current) = loop {
             let load = match engine.claim_for_update(hash, key, new_id()) {
@@ -94,6 +94,6 @@ impl<Q: ToKey<K>, K: Eq, V: Clone, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
             return Ok(current);
         }
         cache.core().before_key_change(hash);
-        lease.apply(key.0.to_key(), update).map_err(|_| UpdateError::Superseded)
+        lease.apply(key.0.make_owned_key(), update).map_err(|_| UpdateError::Superseded)
     }
 }
