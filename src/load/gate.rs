@@ -108,11 +108,7 @@ impl Gate {
             return Entered::Now(stripe);
         }
         if queue.waiting.len() >= self.longest_queue && !always_queues {
-            // No place is kept idle while a caller is turned away for want of one.
-            return queue
-                .reserved
-                .take()
-                .map_or(Entered::QueueFull, |(stripe, _)| Entered::Now(stripe));
+            return Entered::QueueFull;
         }
         queue.serial += 1;
         let (serial, granted) = (queue.serial, Arc::new(Signal::new()));
