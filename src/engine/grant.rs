@@ -42,11 +42,20 @@ impl<K, V> Engine<K, V> {
             takeovers: 0,
             lease_end,
         };
-        let added = self.table.write(
+        let added = self.table.try_add_placeholder(
+            hash,
+            key,
             #[inline(always)]
-            |writer| self.add_placeholder(writer, hash, key, grant, &mut Absence::default()),
+            |spare| Flight::new(spare, grant, History::default()),
         );
-        added.ok()
+        added.map_or_else(|key| self.claim_absent_pinned(hash, key, grant), Some)
+    }
+
+    /// For when the shard has to grow, or another key has the same tag.
+    #[cold]
+    fn claim_absent_pinned(&self, hash: u32, key: K, grant: Grant) -> Option<Arc<Flight<V>>> {
+        let absence = &mut Absence::default();
+        self.table.write(|writer| self.add_placeholder(writer, hash, key, grant, absence)).ok()
     }
 
     pub(super) fn first_grant<C: Claimant>(&self, claimant: &mut C) -> Grant {

@@ -56,6 +56,10 @@ impl<V> Default for RetiredBatch<V> {
 }
 
 impl<V> RetiredBatch<V> {
+    pub fn is_empty(&self) -> bool {
+        self.cost() == 0 && self.flights.is_empty()
+    }
+
     /// What it adds to the backlog.
     pub fn cost(&self) -> u64 {
         let entries: usize = self.cells.iter().map(Vec::len).sum();

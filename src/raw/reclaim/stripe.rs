@@ -19,6 +19,8 @@ use crate::value::flight::Flight;
 
 /// Free cells beyond this go to the shared slabs, for other stripes.
 const SPARE_CELLS: usize = 8 * BATCH;
+/// More than the batches of one write give back.
+const SPARE_FLIGHTS: usize = 3 * BATCH;
 /// Set in `Stripe::pending` to send the write's end down its slow path.
 const ATTENTION: usize = 1 << (usize::BITS - 1);
 
@@ -69,7 +71,7 @@ impl<K, V> Stripe<K, V> {
 
     /// Moves the open batch, unless it is empty, to the backlog.
     pub fn seal(&mut self, backlog: &Backlog) {
-        if self.pending & !ATTENTION > 0 {
+        if !self.open.is_empty() {
             self.pending &= ATTENTION;
             backlog.add_sealed(self.open.cost());
             self.sealed.push(replace(&mut self.open, take(&mut self.spare)));
@@ -133,13 +135,11 @@ impl<K, V> Stripe<K, V> {
         }
         batch.extra_cost = 0;
         batch.records.clear();
-        for flight in batch.flights.drain(..) {
-            if flight.is_reusable() && self.spare_flights.len() < 2 * BATCH {
-                self.spare_flights.push(flight);
-            } else {
-                contain_panic(|| drop(flight));
-            }
+        for flight in batch.flights.extract_if(.., |flight| !flight.is_reusable()) {
+            contain_panic(|| drop(flight));
         }
+        self.spare_flights.append(&mut batch.flights);
+        contain_panic(|| self.spare_flights.truncate(SPARE_FLIGHTS));
     }
 
     /// # Safety
@@ -168,7 +168,7 @@ impl<K, V> Stripe<K, V> {
         for (slab, shared) in self.slabs.iter_mut().zip(shared.lock().iter_mut()) {
             slab.give_all(shared);
         }
-        if self.pending == 0 && self.sealed.is_empty() {
+        if self.open.is_empty() && self.sealed.is_empty() {
             (self.open, self.spare, self.spare_flights, self.notices) = Default::default();
             self.sealed.shrink_to_fit();
             self.pending = ATTENTION;
@@ -358,7 +358,9 @@ impl<K, V> StripeRef<'_, K, V> {
             |stripe| {
                 let may_hold_a_value = !flight.is_reusable();
                 stripe.open.flights.push(flight);
-                stripe.pending += 1;
+                // Most come with an evicted entry, which has been counted.
+                stripe.pending +=
+                    usize::from(stripe.pending & !ATTENTION < stripe.open.flights.len());
                 if may_hold_a_value {
                     // In case the guess is far too low.
                     stripe.pending += BATCH / 8;

@@ -257,9 +257,8 @@ impl<K, V> Generation<K, V> {
     /// lock and has made sure that there is one.
     #[inline]
     pub fn fill(&self, hash: u32, link: SlotValue<K, V>) -> SlotRef<'_, K, V> {
-        let mut index = self.home(hash);
+        let (mut index, mut bucket) = (self.home(hash), self.home_bucket(hash));
         loop {
-            let bucket = &self.buckets[index];
             if let Some(lane) = bucket.control.load().first_vacant() {
                 // The tag first: a scan, or a lookup that saw the lane's last
                 // tag, may remove the entry and clear the tag as soon as it is linked.
@@ -269,6 +268,7 @@ impl<K, V> Generation<K, V> {
             }
             bucket.control.raise_overflow();
             index = self.after(index);
+            bucket = &self.buckets[index];
         }
     }
 }

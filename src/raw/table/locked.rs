@@ -1,14 +1,16 @@
 //! What needs a shard's lock: adding a key, and resizing. No user code runs here.
 
+use std::ops::ControlFlow::Break;
 use std::sync::Arc;
 
 use super::control::LANES;
 use super::generation::{ENTRIES_IN_TEN_BUCKETS, Generation, SlotValue};
-use super::{Found, Glance, Shard, Writer};
-use crate::raw::entry::{Content, EntryRef, Identity};
+use super::{Found, Glance, Shard, Table, Writer};
+use crate::raw::entry::{Content, Entry, EntryRef, Identity};
 use crate::raw::reclaim::{RetiredRecord, prefetch};
 use crate::runtime::sync::{Mutex, MutexGuard, Ordering, spin_loop};
 use crate::runtime::time::Nanos;
+use crate::value::flight::Flight;
 
 /// How often to try a shard's lock before yielding: about as long as an admission holds it.
 const TRIES: u32 = if cfg!(herdless_loom) { 0 } else { 16 };
@@ -28,6 +30,54 @@ pub(crate) struct Locked<'g, K, V, L> {
 #[derive(Default)]
 pub(crate) struct Absence {
     as_of_admission: Option<u64>,
+}
+
+impl<K, V, L> Table<K, V, L> {
+    /// Adds a placeholder, whose flight `new_flight` makes from a spare one, under the shard's
+    /// lock. It gives the key back unless the tags alone show that the key is absent, and the
+    /// shard has room. So it reads no entry, and needs no pin.
+    #[inline(always)]
+    pub fn try_add_placeholder(
+        &self,
+        hash: u32,
+        key: K,
+        new_flight: impl FnOnce(Option<Arc<Flight<V>>>) -> Arc<Flight<V>>,
+    ) -> Result<Arc<Flight<V>>, K> {
+        self.arena.add(
+            #[inline(always)]
+            |stripe| {
+                let shard = self.shard(hash);
+                let _lock = shard.lock.try_lock().unwrap_or_else(|| spin_then_lock(&shard.lock));
+                // SAFETY: only the holder of the lock replaces a generation, or retires it.
+                // Relaxed: for the same reason.
+                let generation = unsafe { &*self.current(hash).load(Ordering::Relaxed) };
+                let may_be_present = generation.probe(hash, |_| Break(())).is_break();
+                if may_be_present || shard.occupied() >= generation.room {
+                    return Err(key);
+                }
+                let flight = new_flight(stripe.spare_flight());
+                let content = Content::Placeholder(&flight);
+                let cell = self.arena.allocate(stripe, content.size());
+                let identity = Identity { hash, id: shard.count_admission(), access: 0 };
+                // SAFETY: a free cell of the content's size, which then holds an entry.
+                unsafe {
+                    Entry::write(cell, identity, key, content);
+                    generation.fill(hash, SlotValue::to(cell));
+                }
+                Ok(flight)
+            },
+        )
+    }
+}
+
+impl<L> Shard<L> {
+    /// For the holder of the lock. Returns the new entry's id.
+    #[inline(always)]
+    fn count_admission(&self) -> u16 {
+        let admissions = self.admissions.load(Ordering::Relaxed) + 1;
+        self.admissions.store(admissions, Ordering::Relaxed);
+        admissions as u16
+    }
 }
 
 impl<'g, K, V, L> Writer<'g, K, V, L> {
@@ -97,9 +147,7 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
             writer.grow(hash, occupied);
             generation = writer.generation(hash);
         }
-        let admissions = self.shard.admissions.load(Ordering::Relaxed) + 1;
-        self.shard.admissions.store(admissions, Ordering::Relaxed);
-        let id = admissions as u16;
+        let id = self.shard.count_admission();
         let cell = writer.create(Identity { hash, id, access }, key, content);
         // SAFETY: just written.
         generation.fill(hash, unsafe { SlotValue::to(cell) });

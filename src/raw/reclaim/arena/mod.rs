@@ -60,9 +60,8 @@ impl<K, V> Arena<K, V> {
         backpressure: Backpressure,
         write: impl for<'g> FnOnce(&'g Pin, StripeRef<'g, K, V>) -> R,
     ) -> R {
-        let usual = self.stripes.get_near(LAST_STRIPE.get()).and_then(StripeLock::try_take);
-        let stripe = usual.unwrap_or_else(|| self.take_another());
-        let mut open = OpenWrite { arena: self, parts: ManuallyDrop::new((stripe, pin())) };
+        let mut open =
+            OpenWrite { arena: self, parts: ManuallyDrop::new((self.take_stripe(), pin())) };
         let (stripe, pin) = &mut *open.parts;
         let result = write(pin, stripe.share());
         let (stripe, pin) = open.into_parts();
@@ -70,6 +69,12 @@ impl<K, V> Arena<K, V> {
             self.end_write(stripe, pin, backpressure);
         }
         result
+    }
+
+    /// Runs `add` with a stripe and no pin, so it can allocate but has nothing to retire.
+    #[inline(always)]
+    pub fn add<R>(&self, add: impl FnOnce(StripeRef<'_, K, V>) -> R) -> R {
+        add(self.take_stripe().share())
     }
 
     #[inline(always)]
@@ -107,6 +112,12 @@ impl<K, V> Arena<K, V> {
     /// Names the arena while it is borrowed.
     fn address(&self) -> usize {
         ptr::from_ref(self).addr()
+    }
+
+    #[inline(always)]
+    fn take_stripe(&self) -> StripeGuard<'_, K, V> {
+        let usual = self.stripes.get_near(LAST_STRIPE.get()).and_then(StripeLock::try_take);
+        usual.unwrap_or_else(|| self.take_another())
     }
 
     #[cold]
