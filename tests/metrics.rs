@@ -180,6 +180,40 @@ fn each_counter_follows_its_statistic() {
 }
 
 #[test]
+fn abandoned_and_dropped_loads_are_counted_apart() {
+    let board = Board::default();
+    let cache = board.build(Cache::builder(10).name("lost"));
+    drop(lease(&cache, 1));
+    assert_eq!(cache.get_or_load_async(&2, pending::<Result<u32, ()>>).now_or_never(), None);
+    for key in 3..6 {
+        let call = cache.get_or_spawn(&key, LoadOptions::new(), drop, |_| async { Err(()) });
+        assert_eq!(call.now_or_never(), Some(Err(LoadError::ShutDown)));
+    }
+    cache.maintain();
+    let names = ["abandoned_loads", "dropped_loads", "load_failures", "overloads"];
+    assert_eq!(names.map(|name| board.counter(name, "lost")), [2, 3, 0, 0]);
+}
+
+#[test]
+fn a_load_that_waits_for_its_keys_earlier_loaders_is_queued() {
+    let board = Board::default();
+    let cache = board.build(Cache::builder(10).name("held").clock(MockClock::new()));
+    let levels = || {
+        cache.maintain();
+        ["loads_in_flight", "loads_queued"].map(|name| board.gauge(name, "held"))
+    };
+    let calls = [(); 4].map(|()| {
+        let mut call = Box::pin(cache.get_or_load_async(&1, pending::<Result<u32, ()>>));
+        assert_eq!((&mut call).now_or_never(), None);
+        cache.invalidate(&1);
+        call
+    });
+    assert_eq!(levels(), [2.0, 1.0]);
+    drop(calls);
+    assert_eq!(levels(), [0.0, 0.0]);
+}
+
+#[test]
 fn gauges_rise_and_fall() {
     let board = Board::default();
     let cache = board.build(Cache::builder(u64::MAX).name("levels").weigher(|_, value| *value));

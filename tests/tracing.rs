@@ -14,6 +14,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use herdless::{Builder, Cache, Claim, Item, LoadError, LoadOptions, Loader, MockClock, Task};
 use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id};
 use tracing::{Event, Subscriber, info, info_span};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -212,4 +213,30 @@ fn a_full_queue_is_an_event() {
     assert_eq!(holder.as_mut().now_or_never(), None);
     assert_eq!(cache.get_or_load(&2, query), Err(LoadError::Overloaded));
     assert_eq!(records()[1..], ["DEBUG [] load queue full cache=users"]);
+}
+
+#[test]
+fn a_background_load_stays_in_its_callers_span_where_a_filter_hides_its_own() {
+    let (clock, (spawn, tasks)) = (MockClock::new(), spawner());
+    let loader = Loader::spawned(spawn, |_, _| async { query().map(Item::new) });
+    let users = builder(&clock).build_loading(loader).unwrap();
+    users.cache().insert(1, 1);
+    clock.advance(2 * SECOND);
+    let subscriber = tracing_subscriber::registry().with(Recorder).with(LevelFilter::INFO);
+    let _filtered = tracing::subscriber::set_default(subscriber);
+    assert_eq!(info_span!("stale").in_scope(|| users.get(&1)), Ok(1));
+    assert_eq!(info_span!("cold").in_scope(|| users.get_async(&2).now_or_never()), None);
+    tasks.try_iter().for_each(|task| assert_eq!(task.now_or_never(), Some(())));
+    assert_eq!(records(), ["INFO [stale] query", "INFO [cold] query"]);
+}
+
+#[test]
+fn an_abandoned_load_is_an_event_and_a_dropped_one_warns() {
+    let loader = Loader::spawned(drop, |_, _| async { query().map(Item::new) });
+    let users = builder(&MockClock::new()).build_loading(loader).unwrap();
+    let call = users.cache().get_or_load_async(&1, pending::<Result<u32, ()>>);
+    assert_eq!(call.now_or_never(), None);
+    assert_eq!(records()[1..], ["DEBUG [load] load abandoned cache=users"]);
+    assert_eq!(users.get(&2), Err(LoadError::ShutDown));
+    assert_eq!(records()[1..], ["WARN [load] background load dropped cache=users"]);
 }

@@ -16,6 +16,7 @@ mod costs;
 mod counting;
 mod failures;
 mod nesting;
+mod races;
 mod superseded;
 mod tags;
 mod tasks;
