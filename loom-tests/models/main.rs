@@ -4,32 +4,58 @@ mod books;
 mod cap;
 mod checker;
 mod fixture;
+mod heirs;
+mod invalidation;
+mod lease_word;
 mod loads;
 mod model;
 mod orders;
+mod polled;
 mod reclaim;
+mod short_path;
 mod state;
+mod superseded;
 mod table;
 mod token;
 mod upkeep;
 mod waiting;
 
-// The wait queue and the gate are private, so their shipped files are compiled here again.
+// These parts are private, so their shipped files are compiled here again.
+#[allow(dead_code)]
+#[path = "../../src/value/flight.rs"]
+mod flight;
 #[allow(dead_code)]
 #[path = "../../src/load/gate.rs"]
 mod gate;
 #[allow(dead_code)]
+#[path = "../../src/value/history.rs"]
+mod history;
+#[allow(dead_code)]
 #[path = "../../src/runtime/signal.rs"]
 mod signal;
+#[allow(dead_code)]
+#[path = "../../src/runtime/succession.rs"]
+mod succession;
 #[allow(dead_code)]
 #[path = "../../src/runtime/util.rs"]
 mod util;
 
 /// The paths by which those files name each other.
+use herdless_shim::sync;
+
 mod runtime {
     pub(crate) use herdless_shim::sync;
 
-    pub(crate) use crate::{signal, util};
+    pub(crate) use crate::{signal, succession, util};
+
+    pub(crate) mod time {
+        pub type Nanos = u64;
+    }
+}
+
+/// A flight only carries a value's deadlines, so those compiled here need none.
+mod lifetime {
+    pub type Lifetime = ();
 }
 
 use std::process;
@@ -52,7 +78,12 @@ fn main() {
         reclaim::models,
         table::models,
         loads::models,
+        short_path::models,
+        invalidation::models,
+        superseded::models,
         waiting::models,
+        heirs::models,
+        lease_word::models,
         cap::models,
         books::models,
         upkeep::models,

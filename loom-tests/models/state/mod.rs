@@ -14,12 +14,14 @@ use crate::Model;
 /// The callers that come during the race.
 const CALLERS: [Name; 3] = [10, 11, 12];
 
-const STARTS: [Start; 15] = [
+const STARTS: [Start; 17] = [
     Start(None, Load::Idle),
     Start(None, Load::Loading),
     Start(None, Load::Retrying),
     Start(None, Load::Overdue),
     Start(None, Load::BackingOff),
+    Start(None, Load::Inherited),
+    Start(None, Load::Paused),
     Start(Some(Age::Fresh), Load::Idle),
     Start(Some(Age::Due), Load::Idle),
     Start(Some(Age::Due), Load::Loading),

@@ -84,6 +84,11 @@ impl Real {
         }
     }
 
+    /// Makes the running load one that somebody has waited for.
+    pub fn join_unwatched(&self) {
+        fixture::waiter(&self.cache, KEY);
+    }
+
     pub fn news(&self) -> BTreeMap<Name, News> {
         self.waiters.borrow_mut().iter_mut().map(|(&name, watch)| (name, watch.news())).collect()
     }

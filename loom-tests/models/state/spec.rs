@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 /// Who made a call: the name of its lease or waiter, and the value that it writes.
 pub type Name = u32;
 
+/// What a caller waits for while the key pauses. Nothing in a race ends it.
+const PAUSE: Name = Name::MAX;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Op {
     Get,
@@ -64,6 +67,8 @@ pub struct Key {
     pub valid_lease: Option<Name>,
     pub is_overdue: bool,
     pub failures: u32,
+    /// Leases dropped in a row while somebody waited.
+    pub abandonments: u32,
 }
 
 #[derive(Clone, Default)]
@@ -135,8 +140,10 @@ impl Spec {
     }
 
     fn claim(&mut self, name: Name) -> (Answer, Message) {
-        let Key { value, valid_lease, is_overdue, failures } = self.key;
-        let is_open = if valid_lease.is_some() { is_overdue } else { failures < 2 };
+        let Key { value, valid_lease, is_overdue, failures, abandonments } = self.key;
+        let pause = (abandonments >= 2).then_some(PAUSE);
+        let is_open =
+            if valid_lease.is_some() { is_overdue } else { failures < 2 && pause.is_none() };
         let answer = match value {
             Some((value, Age::Fresh)) => Answer::Fresh(value),
             _ if is_open => {
@@ -148,7 +155,7 @@ impl Spec {
             Some((value, Age::Due)) => Answer::Fresh(value),
             Some((value, Age::Stale)) => Answer::Stale(value),
             Some((_, Age::Gone)) | None => {
-                self.waiters.insert(name, valid_lease);
+                self.waiters.insert(name, valid_lease.or(pause));
                 Answer::Wait
             }
         };
@@ -174,10 +181,16 @@ impl Spec {
                 (Answer::Bool(is_valid), News::Value(name))
             }
             Op::Fail(_) => {
-                self.key.failures += u32::from(is_valid);
+                if is_valid {
+                    (self.key.failures, self.key.abandonments) = (self.key.failures + 1, 0);
+                }
                 (Answer::Done, News::Error)
             }
-            _ => (Answer::Done, News::ClaimAgain),
+            _ => {
+                let is_awaited = self.waiters.values().any(|load| *load == Some(name));
+                self.key.abandonments += u32::from(is_valid && is_awaited);
+                (Answer::Done, News::ClaimAgain)
+            }
         };
         (answer, Some((name, news)))
     }

@@ -15,6 +15,9 @@ pub const FENCED: [Name; 2] = [3, 4];
 /// Callers that have joined the holder's load, if it has nothing to serve.
 pub const JOINED: [Name; 2] = [5, 6];
 
+/// A waiter that makes no call. A dropped lease counts as abandoned only if it has one.
+const PATIENT: Name = 7;
+
 const TTL: u64 = 100;
 const LEASE: u64 = 1;
 
@@ -29,6 +32,10 @@ pub enum Load {
     /// Loading, and the lease has run out.
     Overdue,
     BackingOff,
+    /// Loading for a waiter, after one abandonment.
+    Inherited,
+    /// Idle, after two abandonments.
+    Paused,
 }
 
 #[derive(Clone, Copy)]
@@ -36,11 +43,14 @@ pub struct Start(pub Option<Age>, pub Load);
 
 impl Start {
     pub fn has_holder(self) -> bool {
-        matches!(self.1, Load::Loading | Load::Retrying | Load::Overdue)
+        matches!(self.1, Load::Loading | Load::Retrying | Load::Overdue | Load::Inherited)
     }
 
     pub fn has_waiters(self) -> bool {
-        matches!(self, Self(None | Some(Age::Gone), Load::Loading | Load::Retrying))
+        matches!(
+            self,
+            Self(None | Some(Age::Gone), Load::Loading | Load::Retrying | Load::Inherited)
+        )
     }
 
     fn failures(self) -> u32 {
@@ -51,6 +61,18 @@ impl Start {
         }
     }
 
+    fn abandonments(self) -> u32 {
+        match self.1 {
+            Load::Inherited => 1,
+            Load::Paused => 2,
+            _ => 0,
+        }
+    }
+
+    fn waiters(self, ops: &[Op]) -> impl Iterator<Item = Name> {
+        named(JOINED, ops).chain((self.1 == Load::Inherited).then_some(PATIENT))
+    }
+
     /// Fenced leases and waiters are there only if one of `ops` names them.
     pub fn spec(self, ops: &[Op]) -> Spec {
         let valid_lease = self.has_holder().then_some(HOLDER);
@@ -59,9 +81,10 @@ impl Start {
             valid_lease,
             is_overdue: self.1 == Load::Overdue,
             failures: self.failures(),
+            abandonments: self.abandonments(),
         };
         let held = named(FENCED, ops).chain(valid_lease).collect();
-        let waiters = named(JOINED, ops).map(|name| (name, valid_lease)).collect();
+        let waiters = self.waiters(ops).map(|name| (name, valid_lease)).collect();
         Spec { key, held, waiters, ..Spec::default() }
     }
 
@@ -91,13 +114,18 @@ impl Start {
             win(HOLDER);
             real.call(Op::Fail(HOLDER));
         }
+        for _ in 0..self.abandonments() {
+            win(HOLDER);
+            real.join_unwatched();
+            real.call(Op::Drop(HOLDER));
+        }
         if self.has_holder() {
             win(HOLDER);
         }
         if self.1 == Load::Overdue {
             real.clock.advance(seconds(LEASE));
         }
-        named(JOINED, ops).for_each(|name| assert_eq!(real.claim(name), Answer::Wait));
+        self.waiters(ops).for_each(|name| assert_eq!(real.claim(name), Answer::Wait));
         real
     }
 }

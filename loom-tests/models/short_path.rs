@@ -1,0 +1,121 @@
+//! The usual miss, which publishes into its placeholder and takes its flight from a pool.
+
+use std::cell::Cell;
+use std::task::Poll;
+
+use herdless::{Claim, Update};
+use herdless_shim::{Pins, race};
+
+use crate::Model;
+use crate::fixture::{self, Cache};
+use crate::polled::Polled;
+use crate::token::Token;
+
+const KEY: u32 = 0;
+const SAME_HASH: u32 = 1;
+const LOADED: u32 = 10;
+const WRITTEN: u32 = 11;
+
+/// What the other call saw of the key, and what the key is left with.
+type Outcome = (Option<u32>, Option<u32>);
+type Call = fn(&Cache) -> Option<u32>;
+
+pub fn models() -> Vec<Model> {
+    let (loaded, written) = (Some(LOADED), Some(WRITTEN));
+    let races: [(&str, Call, &[Outcome]); 7] = [
+        ("get", |cache| fixture::get(cache, KEY), &[(None, loaded), (loaded, loaded)]),
+        ("insert", |cache| insert(cache, KEY), &[(None, written)]),
+        ("insert a key of the same hash", |cache| insert(cache, SAME_HASH), &[(None, loaded)]),
+        ("remove", remove, &[(None, loaded), (None, None), (loaded, None)]),
+        ("mark", mark, &[(None, loaded), (None, None), (loaded, None)]),
+        ("update", update, &[(None, written), (loaded, written)]),
+        ("maintain", maintain, &[(None, loaded)]),
+    ];
+    let model = |(name, call, outcomes): (&str, Call, &[Outcome])| {
+        Model::showing(format!("short path: a miss | {name}"), outcomes.to_vec(), move || {
+            beside(call)
+        })
+        .bounded(2)
+    };
+    let mut models = Vec::from(races.map(model));
+    let pooled =
+        Model::showing("short path: join | publish, reuse the flight", [false, true], reuse);
+    models.push(pooled.with_pins(Pins::Eager).bounded(2));
+    models
+}
+
+fn insert(cache: &Cache, key: u32) -> Option<u32> {
+    fixture::insert(cache, key, WRITTEN);
+    None
+}
+
+fn remove(cache: &Cache) -> Option<u32> {
+    cache.remove(&Token::new(KEY)).map(|value| value.label())
+}
+
+fn mark(cache: &Cache) -> Option<u32> {
+    cache.mark_stale(&Token::new(KEY)).then_some(LOADED)
+}
+
+fn update(cache: &Cache) -> Option<u32> {
+    let mut seen = None;
+    cache.update(Token::new(KEY), |old| {
+        seen = old.map(Token::label);
+        Update::Set(Token::new(WRITTEN))
+    });
+    seen
+}
+
+fn maintain(cache: &Cache) -> Option<u32> {
+    cache.maintain();
+    None
+}
+
+fn miss(cache: &Cache, key: u32, value: u32) -> Option<u32> {
+    cache.get_or_load(&Token::new(key), || Ok::<_, ()>(Token::new(value))).ok().map(|it| it.label())
+}
+
+fn beside(call: Call) -> Option<Outcome> {
+    let (cache, _) = fixture::warm(fixture::builder(1000), 2);
+    let seen =
+        race(2, |thread| if thread == 0 { miss(&cache, KEY, LOADED) } else { call(&cache) })?;
+    let left = fixture::get(&cache, KEY);
+    assert!(seen[0] == Some(LOADED) || seen[0] == left, "the miss got a value from nowhere");
+    cache.check_invariants(|_, _| ());
+    Some((seen[1], left))
+}
+
+/// Returns whether the claim joined the load. Whatever becomes of its flight, it gets its own key's
+/// value, and so does a waiter on the flight's next load.
+fn reuse() -> Option<bool> {
+    // So small that whatever is retired is a batch of its own.
+    let (cache, _) = fixture::warm(fixture::builder(16), 2);
+    let lease = Cell::new(Some(fixture::lease(&cache, KEY)));
+    let result = |waiter: herdless::Waiter<Token>| {
+        let result = Polled::new(waiter.wait_async()).poll();
+        result.map(|value| value.map(|value| value.label()))
+    };
+    let claim = race(2, |thread| {
+        if thread == 0 {
+            return Some(cache.claim(&Token::new(KEY)));
+        }
+        lease.take().unwrap().publish(Token::new(LOADED));
+        [100, 200]
+            .into_iter()
+            .for_each(|key| assert_eq!(miss(&cache, key, WRITTEN), Some(WRITTEN)));
+        let (next, waiter) = (fixture::lease(&cache, 300), fixture::waiter(&cache, 300));
+        next.publish(Token::new(WRITTEN));
+        assert_eq!(result(waiter), Poll::Ready(Some(WRITTEN)));
+        None
+    })?
+    .swap_remove(0)?;
+    match claim {
+        Claim::Fresh(value) => assert_eq!(value.label(), LOADED),
+        Claim::Wait(waiter) => {
+            assert_eq!(result(waiter), Poll::Ready(Some(LOADED)));
+            return Some(true);
+        }
+        _ => panic!("the key is loading or fresh"),
+    }
+    Some(false)
+}
