@@ -14,8 +14,8 @@ from typing import Any
 
 Json = Any
 
-# Rustdoc lists these auto traits, but no stable program can name them.
-UNSTABLE_TRAITS = {"Freeze", "UnsafeUnpin", "StructuralPartialEq"}
+# No stable program can name the first three, and none can call `Drop`, which may move to a field.
+IGNORED_TRAITS = {"Freeze", "UnsafeUnpin", "StructuralPartialEq", "Drop"}
 
 
 @dataclass
@@ -183,7 +183,7 @@ class Crate:
                     contract.shape = [target, contract.shape]
                     yield name, contract
         elif not (block["blanket_impl"] or block["is_negative"]):
-            if self.name(trait).rpartition("::")[2] not in UNSTABLE_TRAITS:
+            if self.name(trait).rpartition("::")[2] not in IGNORED_TRAITS:
                 members = (member["inner"] for member in self.items(block["items"]))
                 types = [self.text(inner["assoc_type"]) for inner in members if "assoc_type" in inner]
                 yield f"{path}: {self.text(trait)} for {target}", self.generic(types, block["generics"])
