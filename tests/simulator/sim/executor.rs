@@ -27,6 +27,7 @@ pub enum PollOrder {
     NewestFirst,
 }
 
+type Spawned = (BoxFuture<'static, ()>, Waker);
 type ReadyList = Arc<Mutex<Vec<usize>>>;
 
 /// Its locks only satisfy the `Send` bounds of the cache's spawners.
@@ -35,7 +36,7 @@ pub struct Executor {
     clock: MockClock,
     now: AtomicU64,
     order: PollOrder,
-    tasks: Mutex<Vec<Option<(BoxFuture<'static, ()>, Waker)>>>,
+    tasks: Mutex<Vec<Option<Spawned>>>,
     ready: ReadyList,
     timers: Mutex<BTreeMap<Millis, Vec<Waker>>>,
 }
