@@ -14,7 +14,7 @@ use crate::sim::plan::{Plan, WriteKind};
 use crate::sim::report::Report;
 use crate::sim::{Millis, run};
 
-const USUAL_SEEDS: Range<u64> = 0..32;
+const USUAL_SEEDS: Range<u64> = 0..40;
 
 /// How long traffic goes on at least, after recovery is due.
 const WATCH: Millis = 1_000;
