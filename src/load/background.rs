@@ -123,6 +123,9 @@ where
                 if let Some(answer) = self.follow(&target, &mut follower).await {
                     return answer;
                 }
+                if self.waits_out(&follower) {
+                    continue;
+                }
                 let next = self.follow_own_or_other(&mut target, &background);
                 follower.moved_on();
                 follower = match next {

@@ -12,8 +12,6 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 
-use parking_lot::Mutex;
-
 use super::background::Background;
 use super::call::{Absence, Answer, Call, Runner, Step, Target};
 use super::driver::{self, Led, NotRun};
@@ -21,6 +19,7 @@ use super::follow::{Follower, HEIRS_TIME};
 use super::{Core, running};
 use crate::engine::{LoadKey, Won};
 use crate::runtime::park::Caller;
+use crate::runtime::sync::Mutex;
 use crate::runtime::time::Nanos;
 use crate::value::error::LoadError;
 use crate::value::flight::Outcome;
@@ -205,8 +204,12 @@ impl<'k, Q: ?Sized, V: Clone, E: Send + Sync + 'static> Keys<'k, Q, V, E> {
             return;
         }
         if timer >= until || follower.flight.outcome.result().is_some() {
-            let answer = call.conclude(target, follower, next_look);
-            return self.answer(index, answer);
+            return match call.conclude(target, follower, next_look) {
+                None if call.waits_out(follower) => {
+                    self.set_timer(index, Nanos::MAX, call.deadline())
+                }
+                answer => self.answer(index, answer),
+            };
         }
         // Only the soft timeout has passed.
         match call.old_value(target) {

@@ -110,6 +110,11 @@ impl<K, V: Clone> Call<'_, K, V> {
         if self.may_take_over { self.core.engine.next_look(&follower.flight) } else { Nanos::MAX }
     }
 
+    /// Whether the call goes on waiting for a flight whose lease has run out.
+    pub(super) fn waits_out(&self, follower: &Follower<V>) -> bool {
+        !self.may_take_over && follower.flight.outcome.result().is_none()
+    }
+
     /// What a wait came to that has ended, by an outcome or at the latest at `next_look`.
     pub(super) fn conclude<Q, E>(
         &mut self,
