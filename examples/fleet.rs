@@ -30,6 +30,7 @@ struct Options {
     is_bulk: bool,
     processes: u32,
     timeout: Duration,
+    lease: Duration,
 }
 
 fn main() -> Result<()> {
@@ -40,26 +41,29 @@ fn main() -> Result<()> {
             Arg::new("url")
                 .required(true)
                 .help("Such as redis://127.0.0.1 or memcache://127.0.0.1"),
-            number("keys").help("Ask for so many keys at once, each from a task of its own"),
+            number("keys").help("Ask for so many keys at once, each in a call of its own"),
             (Arg::new("bulk").long("bulk").action(ArgAction::SetTrue).requires("keys"))
                 .help("Ask for them in one bulk call"),
             number("processes").default_value("5").help("How many processes ask"),
             // Generous, because 500 threads start on one machine while the connections are made.
             number("timeout-ms").default_value("5000").help("The fleet's timeout"),
+            number("lease-ms").default_value("5000").help("The fleet's lease"),
             Arg::new("name")
                 .long("name")
                 .help("Names the keys, so that a second run finds them warm"),
             Arg::new("replica").long("replica").hide(true),
         ])
         .get_matches();
+    let millis =
+        |name| Duration::from_millis(matches.get_one::<u32>(name).map_or(0, |&ms| ms.into()));
+    let (timeout, lease) = (millis("timeout-ms"), millis("lease-ms"));
     let options = Options {
         url: matches.remove_one("url").context("it is required")?,
         keys: matches.remove_one("keys"),
         is_bulk: matches.get_flag("bulk"),
         processes: matches.remove_one("processes").context("it has a default")?,
-        timeout: Duration::from_millis(
-            matches.remove_one::<u32>("timeout-ms").context("it has a default")?.into(),
-        ),
+        timeout,
+        lease,
     };
     match matches.remove_one::<String>("replica") {
         Some(key) => replica(&options, &key),
@@ -71,7 +75,7 @@ fn main() -> Result<()> {
 }
 
 fn open(options: &Options) -> Result<Fleet> {
-    Ok(Fleet::builder().timeout(options.timeout).open(&options.url)?)
+    Ok(Fleet::builder().timeout(options.timeout).lease(options.lease).open(&options.url)?)
 }
 
 fn conduct(options: &Options, key: &str) -> Result<()> {
@@ -182,7 +186,8 @@ async fn many_keys(
             };
             cache.get_or_load_async(key, load).await.map(Some)
         };
-        join_all(keys.iter().map(call)).await
+        // All the calls are one task to tokio, whose budget would let only 128 timers end a turn.
+        tokio::task::coop::unconstrained(join_all(keys.iter().map(call))).await
     };
     for (key, value) in keys.iter().zip(values) {
         ensure!(value?.as_ref() == Some(key), "{key} got another's value");

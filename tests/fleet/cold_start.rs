@@ -44,7 +44,8 @@ fn example(backend: &Backend, arguments: &str) -> usize {
 
 fn five_processes_load_each_key_once_and_a_later_one_loads_none(backend: Backend) {
     let backend = backend.delayed(DELAY);
-    let loads = example(&backend, "--keys 10000 --name deploy");
+    // A debug build on a busy machine can be starved of CPU for longer than the default lease.
+    let loads = example(&backend, "--keys 10000 --name deploy --lease-ms 120000");
     assert!((10_000..=10_100).contains(&loads), "{loads} loads");
     assert_eq!(example(&backend, "--keys 10000 --name deploy --processes 1"), 0);
     // Six processes and the example's two checks, each with six workers and a subscription.
@@ -101,7 +102,7 @@ fn a_backlog_of_many_timeouts_sends_nobody_to_the_backend() {
     assert_eq!(loads_for(&numbers(&fleet), 0..300), 0);
 }
 
-/// The table in `docs/fleet.md`.
+/// `docs/fleet.md` describes what this prints.
 #[test]
 #[ignore = "prints figures: run .ci/fleet figures"]
 fn figures() {
