@@ -15,6 +15,8 @@ use crate::runtime::util::Padded;
 pub(super) const BATCH: usize = 128;
 /// Entries with no destructor own nothing but their cell, so this much is never worth a wait.
 const PLAIN_DATA_BYTES: usize = 1 << 20;
+/// Up to this cost nobody sleeps, or a tiny cache's every write would wait for any stalled thread.
+const NEVER_WORTH_A_WAIT: u64 = 32;
 /// As `tolerated`: nobody waits until something has been freed.
 const STALLED: u64 = u64::MAX;
 
@@ -142,6 +144,10 @@ impl Backlog {
     pub fn excess(&self, sealed: u64) -> u64 {
         let tolerated = self.totals.tolerated.load(Relaxed);
         self.cost_up_to(sealed).saturating_sub(self.limit.load(Relaxed).saturating_add(tolerated))
+    }
+
+    pub fn is_worth_a_wait(&self, sealed: u64) -> bool {
+        self.cost_up_to(sealed) > NEVER_WORTH_A_WAIT
     }
 
     /// Whether the caller should try to free: true unless another writer has tried since the

@@ -134,7 +134,7 @@ impl<K, V> Arena<K, V> {
     fn sleep_until_freed(&self, sealed: u64) {
         let (mut freed, mut last_progress, mut attempts) =
             (self.backlog.freed(), Instant::now(), 0);
-        while self.excess(sealed) > 0 {
+        while self.excess(sealed) > 0 && self.backlog.is_worth_a_wait(sealed) {
             self.backlog.stop_batching();
             let stalled_for = last_progress.elapsed();
             sleep((stalled_for / 4).clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
