@@ -1,4 +1,6 @@
 //! What the tier asks of a server, and the interface of the code that asks it in batches.
+// Only the built-in stores use all of it.
+#![cfg_attr(not(any(feature = "redis", feature = "memcached")), allow(dead_code))]
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
