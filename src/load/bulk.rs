@@ -62,7 +62,9 @@ impl Wake for KeyWaker {
         woken.keys.push(self.1);
         let call = woken.call.take();
         drop(woken);
-        call.map(Waker::wake);
+        if let Some(call) = call {
+            call.wake();
+        }
     }
 }
 
@@ -115,7 +117,9 @@ impl<'k, Q: ?Sized, V: Clone, E: Send + Sync + 'static> Keys<'k, Q, V, E> {
         indices.sort_unstable();
         for index in indices {
             let step = call.claim(&mut self.keys[index].target);
-            self.keys[index].follower.take().map(Follower::moved_on);
+            if let Some(follower) = self.keys[index].follower.take() {
+                follower.moved_on();
+            }
             match step {
                 Step::Done(answer) => self.answer(index, Some(answer)),
                 Step::Follow(follower) => self.watch(call, index, follower),
@@ -354,7 +358,9 @@ impl<'c, K: Hash + Eq, V: Clone> Call<'c, K, V> {
         let results = match Caller::Task.timeout(&core.clock, deadline, loader).await {
             Some(result) => {
                 let (results, panic) = run.settle(result).await;
-                panic.map(resume_unwind);
+                if let Some(panic) = panic {
+                    resume_unwind(panic);
+                }
                 results
             }
             None => {

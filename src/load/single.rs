@@ -242,13 +242,17 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
             }
             next = match self.claim(&mut target) {
                 Step::Done(answer) => {
-                    followed.map(Follower::moved_on);
+                    if let Some(follower) = followed {
+                        follower.moved_on();
+                    }
                     return answer;
                 }
                 Step::Follow(follower) => Next::Follow(follower),
                 Step::Lead(won) => Next::Lead(Box::new(Led::of(core, &target, won, ()))),
             };
-            followed.map(Follower::moved_on);
+            if let Some(follower) = followed {
+                follower.moved_on();
+            }
         };
 
         let (scope, previous) = (run.scope(), run.led[0].previous.take());
@@ -259,7 +263,9 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
             return self.fall_back(&target, self.timed_out());
         };
         let (mut results, panic) = run.settle(result).await;
-        panic.map(resume_unwind);
+        if let Some(panic) = panic {
+            resume_unwind(panic);
+        }
         self.answer_with(&target, results.remove(0).1)
     }
 

@@ -47,7 +47,8 @@ use crate::value::stats::Stats;
 /// # Guarantees
 ///
 /// - Reads take no lock, never wait, and run no destructor or listener.
-/// - Overwriting, invalidating, claiming or refreshing a present key is lock-free.
+/// - Overwriting, invalidating, claiming or refreshing a present key is lock-free. A writer sleeps
+///   briefly only if too many removed values are waiting for a stalled reader.
 /// - Adding a key and evicting take a short lock on one shard. No user code runs under it.
 /// - A write or an invalidation *supersedes* the key's running load: that load's
 ///   result is not stored, and no call that starts afterwards sees it.

@@ -93,6 +93,8 @@ impl<K, V> Engine<K, V> {
                     spared += 1;
                     break;
                 }
+                // No waker may run under the lock, so a load that this stops learns it at its turn.
+                self.before_superseding(found);
                 if writer.remove(found).is_ok() {
                     break 'search Some(found);
                 }
