@@ -1,7 +1,7 @@
 //! An in-process cache that turns a stampede into one load.
 //!
-//! When a key is missing or expired, one caller claims its rebuild. The others
-//! take the stale value, or wait for that one load. Reads take no lock, and
+//! When a key is missing or expired, one caller loads it. The others take the
+//! old value, or wait for that one load. Reads take no lock, and
 //! threads and tasks on any executor share the same loads.
 //!
 //! # Where to start
@@ -9,7 +9,7 @@
 //! | To | See |
 //! |---|---|
 //! | Read, write and load with a closure | [`Cache`], [`Cache::get_or_load`] |
-//! | Set TTLs, stale windows, leases and caps | [`Builder`] |
+//! | Set TTLs, timeouts and limits, and serve old values | [`Builder`] |
 //! | Refresh in the background, and warm up | [`LoadingCache`], [`Loader`] |
 //! | Give one value or one call its own settings | [`Item`], [`LoadOptions`] |
 //! | Use a composite key, or a loader that may find nothing | [`Cache::entry`] |
@@ -17,6 +17,18 @@
 //! | Test without sleeping | [`MockClock`] |
 //!
 //! The [manual] has guides to the settings, loading, eviction, memory and more.
+//!
+//! # Terms
+//!
+//! | Term | Meaning |
+//! |---|---|
+//! | Fresh | Within its time to live (TTL) |
+//! | Stale | Past its TTL, but within a *stale window*, where a loading call may still serve it |
+//! | Loading call | A call that runs a loader if it has to, such as [`Cache::get_or_load`] |
+//! | Lease | One caller's right to load a key, for a [limited time](Builder::lease) |
+//! | Backoff | The [pause](Builder::backoff) between the loads of a key that keeps failing |
+//! | Load cap | The [limit](Builder::max_concurrent_loads) on loaders that run at once |
+//! | Upkeep | The [work](Cache::maintain) that a background thread does every second |
 //!
 //! # Features
 //!

@@ -81,7 +81,7 @@ pub(crate) struct Engine<K, V> {
     pub tags: tags::TagIndex,
     pub counters: Counters,
     pub update_queues: update::Queues<K>,
-    upkeep: upkeep::Turn,
+    upkeep: upkeep::UpkeepLock,
 }
 
 impl<K, V> Engine<K, V> {
@@ -110,7 +110,7 @@ impl<K, V> Engine<K, V> {
             settings,
             counters: Counters::default(),
             update_queues: Default::default(),
-            upkeep: upkeep::Turn::default(),
+            upkeep: upkeep::UpkeepLock::default(),
         };
         engine.record_capacity(capacity);
         engine

@@ -10,7 +10,7 @@ use crate::runtime::time::Nanos;
 
 /// Lets one thread at a time do the upkeep, so that it is complete on return.
 /// A listener may ask for it again. Holds the number of occupied slots last seen.
-pub(super) type Turn = ReentrantMutex<Cell<usize>>;
+pub(super) type UpkeepLock = ReentrantMutex<Cell<usize>>;
 
 impl<K, V> Engine<K, V> {
     pub fn maintain(&self) {

@@ -186,7 +186,8 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     {
         let core = self.core;
         let understands = |fault: &Fault| !matches!(fault, Fault::Error(error) if !error.is::<E>());
-        match core.engine.claim(target.hash, target.key, &mut Claim { call: self, understands }) {
+        let mut claimant = CallClaimant { call: self, understands };
+        match core.engine.claim(target.hash, target.key, &mut claimant) {
             Verdict::Serve(served) => {
                 self.count(target, Some(served.source));
                 Step::Done(Ok(served))
@@ -297,12 +298,12 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
 }
 
 /// A call as the engine sees it.
-struct Claim<'a, 'c, K, V, U> {
+struct CallClaimant<'a, 'c, K, V, U> {
     call: &'a mut Call<'c, K, V>,
     understands: U,
 }
 
-impl<K, V: Clone, U: Fn(&Fault) -> bool> Claimant for Claim<'_, '_, K, V, U> {
+impl<K, V: Clone, U: Fn(&Fault) -> bool> Claimant for CallClaimant<'_, '_, K, V, U> {
     const IS_MANUAL: bool = false;
 
     #[inline(always)]

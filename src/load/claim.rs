@@ -28,7 +28,7 @@ pub enum Claim<K, V> {
     Wait(Waiter<V>),
 }
 
-/// A place among those who wait for a key. It does not keep the cache alive.
+/// Waits for another caller's load, or for a backoff to end. It does not keep the cache alive.
 ///
 /// ```
 /// # use herdless::{Cache, Claim};

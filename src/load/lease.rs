@@ -8,7 +8,8 @@ use super::holder::Holder;
 use crate::value::flight::{Fault, Outcome};
 use crate::value::item::{Item, Previous};
 
-/// The right to load one key, from [`Cache::claim`](crate::Cache::claim). One caller has it at a time.
+/// The right to load one key, which one caller has at a time. From
+/// [`Cache::claim`](crate::Cache::claim).
 ///
 /// It ends early if the key is written or invalidated, or if its time runs out and another caller
 /// takes over. Its result is then not stored. A lease does not keep the cache alive.

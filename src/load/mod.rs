@@ -40,7 +40,7 @@ pub(crate) use running::{is_running, new_id};
 pub(crate) use short::load_absent;
 
 use crate::engine::Engine;
-use crate::observe::{Meter, Notice, Snapshot, Tracer};
+use crate::observe::{Meter, RefreshWarning, Snapshot, Tracer};
 use crate::runtime::owner::{Owner, Visitor};
 use crate::runtime::time::Clock;
 use crate::value::stats::Stats;
@@ -60,7 +60,7 @@ pub(crate) struct Services<K, V> {
     clock: Clock,
     meter: Meter,
     tracer: Tracer,
-    notice: Notice,
+    notice: RefreshWarning,
     shutdown: shutdown::Shutdown,
     /// Loads that wait for their key, and background loads that were dropped. Relaxed: counts.
     held_loads: AtomicU64,
@@ -78,7 +78,7 @@ impl<K, V> Core<K, V> {
             clock: engine.clock.clone(),
             meter: Meter::new(&name, engine.settings.counts_hits),
             tracer: Tracer::new(&name),
-            notice: Notice::new(name, engine.clock.clone()),
+            notice: RefreshWarning::new(name, engine.clock.clone()),
             shutdown: Default::default(),
             held_loads: AtomicU64::new(0),
             dropped_loads: AtomicU64::new(0),

@@ -35,7 +35,7 @@ impl LoadOptions {
     /// Gives up after `timeout`, in place of the cache's `wait_timeout`.
     ///
     /// It also cancels this call's own async loader, and a waiter takes over.
-    /// A blocking loader cannot be interrupted, and a cache-owned one goes on.
+    /// A blocking loader cannot be interrupted, and a background load goes on.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(nanos(timeout));
         self
@@ -59,8 +59,9 @@ impl LoadOptions {
         self
     }
 
-    /// Refreshes the key now. It ends any backoff, keeps a running load from being stored, and takes
-    /// only a value whose load begins after this call does. Other callers get the old value meanwhile.
+    /// Refreshes the key now. It ends any backoff, keeps a running load from being stored, and
+    /// takes only a value whose load begins after this call does. Other callers get the old value
+    /// meanwhile.
     pub fn reload(mut self) -> Self {
         self.accept = Accept::Reloaded;
         self

@@ -18,7 +18,7 @@ const IDS_A_BLOCK: u64 = 1 << 16;
 
 /// A loader of the cache at this address, by the id of its flights. No flight has the id 0.
 #[derive(Clone, Copy)]
-struct Loader {
+struct LoaderId {
     cache: usize,
     id: u64,
 }
@@ -26,8 +26,8 @@ struct Loader {
 thread_local! {
     static NEXT_ID: Cell<u64> = const { Cell::new(0) };
     /// The outermost loader, which is mostly the only one.
-    static FIRST: Cell<Loader> = const { Cell::new(Loader { cache: 0, id: 0 }) };
-    static OTHERS: RefCell<Vec<Loader>> = const { RefCell::new(Vec::new()) };
+    static FIRST: Cell<LoaderId> = const { Cell::new(LoaderId { cache: 0, id: 0 }) };
+    static OTHERS: RefCell<Vec<LoaderId>> = const { RefCell::new(Vec::new()) };
 }
 
 #[inline(always)]
@@ -43,12 +43,12 @@ pub(crate) fn new_id() -> u64 {
 }
 
 /// An exiting thread may have lost the others, and then knows only its outermost loader.
-fn with_others<R: Default>(look: impl FnOnce(&mut Vec<Loader>) -> R) -> R {
+fn with_others<R: Default>(look: impl FnOnce(&mut Vec<LoaderId>) -> R) -> R {
     OTHERS.try_with(|others| look(&mut others.borrow_mut())).unwrap_or_default()
 }
 
 #[inline(always)]
-fn any(matches: impl Fn(&Loader) -> bool) -> bool {
+fn any(matches: impl Fn(&LoaderId) -> bool) -> bool {
     let first = FIRST.get();
     first.id != 0 && (matches(&first) || with_others(|others| others.iter().any(matches)))
 }
@@ -68,13 +68,13 @@ pub(super) fn is_loading_for(cache: usize) -> bool {
 pub(super) fn inside_one<T>(cache: usize, id: u64, work: impl FnOnce() -> T) -> thread::Result<T> {
     let is_outermost = FIRST.get().id == 0;
     if is_outermost {
-        FIRST.set(Loader { cache, id });
+        FIRST.set(LoaderId { cache, id });
     } else {
         push(cache, &[id]);
     }
     let result = catch_unwind(AssertUnwindSafe(work));
     if is_outermost {
-        FIRST.set(Loader { cache, id: 0 });
+        FIRST.set(LoaderId { cache, id: 0 });
     } else {
         pop(1);
     }
@@ -91,7 +91,7 @@ pub(super) fn inside<T>(cache: usize, ids: &[u64], work: impl FnOnce() -> T) -> 
 
 #[cold]
 fn push(cache: usize, ids: &[u64]) {
-    with_others(|others| others.extend(ids.iter().map(|&id| Loader { cache, id })));
+    with_others(|others| others.extend(ids.iter().map(|&id| LoaderId { cache, id })));
 }
 
 #[cold]

@@ -18,7 +18,7 @@ pub(crate) use self::metrics::Meter;
 pub(crate) use self::no_metrics::Meter;
 #[cfg(not(feature = "tracing"))]
 pub(crate) use self::no_tracing::{LoadSpan, Tracer};
-pub(crate) use self::notice::Notice;
+pub(crate) use self::notice::RefreshWarning;
 #[cfg(feature = "tracing")]
 pub(crate) use self::tracing::{LoadSpan, Tracer};
 use crate::value::stats::Stats;

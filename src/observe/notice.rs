@@ -13,7 +13,7 @@ use crate::value::error::LoadError;
 
 const QUIET_PERIOD: Duration = Duration::from_secs(60);
 
-pub(crate) struct Notice {
+pub(crate) struct RefreshWarning {
     cache: String,
     clock: Clock,
     tally: Mutex<Tally>,
@@ -25,7 +25,7 @@ struct Tally {
     quiet_until: Nanos,
 }
 
-impl Notice {
+impl RefreshWarning {
     pub fn new(cache: String, clock: Clock) -> Self {
         Self { cache, clock, tally: Mutex::default() }
     }

@@ -136,11 +136,11 @@ impl Drop for ServerLease {
 pub(super) struct Renewer {
     interval: Duration,
     limit: Duration,
-    schedule: Mutex<Schedule>,
+    schedule: Mutex<RenewalList>,
 }
 
 #[derive(Default)]
-struct Schedule {
+struct RenewalList {
     /// In order of `due`, since all have the same interval.
     renewals: VecDeque<Renewal>,
     has_task: bool,

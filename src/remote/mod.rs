@@ -1,7 +1,7 @@
 //! One load across a fleet of processes, through Redis, memcached or a [`Store`] of your own.
 //!
-//! Open a [`Fleet`], and [`share`](Fleet::share) a cache with it. `docs/fleet.md` gives the
-//! guarantees, each failure mode and the stored formats.
+//! Open a [`Fleet`], and [`share`](Fleet::share) a cache with it. The
+//! [guide](crate::manual::fleet) gives the guarantees, each failure mode and the stored formats.
 
 mod background;
 mod codec;

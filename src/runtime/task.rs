@@ -6,7 +6,11 @@ use std::task::{Context, Poll};
 
 pub(crate) type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
-/// Background work for the spawner of [`Loader::spawned`](crate::Loader::spawned). Dropping it gives the work up.
+/// Background work for a *spawner*: a function of yours that hands it to an executor, such as
+/// `|task| drop(tokio::spawn(task))`. Dropping it gives the work up.
+///
+/// [`Loader::spawned`](crate::Loader::spawned), [`get_or_spawn`](crate::Cache::get_or_spawn) and
+/// [`async_removal_listener`](crate::Builder::async_removal_listener) each take a spawner.
 #[must_use = "a task does nothing until it is polled"]
 pub struct Task(Boxed<()>);
 
@@ -30,8 +34,8 @@ impl fmt::Debug for Task {
     }
 }
 
-/// A spawner for [`Loader::spawned`](crate::Loader::spawned) that uses the current tokio runtime, from
-/// whichever thread a load is later started. Needs the `tokio` feature.
+/// A [spawner](Task) for the current tokio runtime. It can then be used on any thread, inside
+/// the runtime or not. Needs the `tokio` feature.
 ///
 /// # Panics
 /// If it is called outside a runtime.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::value::flight::Fault;
 
 /// Why a loading call has no value. A call that may take a stale value gets
-/// that instead, in every case but `Recursive`.
+/// that instead, in every case but `Recursive` and `NotFound`.
 ///
 /// It is a [`std::error::Error`] whenever `E` can be printed, so `E` may be a
 /// `String` or an `anyhow::Error`.
@@ -27,16 +27,16 @@ pub enum LoadError<E> {
     Failed(Arc<E>),
     /// The loader that this call waited for panicked.
     Panicked,
-    /// The call's deadline passed, or a cache-owned load ran out of time.
+    /// The call's deadline passed, or a background load ran out of time.
     Timeout,
-    /// The queue behind the load cap is full.
+    /// Too many loads are [waiting to start](crate::Builder::max_queued_loads).
     Overloaded,
-    /// A loader asked for the key that it is loading.
+    /// A loader asked for the key that it is loading, directly or through other loaders.
     Recursive,
-    /// The loader found that the key has no value.
+    /// The loader found that the key has no value. See [`Item::absent`](crate::Item::absent).
     NotFound,
     /// The load could not run in the background: the cache was shut down, or the spawner
-    /// dropped the load, as one does whose runtime has shut down.
+    /// dropped the load. A spawner does that once its runtime has shut down.
     ShutDown,
 }
 
@@ -86,7 +86,7 @@ impl<E> LoadError<E> {
         })
     }
 
-    /// The loader's error, or one that `convert` makes from the cache's own, such as a timeout.
+    /// The loader's error. Any other failure, such as a timeout, is made an `E` by `convert`.
     ///
     /// `Into::into` will do for `convert` if `E` is an `anyhow::Error` or a boxed error.
     ///

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::runtime::time::nanos;
 use crate::value::lifetime::{Tags, Terms};
 
-/// A value with terms of its own, which override the cache's settings.
+/// A value with its own TTL, stale windows or tags. These override the cache's settings.
 ///
 /// A plain value converts with `.into()`.
 ///
@@ -36,7 +36,7 @@ pub(crate) enum Handling {
 }
 
 impl<V> Item<V> {
-    /// A value on the cache's own terms.
+    /// A value that uses the cache's settings.
     #[inline]
     pub fn new(value: V) -> Self {
         Self { value: Some(value), terms: Terms::default(), handling: Handling::Store }
@@ -45,8 +45,11 @@ impl<V> Item<V> {
     /// A loader's answer that the key has no value, such as a row that does not exist.
     ///
     /// Nothing is stored, any old value is removed, and no backoff starts, so the next call
-    /// loads again. The callers of this load get [`LoadError::NotFound`](crate::LoadError::NotFound).
-    /// Inserting it removes the key.
+    /// loads again. The call gets [`LoadError::NotFound`](crate::LoadError::NotFound), or `None`
+    /// if it returns an `Option`. So do the callers that waited, except those of `get_or_load`
+    /// and `get_or_insert_with`: one of them runs its own loader.
+    ///
+    /// A TTL, tag or pin on it has no effect. Inserting it removes the key.
     ///
     /// ```
     /// use herdless::{Cache, Item, LoadError, Loader};
@@ -131,8 +134,9 @@ impl<V> Previous<V> {
         self.age
     }
 
-    /// The answer "not modified": the same value, tags and pin, fresh again on the
-    /// cache's terms or on those that you add. The removal listener is not called.
+    /// The answer "not modified": the old value is fresh again, and keeps its tags and pin. Its TTL
+    /// and stale windows are the cache's, unless you set them on the result. The removal listener
+    /// is not called.
     pub fn unchanged(self) -> Item<V> {
         let terms = Terms { tags: self.tags, is_pinned: self.is_pinned, ..Terms::default() };
         Item { value: Some(self.value), terms, handling: Handling::Unchanged }

@@ -20,15 +20,15 @@ pub struct Stats {
     pub loads: u64,
     /// Loads begun and not yet ended.
     pub loads_in_flight: u64,
-    /// Loads now waiting to begin: for a place under the [cap](crate::Builder::max_concurrent_loads),
-    /// for their key's earlier loaders, or for its pause to end. A bulk load counts once.
+    /// Loads now waiting to begin: for the [load cap](crate::Builder::max_concurrent_loads), for
+    /// their key's earlier loaders, or for its backoff to end. A bulk load counts once.
     pub loads_queued: u64,
     /// The total time of the loads that have ended. With the default clock, each is measured
     /// to about a millisecond.
     pub load_time: Duration,
     /// Loads that ended in an error, a panic or their timeout.
     pub load_failures: u64,
-    /// Those of `load_failures` whose key had an old value, so that no caller may have seen them.
+    /// Those of `load_failures` whose key had an old value, which may have hidden the failure.
     pub refresh_failures: u64,
     /// Calls that waited for another caller's load.
     pub coalesced: u64,
@@ -47,6 +47,6 @@ pub struct Stats {
     pub fenced: u64,
     /// Values removed for lack of room.
     pub evictions: u64,
-    /// Values removed or replaced after their last window.
+    /// Values removed or replaced after their TTL and stale windows had ended.
     pub expiries: u64,
 }

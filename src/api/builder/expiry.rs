@@ -52,7 +52,7 @@ where
         self
     }
 
-    /// Has one loading call reload a value once this share of its TTL is left:
+    /// Once this share of a value's TTL is left, the next loading call reloads it. The share is
     /// from 0 up to, but not including, 1. Default 0.
     pub fn refresh_ahead(mut self, share: f64) -> Self {
         self.plan.settings.expiry.refresh_ahead = share;

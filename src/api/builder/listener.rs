@@ -24,10 +24,11 @@ where
     /// Calls `listen` once for each value that leaves, except when the cache is dropped.
     ///
     /// It runs on the thread that removed the value, after the removal and before that thread's
-    /// call returns. For an expiry this is usually an upkeep thread. It may be slow or block: no
-    /// other cache is delayed, and no read or write of this one. Only
-    /// [`maintain`](crate::Cache::maintain), this cache's upkeep and drop, and the waiters of a
-    /// load that removed the value may wait for it. Its panic is caught.
+    /// call returns. For an expiry this is usually an upkeep thread. Its panic is caught.
+    ///
+    /// It may be slow or block. That delays the call that removed the value, and the waiters of a
+    /// load that did. It can also delay this cache's upkeep, [`maintain`](crate::Cache::maintain)
+    /// and drop. Other reads and writes, and other caches, do not wait for it.
     ///
     /// It may call the cache. What such a call removes is reported after `listen` has returned,
     /// so the stack does not grow.

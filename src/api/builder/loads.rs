@@ -13,8 +13,8 @@ where
     V: Send + Sync + 'static,
     S: BuildHasher,
 {
-    /// How long a claim is exclusive, 1 ms at the least. After that one caller may
-    /// take the load over, with twice the lease. Default 5 s.
+    /// How long a load may run before one other caller may load the key in its place. That caller
+    /// gets twice as long. Set it above your slowest good load. Default 5 s, and 1 ms at the least.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.plan.settings.lease = nanos(lease.max(Duration::from_millis(1)));
         self
@@ -26,9 +26,11 @@ where
         self
     }
 
-    /// How long a key pauses after its second failure in a row, doubling up to
-    /// `longest`. Jitter takes up to a quarter off. Meanwhile callers get the
-    /// stale value or the last error.
+    /// How long a key waits before its next load, once two in a row have failed or been cancelled.
+    /// The pause starts at `first` and doubles up to `longest`, less up to a quarter at random.
+    ///
+    /// Meanwhile callers get the stale value. With none, they get the last error, or wait if the
+    /// loads were cancelled.
     ///
     /// A `first` of zero turns backoff off. Default 50 ms and 5 s.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
@@ -38,7 +40,7 @@ where
 
     /// How many loaders may run at once, 1 at the least. Beyond that a caller
     /// takes the stale value, or queues in order. A load that a loader starts
-    /// and waits for uses that loader's place.
+    /// and waits for is not counted. This limit is called the *load cap*.
     ///
     /// Default: no cap, or 32 with a [blocking loader](crate::Loader::blocking).
     pub fn max_concurrent_loads(mut self, loads: usize) -> Self {

@@ -75,9 +75,9 @@ where
         self
     }
 
-    /// The `cache` label of its metrics and field of its spans and events, with the
-    /// `metrics` and `tracing` features, and its name in [a failure's line](Loader::on_failure) on
-    /// standard error. Caches with one name add up. Default `unnamed`.
+    /// Names the cache in its metrics, its spans and events, and the
+    /// [line that a failed refresh prints](Loader::on_failure). The metrics of caches that have
+    /// the same name are added together. Default `unnamed`.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.plan.name = name.into();
         self
@@ -163,7 +163,7 @@ impl<K, V, S> fmt::Debug for Builder<K, V, S> {
     }
 }
 
-/// A setting that is out of its range. The message names both.
+/// A setting that is out of its range. The message names the setting and the range.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BuildError {
     setting: &'static str,

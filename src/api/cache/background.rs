@@ -25,11 +25,12 @@ where
     /// of its own, which `spawner` hands to your executor.
     ///
     /// The load goes on when its caller gives up, so callers with short timeouts still fill the
-    /// cache. A caller that has a stale value to take returns at once, and the refresh runs behind it.
+    /// cache. A caller that may take a stale value returns with it at once, while the task
+    /// refreshes it.
     ///
-    /// `load` is cloned for each load that this call starts, which is usually one. A load that
-    /// runs longer than 30 s, or than the call may wait if that is longer, is cancelled and fails
-    /// with [`LoadError::Timeout`].
+    /// `load` is cloned for each load that this call starts, which is usually one. A load may run
+    /// for 30 s, or for the call's timeout if that is longer. It is then cancelled, and fails with
+    /// [`LoadError::Timeout`].
     ///
     /// ```
     /// use herdless::{Cache, LoadOptions};
@@ -86,9 +87,10 @@ impl<K, V, S> Cache<K, V, S> {
     /// runtime or the connections that the loaders use are closed, and not from a loader.
     ///
     /// Background loads are those of a [`LoadingCache`](crate::LoadingCache) and of
-    /// [`get_or_spawn`](Self::get_or_spawn). From now on their callers get what the cache has,
-    /// or [`LoadError::ShutDown`]. So do the callers of loads that were still queued. A running
-    /// loader may still load the keys that it needs. All other calls work as before.
+    /// [`get_or_spawn`](Self::get_or_spawn). From now on their callers get a stored value or
+    /// [`LoadError::ShutDown`]. So do the callers of loads that were still queued. A running
+    /// loader may still load the keys that it needs. All other calls work as before. A shutdown
+    /// cannot be undone.
     ///
     /// ```
     /// use herdless::{Cache, LoadError, Loader};

@@ -11,13 +11,13 @@ use crate::value::error::LoadError;
 use crate::value::item::Item;
 
 impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
-    /// One result for each key, in order, with one call of `load` for the keys
-    /// that this caller claimed. For the others it joins the loads in flight.
+    /// One result for each key, in order. It calls `load` once, with the keys that need loading.
+    /// If another caller is already loading a key, it shares that load instead.
     ///
     /// A key that the loader leaves out gives `Ok(None)`, and loses any old value.
     /// Pairs that were not asked for are ignored. `load` is called again only for keys
-    /// that could not be loaded with the rest: those whose load was given up or hung, and those
-    /// that had to wait for their own earlier loads.
+    /// that could not be loaded with the rest: those whose load by another caller was given up or
+    /// hung, and those that first had to wait for an earlier load of the same key to end.
     ///
     /// ```
     /// let cache = herdless::Cache::new(10);

@@ -45,9 +45,10 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         })
     }
 
-    /// Ends the value's freshness. Loading calls go on serving it, for no longer
-    /// than they would have, while one caller reloads. Returns whether there was a value.
+    /// Makes the value stale: `get` no longer returns it, and the next loading call reloads it.
+    /// Returns whether there was a value.
     ///
+    /// Other loading calls take it meanwhile, until its TTL and stale windows would have ended.
     /// A value with no TTL is therefore served for as long as its reloads fail.
     pub fn mark_stale<Q>(&self, key: &Q) -> bool
     where
@@ -65,7 +66,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
 
     /// Invalidates every key that `matches`, whether it has a value or is being loaded.
     ///
-    /// It visits every entry. Unlike [`retain`](Self::retain), it leaves the loads of other keys alone.
+    /// It visits every entry. Unlike [`retain`](Self::retain), it leaves the loads of other keys
+    /// alone. In a fleet, this process then takes no older shared value of any key.
     ///
     /// ```
     /// let orders = herdless::Cache::new(10);
@@ -91,14 +93,15 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.engine().retain(keep);
     }
 
-    /// Invalidates every entry with this [tag](crate::Item::tag), in time proportional to their number.
+    /// Invalidates every entry with this [tag](crate::Item::tag). It visits only those entries.
     ///
     /// A running load is not stored if its result turns out to carry the tag, or if the value
     /// that it refreshes does. A call that starts after this one never gets such a result.
     /// All other loads go on undisturbed.
     ///
     /// The cache remembers the last 200,000 different tags that were invalidated, for ten minutes.
-    /// A tagged result whose load began before those is not stored either.
+    /// If it forgets one that was invalidated during a load, and the load's result has any tag,
+    /// that result is not stored either.
     pub fn invalidate_tag(&self, tag: &str) {
         self.core().before_change(Change::Tag(tag));
         self.engine().invalidate_tag(tag);

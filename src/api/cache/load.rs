@@ -15,11 +15,12 @@ use crate::value::error::LoadError;
 use crate::value::item::{Item, Previous, Served};
 
 impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
-    /// The key's value, loaded by one caller if it is missing or due.
+    /// The key's value, loaded by one caller if it is missing, expired or due for a refresh.
     ///
-    /// While that caller runs `load`, the others take the old value if it is in
-    /// its revalidation window, and otherwise wait and share the result. `load`
-    /// runs on this thread with no lock held, and may load other keys.
+    /// While that caller runs `load`, the others take the old value if
+    /// [`stale_while_revalidate`](crate::Builder::stale_while_revalidate) allows it, and otherwise
+    /// wait and share the result. `load` runs on this thread with no lock held, and may load
+    /// other keys.
     ///
     /// # Errors
     /// See [`LoadError`]. From the second failure in a row the key
@@ -48,7 +49,8 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
     /// and threads share the same loads.
     ///
     /// It may be cancelled at any await. If it was running the loader, the waiter with most time
-    /// left takes over. To have the load outlive its caller, use [`get_or_spawn`](Self::get_or_spawn).
+    /// left runs its own. To have the load outlive its caller, use
+    /// [`get_or_spawn`](Self::get_or_spawn).
     ///
     /// The future is little larger than `load`. The loader's own future is boxed, on a miss only.
     ///
@@ -80,7 +82,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         rest.await.map(|served| served.value)
     }
 
-    /// As [`get_or_load`](Self::get_or_load), in full: the call has [`LoadOptions`],
+    /// As [`get_or_load`](Self::get_or_load), but the call has [`LoadOptions`],
     /// the loader sees the old value and answers with an [`Item`], and the
     /// result says where it came from.
     ///
@@ -133,9 +135,11 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         rest.await
     }
 
-    /// One step of the state machine that the loading calls are built on. It
-    /// never waits for a load. Its leases count neither against the load cap nor against the
-    /// limit of two loaders for a key.
+    /// For running a load by hand: returns a value, the right to load the key, or something to
+    /// wait on. The call itself never waits for a load.
+    ///
+    /// Its leases do not count against the [load cap](crate::Builder::max_concurrent_loads), nor
+    /// against the two loaders that one key may have running after an invalidation.
     ///
     /// ```
     /// # use herdless::{Cache, Claim};

@@ -72,9 +72,10 @@ where
         Self::builder(capacity).build().expect("the default settings are valid")
     }
 
-    /// A cache of up to `capacity` total weight, whose entries never expire. See [`Builder::weigher`].
+    /// A cache of up to `capacity` total weight, whose entries never expire.
     ///
-    /// `weigh` takes its argument types from the place where the cache is stored.
+    /// `weigh` needs no type annotations if the cache's type is known, as below. It cannot capture
+    /// anything: use [`Builder::weigher`] for that.
     ///
     /// ```
     /// # use herdless::Cache;
@@ -86,8 +87,8 @@ where
         Self::builder(capacity).weigher(weigh).build().expect("the default settings are valid")
     }
 
-    /// Starts on a cache of up to `capacity` entries, or that much total weight
-    /// with a [weigher](Builder::weigher). Memory follows use, not the capacity.
+    /// A builder for a cache of up to `capacity` entries, or that much total weight
+    /// with a [weigher](Builder::weigher). Memory is allocated as the cache fills.
     pub fn builder(capacity: u64) -> Builder<K, V> {
         Builder::new(capacity)
     }
@@ -133,7 +134,7 @@ impl<K, V, S> Cache<K, V, S> {
     }
 
     /// The number of values held, counting stale ones and expired ones that the
-    /// upkeep has yet to remove. Each write in progress can put it off by one.
+    /// upkeep has yet to remove. It may be off by one for each write in progress.
     pub fn len(&self) -> usize {
         self.engine().len()
     }
@@ -155,8 +156,8 @@ impl<K, V, S> Cache<K, V, S> {
 
     /// Changes the capacity, and evicts down to it before returning.
     ///
-    /// The number of shards stays as the first capacity chose it, so a cache
-    /// built tiny admits keys under one lock however large it grows.
+    /// The number of shards is fixed when the cache is built, from the capacity that it has then.
+    /// So a cache that was built tiny adds all new keys under one lock, however large it grows.
     pub fn set_capacity(&self, capacity: u64) {
         self.engine().set_capacity(capacity);
     }

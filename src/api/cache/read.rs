@@ -24,7 +24,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
 
     /// As [`get`](Self::get), but shows the value to `look` instead of cloning it.
     ///
-    /// Keep `look` short: it runs as under a [pinned view](Self::pin).
+    /// Keep `look` short: while it runs, no cache in the process can free a removed value.
     ///
     /// ```
     /// let cache = herdless::Cache::new(10);
@@ -52,7 +52,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.pin().get_many(keys).map(Option::<&V>::cloned).collect()
     }
 
-    /// As [`get`](Self::get), but counts as no use: not for eviction, not for
+    /// As [`get`](Self::get), but does not count as a use of the key: not for eviction, not for
     /// time-to-idle, and not in the statistics.
     pub fn peek<Q>(&self, key: &Q) -> Option<V>
     where
@@ -63,7 +63,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.engine().peek(&pin(), self.hash(key), key).cloned()
     }
 
-    /// Whether the key has a fresh value. Like [`peek`](Self::peek), it counts as no use.
+    /// Whether the key has a fresh value. Like [`peek`](Self::peek), it is not a use of the key.
     pub fn contains_key<Q>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,
@@ -72,13 +72,15 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.engine().peek(&pin(), self.hash(key), key).is_some()
     }
 
-    /// A view whose reads return references, and cost less for sharing one pin.
+    /// A short-lived view whose reads return references, and are cheaper than separate `get`s.
+    ///
+    /// It is unrelated to [`Item::pinned`](crate::Item::pinned), which prevents eviction.
     #[inline]
     pub fn pin(&self) -> Pinned<'_, K, V, S> {
         Pinned::new(self)
     }
 
-    /// Clones of the fresh entries, in no order. It counts as no use.
+    /// Clones of the fresh entries, in no order. It does not count as a use of them.
     ///
     /// A key that is present throughout comes exactly once, and one that is added
     /// or removed meanwhile at most once. It copies a few entries at a time, holds
@@ -102,8 +104,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// Up to `limit` keys, those with the most recent hits first, to
     /// [warm](crate::LoadingCache::warm_up) the next process with.
     ///
-    /// The ranking is the eviction policy's, which counts to three hits and no
-    /// further. It visits every entry, as [`iter`](Self::iter) does.
+    /// Keys are ranked by their recent hits, counted up to three, and then by their last use.
+    /// It visits every entry, as [`iter`](Self::iter) does.
     pub fn hottest_keys(&self, limit: usize) -> Vec<K>
     where
         K: Clone,

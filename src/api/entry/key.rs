@@ -25,7 +25,7 @@ pub trait AsKey<K>: Hash {
 
 /// An [`AsKey`] that can also make the key, which a loading call does only on a miss.
 ///
-/// A `&Q` makes it with `to_owned().into()`, so `K` need not be `Clone`.
+/// A `&Q` makes it with `to_owned().into()`. So `K` need not be `Clone`, unless `Q` is `K` itself.
 ///
 /// ```
 /// use herdless::{Cache, Equivalent};

@@ -13,7 +13,7 @@ use crate::value::item::Served;
 
 /// One key of a [`LoadingCache`], given in any [form](super::AsKey). From [`LoadingCache::entry`].
 ///
-/// Its calls use the cache's loader. All others are on `cache().entry(key)`.
+/// Its calls use the cache's loader. To invalidate or only read, use `cache().entry(key)`.
 #[must_use = "an entry does nothing until one of its methods is called"]
 pub struct LoadingEntry<'c, Q, K, V, E, S = RandomState> {
     loading: &'c LoadingCache<K, V, E, S>,

@@ -22,7 +22,8 @@ use crate::raw::reclaim::pin;
 
 /// One key of a [`Cache`], given in any [form](AsKey). From [`Cache::entry`].
 ///
-/// It holds no lock and no value, and making one costs nothing. Each call looks the key up anew.
+/// Unlike a `HashMap`'s entry, it holds no lock and no value, and making one costs nothing. Each
+/// call looks the key up anew.
 #[must_use = "an entry does nothing until one of its methods is called"]
 pub struct CacheEntry<'c, Q, K, V, S = RandomState> {
     cache: &'c Cache<K, V, S>,

@@ -53,11 +53,11 @@ impl<Q: ToKey<K>, K: Eq, V: Clone, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
     ///
     /// # Errors
     /// [`Timeout`](UpdateError::Timeout) if its turn does not come within the entry's
-    /// [timeout](crate::LoadOptions::timeout) or the cache's `wait_timeout`. That is also what an
-    /// update gets that is nested in another of the same key.
+    /// [timeout](crate::LoadOptions::timeout) or the cache's `wait_timeout`. So an async update
+    /// that is nested in another of the same key times out.
     ///
-    /// Plain writes never wait, so they are not excluded. [`Superseded`](UpdateError::Superseded)
-    /// means that while `decide` ran the key was written, invalidated or evicted, or that `decide`
+    /// [`Superseded`](UpdateError::Superseded) if the key was written, invalidated or evicted while
+    /// `decide` ran: `insert`, `update` and `invalidate` do not wait for it. Also if `decide`
     /// outlasted the cache's `lease` and a load took over.
     pub async fn update_async<F: Future<Output = Update<V>>>(
         self,

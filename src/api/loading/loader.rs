@@ -12,7 +12,7 @@ use crate::value::item::{Item, Previous};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-type Load<K, V, E> =
+type LoadFn<K, V, E> =
     dyn Fn(Vec<(&K, Option<Previous<V>>)>, fn(&K) -> K) -> Loading<V, E> + Send + Sync;
 type Spawner = Box<dyn Fn(Task) + Send + Sync>;
 type OnFailure<K, E> = dyn Fn(&K, &LoadError<E>) + Send + Sync;
@@ -20,13 +20,13 @@ type OnFailure<K, E> = dyn Fn(&K, &LoadError<E>) + Send + Sync;
 /// How a [`LoadingCache`](crate::LoadingCache) loads a key.
 ///
 /// The function gets the key and its old value, if any. It answers with an
-/// [`Item`]: `value.into()`, a value with terms of its own,
+/// [`Item`]: `value.into()`, a value with its own TTL or tags,
 /// [`previous.unchanged()`](Previous::unchanged), a [transient](Item::transient) value,
 /// or [`Item::absent()`].
 #[must_use]
 pub struct Loader<K, V, E> {
     /// Is also given the way to clone a key, which these constructors do not ask for.
-    pub(super) load: Box<Load<K, V, E>>,
+    pub(super) load: Box<LoadFn<K, V, E>>,
     pub(super) timeout: Duration,
     /// The largest batch and its longest delay.
     pub(super) batching: Option<(usize, Duration)>,
@@ -35,8 +35,8 @@ pub struct Loader<K, V, E> {
 }
 
 impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
-    /// A loader that blocks. It runs on a pool of the cache's own, whose threads
-    /// start on demand, up to the [load cap](crate::Builder::max_concurrent_loads), and end when idle.
+    /// A loader that blocks. It runs on the cache's own pool of threads. They start on demand, up
+    /// to the [load cap](crate::Builder::max_concurrent_loads), and end when idle.
     pub fn blocking(
         load: impl Fn(&K, Option<Previous<V>>) -> Result<Item<V>, E> + Send + Sync + 'static,
     ) -> Self {
@@ -84,8 +84,8 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
     /// refreshes of separate callers into such calls.
     ///
     /// A batch is sent when it has `largest_batch` keys, or `longest_delay` after its first key.
-    /// It takes one place under the load cap, and goes on filling while it waits for that. A key
-    /// that the loader leaves out is [absent](Item::absent). An error is that of every key in the batch.
+    /// It counts as one load for the load cap, and goes on filling while it queues. A key that the
+    /// loader leaves out is [absent](Item::absent). An error fails every key in the batch.
     ///
     /// ```
     /// use std::time::Duration;
@@ -144,7 +144,7 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
         Self { batching: Some((largest_batch, longest_delay)), ..loader }
     }
 
-    fn new(spawner: Option<Spawner>, load: Box<Load<K, V, E>>) -> Self {
+    fn new(spawner: Option<Spawner>, load: Box<LoadFn<K, V, E>>) -> Self {
         Self { load, timeout: DEFAULT_TIMEOUT, batching: None, spawner, on_failure: None }
     }
 

@@ -23,7 +23,7 @@ use crate::value::item::Served;
 /// A cache with one loader for all its keys. From
 /// [`Builder::build_loading`](crate::Builder::build_loading). Clones are cheap.
 ///
-/// Loads run in the background. A caller with a value to take never waits for a
+/// Loads run in the background. A caller that may take the old value never waits for a
 /// refresh, and a load goes on when the caller that started it gives up.
 /// Writes, invalidation and statistics are on [`cache`](Self::cache).
 ///
@@ -66,9 +66,10 @@ where
     E: Send + Sync + 'static,
     S: BuildHasher,
 {
-    /// The key's value. Blocks only if there is none to take.
+    /// The key's value. It blocks for a load only if there is no fresh or stale value to serve.
     ///
-    /// A task calls [`get_async`](Self::get_async): this could block the thread that the load needs.
+    /// In async code use [`get_async`](Self::get_async), since this call could block the thread
+    /// that the load needs.
     ///
     /// # Errors
     /// See [`LoadError`]. A loader's panic is [`LoadError::Panicked`] for every caller.
@@ -162,7 +163,7 @@ where
     /// The old value is served meanwhile. If two of the key's loaders are running already, the new
     /// one begins when one of them ends, and further calls share it.
     ///
-    /// At the load cap a key with a value waits for its next `get` instead. To
+    /// If the load cap is reached, a key that has a value is reloaded by its next `get` instead. To
     /// wait for the new value, use [`LoadOptions::reload`].
     pub fn refresh<Q>(&self, key: &Q)
     where

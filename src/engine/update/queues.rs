@@ -12,9 +12,9 @@ use crate::runtime::sync::Mutex;
 type QueueId = (u32, u64);
 
 /// Holds a key only while one of its updates runs or waits.
-pub(crate) struct Queues<K>(Mutex<Waiting<K>>);
+pub(crate) struct Queues<K>(Mutex<QueueMap<K>>);
 
-struct Waiting<K> {
+struct QueueMap<K> {
     queues: BTreeMap<QueueId, Queue<K>>,
     last_number: u64,
 }
@@ -27,7 +27,7 @@ struct Queue<K> {
 
 impl<K> Default for Queues<K> {
     fn default() -> Self {
-        Self(Mutex::new(Waiting { queues: BTreeMap::new(), last_number: 0 }))
+        Self(Mutex::new(QueueMap { queues: BTreeMap::new(), last_number: 0 }))
     }
 }
 

@@ -138,9 +138,9 @@ pub(super) fn may_be_pinned() -> bool {
 
 /// Is over once every pin that existed at its start has ended.
 #[derive(Clone)]
-pub(super) struct GracePeriod(Arc<[Awaited]>);
+pub(super) struct GracePeriod(Arc<[AwaitedGroup]>);
 
-struct Awaited {
+struct AwaitedGroup {
     group: &'static Group,
     has_passed: AtomicBool,
 }
@@ -149,9 +149,9 @@ impl GracePeriod {
     pub fn start() -> Self {
         // See `GroupMember::join`.
         fence(Ordering::SeqCst);
-        let awaited = |group| Awaited { group, has_passed: AtomicBool::new(false) };
+        let awaited = |group| AwaitedGroup { group, has_passed: AtomicBool::new(false) };
         let period = Self(Group::in_use().map(awaited).collect());
-        for (index, Awaited { group, .. }) in period.0.iter().enumerate() {
+        for (index, AwaitedGroup { group, .. }) in period.0.iter().enumerate() {
             let defer = |handle: &LocalHandle, is_own: bool| {
                 let (period, guard) = (period.clone(), handle.pin());
                 // Release: hands the readers' last accesses on to whoever frees.

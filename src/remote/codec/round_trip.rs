@@ -39,22 +39,22 @@ impl Census {
     }
 }
 
-type Counted<T = ()> = Result<T, std::fmt::Error>;
+type Visited<T = ()> = Result<T, std::fmt::Error>;
 
-fn add(count: &Cell<usize>, is_one: bool) -> Counted {
+fn add(count: &Cell<usize>, is_one: bool) -> Visited {
     count.set(count.get() + usize::from(is_one));
     Ok(())
 }
 
 macro_rules! skip {
     ($($method:ident($($argument:ty),*))+) => {
-        $(fn $method(self, $(_: $argument),*) -> Counted { Ok(()) })+
+        $(fn $method(self, $(_: $argument),*) -> Visited { Ok(()) })+
     };
 }
 
 macro_rules! descend {
     ($($method:ident($($argument:ty),*))+) => {
-        $(fn $method<T: Serialize + ?Sized>(self, $(_: $argument,)* value: &T) -> Counted {
+        $(fn $method<T: Serialize + ?Sized>(self, $(_: $argument,)* value: &T) -> Visited {
             value.serialize(self)
         })+
     };
@@ -63,7 +63,7 @@ macro_rules! descend {
 macro_rules! open {
     ($($part:ident $method:ident($($argument:ty),*))+) => {
         $(type $part = Self;
-        fn $method(self, $(_: $argument),*) -> Counted<Self> { Ok(self) })+
+        fn $method(self, $(_: $argument),*) -> Visited<Self> { Ok(self) })+
     };
 }
 
@@ -72,10 +72,10 @@ macro_rules! parts {
         $(impl ser::$part for &Census {
             type Ok = ();
             type Error = std::fmt::Error;
-            $(fn $method<T: Serialize + ?Sized>(&mut self, $(_: $argument,)* value: &T) -> Counted {
+            $(fn $method<T: Serialize + ?Sized>(&mut self, $(_: $argument,)* value: &T) -> Visited {
                 value.serialize(*self)
             })+
-            fn end(self) -> Counted { Ok(()) }
+            fn end(self) -> Visited { Ok(()) }
         })+
     };
 }
@@ -88,19 +88,19 @@ impl Serializer for &Census {
         add(&self.format_dependent, true).is_ok()
     }
 
-    fn serialize_i128(self, _: i128) -> Counted {
+    fn serialize_i128(self, _: i128) -> Visited {
         add(&self.wide_integers, true)
     }
 
-    fn serialize_u128(self, _: u128) -> Counted {
+    fn serialize_u128(self, _: u128) -> Visited {
         add(&self.wide_integers, true)
     }
 
-    fn serialize_f32(self, number: f32) -> Counted {
+    fn serialize_f32(self, number: f32) -> Visited {
         self.serialize_f64(number.into())
     }
 
-    fn serialize_f64(self, number: f64) -> Counted {
+    fn serialize_f64(self, number: f64) -> Visited {
         add(&self.non_finite, !number.is_finite())
     }
 

@@ -64,11 +64,11 @@ where
 pub(super) struct Recheck {
     copies: Arc<dyn Copies>,
     window: Duration,
-    progress: Mutex<Progress>,
+    progress: Mutex<RecheckState>,
 }
 
 #[derive(Default)]
-struct Progress {
+struct RecheckState {
     next_slice: u32,
     slices_left: u32,
     has_task: bool,

@@ -26,18 +26,18 @@ pub(super) struct Retries {
     namespace: String,
     sender: Sender,
     telemetry: Arc<CacheTelemetry>,
-    backlog: Mutex<Backlog>,
+    backlog: Mutex<Unconfirmed>,
 }
 
 #[derive(Default)]
-struct Backlog {
+struct Unconfirmed {
     /// Each with the count of failures up to its own.
     requests: HashMap<Target, (Op, u64)>,
     failures: u64,
     has_task: bool,
 }
 
-impl Backlog {
+impl Unconfirmed {
     fn add(&mut self, Request { name, mut op, server }: Request) {
         self.failures += 1;
         let target = (name, server);

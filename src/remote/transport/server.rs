@@ -27,11 +27,11 @@ const RESERVE_WORKERS: usize = 2;
 pub(super) struct Server {
     index: usize,
     telemetry: ServerTelemetry,
-    state: Mutex<State>,
+    state: Mutex<ServerState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ServerState {
     queue: Queue,
     breaker: Breaker,
     /// Workers that are about to take a batch.
@@ -145,7 +145,7 @@ impl Server {
     }
 
     /// Counts one unanswered batch. Once the breaker is open, the queue would wait in vain.
-    fn failed(&self, transport: &Transport, mut state: MutexGuard<'_, State>, error: &Error) {
+    fn failed(&self, transport: &Transport, mut state: MutexGuard<'_, ServerState>, error: &Error) {
         let was_open = state.breaker.is_open();
         state.breaker.failed(Instant::now());
         let is_open = state.breaker.is_open();

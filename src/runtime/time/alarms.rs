@@ -18,19 +18,19 @@ const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct Alarms {
-    pending: Mutex<Pending>,
+    pending: Mutex<AlarmList>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct Pending {
+struct AlarmList {
     wakers: BTreeMap<(Nanos, u64), Waker>,
     serial: u64,
     /// When the thread will look next, if there is a thread.
     next_look: Option<Nanos>,
 }
 
-impl Pending {
+impl AlarmList {
     fn earliest(&self) -> Nanos {
         self.wakers.first_key_value().map_or(Nanos::MAX, |(key, _)| key.0)
     }

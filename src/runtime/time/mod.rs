@@ -69,10 +69,10 @@ impl Clock {
     }
 
     /// Reads the processor's clock on every call. Use it where a TTL is a hard
-    /// deadline, and in a child process after `fork`, which has no tick.
+    /// deadline, and in a child process after `fork`, where the default clock's thread is gone.
     ///
-    /// Nor does a child get back the timer thread, if the parent had started it. Its
-    /// tasks, bulk calls and cache-owned loads then do not time out.
+    /// If the parent had started the timer thread, the child lacks that too. Async calls, bulk
+    /// calls and background loads in the child then never time out.
     pub fn precise() -> Self {
         ticker::calibrate();
         Self(Timekeeper::new(Kind::Precise, NO_TICK, REAL_ALARMS.clone()))
