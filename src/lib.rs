@@ -55,17 +55,17 @@ mod runtime;
 mod value;
 
 pub use api::builder::{BuildError, Builder};
-pub use api::cache::*;
-pub use api::entry::*;
+pub use api::cache::{Cache, Iter, Pinned};
+pub use api::entry::{AsKey, CacheEntry, Equivalent, LoadingEntry, ToKey, UpdateError};
 pub use api::hash::{DefaultHasher, RandomState};
 pub use api::loading::{Loader, LoadingCache, Progress, Schedule, WarmUp};
-pub use engine::*;
+pub use engine::{EvictionPolicy, RemovalCause, Update};
 pub use load::{Claim, Lease, LoadOptions, Waiter};
 pub use runtime::task::Task;
 #[cfg(feature = "tokio")]
 pub use runtime::task::tokio_spawner;
-pub use runtime::time::*;
-pub use value::error::*;
+pub use runtime::time::{Clock, MockClock};
+pub use value::error::{ChainedError, LoadError};
 pub use value::item::{Item, Previous, Served, Source};
 pub use value::stats::Stats;
 

@@ -25,7 +25,7 @@ pub fn models() -> Vec<Model> {
     let changes: [(&str, Change); 4] = [
         ("invalidate", |cache| _ = cache.invalidate(&Token::new(KEY))),
         ("invalidate_all", Cache::invalidate_all),
-        ("invalidate_keys", |cache| cache.invalidate_keys(|key| key.label() == KEY)),
+        ("invalidate_keys_if", |cache| cache.invalidate_keys_if(|key| key.label() == KEY)),
         ("retain", |cache| cache.retain(|_, value| value.label() != OLD)),
     ];
     let mut models = Vec::new();

@@ -44,9 +44,9 @@ impl<K: Eq, V> Engine<K, V> {
             let by_key = super::find(reader, entry.hash(), entry.key());
             let by_key = by_key.map(|found| found.entry().cell());
             assert!(by_key == Some(entry.cell()), "a key is there twice, or cannot be found");
-            assert!(swept_at <= self.end_of(found.live), "a sweep would come too late");
+            assert!(swept_at <= self.end_of(found.live()), "a sweep would come too late");
 
-            let history = self.history(found.live);
+            let history = self.history(found.live());
             assert_eq!(history.life.is_none(), found.is_placeholder(), "a value and its deadlines");
             match found.state() {
                 State::Loading(flight) => {
@@ -63,7 +63,7 @@ impl<K: Eq, V> Engine<K, V> {
             } else if history.setbacks.is_some() {
                 errors.push(handle);
             }
-            visit(found.live);
+            visit(found.live());
         }
 
         let in_policy = self.policy_handles(shard);

@@ -11,7 +11,7 @@ use super::read::note_use;
 use super::{Engine, LoadKey, Reader, find};
 use crate::raw::entry::State;
 use crate::raw::reclaim::pin;
-use crate::raw::table::{Absence, Found, Glance};
+use crate::raw::table::{Absence, Found, QuickLookup};
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Fault, Flight};
 use crate::value::history::Setbacks;
@@ -119,9 +119,9 @@ impl<K, V: Clone> Engine<K, V> {
     ) -> Lookup<V> {
         let pin = pin();
         let reader = self.table.read(&pin);
-        let value = match reader.glance(hash) {
-            Glance::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => value,
-            Glance::Absent => return Lookup::Absent,
+        let value = match reader.quick_lookup(hash) {
+            QuickLookup::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => value,
+            QuickLookup::Absent => return Lookup::Absent,
             _ => match self.look_by_search(reader, hash, key, takes_stale) {
                 Lookup::Hit(value) => value,
                 Lookup::Absent => return Lookup::Absent,
@@ -243,8 +243,8 @@ impl<K, V: Clone> Engine<K, V> {
         if matches!(state, State::Loading(flight) if claimant.is_running(flight.id)) {
             return Decision::Done(Verdict::Recursive);
         }
-        if let Some(stamped) = self.stamped_life(found.live) {
-            let life = self.unless_used(found.live, stamped);
+        if let Some(stamped) = self.stamped_life(found.live()) {
+            let life = self.unless_used(found.live(), stamped);
             if accept.at_once(&life, now) {
                 let is_open = match state {
                     State::Loading(flight) => flight.can_be_taken(now, false),
@@ -274,7 +274,7 @@ impl<K, V: Clone> Engine<K, V> {
         claimant: &C,
         now: Nanos,
     ) -> Decision<V> {
-        let in_need = self.life(found.live).filter(|life| claimant.accept().in_need(life, now));
+        let in_need = self.life(found.live()).filter(|life| claimant.accept().in_need(life, now));
         match found.state() {
             State::Loading(flight)
                 if !(claimant.may_take_over()
@@ -287,7 +287,7 @@ impl<K, V: Clone> Engine<K, V> {
                 if claimant.is_use() && !flight.is_manual {
                     flight.note_user();
                 }
-                match found.live.share_flight() {
+                match found.live().share_flight() {
                     Some(flight) if flight.outcome.join() => {
                         Decision::Done(Verdict::Follow(flight))
                     }
@@ -359,7 +359,7 @@ impl<K, V: Clone> Engine<K, V> {
         self.serve(
             found,
             is_use,
-            &self.life(found.live).filter(|life| accept.in_need(life, now))?,
+            &self.life(found.live()).filter(|life| accept.in_need(life, now))?,
             now,
         )
     }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use crate::raw::reclaim::Spread;
+use crate::raw::reclaim::LazyArray;
 use crate::runtime::sync::{AtomicBool, AtomicU64, LazyLock, Ordering, thread_local};
 use crate::runtime::util::Padded;
 use crate::value::stats::Stats;
@@ -36,7 +36,7 @@ type Row = Padded<[AtomicU64; COUNTS]>;
 #[derive(Default)]
 pub(crate) struct Counters {
     /// Each is written only by the thread that has its number.
-    rows: Spread<Row>,
+    rows: LazyArray<Row>,
     /// For threads that are exiting and have given up their number.
     shared: Row,
 }
@@ -108,7 +108,7 @@ pub(crate) fn thread_number() -> usize {
 
 const NO_NUMBER: usize = usize::MAX;
 
-static TAKEN: LazyLock<Spread<AtomicBool>> = LazyLock::new(Spread::default);
+static TAKEN: LazyLock<LazyArray<AtomicBool>> = LazyLock::new(LazyArray::default);
 
 thread_local! {
     /// A copy of `HELD` that needs no check for initialisation.

@@ -86,7 +86,7 @@ impl<K, V> Engine<K, V> {
             let longest = (0..QUEUES).max_by_key(|&queue| queues[queue].len()).unwrap_or(0);
             let Some(oldest) = queues[longest].pop_front() else { break };
             let Some(found) = find_placeholder(*writer, oldest) else { continue };
-            let proper = (self.history(found.live).streak() as usize).clamp(1, QUEUES) - 1;
+            let proper = (self.history(found.live()).streak() as usize).clamp(1, QUEUES) - 1;
             let deserves_more = step < STEPS && (proper > longest || found.entry().access() != 0);
             found.entry().set_access(0);
             if deserves_more

@@ -94,7 +94,7 @@ impl<K, V> Engine<K, V> {
     where
         V: Clone,
     {
-        let (entry, mut history) = (found.entry(), self.history(found.live));
+        let (entry, mut history) = (found.entry(), self.history(found.live()));
         // Cloned before the CAS, so that a panic cannot strand a lease.
         let previous = found.value().filter(|_| claimant.wants_previous()).zip(history.life);
         let previous = previous.map(|(value, life)| Previous {
@@ -109,7 +109,7 @@ impl<K, V> Engine<K, V> {
             takeovers = if now < setbacks.takeovers.until { setbacks.takeovers.count } else { 0 };
             is_paused = now < setbacks.abandonments.until && !C::IS_MANUAL;
             // By the clock, so that it makes no difference whether a sweep has come by.
-            if now >= self.end_of(found.live) {
+            if now >= self.end_of(found.live()) {
                 history.setbacks = None;
             }
         }

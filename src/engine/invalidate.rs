@@ -33,7 +33,7 @@ impl<K, V> Engine<K, V> {
         Q: Equivalent<K> + ?Sized,
     {
         self.change_if(hash, key, matches, |writer, found| {
-            self.invalidate_found(writer, found).map(|()| !self.is_gone(found.live))
+            self.invalidate_found(writer, found).map(|()| !self.is_gone(found.live()))
         })
         .unwrap_or(false)
     }
@@ -60,7 +60,7 @@ impl<K, V> Engine<K, V> {
             loop {
                 let found = find(*writer, hash, key)?;
                 if self.invalidate_found(writer, found).is_ok() {
-                    return Some(removed(found.live));
+                    return Some(removed(found.live()));
                 }
             }
         })
@@ -74,7 +74,7 @@ impl<K, V> Engine<K, V> {
         self.table.write(|writer| {
             while let Some(found) = find(*writer, hash, key) {
                 if self.mark_found(writer, found, mark).is_ok() {
-                    return !self.is_gone(found.live);
+                    return !self.is_gone(found.live());
                 }
             }
             false
@@ -87,7 +87,7 @@ impl<K, V> Engine<K, V> {
         found: Found<'g, K, V>,
         mark: Mark,
     ) -> Result<(), Raced> {
-        let History { life, setbacks } = self.history(found.live);
+        let History { life, setbacks } = self.history(found.live());
         let marked = match mark {
             Mark::Stale => History { life: life.map(|life| life.marked_stale()), setbacks },
             Mark::Due => History { life: life.map(|life| life.marked_due()), setbacks: None },
@@ -117,7 +117,7 @@ impl<K, V> Engine<K, V> {
     }
 
     /// Invalidates the keys that `matches`, and leaves the loads of the others alone.
-    pub fn invalidate_keys(&self, mut matches: impl FnMut(&K) -> bool) {
+    pub fn invalidate_keys_if(&self, mut matches: impl FnMut(&K) -> bool) {
         self.for_each_matching(
             |key, _| matches(key),
             |writer, found, matched| {
@@ -181,10 +181,10 @@ impl<K, V> Engine<K, V> {
             return self.discard(writer, found, RemovalCause::Invalidated);
         }
         let stopped = self.before_superseding(found);
-        writer.rest(found, history)?;
+        writer.make_stale(found, history)?;
         // A sweep passes over a key that is loading, so have it look again.
         if let Some(found) = found.again() {
-            writer.ends_sooner(found.entry().hash(), self.end_of(found.live));
+            writer.ends_sooner(found.entry().hash(), self.end_of(found.live()));
         }
         stopped.inspect(|flight| flight.finish(Outcome::Superseded));
         Ok(())

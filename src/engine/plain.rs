@@ -3,7 +3,7 @@
 
 use super::write::{Attempt, access_after_overwrite};
 use super::{Engine, RemovalCause, Writer};
-use crate::raw::table::{Candidate, Glance};
+use crate::raw::table::{Candidate, QuickLookup};
 use crate::runtime::time::Nanos;
 use crate::value::item::Handling;
 use crate::value::lifetime::{Plain, Stamp};
@@ -19,12 +19,12 @@ impl<K: Eq, V> Engine<K, V> {
         self.table.write(
             #[inline(always)]
             |writer| {
-                let rest = match writer.glance(hash) {
-                    Glance::Candidate(likely) => {
+                let rest = match writer.quick_lookup(hash) {
+                    QuickLookup::Candidate(likely) => {
                         self.overwrite_plain(writer, &likely, (key, value), &plain.stamp(now, hash))
                     }
-                    Glance::Absent => self.admit_plain(writer, hash, (key, value), plain, now),
-                    Glance::Unsure => Err((key, value)),
+                    QuickLookup::Absent => self.admit_plain(writer, hash, (key, value), plain, now),
+                    QuickLookup::Unsure => Err((key, value)),
                 };
                 if let Err(pair) = rest {
                     self.put_plain(writer, hash, pair, plain, now);
@@ -45,7 +45,7 @@ impl<K: Eq, V> Engine<K, V> {
     ) -> Result<(), (K, V)> {
         let Some(found) = likely.fresh_to_write() else { return Err(pair) };
         let old = found.entry();
-        let word = found.live.word();
+        let word = found.live().word();
         if !word.is_fresh_at(stamp.born) || old.size() != 0 || *old.key() != pair.0 {
             return Err(pair);
         }

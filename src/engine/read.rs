@@ -10,7 +10,7 @@ use crate::engine::counters::Count;
 use crate::policy::{Access, Era};
 use crate::raw::entry::{EntryRef, Live};
 use crate::raw::reclaim::{Pin, prefetch};
-use crate::raw::table::{Candidate, Found, Glance};
+use crate::raw::table::{Candidate, Found, QuickLookup};
 
 impl<K, V> Engine<K, V> {
     /// The key's value, if it is fresh.
@@ -20,9 +20,11 @@ impl<K, V> Engine<K, V> {
         Q: Equivalent<K> + ?Sized,
     {
         let reader = self.table.read(pin);
-        match reader.glance(hash) {
-            Glance::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => Some(value),
-            Glance::Absent => self.miss(),
+        match reader.quick_lookup(hash) {
+            QuickLookup::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => {
+                Some(value)
+            }
+            QuickLookup::Absent => self.miss(),
             _ => self.get_by_search(reader, hash, key),
         }
     }
@@ -32,7 +34,7 @@ impl<K, V> Engine<K, V> {
     where
         Q: Equivalent<K> + ?Sized,
     {
-        let entry = likely.entry;
+        let entry = likely.entry();
         if !key.equivalent(entry.key()) {
             return None;
         }
@@ -56,7 +58,7 @@ impl<K, V> Engine<K, V> {
     /// The entry's value, if it is fresh, for a call that gives it to the user.
     #[inline(always)]
     pub(super) fn use_fresh<'g>(&self, found: Found<'g, K, V>) -> Option<&'g V> {
-        self.fresh_value(found.live).inspect(|_| self.record_use(found))
+        self.fresh_value(found.live()).inspect(|_| self.record_use(found))
     }
 
     /// Tells the eviction policy and time-to-idle that the user was given this value.
@@ -71,7 +73,7 @@ impl<K, V> Engine<K, V> {
     where
         Q: Equivalent<K> + ?Sized,
     {
-        self.fresh_value(find(self.table.read(pin), hash, key)?.live)
+        self.fresh_value(find(self.table.read(pin), hash, key)?.live())
     }
 
     #[inline(always)]
@@ -111,15 +113,15 @@ impl<K, V> Engine<K, V> {
 
     #[inline(always)]
     pub fn prefetch_entry(&self, pin: &Pin, hash: u32) {
-        if let Glance::Candidate(likely) = self.table.read(pin).glance(hash) {
-            prefetch(likely.entry.cell().as_ptr());
+        if let QuickLookup::Candidate(likely) = self.table.read(pin).quick_lookup(hash) {
+            prefetch(likely.entry().cell().as_ptr());
         }
     }
 
     /// Shows `visit` the next few fresh entries. False if the scan was over.
     pub fn scan_fresh(&self, cursor: &mut Cursor, mut visit: impl FnMut(&K, &V)) -> bool {
         self.scan_step(cursor, |found| {
-            if let Some(value) = self.fresh_value(found.live) {
+            if let Some(value) = self.fresh_value(found.live()) {
                 visit(found.entry().key(), value);
             }
         })
@@ -134,7 +136,7 @@ impl<K, V> Engine<K, V> {
         loop {
             let has_more = self.scan_step(&mut cursor, |found| {
                 let heat = Some(Access(found.entry().access()).heat(Era(found.era())));
-                if heat > to_beat && !self.is_gone(found.live) {
+                if heat > to_beat && !self.is_gone(found.live()) {
                     ranked.push((heat, found.entry().key().clone()));
                 }
             });

@@ -35,7 +35,7 @@ impl<K, V> Engine<K, V> {
         if found.is_placeholder() {
             return;
         }
-        let live = found.live;
+        let live = found.live();
         let is_gone = !live.word().is_fresh_at(self.clock.now()) && self.is_gone(live);
         let cause = if is_gone { RemovalCause::Expired } else { cause };
         self.count_removal(cause);

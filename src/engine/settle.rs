@@ -11,7 +11,7 @@ use super::{Engine, Reader, RemovalCause, Writer, find};
 use crate::policy::Access;
 use crate::raw::entry::{Live, State};
 use crate::raw::reclaim::pin;
-use crate::raw::table::{Absence, Found, Glance};
+use crate::raw::table::{Absence, Found, QuickLookup};
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Fault, Flight, Grant, History, Outcome};
 use crate::value::history::Streak;
@@ -40,10 +40,10 @@ fn leased_at_once<'g, K, V>(
     hash: u32,
     flight: &Flight<V>,
 ) -> Option<Found<'g, K, V>> {
-    match reader.glance(hash) {
-        Glance::Candidate(likely)
+    match reader.quick_lookup(hash) {
+        QuickLookup::Candidate(likely)
             if let Some(found) = likely.resolve()
-                && names(found.live, flight) =>
+                && names(found.live(), flight) =>
         {
             Some(found)
         }
@@ -221,7 +221,7 @@ impl<K, V> Engine<K, V> {
                         State::Stale(_) => true,
                         State::Loading(next) => next.revoke_if_queued(),
                     };
-                    let history = self.after_failure(&self.history(found.live), fault);
+                    let history = self.after_failure(&self.history(found.live()), fault);
                     if !may_count || self.rest_remembered(writer, found, history) {
                         break None;
                     }
@@ -281,7 +281,7 @@ impl<K, V> Engine<K, V> {
     ) -> bool {
         let is_new = found.is_placeholder()
             && history.setbacks.is_some()
-            && self.history(found.live).setbacks.is_none();
+            && self.history(found.live()).setbacks.is_none();
         let has_rested = self.rest(writer, found, history).is_ok();
         if has_rested && is_new {
             self.remember_error(writer, found.entry());

@@ -1,11 +1,11 @@
 //! A collection that writers add to without waiting.
 
-use crate::raw::reclaim::Spread;
+use crate::raw::reclaim::LazyArray;
 use crate::runtime::sync::Mutex;
 
 /// A writer takes whichever stripe is free, or a new one. A reader locks each in turn.
 #[derive(Default)]
-pub(super) struct Striped<T>(Spread<Mutex<T>>);
+pub(super) struct Striped<T>(LazyArray<Mutex<T>>);
 
 impl<T: Default> Striped<T> {
     pub fn with_any<R>(&self, add: impl FnOnce(&mut T) -> R) -> R {

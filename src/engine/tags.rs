@@ -202,10 +202,10 @@ impl<K, V> Engine<K, V> {
         };
         let is_publishing = |live: Live<'_, K, V>| matches!(live.state(), State::Loading(loading) if flight != 0 && loading.id == flight);
         while let Some(found) = writer.find(hash, |live| has_tag(live) || is_publishing(live)) {
-            let _ = if has_tag(found.live) {
+            let _ = if has_tag(found.live()) {
                 self.discard(writer, found, RemovalCause::Invalidated)
             } else {
-                self.rest(writer, found, self.history(found.live))
+                self.rest(writer, found, self.history(found.live()))
             };
         }
     }

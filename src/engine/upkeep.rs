@@ -56,7 +56,7 @@ impl<K, V> Engine<K, V> {
     fn expire<'g>(&self, writer: Writer<'g, K, V>, found: Found<'g, K, V>, now: Nanos) -> Nanos {
         let mut current = Some(found);
         while let Some(found) = current {
-            let end = self.end_of(found.live);
+            let end = self.end_of(found.live());
             if end > now {
                 return end;
             }

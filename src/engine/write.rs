@@ -254,7 +254,7 @@ impl<K, V> Engine<K, V> {
 /// Whether a plain, fresh entry gives way to a plain one that ends no sooner.
 #[inline(always)]
 fn only_postpones<K, V>(old: Found<'_, K, V>, stamp: &Stamp) -> bool {
-    let word = old.live.word();
+    let word = old.live().word();
     word.is_fresh_at(stamp.born)
         && !word.is_fresh_at(stamp.until)
         && old.entry().size() == 0
@@ -277,7 +277,7 @@ pub(super) fn access_after_overwrite<K, V>(old: EntryRef<'_, K, V>, era: u16) ->
 #[inline(always)]
 pub(super) fn supersede<K, V>(found: Option<Found<'_, K, V>>) {
     if let Some(found) = found
-        && !found.live.word().is_fresh_at(0)
+        && !found.live().word().is_fresh_at(0)
         && let State::Loading(flight) = found.state()
     {
         flight.finish(Outcome::Superseded);

@@ -21,17 +21,17 @@ pub(crate) struct Batcher<K, V, E> {
     largest: usize,
     longest_delay: Nanos,
     /// The batch that takes the next key, unless it is closed.
-    latest: Mutex<Option<Arc<Batch<K, V, E>>>>,
+    latest: Mutex<Option<Arc<KeyBatch<K, V, E>>>>,
 }
 
-struct Batch<K, V, E> {
+struct KeyBatch<K, V, E> {
     /// `None` once its task has taken them.
     jobs: Mutex<Option<Vec<Job<K, V, E>>>>,
     full: Signal<()>,
 }
 
 /// A task's hold on its batch. If the task is dropped, so are the jobs, and only then its count.
-struct Taker<K, V, E>(Arc<Batch<K, V, E>>, #[expect(dead_code)] InProgress<K, V>);
+struct Taker<K, V, E>(Arc<KeyBatch<K, V, E>>, #[expect(dead_code)] InProgress<K, V>);
 
 impl<K, V, E> Taker<K, V, E> {
     fn take(&self) -> Vec<Job<K, V, E>> {
@@ -77,7 +77,7 @@ where
         });
         let (batch, len) = joined.unwrap_or_else(|| {
             let jobs = Mutex::new(Some(job.take().into_iter().collect()));
-            (Arc::new(Batch { jobs, full: Signal::new() }), 1)
+            (Arc::new(KeyBatch { jobs, full: Signal::new() }), 1)
         });
         *latest = (len < self.largest).then(|| batch.clone());
         drop(latest);

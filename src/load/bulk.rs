@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 
 use super::background::Background;
-use super::call::{Absence, Answer, Call, Runner, Step, Target};
+use super::call::{AcceptedAbsence, Answer, Call, Runner, Step, Target};
 use super::driver::{self, Led, NotRun};
 use super::follow::{Follower, HEIRS_TIME};
 use super::{Core, running};
@@ -241,7 +241,7 @@ impl<'c, K: Hash + Eq, V: Clone> Call<'c, K, V> {
         I: IntoIterator<Item = (K, T)>,
         T: Into<Item<V>>,
     {
-        let (core, mut call) = (self.core, self.plain(Absence::Any));
+        let (core, mut call) = (self.core, self.plain(AcceptedAbsence::Any));
         call.runner = Runner::BulkCaller;
         let mut keys = Keys::new(&call, targets);
         while keys.unanswered > 0 {
@@ -401,7 +401,7 @@ where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        (self.runner, self.absence) = (Runner::of(background), Absence::Any);
+        (self.runner, self.absence) = (Runner::of(background), AcceptedAbsence::Any);
         let mut keys = Keys::new(&self, targets);
         while keys.unanswered > 0 {
             keys.claim(&mut self, |keys, call, index, won| {

@@ -38,7 +38,7 @@ impl<'k, Q: ?Sized> Target<'k, Q> {
 
 /// Which reports that a key has no value a call accepts from other callers' loads.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(crate) enum Absence {
+pub(crate) enum AcceptedAbsence {
     /// Its own loader has to give a value.
     None,
     /// Only a loader's own word for it.
@@ -70,7 +70,7 @@ pub(crate) struct Call<'c, K, V> {
     pub(super) caller: Caller,
     pub(super) options: LoadOptions,
     pub(super) runner: Runner,
-    pub(super) absence: Absence,
+    pub(super) absence: AcceptedAbsence,
     wants_previous: bool,
     /// The call has no error to return, so nothing but a value ends its wait.
     pub(super) is_infallible: bool,
@@ -100,7 +100,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             caller,
             options,
             runner: Runner::Caller,
-            absence: Absence::Stated,
+            absence: AcceptedAbsence::Stated,
             wants_previous: true,
             is_infallible: false,
             is_use: true,
@@ -116,7 +116,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
 
     /// For a loader that is not shown the old value.
     #[inline(always)]
-    pub fn plain(mut self, absence: Absence) -> Self {
+    pub fn plain(mut self, absence: AcceptedAbsence) -> Self {
         (self.absence, self.wants_previous) = (absence, false);
         self
     }
@@ -125,7 +125,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     #[inline(always)]
     pub fn infallible(mut self) -> Self {
         (self.is_infallible, self.options.timeout) = (true, None);
-        self.plain(Absence::None)
+        self.plain(AcceptedAbsence::None)
     }
 
     /// For the cache's own work, such as a warm-up.

@@ -180,7 +180,6 @@ pub(super) async fn report<K, V, H: Host<K, V>, T>(
     };
     let answers = {
         let reports = led.iter().enumerate().map(|(index, one)| Report {
-            key: &one.key,
             lease: one.shared_lease.take(),
             result: items.get(index).map_or(Loaded::Failure, |item| loaded(one, item.as_ref())),
         });

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use super::call::{Absence, Answer, Call, Target};
+use super::call::{AcceptedAbsence, Answer, Call, Target};
 use super::running::Wait;
 use crate::engine::LoadKey;
 use crate::runtime::succession::Rank;
@@ -133,10 +133,10 @@ impl<K, V: Clone> Call<'_, K, V> {
                 let coalesced = target.has_followed;
                 return Some(Ok(Served { coalesced, ..Served::loaded(value.clone()) }));
             }
-            Some(Outcome::Absent) if self.absence >= Absence::Stated => {
+            Some(Outcome::Absent) if self.absence >= AcceptedAbsence::Stated => {
                 return Some(Err(LoadError::NotFound));
             }
-            Some(Outcome::Omitted) if self.absence == Absence::Any => {
+            Some(Outcome::Omitted) if self.absence == AcceptedAbsence::Any => {
                 return Some(Err(LoadError::NotFound));
             }
             Some(Outcome::Failed(fault)) if !self.is_infallible => LoadError::from_fault(fault),

@@ -17,28 +17,28 @@ const WAITERS: usize = 1 << (usize::BITS - 1);
 const NEWEST_FIRST_TURNS: u32 = 32;
 
 /// The stripe that a place belongs to.
-pub(crate) type Stripe = usize;
+pub(crate) type StripeIndex = usize;
 
 pub(crate) struct Gate {
     /// A power of two of them. Acquire and Release, so that a loader follows the one that it replaces.
     free: Box<[Padded<AtomicUsize>]>,
     longest_queue: usize,
-    queue: Mutex<Queue>,
+    queue: Mutex<Line>,
 }
 
 #[derive(Default)]
-struct Queue {
+struct Line {
     waiting: BTreeMap<u64, Arc<Signal<()>>>,
     /// Those of `waiting` who go before the others.
     first: BTreeSet<u64>,
     /// The places of those who have left the queue, until their turns end.
-    granted: BTreeMap<u64, Stripe>,
+    granted: BTreeMap<u64, StripeIndex>,
     serial: u64,
     newest_first_turns: u32,
     /// A hot key needs a refresh, and a place is to be kept for it for so long.
     refresh_wanted: Option<u64>,
     /// The place that is being kept, with the serial number of its reservation.
-    reserved: Option<(Stripe, u64)>,
+    reserved: Option<(StripeIndex, u64)>,
     /// Refreshes and the queue take turns.
     was_last_for_refresh: bool,
 }
@@ -50,7 +50,7 @@ pub(crate) struct Turn {
 }
 
 pub(crate) enum Entered {
-    Now(Stripe),
+    Now(StripeIndex),
     Queued(Turn),
     QueueFull,
 }
@@ -77,24 +77,24 @@ impl Gate {
 
     /// Takes a free place without the lock. It may miss one that is freed meanwhile.
     #[inline(always)]
-    pub fn try_enter(&self, home: usize) -> Option<Stripe> {
+    pub fn try_enter(&self, home: usize) -> Option<StripeIndex> {
         let home = home & (self.free.len() - 1);
         if self.take(home) { Some(home) } else { self.try_every_stripe() }
     }
 
     #[cold]
-    fn try_every_stripe(&self) -> Option<Stripe> {
+    fn try_every_stripe(&self) -> Option<StripeIndex> {
         (0..self.free.len()).find(|&stripe| self.take(stripe))
     }
 
     #[inline(always)]
-    fn take(&self, stripe: Stripe) -> bool {
+    fn take(&self, stripe: StripeIndex) -> bool {
         let less = |free: usize| (1..WAITERS).contains(&free).then(|| free - 1);
         self.free[stripe].try_update(Ordering::Acquire, Ordering::Relaxed, less).is_ok()
     }
 
     /// For the holder of the lock. Takes a place, or leaves every stripe flagged.
-    fn take_or_flag(&self) -> Option<Stripe> {
+    fn take_or_flag(&self) -> Option<StripeIndex> {
         let less_or_flagged = |free: usize| if free & !WAITERS == 0 { WAITERS } else { free - 1 };
         let update =
             |free: &AtomicUsize| free.update(Ordering::Acquire, Ordering::Relaxed, less_or_flagged);
@@ -119,7 +119,7 @@ impl Gate {
 
     /// For the urgent refresh of a hot key, whose caller will not wait. Takes the place that was
     /// kept, or asks for the next free one to be kept for `hold`. Waits for no lock.
-    pub fn enter_to_refresh(&self, hold: u64) -> Option<Stripe> {
+    pub fn enter_to_refresh(&self, hold: u64) -> Option<StripeIndex> {
         let mut queue = self.queue.try_lock()?;
         let stripe =
             queue.reserved.take().map(|(stripe, _)| stripe).or_else(|| self.take_or_flag());
@@ -129,7 +129,7 @@ impl Gate {
 
     #[inline(always)]
     #[must_use]
-    pub fn leave(&self, stripe: Stripe) -> Option<Reservation> {
+    pub fn leave(&self, stripe: StripeIndex) -> Option<Reservation> {
         let more = |free: usize| (free & WAITERS == 0).then(|| free + 1);
         match self.free[stripe].try_update(Ordering::Release, Ordering::Relaxed, more) {
             Ok(_) => None,
@@ -138,7 +138,7 @@ impl Gate {
     }
 
     #[cold]
-    fn pass_on(&self, stripe: Stripe) -> Option<Reservation> {
+    fn pass_on(&self, stripe: StripeIndex) -> Option<Reservation> {
         let mut queue = self.queue.lock();
         let is_refreshes_turn = !queue.was_last_for_refresh || queue.waiting.is_empty();
         if is_refreshes_turn
@@ -177,7 +177,7 @@ impl Gate {
 
     /// Leaves the queue. Returns the place, to be left, if it has been granted.
     #[must_use]
-    pub fn end_turn(&self, turn: &Turn) -> Option<Stripe> {
+    pub fn end_turn(&self, turn: &Turn) -> Option<StripeIndex> {
         let mut queue = self.queue.lock();
         queue.waiting.remove(&turn.serial);
         queue.first.remove(&turn.serial);
@@ -186,7 +186,7 @@ impl Gate {
 
     /// Returns the place of a reservation that nobody used, to be left.
     #[must_use]
-    pub fn expire(&self, reservation: u64) -> Option<Stripe> {
+    pub fn expire(&self, reservation: u64) -> Option<StripeIndex> {
         let reserved = self.queue.lock().reserved.take_if(|(_, serial)| *serial == reservation);
         reserved.map(|(stripe, _)| stripe)
     }

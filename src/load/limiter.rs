@@ -10,7 +10,7 @@ use std::task::Wake;
 
 use parking_lot::Mutex;
 
-use super::gate::{Entered, Gate, Reservation, Stripe, Turn};
+use super::gate::{Entered, Gate, Reservation, StripeIndex, Turn};
 use crate::engine::counters::thread_number;
 use crate::runtime::signal::Signal;
 use crate::runtime::time::{Alarm, Clock, Nanos};
@@ -36,7 +36,7 @@ pub(crate) struct Limiter {
 /// The right to run a loader, or a position in the queue for it. Dropping it passes it on.
 pub(crate) struct Permit<'c> {
     limiter: Cow<'c, Arc<Limiter>>,
-    stripe: Stripe,
+    stripe: StripeIndex,
     /// `Some` if it has had to queue. The gate then knows its stripe.
     turn: Option<Turn>,
     /// Its loader is running, so dropping it now means that the load was abandoned.
@@ -64,7 +64,7 @@ impl Limiter {
     }
 
     #[inline(always)]
-    fn permit(self: &Arc<Self>, stripe: Stripe, turn: Option<Turn>) -> Permit<'_> {
+    fn permit(self: &Arc<Self>, stripe: StripeIndex, turn: Option<Turn>) -> Permit<'_> {
         Permit { limiter: Cow::Borrowed(self), stripe, turn, is_running: false }
     }
 
@@ -75,7 +75,7 @@ impl Limiter {
 
     /// As `try_enter`, for a caller that will itself [`leave`](Self::leave) the stripe.
     #[inline(always)]
-    pub fn try_take(&self) -> Option<Stripe> {
+    pub fn try_take(&self) -> Option<StripeIndex> {
         self.gate.try_enter(thread_number())
     }
 
@@ -100,7 +100,7 @@ impl Limiter {
     }
 
     #[cold]
-    fn enter_if_urgent(&self, hash: u32, life: &Lifetime, now: Nanos) -> Option<Stripe> {
+    fn enter_if_urgent(&self, hash: u32, life: &Lifetime, now: Nanos) -> Option<StripeIndex> {
         let grace = ((life.stale_until - life.refresh_at.min(life.stale_until)) / URGENT_AFTER.0)
             .min(URGENT_AFTER.1);
         if now < life.refresh_at + grace && !life.is_marked() {
@@ -115,7 +115,7 @@ impl Limiter {
     }
 
     #[inline(always)]
-    pub fn leave(self: &Arc<Self>, stripe: Stripe) {
+    pub fn leave(self: &Arc<Self>, stripe: StripeIndex) {
         if let Some(reservation) = self.gate.leave(stripe) {
             self.end_later(reservation);
         }
@@ -159,7 +159,7 @@ impl Permit<'_> {
     }
 
     /// For a permit that never queued. The caller is to [leave](Limiter::leave) the stripe.
-    pub fn into_stripe(mut self) -> Stripe {
+    pub fn into_stripe(mut self) -> StripeIndex {
         debug_assert!(self.turn.is_none());
         std::mem::replace(&mut self.stripe, NOTHING)
     }
@@ -182,7 +182,7 @@ impl Permit<'_> {
     }
 }
 
-const NOTHING: Stripe = Stripe::MAX;
+const NOTHING: StripeIndex = StripeIndex::MAX;
 
 impl Drop for Permit<'_> {
     #[inline(always)]

@@ -31,7 +31,7 @@ use std::sync::{Arc, OnceLock};
 pub(crate) use background::{Background, Load, Loading, OnFailure};
 pub(crate) use batch::Batcher;
 pub(crate) use bulk::in_order;
-pub(crate) use call::{Absence, Answer, Begun, Call, Target};
+pub(crate) use call::{AcceptedAbsence, Answer, Begun, Call, Target};
 pub use claim::{Claim, Waiter};
 pub use lease::Lease;
 pub(crate) use limiter::Limiter;

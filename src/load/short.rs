@@ -9,7 +9,7 @@ use std::task::Poll;
 use std::thread;
 
 use super::call::{Answer, Target};
-use super::gate::Stripe;
+use super::gate::StripeIndex;
 use super::holder::{Began, Holder, are_the_caches, share};
 use super::limiter::{Limiter, Permit};
 use super::{Core, driver, running};
@@ -22,7 +22,7 @@ use crate::value::item::{Handling, Item, Previous, Served};
 pub(super) type Borrowing<'c, K, V> = Holder<K, V, &'c Core<K, V>>;
 
 /// A place under the cap, if the load needs one. Unlike a [`Permit`] it cannot have queued.
-pub(super) struct Place<'c>(Option<&'c Arc<Limiter>>, Stripe);
+pub(super) struct Place<'c>(Option<&'c Arc<Limiter>>, StripeIndex);
 
 impl<'c> Place<'c> {
     #[inline(always)]

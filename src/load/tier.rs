@@ -17,7 +17,7 @@ pub(crate) trait SharedTier<K, V>: Send + Sync {
     fn consult(&self, keys: &[Inquiry<'_, K>], round: Round) -> Boxed<Vec<Advice<V>>>;
 
     /// Shares what loaders brought, and frees their shared leases. One answer for each, in order.
-    fn report(&self, reports: Vec<Report<'_, K, V>>) -> Boxed<Vec<Keep>>;
+    fn report(&self, reports: Vec<Report<'_, V>>) -> Boxed<Vec<Keep>>;
 
     /// Keeps the tier from undoing a local change by handing an older value back.
     fn before_change(&self, change: Change<'_>);
@@ -82,8 +82,7 @@ pub(crate) struct SharedLease {
     pub longest_hold: Nanos,
 }
 
-pub(crate) struct Report<'a, K, V> {
-    pub key: &'a K,
+pub(crate) struct Report<'a, V> {
     pub lease: Option<SharedLease>,
     pub result: Loaded<'a, V>,
 }

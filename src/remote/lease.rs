@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::background::{sleep, spawn};
-use super::transport::{Batch, Op, Outcome, Pending, Priority, Reply, Request, Transport};
+use super::transport::{Batch, Op, Pending, Priority, Reply, Request, RequestResult, Transport};
 use super::{Error, ErrorKind};
 
 pub(super) const LEASE_RANGE: RangeInclusive<Duration> =
@@ -107,7 +107,7 @@ impl ServerLease {
         batch: &mut Batch,
         op: Op,
         priority: Priority,
-        answered: impl FnOnce(&Arc<Self>, &Outcome) + Send + 'static,
+        answered: impl FnOnce(&Arc<Self>, &RequestResult) + Send + 'static,
     ) -> Pending {
         let lease = self.clone();
         batch.add_then(Request::new(&self.name, op), priority, move |outcome| {
@@ -116,7 +116,7 @@ impl ServerLease {
     }
 }
 
-fn may_have_won(outcome: &Outcome) -> bool {
+fn may_have_won(outcome: &RequestResult) -> bool {
     match outcome {
         Ok(reply) => matches!(reply, Reply::Won { .. } | Reply::Done(true)),
         Err(error) => error.kind() == ErrorKind::Unavailable,

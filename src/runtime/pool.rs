@@ -42,10 +42,10 @@ struct Crew {
 
 struct Spawned {
     pool: Arc<Pool>,
-    stage: Mutex<Stage>,
+    stage: Mutex<TaskState>,
 }
 
-enum Stage {
+enum TaskState {
     Asleep(Task),
     Ready(Task),
     Polled { woken: bool },
@@ -59,7 +59,7 @@ impl Pool {
     pub fn spawn(self: &Arc<Self>, task: Task) {
         self.schedule(Arc::new(Spawned {
             pool: self.clone(),
-            stage: Mutex::new(Stage::Ready(task)),
+            stage: Mutex::new(TaskState::Ready(task)),
         }));
     }
 
@@ -101,13 +101,13 @@ impl Pool {
 
 impl Spawned {
     fn poll(self: Arc<Self>) {
-        let stage = std::mem::replace(&mut *self.stage.lock(), Stage::Polled { woken: false });
-        let Stage::Ready(mut task) = stage else { return };
+        let stage = std::mem::replace(&mut *self.stage.lock(), TaskState::Polled { woken: false });
+        let TaskState::Ready(mut task) = stage else { return };
         let waker = self.clone().into();
         let poll = AssertUnwindSafe(|| Pin::new(&mut task).poll(&mut Context::from_waker(&waker)));
         if let Ok(Poll::Pending) = catch_unwind(poll) {
-            let stage = std::mem::replace(&mut *self.stage.lock(), Stage::Asleep(task));
-            if let Stage::Polled { woken: true } = stage {
+            let stage = std::mem::replace(&mut *self.stage.lock(), TaskState::Asleep(task));
+            if let TaskState::Polled { woken: true } = stage {
                 self.wake();
             }
         }
@@ -117,11 +117,11 @@ impl Spawned {
 impl Wake for Spawned {
     fn wake(self: Arc<Self>) {
         let mut stage = self.stage.lock();
-        match std::mem::replace(&mut *stage, Stage::Polled { woken: true }) {
-            Stage::Polled { .. } => {}
-            Stage::Ready(task) => *stage = Stage::Ready(task),
-            Stage::Asleep(task) => {
-                *stage = Stage::Ready(task);
+        match std::mem::replace(&mut *stage, TaskState::Polled { woken: true }) {
+            TaskState::Polled { .. } => {}
+            TaskState::Ready(task) => *stage = TaskState::Ready(task),
+            TaskState::Asleep(task) => {
+                *stage = TaskState::Ready(task);
                 drop(stage);
                 self.pool.clone().schedule(self);
             }

@@ -30,7 +30,7 @@ const INVALIDATIONS: [Change; 9] = [
     ("retain of nothing", |cache| cache.retain(|_, _| false)),
     // The value on its way may be one that these would reject.
     ("retain of all but the new value", |cache| cache.retain(|_, value| *value != 2)),
-    ("invalidate_keys", |cache| cache.invalidate_keys(|key| *key == KEY)),
+    ("invalidate_keys_if", |cache| cache.invalidate_keys_if(|key| *key == KEY)),
 ];
 
 with_either_loader! {

@@ -30,7 +30,7 @@ with_either_loader! {
         for _ in 0..2 {
             let (call, query) = rig.lead(KEY);
             rig.cache.invalidate_tag("unused");
-            rig.cache.invalidate_keys(|key| *key != KEY);
+            rig.cache.invalidate_keys_if(|key| *key != KEY);
             query.fail();
             assert_eq!(call.join(), failed());
         }

@@ -41,7 +41,7 @@ impl Rows {
         match way {
             0 => _ = cache.invalidate(&key),
             1 => cache.invalidate_tag(&key.to_string()),
-            2 => cache.invalidate_keys(|other| *other == key),
+            2 => cache.invalidate_keys_if(|other| *other == key),
             3 => cache.retain(|other, _| *other != key),
             _ => cache.invalidate_all(),
         }

@@ -9,7 +9,7 @@ const CHANGES: [fn(&Numbers); 7] = [
     |cache| _ = cache.remove(&KEY),
     |cache| _ = cache.mark_stale(&KEY),
     |cache| cache.invalidate_all(),
-    |cache| cache.invalidate_keys(|key| *key == KEY),
+    |cache| cache.invalidate_keys_if(|key| *key == KEY),
     |cache| cache.retain(|_, _| true),
     |cache| _ = cache.get_or_load_with(&KEY, impatient_reload(), |_| Err::<Item<u32>, _>(Down)),
 ];
@@ -97,7 +97,7 @@ with_either_loader! {
         let rig = mode.rig(|cache| cache);
         (10..20).for_each(|key| rig.cache.insert(key, key));
         let loads = [1, 2].map(|key| rig.lead(key));
-        rig.cache.invalidate_keys(|key| key % 2 == 1);
+        rig.cache.invalidate_keys_if(|key| key % 2 == 1);
         for (call, query) in loads {
             query.answer(5);
             assert_eq!(call.join(), Ok(5));

@@ -270,7 +270,7 @@ impl World {
             }
             Write::InvalidateByKey => {
                 record.outdate(key);
-                cache.invalidate_keys(|other| *other == key);
+                cache.invalidate_keys_if(|other| *other == key);
             }
             Write::InvalidateTag => {
                 record.invalidate_tag();

@@ -273,7 +273,7 @@ impl World<'_> {
             }
             Whole::InvalidateKeys { keys } => {
                 let matches = |key: &Key| keys >> key & 1 == 1;
-                cache.invalidate_keys(matches);
+                cache.invalidate_keys_if(matches);
                 (0..KEYS).filter(matches).for_each(|key| model.remove(key, Invalidated));
             }
             Whole::InvalidateTag(tag) => {

@@ -73,12 +73,12 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// let orders = herdless::Cache::new(10);
     /// orders.insert(("ann", 1), "tea");
     /// orders.insert(("bob", 1), "milk");
-    /// orders.invalidate_keys(|(user, _)| *user == "ann");
+    /// orders.invalidate_keys_if(|(user, _)| *user == "ann");
     /// assert_eq!(orders.len(), 1);
     /// ```
-    pub fn invalidate_keys(&self, matches: impl FnMut(&K) -> bool) {
+    pub fn invalidate_keys_if(&self, matches: impl FnMut(&K) -> bool) {
         self.core().before_change(Change::All);
-        self.engine().invalidate_keys(matches);
+        self.engine().invalidate_keys_if(matches);
     }
 
     /// Invalidates every entry, fresh or stale, that `keep` rejects.
@@ -86,7 +86,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// It visits every entry, and asks again about one that changes meanwhile. It cannot know
     /// what the running loads will bring, so it stops *all* of them from storing their results.
     /// Called more often than a load takes, it keeps the cache from filling: prefer
-    /// [`invalidate_keys`](Self::invalidate_keys) or [tags](Self::invalidate_tag) for that.
+    /// [`invalidate_keys_if`](Self::invalidate_keys_if) or [tags](Self::invalidate_tag) for that.
     /// Keys that are backing off go on doing so.
     pub fn retain(&self, keep: impl FnMut(&K, &V) -> bool) {
         self.core().before_change(Change::All);

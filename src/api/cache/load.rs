@@ -8,7 +8,7 @@ use equivalent::Equivalent;
 use super::Cache;
 use crate::engine::{Accept, LoadKey, Lookup};
 use crate::load::{
-    Absence, Answer, Begun, Call, Claim, LoadOptions, Target, is_running, load_absent,
+    AcceptedAbsence, Answer, Begun, Call, Claim, LoadOptions, Target, is_running, load_absent,
 };
 use crate::runtime::park::Caller;
 use crate::value::error::LoadError;
@@ -233,7 +233,8 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        let call = Call::new(self.core(), Caller::Thread, LoadOptions::new()).plain(Absence::None);
+        let call =
+            Call::new(self.core(), Caller::Thread, LoadOptions::new()).plain(AcceptedAbsence::None);
         call.get_or_load_by_claim(target, load).map(|served| served.value)
     }
 
@@ -248,7 +249,8 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         E: Send + Sync + 'static,
         F: Future<Output = Result<V, E>>,
     {
-        let call = Call::new(self.core(), Caller::Task, LoadOptions::new()).plain(Absence::None);
+        let call =
+            Call::new(self.core(), Caller::Task, LoadOptions::new()).plain(AcceptedAbsence::None);
         call.get_or_load_async(target, |_| load(), |loaded| loaded.map(Item::new))
     }
 

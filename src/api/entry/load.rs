@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::hash::{BuildHasher, Hash};
 
 use super::{CacheEntry, GivenKey, ToKey};
-use crate::load::{Absence, Answer, Begun, Call, Claim, Target};
+use crate::load::{AcceptedAbsence, Answer, Begun, Call, Claim, Target};
 use crate::runtime::park::Caller;
 use crate::runtime::task::Task;
 use crate::value::error::LoadError;
@@ -176,8 +176,8 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
     fn call(&self, caller: Caller, returns: Returns) -> Call<'c, K, V> {
         let call = Call::new(self.cache.core(), caller, self.options);
         match returns {
-            Returns::Value => call.plain(Absence::None),
-            Returns::OptionalValue => call.plain(Absence::Any),
+            Returns::Value => call.plain(AcceptedAbsence::None),
+            Returns::OptionalValue => call.plain(AcceptedAbsence::Any),
             Returns::CertainValue => call.infallible(),
         }
     }

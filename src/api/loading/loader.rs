@@ -15,7 +15,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 type LoadFn<K, V, E> =
     dyn Fn(Vec<(&K, Option<Previous<V>>)>, fn(&K) -> K) -> Loading<V, E> + Send + Sync;
 type Spawner = Box<dyn Fn(Task) + Send + Sync>;
-type OnFailure<K, E> = dyn Fn(&K, &LoadError<E>) + Send + Sync;
+type FailureHandler<K, E> = dyn Fn(&K, &LoadError<E>) + Send + Sync;
 
 /// How a [`LoadingCache`](crate::LoadingCache) loads a key.
 ///
@@ -31,7 +31,7 @@ pub struct Loader<K, V, E> {
     /// The largest batch and its longest delay.
     pub(super) batching: Option<(usize, Duration)>,
     pub(super) spawner: Option<Spawner>,
-    pub(super) on_failure: Option<Box<OnFailure<K, E>>>,
+    pub(super) on_failure: Option<Box<FailureHandler<K, E>>>,
 }
 
 impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {

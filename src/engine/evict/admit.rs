@@ -90,7 +90,7 @@ impl<K, V> Engine<K, V> {
 
     #[inline(always)]
     fn announce_eviction<'g>(&self, writer: Writer<'g, K, V>, victim: Found<'g, K, V>, now: Nanos) {
-        if !self.has_listener() && victim.live.word().is_fresh_at(now) {
+        if !self.has_listener() && victim.live().word().is_fresh_at(now) {
             self.counters.bump(Count::Evictions);
         } else {
             self.announce_removal(writer, victim, RemovalCause::Evicted);

@@ -115,7 +115,7 @@ impl<K, V> Engine<K, V> {
     ) -> Nanos {
         let mut current = Some(found);
         while let Some(found) = current {
-            let end = self.end_of(found.live);
+            let end = self.end_of(found.live());
             if end > now {
                 return end;
             }

@@ -3,7 +3,7 @@
 use crate::engine::{Engine, Reader};
 use crate::policy::{Access, Handle, Residents};
 use crate::raw::entry::{EntryRef, State};
-use crate::raw::table::{Found, Glance};
+use crate::raw::table::{Found, QuickLookup};
 use crate::runtime::time::Nanos;
 
 #[inline(always)]
@@ -44,7 +44,9 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'_, 'g, K, V, IS_PLAI
 
     #[inline(always)]
     fn find_fresh(&mut self, handle: Handle) -> Option<Self::Entry> {
-        let Glance::Candidate(likely) = self.reader.glance(handle.hash) else { return None };
+        let QuickLookup::Candidate(likely) = self.reader.quick_lookup(handle.hash) else {
+            return None;
+        };
         likely.fresh_to_write().filter(|found| self::handle(found.entry()) == handle)
     }
 
@@ -74,7 +76,7 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'_, 'g, K, V, IS_PLAI
     }
 
     fn expires_at(&self, found: Self::Entry) -> Nanos {
-        self.engine.end_of(found.live)
+        self.engine.end_of(found.live())
     }
 
     fn now(&self) -> Nanos {

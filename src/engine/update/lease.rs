@@ -58,7 +58,7 @@ impl<K, V: Clone> Engine<K, V> {
                 if let State::Loading(load) = found.state()
                     && !load.can_be_taken(self.clock.exact(), false)
                 {
-                    match found.live.share_flight() {
+                    match found.live().share_flight() {
                         Some(load) if load.outcome.join() => return UpdateClaim::Loading(load),
                         _ => continue,
                     }

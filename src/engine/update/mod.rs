@@ -102,7 +102,7 @@ impl<K: Eq, V> Engine<K, V> {
         self.table.write(|writer| {
             loop {
                 let found = find(*writer, hash, &key);
-                let current = found.and_then(|found| self.fresh_value(found.live));
+                let current = found.and_then(|found| self.fresh_value(found.live()));
                 let fresh = found.filter(|_| current.is_some());
                 let update = decide(current);
                 if matches!(update, Update::Keep) {
@@ -155,7 +155,7 @@ impl<K: Eq, V> Engine<K, V> {
         let value = value?;
         let mut stamp = self.stamp_for(hash, key, &value, terms, 0);
         if let Some(old) = fresh.filter(|_| keeps_deadline)
-            && let Some(life) = self.stamped_life(old.live)
+            && let Some(life) = self.stamped_life(old.live())
         {
             let is_plain = old.entry().detail().is_none();
             self.settings.expiry.keep_deadline(&mut stamp, &life, is_plain);

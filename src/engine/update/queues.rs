@@ -15,11 +15,11 @@ type QueueId = (u32, u64);
 pub(crate) struct Queues<K>(Mutex<QueueMap<K>>);
 
 struct QueueMap<K> {
-    queues: BTreeMap<QueueId, Queue<K>>,
+    queues: BTreeMap<QueueId, KeyQueue<K>>,
     last_number: u64,
 }
 
-struct Queue<K> {
+struct KeyQueue<K> {
     key: K,
     /// The first is running. Each other's signal is set when it becomes the first.
     updates: BTreeMap<u64, Arc<Signal<()>>>,
@@ -46,7 +46,7 @@ impl<K> Queues<K> {
         } else {
             turn.finish(());
             let updates = BTreeMap::from([(number, turn.clone())]);
-            waiting.queues.insert((hash, number), Queue { key: owned, updates });
+            waiting.queues.insert((hash, number), KeyQueue { key: owned, updates });
             (hash, number)
         };
         QueuedUpdate { queues: self, id, number, turn }

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::spread::{Lazy, Spread};
+use super::lazy_array::{Lazy, LazyArray};
 use crate::runtime::sync::{
     AtomicBool, AtomicU64, Collector, Guard, LazyLock, LocalHandle, Mutex, Ordering, fence,
     thread_local,
@@ -15,7 +15,7 @@ use crate::runtime::sync::{
 const THREADS_IN_A_GROUP: usize = 8;
 const GROUPS_IN_A_BLOCK: usize = u64::BITS as usize / THREADS_IN_A_GROUP;
 
-static BLOCKS: LazyLock<Spread<GroupBlock>> = LazyLock::new(Spread::default);
+static BLOCKS: LazyLock<LazyArray<GroupBlock>> = LazyLock::new(LazyArray::default);
 
 thread_local! {
     static MEMBER: GroupMember = GroupMember::join();

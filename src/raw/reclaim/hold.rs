@@ -3,14 +3,14 @@
 //! A hold is taken under a pin that protects the entry. So whoever sees the entry's grace period
 //! end also sees the hold, and puts off destroying that one entry.
 
-use super::Spread;
+use super::LazyArray;
 use super::backlog::cost;
 use crate::raw::entry::EntryRef;
 use crate::runtime::sync::{AtomicU64, Mutex, Ordering};
 
 /// One arena's holds.
 #[derive(Default)]
-pub(super) struct Holds(Spread<HoldList>);
+pub(super) struct Holds(LazyArray<HoldList>);
 
 #[derive(Default)]
 #[repr(align(128))]

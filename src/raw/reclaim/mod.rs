@@ -14,18 +14,18 @@ mod batch;
 mod callback;
 mod epoch;
 mod hold;
+mod lazy_array;
 mod notice;
 mod slab;
-mod spread;
 mod stripe;
 
 pub(super) use arena::{Arena, Backpressure};
 pub(super) use batch::RetiredRecord;
 pub(crate) use epoch::{Pin, pin};
 pub(super) use hold::EntryHold;
+pub(crate) use lazy_array::LazyArray;
 pub(crate) use notice::Listener;
 pub(super) use notice::RemovalNotice;
-pub(crate) use spread::Spread;
 pub(super) use stripe::StripeRef;
 
 /// Asks the processor to fetch the line at `address`, which need not be valid.

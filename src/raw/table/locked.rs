@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::control::LANES;
 use super::generation::{ENTRIES_IN_TEN_BUCKETS, Generation, SlotValue};
-use super::{Found, Glance, Shard, Table, Writer};
+use super::{Found, QuickLookup, Shard, Table, Writer};
 use crate::raw::entry::{Content, Entry, EntryRef, Identity};
 use crate::raw::reclaim::{RetiredRecord, prefetch};
 use crate::runtime::sync::{Mutex, MutexGuard, Ordering, spin_loop};
@@ -121,7 +121,8 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
     /// Whether the key is still absent. If not sure, look it up again.
     #[inline(always)]
     pub fn confirm(&self, absence: &mut Absence) -> bool {
-        matches!(self.writer.glance(self.hash), Glance::Absent) || self.confirm_by_search(absence)
+        matches!(self.writer.quick_lookup(self.hash), QuickLookup::Absent)
+            || self.confirm_by_search(absence)
     }
 
     #[inline(always)]

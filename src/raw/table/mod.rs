@@ -27,7 +27,7 @@ use std::sync::Arc;
 use generation::{Generation, Hint};
 pub(crate) use held::{HeldEntries, HeldEntry};
 pub(crate) use locked::{Absence, Locked};
-pub(crate) use reader::{Candidate, Found, Glance, Reader};
+pub(crate) use reader::{Candidate, Found, QuickLookup, Reader};
 pub(crate) use scan::Cursor;
 pub(crate) use writer::Writer;
 

@@ -24,7 +24,7 @@ impl<K, V, L> Copy for Reader<'_, K, V, L> {}
 
 /// A key's current entry as it was seen, and the slot that leads to it.
 pub(crate) struct Found<'g, K, V> {
-    pub live: Live<'g, K, V>,
+    pub(super) live: Live<'g, K, V>,
     pub(super) place: SlotRef<'g, K, V>,
 }
 
@@ -37,6 +37,11 @@ impl<K, V> Clone for Found<'_, K, V> {
 impl<K, V> Copy for Found<'_, K, V> {}
 
 impl<'g, K, V> Found<'g, K, V> {
+    #[inline(always)]
+    pub fn live(self) -> Live<'g, K, V> {
+        self.live
+    }
+
     /// As [`Reader::era`].
     #[inline(always)]
     pub fn era(self) -> u16 {
@@ -70,7 +75,7 @@ impl<'g, K, V> Found<'g, K, V> {
 }
 
 /// What the likeliest slot alone tells about a hash.
-pub(crate) enum Glance<'g, K, V> {
+pub(crate) enum QuickLookup<'g, K, V> {
     Candidate(Candidate<'g, K, V>),
     Absent,
     Unsure,
@@ -78,11 +83,16 @@ pub(crate) enum Glance<'g, K, V> {
 
 /// Probably the key's entry, though perhaps a replaced one.
 pub(crate) struct Candidate<'g, K, V> {
-    pub entry: EntryRef<'g, K, V>,
+    entry: EntryRef<'g, K, V>,
     place: SlotRef<'g, K, V>,
 }
 
 impl<'g, K, V> Candidate<'g, K, V> {
+    #[inline(always)]
+    pub fn entry(&self) -> EntryRef<'g, K, V> {
+        self.entry
+    }
+
     /// As [`Reader::era`].
     #[inline(always)]
     pub fn era(&self) -> u16 {
@@ -133,18 +143,22 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
     }
 
     #[inline(always)]
-    pub fn glance(self, hash: u32) -> Glance<'g, K, V> {
+    pub fn quick_lookup(self, hash: u32) -> QuickLookup<'g, K, V> {
         let generation = self.generation(hash);
         let bucket = generation.home_bucket(hash);
         let control = bucket.control.load();
         let Some(lane) = control.matching(Tag::of(hash)).next() else {
-            return if control.has_overflowed() { Glance::Unsure } else { Glance::Absent };
+            return if control.has_overflowed() {
+                QuickLookup::Unsure
+            } else {
+                QuickLookup::Absent
+            };
         };
         let slot = &bucket.slots[lane];
-        let Some(cell) = slot.load().thawed_cell() else { return Glance::Unsure };
+        let Some(cell) = slot.load().thawed_cell() else { return QuickLookup::Unsure };
         // SAFETY: as in `entry`.
         let entry = unsafe { EntryRef::new(cell) };
-        Glance::Candidate(Candidate { entry, place: SlotRef { generation, slot } })
+        QuickLookup::Candidate(Candidate { entry, place: SlotRef { generation, slot } })
     }
 
     /// The live entry with this hash that `matches`.

@@ -69,7 +69,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     }
 
     /// Leaves the key with its value, `history` and no valid lease.
-    pub fn rest(self, found: Found<'g, K, V>, history: History) -> Result<(), Raced> {
+    pub fn make_stale(self, found: Found<'g, K, V>, history: History) -> Result<(), Raced> {
         // SAFETY: a stale word names a history.
         unsafe { self.install(found, Arc::new(history), StateWord::transition_to_stale) }
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::remote::store::BuiltInDriver;
-use crate::remote::transport::{Driver, MAX_MOVES, Notice, Op, Outcome, Reply, Request, Watch};
+use crate::remote::transport::{
+    Driver, MAX_MOVES, Notice, Op, Reply, Request, RequestResult, Watch,
+};
 use crate::remote::{Error, Event, Store};
 
 /// How long a dead holder's placeholder stays. Longer than most values, so that a server that
@@ -28,7 +30,7 @@ pub(super) fn store(driver: impl BuiltIn) -> Arc<dyn Store> {
 struct DriverStore<D>(Arc<D>);
 
 impl<D: BuiltIn> DriverStore<D> {
-    fn run(&self, name: &str, op: Op) -> Outcome {
+    fn run(&self, name: &str, op: Op) -> RequestResult {
         let request = Request::new(&name.into(), op);
         for _ in 0..MAX_MOVES {
             match self.0.run(self.0.server_of(name), &[&request], &Watch::default())?.remove(0)? {

@@ -16,7 +16,7 @@ use crate::remote::background::{jittered, poll_pause, sleep};
 use crate::remote::envelope::{Deadlines, Envelope, UnixNanos, head, unix_now};
 use crate::remote::lease::ServerLease;
 use crate::remote::telemetry::Counted;
-use crate::remote::transport::{Batch, Op, Outcome, Pending, Priority, Reply, Request};
+use crate::remote::transport::{Batch, Op, Pending, Priority, Reply, Request, RequestResult};
 use crate::runtime::time::nanos;
 use crate::value::item::Item;
 
@@ -43,7 +43,7 @@ pub(super) struct Wanted {
 }
 
 /// One key that has no advice yet.
-struct Attempt {
+struct KeyInquiry {
     index: usize,
     wanted: Wanted,
     lease: Arc<ServerLease>,
@@ -71,7 +71,7 @@ impl<V> Consultation<V> {
             let attempt = wanted.and_then(|wanted| {
                 let lease =
                     ServerLease::new(&fleet.transport, wanted.name.clone(), fleet.settings.lease)?;
-                Ok(Attempt { index, wanted, lease, seen: Vec::new() })
+                Ok(KeyInquiry { index, wanted, lease, seen: Vec::new() })
             });
             match attempt.inspect_err(|error| fleet.transport.note(error)) {
                 Ok(attempt) => attempts.push(attempt),
@@ -101,10 +101,10 @@ impl<V> Consultation<V> {
     /// Fills in what advice it can, and gives back the keys whose stored value is of no use.
     async fn attempt(
         &self,
-        attempts: Vec<Attempt>,
+        attempts: Vec<KeyInquiry>,
         marks: &mut Marks,
         advice: &mut [Advice<V>],
-    ) -> Vec<Attempt> {
+    ) -> Vec<KeyInquiry> {
         let (namespace, transport) = (&*self.namespace, &self.namespace.fleet.transport);
         let mut batch = transport.batch();
         let ask = |attempt| (self.ask(&attempt, &mut batch, marks), attempt);
@@ -120,13 +120,15 @@ impl<V> Consultation<V> {
         }
 
         let mut batch = transport.batch();
-        let mut screen = |(attempt, stored): &(Attempt, Vec<u8>)| -> Option<(MarkIds, UnixNanos)> {
-            let envelope = self.readable(parse(stored))?;
-            self.is_of_use(&attempt.wanted, &envelope, now_for(&envelope)).then(|| {
-                let ids = marks.request(namespace, &mut batch, &attempt.wanted.name, envelope.tags);
-                (ids, envelope.deadlines.load_began)
-            })
-        };
+        let mut screen =
+            |(attempt, stored): &(KeyInquiry, Vec<u8>)| -> Option<(MarkIds, UnixNanos)> {
+                let envelope = self.readable(parse(stored))?;
+                self.is_of_use(&attempt.wanted, &envelope, now_for(&envelope)).then(|| {
+                    let ids =
+                        marks.request(namespace, &mut batch, &attempt.wanted.name, envelope.tags);
+                    (ids, envelope.deadlines.load_began)
+                })
+            };
         let screened: Vec<_> = found.iter().map(&mut screen).collect();
         drop(batch);
 
@@ -142,14 +144,14 @@ impl<V> Consultation<V> {
             };
             match taken {
                 Some(taken) => advice[attempt.index] = taken,
-                None => again.push(Attempt { seen: head(&stored).to_vec(), ..attempt }),
+                None => again.push(KeyInquiry { seen: head(&stored).to_vec(), ..attempt }),
             }
         }
         again
     }
 
-    fn ask(&self, attempt: &Attempt, batch: &mut Batch, marks: &mut Marks) -> Pending {
-        let (Attempt { wanted, lease, seen, .. }, fleet) = (attempt, &self.namespace.fleet);
+    fn ask(&self, attempt: &KeyInquiry, batch: &mut Batch, marks: &mut Marks) -> Pending {
+        let (KeyInquiry { wanted, lease, seen, .. }, fleet) = (attempt, &self.namespace.fleet);
         // In a pipeline it costs no time, and saves a hit its second round trip.
         if fleet.transport.is_pipelined() {
             marks.request(&self.namespace, batch, &wanted.name, []);
@@ -161,7 +163,7 @@ impl<V> Consultation<V> {
         }
     }
 
-    fn without_value(&self, lease: Arc<ServerLease>, outcome: Outcome) -> Advice<V> {
+    fn without_value(&self, lease: Arc<ServerLease>, outcome: RequestResult) -> Advice<V> {
         let Namespace { fleet, telemetry, .. } = &*self.namespace;
         match outcome {
             Ok(Reply::Won { witness }) => {

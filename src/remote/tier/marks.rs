@@ -8,7 +8,7 @@ use futures_util::future::select_ok;
 use super::Namespace;
 use super::notices::Sender;
 use crate::remote::envelope::{UnixNanos, unix_now};
-use crate::remote::transport::{Batch, Op, Outcome, Pending, Priority, Request, Transport};
+use crate::remote::transport::{Batch, Op, Pending, Priority, Request, RequestResult, Transport};
 use crate::remote::{Error, name};
 
 /// The requests that invalidate `tag` as of now, or with `None` the whole namespace.
@@ -39,7 +39,7 @@ fn has_spares(transport: &Transport, tag: Option<&str>) -> bool {
     tag.is_none() && transport.is_cluster()
 }
 
-async fn read_spare(namespace: &Namespace) -> Outcome {
+async fn read_spare(namespace: &Namespace) -> RequestResult {
     let mut batch = namespace.fleet.transport.batch();
     let read = |name: String| batch.add(Request::new(&name.into(), Op::Get), Priority::FollowUp);
     let reads: Vec<_> = name::spare_marks(&namespace.name).map(read).collect();

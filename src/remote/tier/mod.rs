@@ -179,7 +179,7 @@ impl<K: 'static, V: Send + 'static> SharedTier<K, V> for Tier<K, V> {
         Box::pin(Consultation { namespace, decode, round }.run(keys.iter().map(want).collect()))
     }
 
-    fn report(&self, reports: Vec<Report<'_, K, V>>) -> Boxed<Vec<Keep>> {
+    fn report(&self, reports: Vec<Report<'_, V>>) -> Boxed<Vec<Keep>> {
         Box::pin(self.namespace.clone().report(&self.encode, reports))
     }
 

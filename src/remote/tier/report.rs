@@ -54,11 +54,11 @@ fn long_gone() -> (Vec<u8>, Duration) {
 
 impl Namespace {
     /// The requests go out at once, whether or not the future is polled.
-    pub(super) fn report<K, V>(
+    pub(super) fn report<V>(
         self: Arc<Self>,
         encode: &Encode<V>,
-        reports: Vec<Report<'_, K, V>>,
-    ) -> impl Future<Output = Vec<Keep>> + use<K, V> {
+        reports: Vec<Report<'_, V>>,
+    ) -> impl Future<Output = Vec<Keep>> + use<V> {
         let (mut batch, mut marks) = (self.fleet.transport.batch(), Marks::default());
         let send = |report| self.send(encode, report, &mut batch, &mut marks);
         let endings: Vec<_> = reports.into_iter().map(send).collect();
@@ -83,10 +83,10 @@ impl Namespace {
         }
     }
 
-    fn send<K, V>(
+    fn send<V>(
         &self,
         encode: &Encode<V>,
-        report: Report<'_, K, V>,
+        report: Report<'_, V>,
         batch: &mut Batch,
         marks: &mut Marks,
     ) -> Ending {

@@ -18,7 +18,7 @@ const MOST_UNCONFIRMED: usize = 100_000;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-type Target = (Arc<str>, Option<usize>);
+type RetryTarget = (Arc<str>, Option<usize>);
 
 /// It outlives its cache, for as long as the fleet lives.
 pub(super) struct Retries {
@@ -32,7 +32,7 @@ pub(super) struct Retries {
 #[derive(Default)]
 struct Unconfirmed {
     /// Each with the count of failures up to its own.
-    requests: HashMap<Target, (Op, u64)>,
+    requests: HashMap<RetryTarget, (Op, u64)>,
     failures: u64,
     has_task: bool,
 }
@@ -88,7 +88,7 @@ impl Retries {
     }
 
     /// It stands for any on the same name that had failed before it was sent.
-    fn confirmed(&self, target: &Target, failures_before: u64) {
+    fn confirmed(&self, target: &RetryTarget, failures_before: u64) {
         let requests = &mut self.backlog.lock().requests;
         if requests.get(target).is_some_and(|(_, failure)| *failure <= failures_before) {
             requests.remove(target);
@@ -126,12 +126,12 @@ impl Retries {
         }
     }
 
-    fn resend(&self) -> Option<Vec<(Target, u64, Pending)>> {
+    fn resend(&self) -> Option<Vec<(RetryTarget, u64, Pending)>> {
         // Declared first, so that it is dropped, and sent, after the lock.
         let mut batch = self.transport.upgrade()?.batch();
         let mut backlog = self.backlog.lock();
         backlog.has_task = !backlog.requests.is_empty();
-        let send = |(target, (op, failure)): (&Target, &(Op, u64))| {
+        let send = |(target, (op, failure)): (&RetryTarget, &(Op, u64))| {
             let request = Request { name: target.0.clone(), op: op.clone(), server: target.1 };
             (target.clone(), *failure, batch.add(request, Priority::Change))
         };

@@ -17,9 +17,9 @@ use parking_lot::Mutex;
 
 #[cfg(feature = "redis")]
 pub(super) use self::queue::BATCH_BYTES;
-use self::queue::Job;
+use self::queue::QueuedRequest;
 pub(super) use self::queue::{Callback, Priority};
-pub(super) use self::request::{Driver, Notice, Op, Outcome, Reply, Request};
+pub(super) use self::request::{Driver, Notice, Op, Reply, Request, RequestResult};
 #[cfg(any(feature = "redis", feature = "memcached"))]
 pub(super) use self::request::{MAX_MOVES, Watch};
 use self::server::Server;
@@ -72,7 +72,7 @@ impl Transport {
         self.driver.independent_servers().map_or(vec![None], |all| (0..all).map(Some).collect())
     }
 
-    fn submit(self: &Arc<Self>, jobs: Vec<Arc<Job>>) {
+    fn submit(self: &Arc<Self>, jobs: Vec<Arc<QueuedRequest>>) {
         let mut by_server = BTreeMap::<_, Vec<_>>::new();
         for job in jobs {
             let Request { name, server, .. } = &job.request;
@@ -99,7 +99,7 @@ impl Transport {
 /// Requests that are queued together when this is dropped.
 pub(super) struct Batch {
     transport: Arc<Transport>,
-    jobs: Vec<Arc<Job>>,
+    jobs: Vec<Arc<QueuedRequest>>,
 }
 
 impl Batch {
@@ -111,14 +111,14 @@ impl Batch {
         &mut self,
         request: Request,
         priority: Priority,
-        callback: impl FnOnce(Option<&Outcome>) + Send + 'static,
+        callback: impl FnOnce(Option<&RequestResult>) + Send + 'static,
     ) -> Pending {
         self.push(request, priority, Some(Box::new(callback)))
     }
 
     fn push(&mut self, request: Request, priority: Priority, then: Option<Callback>) -> Pending {
         let (waiter, outcome) = oneshot::channel();
-        self.jobs.push(Job::new(request, priority, waiter, then));
+        self.jobs.push(QueuedRequest::new(request, priority, waiter, then));
         Pending(outcome)
     }
 }
@@ -130,12 +130,12 @@ impl Drop for Batch {
 }
 
 /// The outcome of a request, which goes out whether or not this is polled.
-pub(super) struct Pending(oneshot::Receiver<Outcome>);
+pub(super) struct Pending(oneshot::Receiver<RequestResult>);
 
 impl Future for Pending {
-    type Output = Outcome;
+    type Output = RequestResult;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<RequestResult> {
         let outcome = Pin::new(&mut self.0).poll(context);
         outcome.map(|outcome| outcome.unwrap_or_else(|lost| Err(Error::unavailable(lost))))
     }

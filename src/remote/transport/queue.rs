@@ -9,7 +9,7 @@ use std::time::Instant;
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
-use super::request::{MAX_MOVES, Op, Outcome, Request};
+use super::request::{MAX_MOVES, Op, Request, RequestResult};
 use crate::runtime::util::contain_panic;
 
 /// A larger value goes alone, so that a server that hangs up on it fails no other request.
@@ -29,22 +29,22 @@ pub(in crate::remote) enum Priority {
 
 /// Runs once, before any waiter is told, and even if there is none. It is given `None` if the
 /// request was never sent.
-pub(in crate::remote) type Callback = Box<dyn FnOnce(Option<&Outcome>) + Send>;
+pub(in crate::remote) type Callback = Box<dyn FnOnce(Option<&RequestResult>) + Send>;
 
-pub(super) struct Job {
+pub(super) struct QueuedRequest {
     pub request: Request,
     pub priority: Priority,
     pub created: Instant,
     moves: AtomicU32,
-    waiters: Mutex<Vec<oneshot::Sender<Outcome>>>,
+    waiters: Mutex<Vec<oneshot::Sender<RequestResult>>>,
     callback: Mutex<Option<Callback>>,
 }
 
-impl Job {
+impl QueuedRequest {
     pub fn new(
         request: Request,
         priority: Priority,
-        waiter: oneshot::Sender<Outcome>,
+        waiter: oneshot::Sender<RequestResult>,
         callback: Option<Callback>,
     ) -> Arc<Self> {
         let (waiters, callback) = (Mutex::new(vec![waiter]), Mutex::new(callback));
@@ -71,7 +71,7 @@ impl Job {
     }
 
     /// Like [`tell_waiters`](Self::tell_waiters), it runs foreign code: hold no lock.
-    pub fn finish(&self, outcome: Outcome, was_sent: bool) {
+    pub fn finish(&self, outcome: RequestResult, was_sent: bool) {
         let callback = self.callback.lock().take();
         if let Some(callback) = callback {
             contain_panic(|| callback(was_sent.then_some(&outcome)));
@@ -79,7 +79,7 @@ impl Job {
         self.tell_waiters(outcome);
     }
 
-    pub fn tell_waiters(&self, outcome: Outcome) {
+    pub fn tell_waiters(&self, outcome: RequestResult) {
         let waiters = mem::take(&mut *self.waiters.lock());
         let outcomes = std::iter::repeat_n(outcome, waiters.len());
         for (waiter, outcome) in waiters.into_iter().zip(outcomes) {
@@ -89,14 +89,14 @@ impl Job {
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
-    by_priority: [VecDeque<Arc<Job>>; 4],
-    mergeable: HashMap<Arc<str>, Arc<Job>>,
+pub(super) struct RequestQueue {
+    by_priority: [VecDeque<Arc<QueuedRequest>>; 4],
+    mergeable: HashMap<Arc<str>, Arc<QueuedRequest>>,
     batches_taken: u32,
 }
 
-impl Queue {
-    pub fn push(&mut self, job: Arc<Job>) {
+impl RequestQueue {
+    pub fn push(&mut self, job: Arc<QueuedRequest>) {
         if job.is_mergeable() {
             if let Some(earlier) = self.mergeable.get(&job.request.name) {
                 return earlier.waiters.lock().append(&mut job.waiters.lock());
@@ -112,7 +112,7 @@ impl Queue {
     }
 
     /// Takes up to `most` jobs that are at least as urgent as `least`.
-    pub fn take(&mut self, most: usize, least: Priority) -> Vec<Arc<Job>> {
+    pub fn take(&mut self, most: usize, least: Priority) -> Vec<Arc<QueuedRequest>> {
         // Every 4th batch starts one priority lower and every 16th two, or a store that can only
         // just keep its leases renewed would never get to anything else.
         self.batches_taken = self.batches_taken.wrapping_add(1);
@@ -135,7 +135,7 @@ impl Queue {
         batch
     }
 
-    pub fn take_all(&mut self) -> Vec<Arc<Job>> {
+    pub fn take_all(&mut self) -> Vec<Arc<QueuedRequest>> {
         mem::take(self).by_priority.into_iter().flatten().collect()
     }
 }
@@ -146,17 +146,22 @@ mod tests {
 
     use super::*;
 
-    fn push(queue: &mut Queue, name: &str, priority: Priority, op: Op) {
-        queue.push(Job::new(Request::new(&name.into(), op), priority, oneshot::channel().0, None));
+    fn push(queue: &mut RequestQueue, name: &str, priority: Priority, op: Op) {
+        queue.push(QueuedRequest::new(
+            Request::new(&name.into(), op),
+            priority,
+            oneshot::channel().0,
+            None,
+        ));
     }
 
-    fn take(queue: &mut Queue, most: usize) -> String {
+    fn take(queue: &mut RequestQueue, most: usize) -> String {
         queue.take(most, Priority::New).iter().map(|job| &*job.request.name).collect()
     }
 
     #[test]
     fn work_in_progress_goes_first_but_starves_nothing() {
-        let mut queue = Queue::default();
+        let mut queue = RequestQueue::default();
         push(&mut queue, "n", Priority::New, Op::Get);
         push(&mut queue, "c", Priority::Change, Op::Get);
         (0..7).for_each(|_| push(&mut queue, "r", Priority::Renewal, Op::Get));
@@ -165,7 +170,7 @@ mod tests {
 
     #[test]
     fn reads_of_a_mark_merge_only_until_one_is_sent() {
-        let mut queue = Queue::default();
+        let mut queue = RequestQueue::default();
         for _ in 0..2 {
             (0..3).for_each(|_| push(&mut queue, "m", Priority::FollowUp, Op::Get));
             let batch = queue.take(10, Priority::New);
@@ -175,7 +180,7 @@ mod tests {
 
     #[test]
     fn a_huge_value_goes_alone() {
-        let mut queue = Queue::default();
+        let mut queue = RequestQueue::default();
         for (name, size) in [("a", 1), ("b", 1), ("H", BATCH_BYTES + 1), ("c", 0)] {
             let (value, keep) = (vec![0; size], Duration::MAX);
             let op = Op::Publish { owner: 1, value, keep, witness: Vec::new() };

@@ -86,7 +86,7 @@ pub(in crate::remote) enum Reply {
     Moved,
 }
 
-pub(in crate::remote) type Outcome = Result<Reply, Error>;
+pub(in crate::remote) type RequestResult = Result<Reply, Error>;
 
 /// How often a request may be `Moved` before it fails.
 pub(in crate::remote) const MAX_MOVES: u32 = 8;
@@ -145,7 +145,12 @@ pub(in crate::remote) trait Driver: Send + Sync + 'static {
 
     /// Blocks, and gives an outcome for each request. The outer error means that this server did
     /// not answer, and nothing else counts against its health.
-    fn run(&self, server: usize, batch: &[&Request], watch: &Watch) -> Result<Vec<Outcome>, Error>;
+    fn run(
+        &self,
+        server: usize,
+        batch: &[&Request],
+        watch: &Watch,
+    ) -> Result<Vec<RequestResult>, Error>;
 }
 
 /// Lets the transport give up on a call that has no timeout of its own.

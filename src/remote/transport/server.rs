@@ -13,8 +13,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::Transport;
 use super::breaker::Breaker;
-use super::queue::{Job, Priority, Queue};
-use super::request::{Outcome, Reply, Watch};
+use super::queue::{Priority, QueuedRequest, RequestQueue};
+use super::request::{Reply, RequestResult, Watch};
 use crate::remote::Error;
 use crate::remote::background::{sleep, spawn};
 use crate::remote::telemetry::ServerTelemetry;
@@ -32,7 +32,7 @@ pub(super) struct Server {
 
 #[derive(Default)]
 struct ServerState {
-    queue: Queue,
+    queue: RequestQueue,
     breaker: Breaker,
     /// Workers that are about to take a batch.
     starting: usize,
@@ -45,7 +45,7 @@ struct ServerState {
 
 /// A batch that is with the driver.
 struct Exchange {
-    jobs: Vec<Arc<Job>>,
+    jobs: Vec<Arc<QueuedRequest>>,
     watch: Watch,
 }
 
@@ -53,7 +53,7 @@ fn remove(exchanges: &mut Vec<Arc<Exchange>>, exchange: &Arc<Exchange>) -> bool 
     exchanges.extract_if(.., |other| Arc::ptr_eq(other, exchange)).count() > 0
 }
 
-fn refuse(jobs: Vec<Arc<Job>>, error: &Error) {
+fn refuse(jobs: Vec<Arc<QueuedRequest>>, error: &Error) {
     jobs.into_iter().for_each(|job| job.finish(Err(error.clone()), false));
 }
 
@@ -62,7 +62,7 @@ impl Server {
         Arc::new(Self { index, telemetry: ServerTelemetry::new(address), state: Mutex::default() })
     }
 
-    pub fn submit(self: &Arc<Self>, transport: &Arc<Transport>, mut jobs: Vec<Arc<Job>>) {
+    pub fn submit(self: &Arc<Self>, transport: &Arc<Transport>, mut jobs: Vec<Arc<QueuedRequest>>) {
         let mut state = self.state.lock();
         let mut refused = Vec::new();
         if jobs.iter().any(|job| job.is_optional()) && !state.breaker.admit(Instant::now()) {
@@ -125,7 +125,12 @@ impl Server {
         self.deliver(transport, &exchange.jobs, outcomes);
     }
 
-    fn deliver(&self, transport: &Arc<Transport>, jobs: &[Arc<Job>], outcomes: Vec<Outcome>) {
+    fn deliver(
+        &self,
+        transport: &Arc<Transport>,
+        jobs: &[Arc<QueuedRequest>],
+        outcomes: Vec<RequestResult>,
+    ) {
         if let Some(error) = outcomes.iter().find_map(|outcome| outcome.as_ref().err()) {
             transport.note(error);
             self.telemetry.request_failed(error);

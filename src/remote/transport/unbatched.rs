@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::request::{Driver, Notice, Op, Outcome, Reply, Request, Watch};
+use super::request::{Driver, Notice, Op, Reply, Request, RequestResult, Watch};
 use crate::remote::background::poll_pause;
 use crate::remote::envelope::head;
 use crate::remote::lease::{LEASE_RANGE, random_token};
@@ -28,7 +28,12 @@ impl Driver for Unbatched {
         "custom".into()
     }
 
-    fn run(&self, _: usize, batch: &[&Request], watch: &Watch) -> Result<Vec<Outcome>, Error> {
+    fn run(
+        &self,
+        _: usize,
+        batch: &[&Request],
+        watch: &Watch,
+    ) -> Result<Vec<RequestResult>, Error> {
         let run = |request: &&Request| match self.run_one(request, watch) {
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
             outcome => Ok(outcome),
@@ -38,7 +43,7 @@ impl Driver for Unbatched {
 }
 
 impl Unbatched {
-    fn run_one(&self, Request { name, op, .. }: &Request, watch: &Watch) -> Outcome {
+    fn run_one(&self, Request { name, op, .. }: &Request, watch: &Watch) -> RequestResult {
         let store = &*self.store;
         let get = || watch.during(|| store.get(name));
         let acquire = |owner, lease| watch.during(|| store.acquire(name, owner, lease));

@@ -227,7 +227,7 @@ impl Front for Herdless {
             WriteKind::Refresh => self.loading.refresh(&key),
             WriteKind::InvalidateTag => cache.invalidate_tag(&tag_of(key)),
             WriteKind::InvalidateKeys | WriteKind::UnusedPredicate => {
-                cache.invalidate_keys(|other| kind.covers(key, *other))
+                cache.invalidate_keys_if(|other| kind.covers(key, *other))
             }
             WriteKind::Retain => cache.retain(|other, _| !kind.covers(key, *other)),
             WriteKind::InvalidateAll => cache.invalidate_all(),

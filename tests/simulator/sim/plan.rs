@@ -215,7 +215,7 @@ pub enum WriteKind {
     Refresh,
     /// `invalidate_tag` of the key's group.
     InvalidateTag,
-    /// `invalidate_keys` of the key's group.
+    /// `invalidate_keys_if` of the key's group.
     InvalidateKeys,
     /// `retain` of the other groups.
     Retain,
@@ -224,7 +224,7 @@ pub enum WriteKind {
     UnusedTag,
     /// `invalidate` of a key that nobody asks for.
     UnusedKey,
-    /// `invalidate_keys` with a predicate that matches nothing.
+    /// `invalidate_keys_if` with a predicate that matches nothing.
     UnusedPredicate,
 }
 

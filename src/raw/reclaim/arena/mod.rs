@@ -13,7 +13,7 @@ use super::backlog::Backlog;
 use super::hold::Holds;
 use super::notice::NoticeQueue;
 use super::stripe::{SharedSlabs, StripeGuard, StripeLock};
-use super::{EntryHold, Listener, Pin, Spread, StripeRef, pin};
+use super::{EntryHold, LazyArray, Listener, Pin, StripeRef, pin};
 use crate::raw::entry::{Entry, EntryRef};
 use crate::runtime::sync::thread_local;
 use crate::value::flight::Flight;
@@ -24,7 +24,7 @@ thread_local! {
 }
 
 pub(in crate::raw) struct Arena<K, V> {
-    stripes: Spread<StripeLock<K, V>>,
+    stripes: LazyArray<StripeLock<K, V>>,
     backlog: Backlog,
     holds: Holds,
     slabs: SharedSlabs,
@@ -40,7 +40,7 @@ unsafe impl<K: Send + Sync, V: Send + Sync> Send for Arena<K, V> {}
 impl<K, V> Arena<K, V> {
     pub fn new() -> Self {
         Self {
-            stripes: Spread::default(),
+            stripes: LazyArray::default(),
             backlog: Backlog::new(),
             holds: Holds::default(),
             slabs: SharedSlabs::default(),

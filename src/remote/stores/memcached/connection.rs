@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::remote::Error;
 use crate::remote::transport::Watch;
 
-pub(super) type Answer = Result<MetaCommandResult, Error>;
+pub(super) type MetaAnswer = Result<MetaCommandResult, Error>;
 
 /// The crate's own pipelines have one deadline for all answers and fail whole on one refusal. So
 /// commands are written to the socket in one piece, and the answers are read one by one.
@@ -31,7 +31,11 @@ impl Connections {
     }
 
     /// One round trip. The outer error means that the server did not answer.
-    pub fn pipeline(&self, commands: &[MetaCommand], watch: &Watch) -> Result<Vec<Answer>, Error> {
+    pub fn pipeline(
+        &self,
+        commands: &[MetaCommand],
+        watch: &Watch,
+    ) -> Result<Vec<MetaAnswer>, Error> {
         if commands.is_empty() {
             return Ok(Vec::new());
         }
@@ -56,7 +60,7 @@ impl Connections {
         mut connection: Connection,
         payload: &[u8],
         count: usize,
-    ) -> exp::Result<Vec<Answer>> {
+    ) -> exp::Result<Vec<MetaAnswer>> {
         connection.writer.set_write_timeout(Some(self.timeout))?;
         connection.writer.write_all(payload)?;
         let mut answers = Vec::with_capacity(count);

@@ -15,7 +15,7 @@ use self::connection::Connections;
 use self::item::StoredItem;
 use super::built_in::BuiltIn;
 use crate::remote::Error;
-use crate::remote::transport::{Driver, Op, Outcome, Reply, Request, Watch};
+use crate::remote::transport::{Driver, Op, Reply, Request, RequestResult, Watch};
 
 /// Each conflict means that another client succeeded, so few in a row are to be expected.
 const MAX_CONFLICTS: usize = 16;
@@ -56,7 +56,12 @@ impl Driver for Memcached {
         Some(self.servers.len())
     }
 
-    fn run(&self, server: usize, batch: &[&Request], watch: &Watch) -> Result<Vec<Outcome>, Error> {
+    fn run(
+        &self,
+        server: usize,
+        batch: &[&Request],
+        watch: &Watch,
+    ) -> Result<Vec<RequestResult>, Error> {
         let connections = &self.servers[server].1;
         let mut outcomes = vec![Err(Error::refused("the item kept changing")); batch.len()];
         let (mut open, mut conflicts): (Vec<_>, _) = ((0..batch.len()).collect(), 0);

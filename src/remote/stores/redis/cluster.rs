@@ -12,10 +12,10 @@ use redis::cluster_routing::Slot;
 use redis::{Cmd, RedisError, RedisResult, Value};
 
 use super::commands::{self, run_key_by_key};
-use super::nodes::{Node, Nodes, convert};
+use super::nodes::{Nodes, RedisNode, convert};
 use crate::remote::Error;
 use crate::remote::background::spawn;
-use crate::remote::transport::{MAX_MOVES, Outcome, Reply, Request, Watch};
+use crate::remote::transport::{MAX_MOVES, Reply, Request, RequestResult, Watch};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -62,12 +62,12 @@ impl Cluster {
         }
     }
 
-    fn ask(&self, node: &Node, watch: &Watch) -> Result<(), Error> {
+    fn ask(&self, node: &RedisNode, watch: &Watch) -> Result<(), Error> {
         let slots = node.query(redis::cmd("CLUSTER").arg("SLOTS"), watch)?;
         self.learn(node, slots).map_err(convert)
     }
 
-    fn learn(&self, informant: &Node, slots: Value) -> RedisResult<()> {
+    fn learn(&self, informant: &RedisNode, slots: Value) -> RedisResult<()> {
         let malformed = || RedisError::from((redis::ErrorKind::Client, "no slots are assigned"));
         let mut owners = HashMap::new();
         for range in redis::from_redis_value::<Vec<Vec<Value>>>(slots)? {
@@ -90,7 +90,7 @@ impl Cluster {
     }
 
     /// A node that does not know its own host leaves it empty.
-    fn node_at(&self, informant: &Node, host: &str, port: u16) -> RedisResult<usize> {
+    fn node_at(&self, informant: &RedisNode, host: &str, port: u16) -> RedisResult<usize> {
         self.nodes.index_of(if host.is_empty() { &informant.host } else { host }, port)
     }
 
@@ -106,11 +106,11 @@ impl Cluster {
     /// Takes up a request that `node` answered with `error`.
     pub fn recover(
         self: &Arc<Self>,
-        node: &Node,
+        node: &RedisNode,
         request: &Request,
         error: RedisError,
         watch: &Watch,
-    ) -> Outcome {
+    ) -> RequestResult {
         match error.code() {
             Some("MOVED") => {
                 let owner = self.redirection(node, &error)?;
@@ -130,7 +130,7 @@ impl Cluster {
     }
 
     /// Runs a command of one key, starting at `node` and going wherever it is redirected.
-    fn follow(&self, node: &Node, command: &Cmd, watch: &Watch) -> Outcome {
+    fn follow(&self, node: &RedisNode, command: &Cmd, watch: &Watch) -> RequestResult {
         let (mut next, mut is_asking) = (None, false);
         for _ in 0..MAX_MOVES {
             let node = next.as_deref().unwrap_or(node);
@@ -154,7 +154,7 @@ impl Cluster {
         Err(Error::endless_redirection())
     }
 
-    fn redirection(&self, from: &Node, error: &RedisError) -> Result<usize, Error> {
+    fn redirection(&self, from: &RedisNode, error: &RedisError) -> Result<usize, Error> {
         let address = error.redirect_node().and_then(|(address, _)| address.rsplit_once(':'));
         let target =
             address.and_then(|(host, port)| self.node_at(from, host, port.parse().ok()?).ok());

@@ -10,7 +10,7 @@ use redis::{Cmd, Value};
 use crate::remote::Error;
 use crate::remote::envelope::{DEADLINES_END, HEAD_LENGTH, head, is_blank, placeholder};
 use crate::remote::stores::built_in::PLACEHOLDER_KEEP;
-use crate::remote::transport::{Notice, Op, Outcome, Reply, Request};
+use crate::remote::transport::{Notice, Op, Reply, Request, RequestResult};
 
 /// ARGV: owner, lease, seen, placeholder, its keep.
 const CLAIM: &str = "\
@@ -141,7 +141,7 @@ pub(super) fn command(Request { name, op, .. }: &Request) -> Cmd {
     }
 }
 
-pub(super) fn reply(value: Value) -> Outcome {
+pub(super) fn reply(value: Value) -> RequestResult {
     Ok(match value {
         Value::Nil => Reply::Value(None),
         Value::BulkString(value) => Reply::Value(Some(value)),
@@ -161,7 +161,10 @@ pub(super) fn reply(value: Value) -> Outcome {
 /// any script that names both unless both exist. Without atomic steps, order keeps an old value
 /// out: an invalidation removes the lease before the value, and a publication checks its lease
 /// after it has stored a placeholder, and then replaces only that.
-pub(super) fn run_key_by_key(request: &Request, run: impl Fn(Cmd) -> Outcome) -> Outcome {
+pub(super) fn run_key_by_key(
+    request: &Request,
+    run: impl Fn(Cmd) -> RequestResult,
+) -> RequestResult {
     let (name, lease_key) = (&*request.name, &*format!("{}:lease", request.name));
     let step = |op| run(command(&Request::new(&request.name, op)));
     let release = |owner| run(script(SWAP, &[lease_key]).arg(token(owner)).take());

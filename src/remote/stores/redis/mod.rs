@@ -11,9 +11,9 @@ use redis::{Connection, PubSub, RedisResult};
 use url::Url;
 
 use self::cluster::Cluster;
-use self::nodes::{Node, Nodes, convert};
+use self::nodes::{Nodes, RedisNode, convert};
 use super::built_in::{BuiltIn, Listener};
-use crate::remote::transport::{BATCH_BYTES, Driver, Outcome, Reply, Request, Watch};
+use crate::remote::transport::{BATCH_BYTES, Driver, Reply, Request, RequestResult, Watch};
 use crate::remote::{Error, ErrorKind, Event};
 
 /// How long a subscription may be silent before it is pinged, and then before it counts as lost.
@@ -52,7 +52,7 @@ impl Redis {
     }
 }
 
-fn subscribe(node: &Node, channel: &str) -> Result<Connection, Error> {
+fn subscribe(node: &RedisNode, channel: &str) -> Result<Connection, Error> {
     let mut connection = node.connect().map_err(convert)?;
     // As a plain command, because `PubSub::subscribe` takes a refusal for success.
     let Err(error) = redis::cmd("SUBSCRIBE").arg(channel).exec(&mut connection) else {
@@ -94,7 +94,12 @@ impl Driver for Redis {
         if server == UNKNOWN { "cluster".into() } else { self.nodes.get(server).address.clone() }
     }
 
-    fn run(&self, server: usize, batch: &[&Request], watch: &Watch) -> Result<Vec<Outcome>, Error> {
+    fn run(
+        &self,
+        server: usize,
+        batch: &[&Request],
+        watch: &Watch,
+    ) -> Result<Vec<RequestResult>, Error> {
         if let (Some(cluster), UNKNOWN) = (&self.cluster, server) {
             let is_known = |request: &&Request| cluster.owner(&request.name).is_some();
             if !batch.iter().all(is_known) {

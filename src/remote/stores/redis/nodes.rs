@@ -23,7 +23,7 @@ pub(super) struct Nodes {
     #[cfg(feature = "redis-tls")]
     certificates: Option<redis::TlsCertificates>,
     timeout: Duration,
-    all: RwLock<Vec<Arc<Node>>>,
+    all: RwLock<Vec<Arc<RedisNode>>>,
 }
 
 impl Nodes {
@@ -53,11 +53,11 @@ impl Nodes {
         Ok(nodes)
     }
 
-    pub fn get(&self, index: usize) -> Arc<Node> {
+    pub fn get(&self, index: usize) -> Arc<RedisNode> {
         self.all.read()[index].clone()
     }
 
-    pub fn all(&self) -> Vec<Arc<Node>> {
+    pub fn all(&self) -> Vec<Arc<RedisNode>> {
         self.all.read().clone()
     }
 
@@ -77,7 +77,7 @@ impl Nodes {
         let client =
             self.client(server.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
         let (host, timeout) = (host.to_owned(), self.timeout);
-        all.push(Arc::new(Node { host, address, client, timeout, idle: Mutex::default() }));
+        all.push(Arc::new(RedisNode { host, address, client, timeout, idle: Mutex::default() }));
         Ok(all.len() - 1)
     }
 
@@ -90,7 +90,7 @@ impl Nodes {
     }
 }
 
-pub(super) struct Node {
+pub(super) struct RedisNode {
     pub host: String,
     pub address: String,
     client: redis::Client,
@@ -112,7 +112,7 @@ impl From<Unanswered> for Error {
     }
 }
 
-impl Node {
+impl RedisNode {
     /// Sends `count` packed commands in one round trip. A refusal is one command's own error.
     pub fn pipeline(
         &self,

@@ -7,18 +7,18 @@ use crate::runtime::sync::{AtomicPtr, Ordering};
 
 const BLOCK: usize = 32;
 
-pub(crate) struct Spread<T> {
+pub(crate) struct LazyArray<T> {
     elements: [Lazy<T>; BLOCK],
-    rest: Lazy<Spread<T>>,
+    rest: Lazy<LazyArray<T>>,
 }
 
-impl<T> Default for Spread<T> {
+impl<T> Default for LazyArray<T> {
     fn default() -> Self {
         Self { elements: std::array::from_fn(|_| Lazy::default()), rest: Lazy::default() }
     }
 }
 
-impl<T: Default> Spread<T> {
+impl<T: Default> LazyArray<T> {
     #[inline]
     pub fn get(&self, index: usize) -> &T {
         self.get_near(index).unwrap_or_else(|| self.get_far_or_new(index))
@@ -31,7 +31,7 @@ impl<T: Default> Spread<T> {
     }
 }
 
-impl<T> Spread<T> {
+impl<T> LazyArray<T> {
     /// The element, if it exists and is among the first few.
     #[inline(always)]
     pub fn get_near(&self, index: usize) -> Option<&T> {
