@@ -5,6 +5,7 @@
 
 mod calls;
 mod frozen;
+mod tag_cost;
 
 use calls::{Probe, Scene, WRITES, Write};
 use frozen::{Conduct, beside_frozen};

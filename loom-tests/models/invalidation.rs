@@ -33,11 +33,11 @@ pub fn models() -> Vec<Model> {
         let left = [None, Some(NEW)];
         models.extend([
             Model::showing(format!("changed row: {name} | a miss"), left, move || miss(change))
-                .bounded(2),
+                .bounded(3),
             Model::showing(format!("changed row: {name} | a queued load"), left, move || {
                 queued(change)
             })
-            .bounded(2),
+            .bounded(3),
         ]);
     }
     let joined = [None, Some(None)];

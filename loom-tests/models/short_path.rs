@@ -35,7 +35,7 @@ pub fn models() -> Vec<Model> {
         Model::showing(format!("short path: a miss | {name}"), outcomes.to_vec(), move || {
             beside(call)
         })
-        .bounded(2)
+        .bounded(3)
     };
     let mut models = Vec::from(races.map(model));
     let pooled =
