@@ -7,7 +7,7 @@ use herdless_shim::sync::{AtomicU64, Ordering, PlainMemory};
 
 use crate::Model;
 use crate::fixture::{Bell, run_task};
-use crate::gate::{Entered, Gate, Stripe, Turn};
+use crate::gate::{Entered, Gate, StripeIndex, Turn};
 
 /// How long a place is kept for a refresh. The gate only passes it on.
 const HOLD: u64 = 1;
@@ -38,7 +38,7 @@ fn queue(gate: &Gate) -> Turn {
 }
 
 /// Enters as a load does, and waits for its turn. `None` if the queue is full.
-fn enter(gate: &Gate, home: usize) -> Option<Stripe> {
+fn enter(gate: &Gate, home: usize) -> Option<StripeIndex> {
     gate.try_enter(home).or_else(|| match gate.enter(false, false) {
         Entered::Now(stripe) => Some(stripe),
         Entered::QueueFull => None,
@@ -49,7 +49,7 @@ fn enter(gate: &Gate, home: usize) -> Option<Stripe> {
     })
 }
 
-fn leave(gate: &Gate, stripe: Stripe) {
+fn leave(gate: &Gate, stripe: StripeIndex) {
     assert!(gate.leave(stripe).is_none(), "a place was kept, and nobody asked");
 }
 
@@ -78,7 +78,7 @@ fn crowd(loads: usize, places: usize, longest_queue: usize) -> Option<usize> {
 }
 
 /// A caller gets a place whichever stripe it is freed in, and follows the load that had it.
-fn either_stripe() -> Option<Stripe> {
+fn either_stripe() -> Option<StripeIndex> {
     let (gate, backend) = (gate(2, 1), [PlainMemory::new(), PlainMemory::new()]);
     let held = [0, 1].map(|home| gate.try_enter(home).unwrap());
     let stripes = race(3, |thread| {
