@@ -8,7 +8,7 @@ use super::{Engine, Writer};
 use crate::raw::entry::{Content, State};
 use crate::raw::table::{Absence, Found};
 use crate::runtime::time::Nanos;
-use crate::value::flight::{Flight, Grant, History, Outcome};
+use crate::value::flight::{Flight, Grant, History};
 use crate::value::item::{Previous, Source};
 
 /// A lease that has just been won. Its flight must be ended.
@@ -138,7 +138,7 @@ impl<K, V> Engine<K, V> {
         }
         if let Some(holder) = holder {
             self.counters.add(Count::Takeovers, ran_out.into());
-            holder.finish(Outcome::Superseded);
+            holder.supersede();
         }
         Some(Won { flight, previous, servable_as, is_queued, is_takeover: ran_out })
     }

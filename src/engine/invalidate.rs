@@ -8,7 +8,7 @@ use super::{Engine, RemovalCause, Writer, find};
 use crate::raw::entry::{Live, State};
 use crate::raw::state::Raced;
 use crate::raw::table::Found;
-use crate::value::flight::{History, Outcome};
+use crate::value::flight::History;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mark {
@@ -165,7 +165,7 @@ impl<K, V> Engine<K, V> {
             self.budget.book(-i64::from(found.entry().weight()), -1);
             self.announce_removal(writer, found, cause);
         }
-        stopped.inspect(|flight| flight.finish(Outcome::Superseded));
+        stopped.inspect(|flight| flight.supersede());
         Ok(())
     }
 
@@ -186,7 +186,7 @@ impl<K, V> Engine<K, V> {
         if let Some(found) = found.again() {
             writer.ends_sooner(found.entry().hash(), self.end_of(found.live()));
         }
-        stopped.inspect(|flight| flight.finish(Outcome::Superseded));
+        stopped.inspect(|flight| flight.supersede());
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ use crate::raw::entry::{Live, State};
 use crate::raw::reclaim::pin;
 use crate::raw::table::{Absence, Found, QuickLookup};
 use crate::runtime::time::Nanos;
-use crate::value::flight::{Fault, Flight, Grant, History, Outcome};
+use crate::value::flight::{Fault, Flight, Grant, History};
 use crate::value::history::Streak;
 use crate::value::item::Handling;
 use crate::value::lifetime::Terms;
@@ -229,7 +229,7 @@ impl<K, V> Engine<K, V> {
             })
             .inspect(|flight| {
                 self.fail(hash, flight, fault);
-                flight.finish(Outcome::Superseded);
+                flight.supersede();
             });
     }
 

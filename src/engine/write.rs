@@ -9,7 +9,6 @@ use crate::policy::{Access, Era};
 use crate::raw::entry::{Content, EntryRef, State};
 use crate::raw::table::{Absence, Found};
 use crate::runtime::time::Nanos;
-use crate::value::flight::Outcome;
 use crate::value::item::{Handling, Item};
 use crate::value::lifetime::{Stamp, Tags, Terms};
 
@@ -280,6 +279,6 @@ pub(super) fn supersede<K, V>(found: Option<Found<'_, K, V>>) {
         && !found.live().word().is_fresh_at(0)
         && let State::Loading(flight) = found.state()
     {
-        flight.finish(Outcome::Superseded);
+        flight.supersede();
     }
 }

@@ -119,6 +119,11 @@ impl<V> Flight<V> {
         self.outcome.finish_if_wanted(|| outcome);
     }
 
+    /// Tells the waiters to look again. Unlike `finish`, it needs no room for a value on the stack.
+    pub fn supersede(&self) {
+        self.outcome.finish_if_wanted(|| Outcome::Superseded);
+    }
+
     pub fn lease_end(&self) -> Nanos {
         (self.lease.load(Ordering::Relaxed) & !QUEUED).saturating_sub(1)
     }

@@ -12,7 +12,7 @@ use crate::raw::entry::State;
 use crate::raw::state::Raced;
 use crate::raw::table::Absence;
 use crate::runtime::time::Nanos;
-use crate::value::flight::{Fault, Flight, Outcome};
+use crate::value::flight::{Fault, Flight};
 use crate::value::item::Handling;
 use crate::value::lifetime::Lifetime;
 
@@ -107,7 +107,7 @@ impl<K: Eq, V: Clone> UpdateLease<'_, K, V> {
 impl<K, V> Drop for UpdateLease<'_, K, V> {
     fn drop(&mut self) {
         self.engine.release(self.hash, &self.flight);
-        self.flight.finish(Outcome::Superseded);
+        self.flight.supersede();
     }
 }
 

@@ -13,8 +13,9 @@ pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>
 pub(in crate::raw) enum RemovalNotice<K, V> {
     /// An entry with a value, to be shown to the listener.
     Removed(NonNull<Entry<K, V>>, RemovalCause),
-    /// A pair to be dropped, and with a cause to be shown to the listener first.
-    Unstored(K, V, Option<RemovalCause>),
+    /// A pair to be dropped, and with a cause to be shown to the listener first. It is boxed, or
+    /// every write would need room for several values on its stack.
+    Unstored(Box<(K, V)>, Option<RemovalCause>),
 }
 
 /// Notices in their order, with a hold on their entries.
@@ -88,10 +89,9 @@ impl<'a, K, V> NoticeQueue<'a, K, V> {
                         let (key, value) = unsafe { Entry::pair(cell) };
                         tell(key, value, Some(cause));
                     }
-                    RemovalNotice::Unstored(key, value, cause) => {
-                        tell(&key, &value, cause);
-                        contain_panic(|| drop(key));
-                        contain_panic(|| drop(value));
+                    RemovalNotice::Unstored(pair, cause) => {
+                        tell(&pair.0, &pair.1, cause);
+                        drop_apart(pair);
                     }
                 }
             }
@@ -99,4 +99,13 @@ impl<'a, K, V> NoticeQueue<'a, K, V> {
         drop(hold);
         next.into_inner()
     }
+}
+
+/// A panic in one destructor spares the other. Not inlined, so that only this needs room for both.
+#[inline(never)]
+#[allow(clippy::boxed_local)]
+fn drop_apart<K, V>(pair: Box<(K, V)>) {
+    let (key, value) = *pair;
+    contain_panic(|| drop(key));
+    contain_panic(|| drop(value));
 }

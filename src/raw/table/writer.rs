@@ -150,10 +150,10 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     }
 
     /// Drops a pair once this write has ended. With a `cause`, the listener sees it first.
-    pub fn drop_after_write(self, (key, value): (K, V), cause: Option<RemovalCause>) {
+    pub fn drop_after_write(self, pair: (K, V), cause: Option<RemovalCause>) {
         if needs_drop::<(K, V)>() || (cause.is_some() && self.table.listener().is_some()) {
             // SAFETY: it names no entry.
-            unsafe { self.stripe.add_notice(RemovalNotice::Unstored(key, value, cause)) };
+            unsafe { self.stripe.add_notice(RemovalNotice::Unstored(Box::new(pair), cause)) };
         }
     }
 
