@@ -79,7 +79,7 @@ fn thousands_of_short_lived_threads_strand_nothing() {
             }
         });
     }
-    assert_eq!(cache.stats().hits, THREADS.into());
+    assert_eq!(cache.stats().hits, u64::from(THREADS));
     // Another test's pin can hold a batch back for a moment.
     let is_collected = (0..1_000_000).any(|_| {
         cache.maintain();

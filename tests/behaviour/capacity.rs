@@ -77,7 +77,10 @@ fn a_weigher_makes_the_capacity_a_total_weight() {
     assert_eq!((cache.len(), cache.weight()), (10, 91));
     cache.insert(1, 60);
     assert!(cache.weight() <= 100);
-    assert_eq!(cache.weight(), cache.iter().map(|(_, weight)| u64::from(weight.max(1))).sum());
+    assert_eq!(
+        cache.weight(),
+        cache.iter().map(|(_, weight)| u64::from(weight.max(1))).sum::<u64>()
+    );
     cache.insert(50, 100);
     assert_eq!(cache.iter().collect::<Vec<_>>(), [(50, 100)]);
 }
