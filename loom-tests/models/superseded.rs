@@ -12,7 +12,8 @@ use crate::token::Token;
 const KEY: u32 = 0;
 
 pub fn models() -> Vec<Model> {
-    let changes: [(&str, fn(&Cache)); 3] = [
+    type Change = fn(&Cache);
+    let changes: [(&str, Change); 3] = [
         ("invalidate", invalidate),
         ("mark", |cache| _ = cache.mark_stale(&Token::new(KEY))),
         ("insert, invalidate", |cache| {

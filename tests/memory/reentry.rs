@@ -57,7 +57,8 @@ impl Chain {
 #[test]
 fn a_listener_that_evicts_or_overwrites_takes_one_frame_and_bounded_memory() {
     let _turn = turn();
-    let writes: [fn(&Arc<Chain>, &[Cache], u32); 3] = [
+    type Write = fn(&Arc<Chain>, &[Cache], u32);
+    let writes: [Write; 3] = [
         |chain, caches, step| caches[0].insert(1_000 + step, chain.census.value()),
         |chain, caches, _| caches[0].insert(100, chain.census.value()),
         |chain, caches, step| {
