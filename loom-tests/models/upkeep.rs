@@ -33,8 +33,10 @@ pub fn models() -> Vec<Model> {
     ];
     for (name, fence) in fences {
         for (key, has_value) in [("cold", false), ("stale", true)] {
-            let name = format!("upkeep: {name} | publish on a {key} key");
-            models.push(Model::showing(name, [false, true], move || fenced(fence, has_value)));
+            let title = format!("upkeep: {name} | publish on a {key} key");
+            let model = Model::showing(title, [false, true], move || fenced(fence, has_value));
+            // The log and the index of tags add too many steps to try every order.
+            models.push(if name == "invalidate_tag" { model.bounded(3) } else { model });
         }
     }
     models
