@@ -111,12 +111,14 @@ fn main() {
 
     let (began, count) = (Instant::now(), models.len());
     let queue = Mutex::new(models.into_iter());
-    let work =
-        || std::iter::from_fn(|| queue.lock().unwrap().next()).map(Model::check).sum::<u64>();
-    let executions: u64 = thread::scope(|scope| {
+    let next = || queue.lock().unwrap().next();
+    let work = || std::iter::from_fn(next).map(Model::check).collect::<Vec<_>>();
+    let executions: Vec<u64> = thread::scope(|scope| {
         let cores = thread::available_parallelism().map_or(1, Into::into);
         let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
-        workers.into_iter().map(|worker| worker.join().unwrap()).sum()
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
     });
-    println!("{count} models passed: {executions} executions in {:.0?}", began.elapsed());
+    let racing = executions.iter().filter(|&&executions| executions > 1).count();
+    let (total, took) = (executions.iter().sum::<u64>(), began.elapsed());
+    println!("{count} models passed, of which {racing} race: {total} executions in {took:.0?}");
 }
