@@ -180,9 +180,10 @@ mod tests {
     const ENTRY: usize = usize::MAX - 7;
 
     type Transition = fn(&StateWord, Word) -> Result<(), Raced>;
+    type WordTest = fn(Word) -> bool;
 
     /// Each with a test of the word that it leaves.
-    const TRANSITIONS: [(Transition, fn(Word) -> bool); 4] = [
+    const TRANSITIONS: [(Transition, WordTest); 4] = [
         (
             |state, seen| state.transition_to_loading(seen, RECORD - 16),
             |word| !word.is_terminal() && word.names_a_flight() && word.record() == RECORD - 16,

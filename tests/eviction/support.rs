@@ -89,7 +89,7 @@ pub fn present(cache: &Cache, keys: impl Iterator<Item = u64>) -> usize {
 /// Checks that the totals agree with the contents, of which none may have expired.
 pub fn check_books(cache: &Cache) {
     assert_eq!(cache.len(), cache.iter().count());
-    assert_eq!(cache.weight(), cache.iter().map(|(_, weight)| u64::from(weight)).sum());
+    assert_eq!(cache.weight(), cache.iter().map(|(_, weight)| u64::from(weight)).sum::<u64>());
     #[cfg(feature = "internals")]
     cache.check_invariants(|_, _| ());
 }
