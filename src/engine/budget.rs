@@ -1,6 +1,6 @@
 //! One capacity for all shards, and what else their evictions share.
 //!
-//! A change is booked just after the CAS that made it, so a total can be off by
+//! A change is charged just after the CAS that made it, so a total can be off by
 //! one entry for each writer, even below zero. The totals are Relaxed: they
 //! publish nothing, and each writer learns its own debt from its own addition.
 
@@ -11,16 +11,16 @@ use crate::runtime::util::Padded;
 pub(super) struct Budget {
     capacity: AtomicU64,
     weighted: bool,
-    used: Padded<Used>,
+    used: Padded<Usage>,
     /// The part of `used` that is pinned.
-    pinned: Used,
+    pinned: Usage,
     /// The cache may be over its capacity with no writer about to evict.
-    has_arrears: AtomicBool,
+    has_leftover_excess: AtomicBool,
     pub groups: Groups,
     pub expired: ExpiredSearch,
 }
 
-struct Used {
+struct Usage {
     weight: AtomicI64,
     /// Kept only where it differs from the weight.
     entries: AtomicI64,
@@ -29,11 +29,19 @@ struct Used {
 impl Budget {
     pub fn new<K, V>(settings: &EvictionSettings<K, V>) -> Self {
         let weighted = settings.weigher.is_some();
-        let used = Padded(Used { weight: AtomicI64::new(0), entries: AtomicI64::new(0) });
-        let pinned = Used { weight: AtomicI64::new(0), entries: AtomicI64::new(0) };
-        let has_arrears = AtomicBool::new(false);
+        let used = Padded(Usage { weight: AtomicI64::new(0), entries: AtomicI64::new(0) });
+        let pinned = Usage { weight: AtomicI64::new(0), entries: AtomicI64::new(0) };
+        let has_leftover_excess = AtomicBool::new(false);
         let (groups, expired) = (Groups::new(settings), ExpiredSearch::new());
-        Self { capacity: AtomicU64::new(0), weighted, used, pinned, has_arrears, groups, expired }
+        Self {
+            capacity: AtomicU64::new(0),
+            weighted,
+            used,
+            pinned,
+            has_leftover_excess,
+            groups,
+            expired,
+        }
     }
 
     #[inline]
@@ -66,9 +74,9 @@ impl Budget {
         self.beyond_capacity(self.weight() + more)
     }
 
-    /// Books a change, and returns the part of the excess that it caused.
+    /// Charges a change, and returns the part of the excess that it caused.
     #[inline]
-    pub fn book(&self, weight: i64, entries: i64) -> i64 {
+    pub fn charge(&self, weight: i64, entries: i64) -> i64 {
         if self.weighted && entries != 0 {
             self.used.entries.fetch_add(entries, Ordering::Relaxed);
         }
@@ -79,17 +87,17 @@ impl Budget {
         self.beyond_capacity(total).min(weight)
     }
 
-    pub fn note_arrears(&self) {
+    pub fn note_leftover_excess(&self) {
         // Release: whoever takes the note sees the excess.
-        self.has_arrears.swap(true, Ordering::Release);
+        self.has_leftover_excess.swap(true, Ordering::Release);
     }
 
-    pub fn take_arrears(&self) -> bool {
-        self.has_arrears.swap(false, Ordering::Acquire)
+    pub fn take_leftover_excess(&self) -> bool {
+        self.has_leftover_excess.swap(false, Ordering::Acquire)
     }
 
     #[cold]
-    pub fn book_pinned(&self, weight: i64, entries: i64) {
+    pub fn charge_pinned(&self, weight: i64, entries: i64) {
         self.pinned.weight.fetch_add(weight, Ordering::Relaxed);
         self.pinned.entries.fetch_add(entries, Ordering::Relaxed);
     }
@@ -116,7 +124,7 @@ impl Budget {
     }
 
     pub fn is_full_of_pins(&self) -> bool {
-        // The pins of a write are booked before its weight, so the last test alone would not do.
+        // The pins of a write are charged before its weight, so the last test alone would not do.
         self.pinned_weight() > 0 && self.unpinned_room() <= 0 && self.unpinned_weight() <= 0
     }
 

@@ -53,14 +53,14 @@ impl<K: Eq, V> Engine<K, V> {
                     assert!(!flight.outcome.is_closed(), "a load that ended still has the lease");
                 }
                 _ => assert!(
-                    !found.is_placeholder() || history.setbacks.is_some(),
+                    !found.is_placeholder() || history.retries.is_some(),
                     "a placeholder has no load and nothing to remember"
                 ),
             }
             let handle = Handle { hash: entry.hash(), id: entry.id() };
             if !found.is_placeholder() {
                 values.push(handle);
-            } else if history.setbacks.is_some() {
+            } else if history.retries.is_some() {
                 errors.push(handle);
             }
             visit(found.live());

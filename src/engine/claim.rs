@@ -14,7 +14,7 @@ use crate::raw::reclaim::pin;
 use crate::raw::table::{Absence, Found, QuickLookup};
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Fault, Flight};
-use crate::value::history::Setbacks;
+use crate::value::history::RetryState;
 use crate::value::item::{Served, Source};
 use crate::value::lifetime::Lifetime;
 
@@ -173,10 +173,10 @@ impl<K, V: Clone> Engine<K, V> {
         Q: LoadKey<K> + ?Sized,
         C: Claimant,
     {
-        let (mut luck, mut due) = (None, None);
+        let (mut draw, mut due) = (None, None);
         // Most callers only read, and must run no destructor.
         if let Some(found) = find(self.table.read(&pin()), hash, key) {
-            match self.decide(found, claimant, &mut luck) {
+            match self.decide(found, claimant, &mut draw) {
                 Decision::Done(verdict) => return verdict,
                 Decision::Claim { servable_as } => {
                     due = plain_deadline(found).map(|until| (until, servable_as))
@@ -184,7 +184,7 @@ impl<K, V: Clone> Engine<K, V> {
                 Decision::LookAgain => {}
             }
         }
-        self.claim_by_writing(hash, key, claimant, luck, due)
+        self.claim_by_writing(hash, key, claimant, draw, due)
     }
 
     /// `due` is the deadline of a plain entry that the caller has decided to claim, and its verdict.
@@ -194,7 +194,7 @@ impl<K, V: Clone> Engine<K, V> {
         hash: u32,
         key: &Q,
         claimant: &mut C,
-        mut luck: Option<f64>,
+        mut draw: Option<f64>,
         mut due: Option<(Nanos, Option<Source>)>,
     ) -> Verdict<V>
     where
@@ -217,7 +217,7 @@ impl<K, V: Clone> Engine<K, V> {
                     {
                         self.claim_found(writer, found, claimant, servable_as)
                     }
-                    Some(found) => match self.decide(found, claimant, &mut luck) {
+                    Some(found) => match self.decide(found, claimant, &mut draw) {
                         Decision::Done(verdict) => return verdict,
                         Decision::LookAgain => None,
                         Decision::Claim { servable_as } => {
@@ -237,7 +237,7 @@ impl<K, V: Clone> Engine<K, V> {
         &self,
         found: Found<'_, K, V>,
         claimant: &mut C,
-        luck: &mut Option<f64>,
+        draw: &mut Option<f64>,
     ) -> Decision<V> {
         let (now, accept, state) = (self.clock.now(), claimant.accept(), found.state());
         if matches!(state, State::Loading(flight) if claimant.is_running(flight.id)) {
@@ -248,14 +248,14 @@ impl<K, V: Clone> Engine<K, V> {
             if accept.at_once(&life, now) {
                 let is_open = match state {
                     State::Loading(flight) => flight.can_be_taken(now, false),
-                    State::Stale(history) => history.setbacks.as_ref().is_none_or(|s| {
+                    State::Stale(history) => history.retries.as_ref().is_none_or(|s| {
                         s.failures.until.max(s.abandonments.until).max(s.deferred_until) <= now
                     }),
                     State::Fresh { .. } => true,
                 };
                 // Due by its TTL, and not by the idle deadline, which this very call postpones.
                 if is_open
-                    && stamped.is_due(now, luck)
+                    && stamped.is_due(now, draw)
                     && claimant.may_refresh(found.entry().hash(), &life, now)
                 {
                     return Decision::Claim { servable_as: Some(source(&life, now)) };
@@ -295,8 +295,8 @@ impl<K, V: Clone> Engine<K, V> {
                     _ => Decision::LookAgain,
                 }
             }
-            State::Stale(history) if let Some(setbacks) = &history.setbacks => {
-                let Setbacks { failures, abandonments, faults, .. } = &**setbacks;
+            State::Stale(history) if let Some(retries) = &history.retries => {
+                let RetryState { failures, abandonments, faults, .. } = &**retries;
                 let exact = self.clock.exact();
                 let is_paused = exact < failures.until.max(abandonments.until);
                 if let Some(life) = in_need.filter(|_| is_paused) {

@@ -12,7 +12,7 @@ use crate::raw::entry::{EntryRef, State};
 use crate::raw::table::Found;
 use crate::runtime::sync::Mutex;
 
-/// The least and the most keys without a value that a cache remembers setbacks for.
+/// The least and the most keys without a value that a cache remembers retry state for.
 const REMEMBERED: (u64, u64) = (1024, 1 << 23);
 /// What a remembered key counts as in a weighted cache: about its size in bytes.
 const WEIGHT_OF_AN_ERROR: u64 = 512;
@@ -22,7 +22,7 @@ const QUEUES: usize = 4;
 const STEPS: usize = 16;
 
 /// How many forgotten keys leave their hash behind, for each key that is remembered.
-const GHOSTS_A_KEY: usize = 16;
+const GHOSTS_PER_KEY: usize = 16;
 const MOST_GHOSTS: usize = 1 << 18;
 
 #[derive(Default)]
@@ -71,7 +71,7 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    /// Counts a placeholder among those that have setbacks, and forgets others to make room.
+    /// Counts a placeholder among those that have retry state, and forgets others to make room.
     pub(super) fn remember_error<'g>(&self, writer: Writer<'g, K, V>, entry: EntryRef<'g, K, V>) {
         let (limit, mut remembered) = (self.error_limit(), self.failed.0.lock());
         let Remembered { queues, ghosts } = &mut *remembered;
@@ -97,7 +97,7 @@ impl<K, V> Engine<K, V> {
                 continue;
             }
             if ghosts.is_empty() {
-                *ghosts = vec![0; (limit * GHOSTS_A_KEY).min(MOST_GHOSTS)];
+                *ghosts = vec![0; (limit * GHOSTS_PER_KEY).min(MOST_GHOSTS)];
             }
             ghost(ghosts, oldest.hash).into_iter().for_each(|ghost| *ghost = oldest.hash);
         }

@@ -104,13 +104,13 @@ impl<K, V> Engine<K, V> {
             is_pinned: entry.extras().is_some_and(|extras| extras.is_pinned),
         });
         let (mut takeovers, mut is_paused, mut ran_out) = (0, false, false);
-        if let Some(setbacks) = &history.setbacks {
+        if let Some(retries) = &history.retries {
             let now = self.clock.exact();
-            takeovers = if now < setbacks.takeovers.until { setbacks.takeovers.count } else { 0 };
-            is_paused = now < setbacks.abandonments.until && !C::IS_MANUAL;
+            takeovers = if now < retries.takeovers.until { retries.takeovers.count } else { 0 };
+            is_paused = now < retries.abandonments.until && !C::IS_MANUAL;
             // By the clock, so that it makes no difference whether a sweep has come by.
             if now >= self.end_of(found.live()) {
-                history.setbacks = None;
+                history.retries = None;
             }
         }
         let holder = if let State::Loading(holder) = found.state() { Some(holder) } else { None };

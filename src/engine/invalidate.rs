@@ -87,10 +87,10 @@ impl<K, V> Engine<K, V> {
         found: Found<'g, K, V>,
         mark: Mark,
     ) -> Result<(), Raced> {
-        let History { life, setbacks } = self.history(found.live());
+        let History { life, retries } = self.history(found.live());
         let marked = match mark {
-            Mark::Stale => History { life: life.map(|life| life.marked_stale()), setbacks },
-            Mark::Due => History { life: life.map(|life| life.marked_due()), setbacks: None },
+            Mark::Stale => History { life: life.map(|life| life.marked_stale()), retries },
+            Mark::Due => History { life: life.map(|life| life.marked_due()), retries: None },
         };
         if let State::Loading(flight) = found.state() {
             if marked.life == life && flight.spare() {
@@ -100,7 +100,7 @@ impl<K, V> Engine<K, V> {
                 flight.keep_backoff();
             }
         }
-        self.rest(writer, found, marked)
+        self.make_stale_or_remove(writer, found, marked)
     }
 
     /// For copies that may have missed a shared tier's invalidations, chosen by their hash.
@@ -134,7 +134,7 @@ impl<K, V> Engine<K, V> {
             _ if is_rejected => self.invalidate_found(writer, found),
             State::Loading(flight) if !flight.spare() => {
                 flight.keep_backoff();
-                self.rest(writer, found, flight.history.clone())
+                self.make_stale_or_remove(writer, found, flight.history.clone())
             }
             _ => Ok(()),
         });
@@ -151,7 +151,7 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    /// Removes exactly what was `found`, books it and tells the listener.
+    /// Removes exactly what was `found`, charges it and tells the listener.
     pub(super) fn discard<'g>(
         &self,
         writer: Writer<'g, K, V>,
@@ -161,8 +161,8 @@ impl<K, V> Engine<K, V> {
         let stopped = self.before_superseding(found);
         writer.remove(found)?;
         if !found.is_placeholder() {
-            self.book_pins(Some(found.entry()), None);
-            self.budget.book(-i64::from(found.entry().weight()), -1);
+            self.charge_pins(Some(found.entry()), None);
+            self.budget.charge(-i64::from(found.entry().weight()), -1);
             self.announce_removal(writer, found, cause);
         }
         stopped.inspect(|flight| flight.supersede());
@@ -171,13 +171,13 @@ impl<K, V> Engine<K, V> {
 
     /// Leaves the key with `history` and no valid lease, or removes it if there
     /// is nothing to remember.
-    pub(super) fn rest<'g>(
+    pub(super) fn make_stale_or_remove<'g>(
         &self,
         writer: Writer<'g, K, V>,
         found: Found<'g, K, V>,
         history: History,
     ) -> Result<(), Raced> {
-        if let History { life: None, setbacks: None } = history {
+        if let History { life: None, retries: None } = history {
             return self.discard(writer, found, RemovalCause::Invalidated);
         }
         let stopped = self.before_superseding(found);

@@ -47,9 +47,9 @@ use crate::runtime::time::{Clock, Nanos};
 use crate::value::flight::History;
 use crate::value::lifetime::{Lifetime, Plain};
 
-type Reader<'g, K, V> = table::Reader<'g, K, V, Ledger>;
-type Writer<'g, K, V> = table::Writer<'g, K, V, Ledger>;
-type Locked<'g, K, V> = table::Locked<'g, K, V, Ledger>;
+type Reader<'g, K, V> = table::Reader<'g, K, V, EvictionState>;
+type Writer<'g, K, V> = table::Writer<'g, K, V, EvictionState>;
+type Locked<'g, K, V> = table::Locked<'g, K, V, EvictionState>;
 
 /// A key in a form that a load can store.
 pub(crate) trait LoadKey<K>: Equivalent<K> {
@@ -64,7 +64,7 @@ impl<K: Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> LoadKey<K> for Q {
 }
 
 pub(crate) struct Engine<K, V> {
-    table: Table<K, V, Ledger>,
+    table: Table<K, V, EvictionState>,
     pub clock: Clock,
     /// `Some` if an entry on the cache's own terms needs no tail.
     plain: Option<Plain>,
@@ -80,7 +80,7 @@ pub(crate) struct Engine<K, V> {
     superseded: superseded::SupersededLoads,
     pub tags: tags::TagIndex,
     pub counters: Counters,
-    pub update_queues: update::Queues<K>,
+    pub update_queues: update::UpdateQueues<K>,
     upkeep: upkeep::UpkeepLock,
 }
 
@@ -96,7 +96,7 @@ impl<K, V> Engine<K, V> {
         let is_always_plain = !weighted && settings.ttl_of.is_none();
         let shards = settings.eviction.shards(capacity, cores);
         let engine = Self {
-            table: Table::new(shards, || Ledger::new(&settings.eviction))
+            table: Table::new(shards, || EvictionState::new(&settings.eviction))
                 .with_listener(removals.listener),
             clock,
             plain: settings.expiry.plain(),
@@ -180,8 +180,8 @@ impl<K, V> Engine<K, V> {
         match live.state() {
             // However late, its result is stored if nobody took over.
             State::Loading(_) => Nanos::MAX,
-            State::Stale(History { setbacks: Some(setbacks), .. }) => {
-                gone_at.max(setbacks.forgotten_at(self.settings.backoff.longest))
+            State::Stale(History { retries: Some(retries), .. }) => {
+                gone_at.max(retries.forgotten_at(self.settings.backoff.longest))
             }
             State::Stale(_) | State::Fresh { .. } => gone_at,
         }

@@ -1,11 +1,11 @@
 //! `insert` for a cache whose entries need only the time to be stamped. Its
 //! usual cases are compiled apart from the general write, and fall back on it.
 
-use super::write::{Attempt, access_after_overwrite};
+use super::write::{WriteAttempt, access_after_overwrite};
 use super::{Engine, RemovalCause, Writer};
 use crate::raw::table::{Candidate, QuickLookup};
 use crate::runtime::time::Nanos;
-use crate::value::item::Handling;
+use crate::value::item::StoreMode;
 use crate::value::lifetime::{Plain, Stamp};
 
 impl<K: Eq, V> Engine<K, V> {
@@ -73,7 +73,7 @@ impl<K: Eq, V> Engine<K, V> {
         if !self.can_hold(&stamp) {
             return Err(pair);
         }
-        self.admit(writer, None, pair, &stamp, &mut Attempt::new(hash, Handling::Store))
+        self.admit(writer, None, pair, &stamp, &mut WriteAttempt::new(hash, StoreMode::Store))
     }
 
     #[inline(never)]
@@ -85,7 +85,11 @@ impl<K: Eq, V> Engine<K, V> {
         plain: &Plain,
         now: Nanos,
     ) {
-        let _ =
-            self.put(writer, pair, &plain.stamp(now, hash), Attempt::new(hash, Handling::Store));
+        let _ = self.put(
+            writer,
+            pair,
+            &plain.stamp(now, hash),
+            WriteAttempt::new(hash, StoreMode::Store),
+        );
     }
 }

@@ -4,9 +4,9 @@
 use std::ptr;
 
 use super::counters::Count;
-use super::evict::{Patience, prefetch_for_admission};
+use super::evict::{LockMode, prefetch_for_admission};
 use super::tags::stamp_tags;
-use super::write::{Attempt, access_after_load};
+use super::write::{WriteAttempt, access_after_load};
 use super::{Engine, Reader, RemovalCause, Writer, find};
 use crate::policy::Access;
 use crate::raw::entry::{Live, State};
@@ -15,8 +15,8 @@ use crate::raw::table::{Absence, Found, QuickLookup};
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Fault, Flight, Grant, History};
 use crate::value::history::Streak;
-use crate::value::item::Handling;
-use crate::value::lifetime::Terms;
+use crate::value::item::StoreMode;
+use crate::value::lifetime::Overrides;
 
 /// The holder keeps `flight` allocated, so its address cannot have been reused.
 #[inline(always)]
@@ -54,8 +54,8 @@ fn leased_at_once<'g, K, V>(
 /// A loaded value, and what is known of its load.
 pub(crate) struct Publication<V> {
     pub value: V,
-    pub terms: Terms,
-    pub handling: Handling,
+    pub overrides: Overrides,
+    pub mode: StoreMode,
     pub load_time: Nanos,
     /// The tag generation when the loader began.
     pub tag_generation: u64,
@@ -82,7 +82,7 @@ impl<K, V> Engine<K, V> {
                 let access = Access::new(locked.extra().policy.era());
                 found.entry().set_access(access.0);
                 locked.fill(found, value, stamp.until, stamp.gone_at)?;
-                self.enrol(writer, locked, found.entry(), 1, Patience::Wait);
+                self.add_to_policy(writer, locked, found.entry(), 1, LockMode::Wait);
                 Ok(())
             },
         )
@@ -128,13 +128,13 @@ impl<K, V> Engine<K, V> {
         key: K,
         new: Publication<V>,
     ) -> (bool, u64) {
-        let mut stamp = self.stamp_for(hash, &key, &new.value, new.terms, new.load_time);
+        let mut stamp = self.stamp_for(hash, &key, &new.value, new.overrides, new.load_time);
         if !new.is_use && self.settings.expiry.idle.is_some() {
             let last_used = leased(self.table.read(&pin()), hash, flight)
                 .and_then(|old| old.entry().last_used());
             last_used.inspect(|&at| self.settings.expiry.keep_last_use(&mut stamp, at));
         }
-        let (mut pair, mut attempt) = ((key, new.value), Attempt::new(hash, new.handling));
+        let (mut pair, mut attempt) = ((key, new.value), WriteAttempt::new(hash, new.mode));
         attempt.is_use = new.is_use;
         let is_outdated = || {
             stamp_tags(&stamp)
@@ -171,12 +171,12 @@ impl<K, V> Engine<K, V> {
 
     fn after_failure(&self, history: &History, fault: &Fault) -> History {
         if self.settings.backoff.is_off() {
-            return History { life: history.life, setbacks: None };
+            return History { life: history.life, retries: None };
         }
-        history.with(|setbacks| {
-            setbacks.failures = self.lengthened(setbacks.failures);
-            setbacks.add_fault(fault);
-            (setbacks.abandonments, setbacks.takeovers) = Default::default();
+        history.with(|retries| {
+            retries.failures = self.lengthened(retries.failures);
+            retries.add_fault(fault);
+            (retries.abandonments, retries.takeovers) = Default::default();
         })
     }
 
@@ -222,7 +222,7 @@ impl<K, V> Engine<K, V> {
                         State::Loading(next) => next.revoke_if_queued(),
                     };
                     let history = self.after_failure(&self.history(found.live()), fault);
-                    if !may_count || self.rest_remembered(writer, found, history) {
+                    if !may_count || self.make_stale_and_remember(writer, found, history) {
                         break None;
                     }
                 }
@@ -255,8 +255,8 @@ impl<K, V> Engine<K, V> {
     fn left_by(&self, flight: &Flight<V>) -> History {
         match flight.takeovers {
             0 => flight.history.clone(),
-            count => flight.history.with(|setbacks| {
-                setbacks.takeovers = Streak { count, until: self.lease_end(count) };
+            count => flight.history.with(|retries| {
+                retries.takeovers = Streak { count, until: self.lease_end(count) };
             }),
         }
     }
@@ -264,7 +264,7 @@ impl<K, V> Engine<K, V> {
     fn release_with(&self, hash: u32, flight: &Flight<V>, history: &History) -> bool {
         self.table.write(|writer| {
             while let Some(found) = leased(*writer, hash, flight) {
-                if self.rest_remembered(writer, found, history.clone()) {
+                if self.make_stale_and_remember(writer, found, history.clone()) {
                     return true;
                 }
             }
@@ -272,21 +272,21 @@ impl<K, V> Engine<K, V> {
         })
     }
 
-    /// As `rest`, and counts a placeholder that now stays for its setbacks. False on a race.
-    fn rest_remembered<'g>(
+    /// As `make_stale_or_remove`, and counts a placeholder that now stays for its retry state. False on a race.
+    fn make_stale_and_remember<'g>(
         &self,
         writer: Writer<'g, K, V>,
         found: Found<'g, K, V>,
         history: History,
     ) -> bool {
         let is_new = found.is_placeholder()
-            && history.setbacks.is_some()
-            && self.history(found.live()).setbacks.is_none();
-        let has_rested = self.rest(writer, found, history).is_ok();
-        if has_rested && is_new {
+            && history.retries.is_some()
+            && self.history(found.live()).retries.is_none();
+        let is_done = self.make_stale_or_remove(writer, found, history).is_ok();
+        if is_done && is_new {
             self.remember_error(writer, found.entry());
         }
-        has_rested
+        is_done
     }
 
     /// Ends a lease whose load found that the key has no value. False if it was superseded.

@@ -17,7 +17,7 @@ use crate::runtime::time::Nanos;
 use crate::value::flight::Flight;
 
 /// How many of a key's loaders may run at once, not counting those whose lease has run out.
-const LOADERS_A_KEY: usize = 2;
+const LOADERS_PER_KEY: usize = 2;
 
 #[derive(Default)]
 pub(super) struct SupersededLoads {
@@ -25,11 +25,11 @@ pub(super) struct SupersededLoads {
     /// Relaxed: a count rises before the CAS that supersedes the flight, and the next claim acquires that.
     counts: [AtomicUsize; 32],
     /// By hash. Keys that share one share their limit too.
-    lists: Striped<HashMap<u32, Vec<Listed>>>,
+    lists: Striped<HashMap<u32, Vec<SupersededLoad>>>,
 }
 
 #[derive(Clone)]
-struct Listed {
+struct SupersededLoad {
     /// The flight's address. Its holder takes it off the list before letting go of it.
     flight: usize,
     lease_end: Nanos,
@@ -75,8 +75,8 @@ impl<K, V> Engine<K, V> {
     }
 
     /// What keeps the key's next loader, that of `own`, from beginning. The key's loaders may
-    /// hold `places` under the cap, those that hang included.
-    pub fn obstacle(&self, hash: u32, own: Option<&Flight<V>>, places: usize) -> Option<Obstacle> {
+    /// hold `permits` under the cap, those that hang included.
+    pub fn obstacle(&self, hash: u32, own: Option<&Flight<V>>, permits: usize) -> Option<Obstacle> {
         if !self.has_superseded_loads(hash) {
             return None;
         }
@@ -89,9 +89,9 @@ impl<K, V> Engine<K, V> {
         }
         let now = self.clock.exact();
         let lease_ends = running.iter().map(|listed| listed.lease_end).filter(|end| now < *end);
-        let until = if running.len() >= places {
+        let until = if running.len() >= permits {
             Nanos::MAX
-        } else if lease_ends.clone().count() >= LOADERS_A_KEY {
+        } else if lease_ends.clone().count() >= LOADERS_PER_KEY {
             lease_ends.min()?
         } else {
             return None;
@@ -120,7 +120,8 @@ impl SupersededLoads {
             self.count(hash).fetch_add(1, Ordering::Relaxed);
             if flight.mark_listed() {
                 let (lease_end, ended) = (flight.lease_end(), Arc::new(Signal::new()));
-                let listed = Listed { flight: ptr::from_ref(flight).addr(), lease_end, ended };
+                let listed =
+                    SupersededLoad { flight: ptr::from_ref(flight).addr(), lease_end, ended };
                 list.entry(hash).or_default().push(listed);
             } else {
                 self.count(hash).fetch_sub(1, Ordering::Relaxed);

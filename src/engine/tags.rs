@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use super::striped::Striped;
-use super::write::Attempt;
+use super::write::WriteAttempt;
 use super::{Engine, RemovalCause, Writer};
 use crate::raw::entry::{Live, State};
 use crate::raw::reclaim::pin;
@@ -21,21 +21,21 @@ use crate::value::lifetime::{Stamp, Tags};
 const LOGGED_TAGS: usize = 200_000;
 const LOGGED_FOR: Nanos = 600_000_000_000;
 /// How many entries an invalidation removes under one pin.
-const REMOVALS_A_PIN: usize = 64;
+const REMOVALS_PER_PIN: usize = 64;
 /// An index that does not grow is purged once in so many upkeeps.
-const UPKEEPS_A_PURGE: u32 = 60;
+const UPKEEPS_PER_PURGE: u32 = 60;
 
 #[derive(Default)]
 pub(crate) struct TagIndex {
     /// Written under the log's lock. Ordered by the fences in this file, and Relaxed otherwise:
     /// see `tag_generation`.
     generation: AtomicU64,
-    log: Mutex<Option<Box<Log>>>,
-    index: Striped<Index>,
+    log: Mutex<Option<Box<InvalidationLog>>>,
+    index: Striped<IndexStripe>,
 }
 
 #[derive(Default)]
-struct Log {
+struct InvalidationLog {
     hasher: ahash::RandomState,
     /// The latest generation of each tag's hash, in a newer and an older half.
     halves: [HashMap<u64, u64, ahash::RandomState>; 2],
@@ -45,7 +45,7 @@ struct Log {
     forgotten: u64,
 }
 
-impl Log {
+impl InvalidationLog {
     fn turn(&mut self, now: Nanos, generation: u64) {
         self.halves = [HashMap::default(), std::mem::take(&mut self.halves[0])];
         self.forgotten = std::mem::replace(&mut self.turned_at, (now, generation)).1;
@@ -53,15 +53,15 @@ impl Log {
 }
 
 #[derive(Default)]
-struct Index {
-    members: HashMap<Box<str>, Vec<Member>, ahash::RandomState>,
+struct IndexStripe {
+    members: HashMap<Box<str>, Vec<TaggedEntry>, ahash::RandomState>,
     /// Members that the last purge kept, and members and upkeeps since.
     kept: usize,
     added: usize,
     upkeeps: u32,
 }
 
-struct Member {
+struct TaggedEntry {
     hash: u32,
     /// The load that is publishing the entry, or 0.
     flight: u64,
@@ -69,7 +69,7 @@ struct Member {
     tags: Weak<Tags>,
 }
 
-impl Member {
+impl TaggedEntry {
     fn is_alive(&self) -> bool {
         self.tags.strong_count() > 0
     }
@@ -102,13 +102,13 @@ impl TagIndex {
         self.index.with_any(|index| {
             index.added += tags.len();
             for tag in tags.iter() {
-                let member = Member { hash, flight, tags: Arc::downgrade(tags) };
+                let member = TaggedEntry { hash, flight, tags: Arc::downgrade(tags) };
                 let Some(members) = index.members.get_mut(tag) else {
                     index.members.insert(tag.clone(), vec![member]);
                     continue;
                 };
                 if members.len() == members.capacity() {
-                    members.retain(Member::is_alive);
+                    members.retain(TaggedEntry::is_alive);
                     // Room for half as many again, which pays for the next pass.
                     members.reserve(members.len() / 2);
                 }
@@ -126,10 +126,10 @@ impl TagIndex {
         }
         self.index.for_each(|index| {
             index.upkeeps += 1;
-            if index.added > index.kept / 2 || index.upkeeps >= UPKEEPS_A_PURGE {
+            if index.added > index.kept / 2 || index.upkeeps >= UPKEEPS_PER_PURGE {
                 (index.kept, index.added, index.upkeeps) = (0, 0, 0);
                 index.members.retain(|_, members| {
-                    members.retain(Member::is_alive);
+                    members.retain(TaggedEntry::is_alive);
                     members.shrink_to(2 * members.len());
                     index.kept += members.len();
                     !members.is_empty()
@@ -149,7 +149,7 @@ impl<K, V> Engine<K, V> {
 
     /// Must come before the entry is stored. Does nothing the second time for an attempt.
     #[inline(always)]
-    pub(super) fn index_tags(&self, stamp: &Stamp, flight: u64, attempt: &mut Attempt) {
+    pub(super) fn index_tags(&self, stamp: &Stamp, flight: u64, attempt: &mut WriteAttempt) {
         if let Some(tags) = stamp_tags(stamp)
             && std::mem::replace(&mut attempt.indexed, Arc::downgrade(tags)).as_ptr()
                 != Arc::as_ptr(tags)
@@ -161,8 +161,9 @@ impl<K, V> Engine<K, V> {
     pub fn invalidate_tag(&self, tag: &str) {
         {
             let (now, mut log) = (self.clock.now(), self.tags.log.lock());
-            let log =
-                log.get_or_insert_with(|| Box::new(Log { turned_at: (now, 0), ..Log::default() }));
+            let log = log.get_or_insert_with(|| {
+                Box::new(InvalidationLog { turned_at: (now, 0), ..InvalidationLog::default() })
+            });
             let generation = self.tags.generation.load(Ordering::Relaxed);
             if log.halves[0].len() >= LOGGED_TAGS {
                 log.turn(now, generation);
@@ -180,12 +181,12 @@ impl<K, V> Engine<K, V> {
         let pinned = pin();
         self.tags.index.for_each(|index| {
             if let Some(listed) = index.members.get_mut(tag) {
-                listed.retain(Member::is_alive);
+                listed.retain(TaggedEntry::is_alive);
                 members.extend(listed.iter().map(|member| (member.hash, member.flight)));
             }
         });
         drop(pinned);
-        for some in members.chunks(REMOVALS_A_PIN) {
+        for some in members.chunks(REMOVALS_PER_PIN) {
             self.table.write(|writer| {
                 some.iter()
                     .for_each(|&(hash, flight)| self.remove_member(writer, tag, hash, flight));
@@ -205,7 +206,7 @@ impl<K, V> Engine<K, V> {
             let _ = if has_tag(found.live()) {
                 self.discard(writer, found, RemovalCause::Invalidated)
             } else {
-                self.rest(writer, found, self.history(found.live()))
+                self.make_stale_or_remove(writer, found, self.history(found.live()))
             };
         }
     }

@@ -3,39 +3,39 @@
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
 
-use super::evict::{Patience, prefetch_for_admission};
+use super::evict::{LockMode, prefetch_for_admission};
 use super::{Engine, RemovalCause, Writer, find};
 use crate::policy::{Access, Era};
 use crate::raw::entry::{Content, EntryRef, State};
 use crate::raw::table::{Absence, Found};
 use crate::runtime::time::Nanos;
-use crate::value::item::{Handling, Item};
-use crate::value::lifetime::{Stamp, Tags, Terms};
+use crate::value::item::{Item, StoreMode};
+use crate::value::lifetime::{Overrides, Stamp, Tags};
 
 /// One write, across its retries.
-pub(super) struct Attempt {
+pub(super) struct WriteAttempt {
     pub hash: u32,
     /// The tags that have been indexed for it.
     pub indexed: Weak<Tags>,
     /// False for the cache's own work, such as a refresh that nobody waits for.
     pub is_use: bool,
-    patience: Patience,
-    handling: Handling,
+    lock_mode: LockMode,
+    mode: StoreMode,
     absence: Absence,
     /// The shard's lock was taken, and there was no patience to wait.
     gave_up: bool,
 }
 
-impl Attempt {
+impl WriteAttempt {
     #[inline(always)]
-    pub fn new(hash: u32, handling: Handling) -> Self {
+    pub fn new(hash: u32, mode: StoreMode) -> Self {
         let absence = Absence::default();
         Self {
             hash,
             indexed: Weak::new(),
             is_use: true,
-            patience: Patience::Wait,
-            handling,
+            lock_mode: LockMode::Wait,
+            mode,
             absence,
             gave_up: false,
         }
@@ -45,31 +45,32 @@ impl Attempt {
 impl<K: Eq, V> Engine<K, V> {
     #[inline(never)]
     pub fn insert_item(&self, hash: u32, key: K, item: Item<V>) {
-        let (Some(value), terms, handling) = item.into_parts() else {
+        let (Some(value), overrides, mode) = item.into_parts() else {
             self.invalidate(hash, &key);
             return;
         };
-        let stamp = self.stamp_for(hash, &key, &value, terms, 0);
+        let stamp = self.stamp_for(hash, &key, &value, overrides, 0);
         // Only a lease can know that the value it replaces is the same.
-        let handling = if handling == Handling::Transient { handling } else { Handling::Store };
-        let attempt = Attempt::new(hash, handling);
+        let mode = if mode == StoreMode::Transient { mode } else { StoreMode::Store };
+        let attempt = WriteAttempt::new(hash, mode);
         let _ = self.table.write(|writer| self.put(writer, (key, value), &stamp, attempt));
     }
 
     /// Makes room first, since a debt could not be paid without waiting.
     pub fn try_insert(&self, hash: u32, key: K, value: V) -> Result<(), (K, V)> {
-        let stamp = self.stamp_for(hash, &key, &value, Terms::default(), 0);
+        let stamp = self.stamp_for(hash, &key, &value, Overrides::default(), 0);
         self.table.write_without_waiting(|writer| {
             let old = find(*writer, hash, &key).filter(|found| !found.is_placeholder());
             let growth = i64::from(stamp.weight) - old.map_or(0, |f| f.entry().weight().into());
             // A value that pinned ones leave no room for is stored and evicted, as by `insert`.
             let needs_room = growth > 0 && i64::from(stamp.weight) <= self.budget.unpinned_room();
-            if needs_room && !self.evict_until_fits(writer, hash, growth, i64::MAX, Patience::None)
-            {
+            if needs_room && !self.evict_until_fits(writer, hash, growth, i64::MAX, LockMode::Try) {
                 return Err((key, value));
             }
-            let attempt =
-                Attempt { patience: Patience::None, ..Attempt::new(hash, Handling::Store) };
+            let attempt = WriteAttempt {
+                lock_mode: LockMode::Try,
+                ..WriteAttempt::new(hash, StoreMode::Store)
+            };
             self.put(writer, (key, value), &stamp, attempt)
         })
     }
@@ -81,7 +82,7 @@ impl<K: Eq, V> Engine<K, V> {
         writer: Writer<'_, K, V>,
         mut pair: (K, V),
         stamp: &Stamp,
-        mut attempt: Attempt,
+        mut attempt: WriteAttempt,
     ) -> Result<(), (K, V)> {
         loop {
             let found = find(*writer, attempt.hash, &pair.0);
@@ -104,20 +105,20 @@ impl<K, V> Engine<K, V> {
         hash: u32,
         key: &K,
         value: &V,
-        mut terms: Terms,
+        mut overrides: Overrides,
         load_time: Nanos,
     ) -> Stamp {
         let settings = &self.settings;
         // Weightless entries would be unbounded in number.
         let weight = settings.eviction.weigher.as_ref().map_or(1, |weigh| weigh(key, value).max(1));
-        terms.ttl = terms.ttl.or_else(|| settings.ttl_of.as_ref()?(key, value));
+        overrides.ttl = overrides.ttl.or_else(|| settings.ttl_of.as_ref()?(key, value));
         // The index of tags tells entries apart by this allocation.
-        terms.tags = terms.tags.map(|tags| Arc::new(Arc::unwrap_or_clone(tags)));
+        overrides.tags = overrides.tags.map(|tags| Arc::new(Arc::unwrap_or_clone(tags)));
         match &self.plain {
-            Some(plain) if settings.expiry.is_usual(&terms, weight, load_time) => {
+            Some(plain) if settings.expiry.is_usual(&overrides, weight, load_time) => {
                 ManuallyDrop::into_inner(plain.stamp(self.clock.now(), hash))
             }
-            _ => settings.expiry.stamp(self.clock.now(), terms, weight, load_time),
+            _ => settings.expiry.stamp(self.clock.now(), overrides, weight, load_time),
         }
     }
 
@@ -134,10 +135,10 @@ impl<K, V> Engine<K, V> {
         found: Option<Found<'g, K, V>>,
         pair: (K, V),
         stamp: &Stamp,
-        attempt: &mut Attempt,
+        attempt: &mut WriteAttempt,
     ) -> Result<(), (K, V)> {
-        if attempt.handling == Handling::Transient || !self.can_hold(stamp) {
-            return self.turn_away(writer, found, pair, attempt.handling);
+        if attempt.mode == StoreMode::Transient || !self.can_hold(stamp) {
+            return self.turn_away(writer, found, pair, attempt.mode);
         }
         self.index_tags(stamp, 0, attempt);
         // Whoever calls this tells the waiters, with `supersede` or with its own result.
@@ -157,13 +158,13 @@ impl<K, V> Engine<K, V> {
         writer: Writer<'g, K, V>,
         found: Option<Found<'g, K, V>>,
         pair: (K, V),
-        handling: Handling,
+        mode: StoreMode,
     ) -> Result<(), (K, V)> {
         if found.is_some_and(|found| self.discard(writer, found, RemovalCause::Replaced).is_err()) {
             return Err(pair);
         }
-        match handling {
-            Handling::Transient => self.drop_after_write(writer, pair),
+        match mode {
+            StoreMode::Transient => self.drop_after_write(writer, pair),
             _ => self.announce_rejection(writer, pair),
         }
         Ok(())
@@ -176,13 +177,13 @@ impl<K, V> Engine<K, V> {
         found: Found<'g, K, V>,
         pair: (K, V),
         stamp: &Stamp,
-        attempt: &Attempt,
+        attempt: &WriteAttempt,
     ) -> Result<(), (K, V)> {
         let access = access_after_load(found, attempt.is_use);
         let new = writer.replace(found, pair, stamp, access)?;
 
         if !only_postpones(found, stamp) || self.budget.is_weighted() || self.has_listener() {
-            self.book_pins(Some(found.entry()), Some(new));
+            self.charge_pins(Some(found.entry()), Some(new));
             self.after_overwrite(writer, found, (stamp.weight, stamp.gone_at), attempt);
         }
         Ok(())
@@ -194,12 +195,12 @@ impl<K, V> Engine<K, V> {
         writer: Writer<'g, K, V>,
         old: Found<'g, K, V>,
         (weight, gone_at): (u32, Nanos),
-        attempt: &Attempt,
+        attempt: &WriteAttempt,
     ) {
         writer.ends_sooner(attempt.hash, gone_at);
-        let debt = self.budget.book(i64::from(weight) - i64::from(old.entry().weight()), 0);
-        self.pay(writer, attempt.hash, debt, attempt.patience);
-        if attempt.handling != Handling::Unchanged {
+        let excess = self.budget.charge(i64::from(weight) - i64::from(old.entry().weight()), 0);
+        self.evict_excess(writer, attempt.hash, excess, attempt.lock_mode);
+        if attempt.mode != StoreMode::Unchanged {
             self.announce_removal(writer, old, RemovalCause::Replaced);
         }
     }
@@ -211,7 +212,7 @@ impl<K, V> Engine<K, V> {
         placeholder: Option<Found<'g, K, V>>,
         pair: (K, V),
         stamp: &Stamp,
-        attempt: &mut Attempt,
+        attempt: &mut WriteAttempt,
     ) -> Result<(), (K, V)> {
         self.admit(writer, placeholder, pair, stamp, attempt)
     }
@@ -224,11 +225,11 @@ impl<K, V> Engine<K, V> {
         placeholder: Option<Found<'g, K, V>>,
         pair: (K, V),
         stamp: &Stamp,
-        attempt: &mut Attempt,
+        attempt: &mut WriteAttempt,
     ) -> Result<(), (K, V)> {
         let hash = attempt.hash;
         self.table.prefetch_lock(hash);
-        let Some(mut locked) = attempt.patience.lock(writer, hash) else {
+        let Some(mut locked) = attempt.lock_mode.lock(writer, hash) else {
             attempt.gave_up = true;
             return Err(pair);
         };
@@ -245,7 +246,7 @@ impl<K, V> Engine<K, V> {
             }
             None => return Err(pair),
         };
-        self.enrol(writer, locked, entry, stamp.weight, attempt.patience);
+        self.add_to_policy(writer, locked, entry, stamp.weight, attempt.lock_mode);
         Ok(())
     }
 }

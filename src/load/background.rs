@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::task::Wake;
 
 use super::batch::Batcher;
-use super::call::{Answer, Begun, Call, Runner, Step, Target};
+use super::call::{Answer, AnswerOrFuture, Call, ClaimResult, Runner, Target};
 use super::consult::SharedLeaseSlot;
-use super::driver::{self, Led, NotRun, Run, Waiting};
+use super::driver::{self, LeasedKey, LoaderRun, NotRun, WaitRules};
 use super::follow::Follower;
-use super::holder::Ticket;
+use super::holder::LeaseRef;
 use super::limiter::Permit;
 use super::shutdown::InProgress;
 use super::{Detached, Host};
@@ -68,19 +68,19 @@ impl Runner {
 }
 
 /// Who learns of a background load's failure, beside its waiters.
-pub(super) struct Audience<E> {
+pub(super) struct FailureReporter<E> {
     on_failure: Option<OnFailure<E>>,
     /// Its callers may all take an old value.
     may_go_unseen: bool,
 }
 
-impl<E> Clone for Audience<E> {
+impl<E> Clone for FailureReporter<E> {
     fn clone(&self) -> Self {
         Self { on_failure: self.on_failure.clone(), ..*self }
     }
 }
 
-impl<E> Audience<E> {
+impl<E> FailureReporter<E> {
     fn tell<K, V>(&self, host: &Detached<K, V>, error: &LoadError<E>) {
         match &self.on_failure {
             Some(report) => report(error),
@@ -91,7 +91,7 @@ impl<E> Audience<E> {
 }
 
 /// One key's background load.
-pub(super) type Job<K, V, E> = Led<K, V, Detached<K, V>, Audience<E>>;
+pub(super) type Job<K, V, E> = LeasedKey<K, V, Detached<K, V>, FailureReporter<E>>;
 
 impl<K, V> Call<'_, K, V>
 where
@@ -104,7 +104,7 @@ where
         mut self,
         mut target: Target<'_, Q>,
         background: impl Background<K, V, E>,
-    ) -> Begun<V, E, impl Future<Output = Answer<V, E>>>
+    ) -> AnswerOrFuture<V, E, impl Future<Output = Answer<V, E>>>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
@@ -146,9 +146,9 @@ where
         E: Send + Sync + 'static,
     {
         match self.claim(target) {
-            Step::Done(answer) => Err(answer),
-            Step::Follow(follower) => Ok(follower),
-            Step::Lead(won) => self.send_to_background(target, won, background),
+            ClaimResult::Done(answer) => Err(answer),
+            ClaimResult::Follow(follower) => Ok(follower),
+            ClaimResult::Lead(won) => self.send_to_background(target, won, background),
         }
     }
 
@@ -158,11 +158,11 @@ where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        // Nobody waits for this load, so it has no claim on a loader's place.
+        // Nobody waits for this load, so it has no claim on a loader's permit.
         (self.runner, self.is_nested) = (Runner::of(background), false);
         self.core.before_key_change(target.hash);
         self.core.engine.mark(target.hash, target.key, Mark::Due);
-        if let Step::<V, E>::Lead(won) = self.claim(&mut target) {
+        if let ClaimResult::<V, E>::Lead(won) = self.claim(&mut target) {
             let job = self.job(&target, won, false, background);
             self.submit(job, false, background);
         }
@@ -208,11 +208,15 @@ where
         background: &impl Background<K, V, E>,
     ) -> Job<K, V, E> {
         let may_go_unseen = !is_awaited || won.previous.is_some();
-        let mut job =
-            Led::of(self.core.detach(), target, won, Audience { on_failure: None, may_go_unseen });
+        let mut job = LeasedKey::of(
+            self.core.detach(),
+            target,
+            won,
+            FailureReporter { on_failure: None, may_go_unseen },
+        );
         job.owner.on_failure = background.on_failure(&job.key);
-        job.holder.ticket.is_background = true;
-        job.holder.ticket.span = self.core.tracer.background_span(is_awaited);
+        job.holder.lease.is_background = true;
+        job.holder.lease.span = self.core.tracer.background_span(is_awaited);
         job
     }
 
@@ -229,7 +233,7 @@ where
         let until = self.deadline().max(core.clock.exact() + core.engine.settings.wait_timeout);
         let takes_old = !std::mem::replace(&mut self.has_consulted, true);
         let (life, now) = (job.holder.flight().history.life, core.clock.now());
-        let waiting = Waiting {
+        let rules = WaitRules {
             caller: Caller::Task,
             until,
             cut_off: Nanos::MAX,
@@ -243,12 +247,12 @@ where
         if let Some(batcher) =
             background.batcher().filter(|_| is_clear && !is_nested && permit.is_none())
         {
-            return batcher.add(job, waiting, in_progress, background);
+            return batcher.add(job, rules, in_progress, background);
         }
         if !is_clear {
             permit = None;
         } else if permit.is_none() {
-            let Ok(entered) = driver::enter(&core, waiting) else {
+            let Ok(entered) = driver::enter(&core, rules) else {
                 return drop(job.stop(NotRun::Overloaded));
             };
             permit = entered.map(Permit::detach);
@@ -256,7 +260,7 @@ where
         if !is_clear || permit.as_ref().is_some_and(|permit| permit.turn().is_some()) {
             job.holder.hold_until(until);
         }
-        let task = run_alone(job, permit, waiting, background.loader(), in_progress);
+        let task = run_alone(job, permit, rules, background.loader(), in_progress);
         // The pool may have no thread left but this one.
         if is_nested && background.blocks() && (self.caller == Caller::Thread || is_pool_thread()) {
             block_on(task);
@@ -269,7 +273,7 @@ where
 fn run_alone<K, V, E>(
     job: Job<K, V, E>,
     permit: Option<Permit<'static>>,
-    waiting: Waiting,
+    rules: WaitRules,
     loader: impl Load<K, V, E>,
     in_progress: InProgress<K, V>,
 ) -> impl Future<Output = ()>
@@ -282,10 +286,10 @@ where
     let parts = (permit, job, in_progress);
     async move {
         let parts = parts;
-        let host = parts.1.holder.ticket.host.clone();
-        let cleared = driver::wait_for_key(&parts.1.holder, waiting);
-        match unless(shutdown(&host, waiting), cleared).await {
-            Some(Ok(())) => run(&host, vec![parts.1], parts.0, waiting, loader).await,
+        let host = parts.1.holder.lease.host.clone();
+        let cleared = driver::wait_for_key(&parts.1.holder, rules);
+        match unless(shutdown(&host, rules), cleared).await {
+            Some(Ok(())) => run(&host, vec![parts.1], parts.0, rules, loader).await,
             Some(Err(why)) => drop(parts.1.stop(why)),
             None => {}
         }
@@ -293,8 +297,8 @@ where
 }
 
 /// Ends when loads that have not begun are to be dropped. A running loader's own loads go on.
-pub(super) async fn shutdown<K, V>(host: &Detached<K, V>, waiting: Waiting) {
-    if waiting.is_nested {
+pub(super) async fn shutdown<K, V>(host: &Detached<K, V>, rules: WaitRules) {
+    if rules.is_nested {
         std::future::pending::<()>().await;
     }
     host.services.shutdown_begun().finished().await;
@@ -305,39 +309,39 @@ pub(super) async fn run<K, V, E>(
     host: &Detached<K, V>,
     jobs: Vec<Job<K, V, E>>,
     permit: Option<Permit<'static>>,
-    waiting: Waiting,
+    rules: WaitRules,
     loader: impl Load<K, V, E>,
 ) where
     K: Eq + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
-    let started = driver::start(host, jobs, permit, waiting);
-    let Some((mut run, _)) = unless(shutdown(host, waiting), started).await else { return };
-    if run.led.is_empty() {
+    let started = driver::start(host, jobs, permit, rules);
+    let Some((mut run, _)) = unless(shutdown(host, rules), started).await else { return };
+    if run.leased.is_empty() {
         return;
     }
     let clock = &host.services().clock;
     let watchdog = Watchdog::of(&run);
     let _alarm = clock.alarm(clock.exact() + loader.timeout(), watchdog.clone().into());
     let scope = run.scope();
-    let previous: Vec<_> = run.led.iter_mut().map(|job| job.previous.take()).collect();
+    let previous: Vec<_> = run.leased.iter_mut().map(|job| job.previous.take()).collect();
     let loading = scope.run(async {
-        let loading = loader.load(run.led.iter().map(|job| &job.key).zip(previous).collect());
+        let loading = loader.load(run.leased.iter().map(|job| &job.key).zip(previous).collect());
         loading.await.map(|items| items.into_iter().map(Some).collect())
     });
     let result = unless(watchdog.ended.finished(), loading).await;
     let Some(result) = result.filter(|_| watchdog.ended.finish(())) else {
         // The watchdog is ending the leases, and may not be done yet.
         run.loader_returned();
-        return run.led.into_iter().for_each(|job| job.holder.leave_to_ticket());
+        return run.leased.into_iter().for_each(|job| job.holder.leave_to_watchdog());
     };
     // The executor is the user's, and a panic could end its other tasks.
-    let (results, panic) = run.settle(result).await;
+    let (results, panic) = run.end_leases(result).await;
     let _ = catch_unwind(AssertUnwindSafe(|| drop(panic)));
-    for (audience, result) in results {
+    for (reporter, result) in results {
         if let Err(error @ (LoadError::Failed(_) | LoadError::Panicked)) = result {
-            audience.tell(host, &error);
+            reporter.tell(host, &error);
         }
     }
 }
@@ -350,14 +354,14 @@ struct Watchdog<K, V, E> {
     ended: Signal<()>,
 }
 
-type Watched<K, V, E> = (Ticket<K, V, Detached<K, V>>, SharedLeaseSlot, Audience<E>);
+type Watched<K, V, E> = (LeaseRef<K, V, Detached<K, V>>, SharedLeaseSlot, FailureReporter<E>);
 
 impl<K, V, E> Watchdog<K, V, E> {
-    fn of(run: &Run<'_, K, V, Detached<K, V>, Audience<E>>) -> Arc<Self> {
+    fn of(run: &LoaderRun<'_, K, V, Detached<K, V>, FailureReporter<E>>) -> Arc<Self> {
         let watched = |job: &Job<K, V, E>| {
-            (job.holder.ticket.clone(), job.shared_lease.clone(), job.owner.clone())
+            (job.holder.lease.clone(), job.shared_lease.clone(), job.owner.clone())
         };
-        Arc::new(Self { loads: run.led.iter().map(watched).collect(), ended: Signal::new() })
+        Arc::new(Self { loads: run.leased.iter().map(watched).collect(), ended: Signal::new() })
     }
 }
 
@@ -366,11 +370,11 @@ impl<K, V, E> Wake for Watchdog<K, V, E> {
         if !self.ended.finish(()) {
             return;
         }
-        for (ticket, shared_lease, audience) in &self.loads {
+        for (lease, shared_lease, reporter) in &self.loads {
             drop(shared_lease.take());
-            ticket.record_failure(&Fault::Timeout, true);
-            ticket.flight.finish(Outcome::Failed(Fault::Timeout));
-            audience.tell(&ticket.host, &LoadError::Timeout);
+            lease.record_failure(&Fault::Timeout, true);
+            lease.flight.finish(Outcome::Failed(Fault::Timeout));
+            reporter.tell(&lease.host, &LoadError::Timeout);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Merging the background loads of separate callers into one run of the loader.
 //!
 //! A batch's first key starts a task. That waits for the batch to fill or for its delay, and then
-//! for a place under the cap. The batch takes more keys until it is full or has that place.
+//! for a permit. The batch takes more keys until it is full or has that permit.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Detached;
 use super::background::{self, Background, Job, Load};
-use super::driver::{self, NotRun, Waiting};
+use super::driver::{self, NotRun, WaitRules};
 use super::limiter::Permit;
 use super::shutdown::InProgress;
 use crate::runtime::park::{Caller, unless};
@@ -31,15 +31,15 @@ struct KeyBatch<K, V, E> {
 }
 
 /// A task's hold on its batch. If the task is dropped, so are the jobs, and only then its count.
-struct Taker<K, V, E>(Arc<KeyBatch<K, V, E>>, #[expect(dead_code)] InProgress<K, V>);
+struct BatchGuard<K, V, E>(Arc<KeyBatch<K, V, E>>, #[expect(dead_code)] InProgress<K, V>);
 
-impl<K, V, E> Taker<K, V, E> {
+impl<K, V, E> BatchGuard<K, V, E> {
     fn take(&self) -> Vec<Job<K, V, E>> {
         self.0.jobs.lock().take().unwrap_or_default()
     }
 }
 
-impl<K, V, E> Drop for Taker<K, V, E> {
+impl<K, V, E> Drop for BatchGuard<K, V, E> {
     fn drop(&mut self) {
         self.take();
     }
@@ -60,14 +60,13 @@ where
     pub(super) fn add(
         &self,
         job: Job<K, V, E>,
-        waiting: Waiting,
+        rules: WaitRules,
         in_progress: InProgress<K, V>,
         background: &impl Background<K, V, E>,
     ) {
-        let waiting =
-            Waiting { until: waiting.until.saturating_add(self.longest_delay), ..waiting };
-        job.holder.hold_until(waiting.until);
-        let (host, mut job) = (job.holder.ticket.host.clone(), Some(job));
+        let rules = WaitRules { until: rules.until.saturating_add(self.longest_delay), ..rules };
+        job.holder.hold_until(rules.until);
+        let (host, mut job) = (job.holder.lease.host.clone(), Some(job));
         let mut latest = self.latest.lock();
         let joined = latest.as_ref().and_then(|batch| {
             let mut jobs = batch.jobs.lock();
@@ -87,7 +86,7 @@ where
         }
         if len == 1 {
             let due = host.services.clock.exact() + self.longest_delay;
-            let task = run(host, Taker(batch, in_progress), due, waiting, background.loader());
+            let task = run(host, BatchGuard(batch, in_progress), due, rules, background.loader());
             background.spawn(Task::new(task));
         }
     }
@@ -95,9 +94,9 @@ where
 
 async fn run<K, V, E>(
     host: Detached<K, V>,
-    taker: Taker<K, V, E>,
+    guard: BatchGuard<K, V, E>,
     due: Nanos,
-    waiting: Waiting,
+    rules: WaitRules,
     loader: impl Load<K, V, E>,
 ) where
     K: Eq + Send + Sync + 'static,
@@ -105,21 +104,21 @@ async fn run<K, V, E>(
     E: Send + Sync + 'static,
 {
     let clock = &host.services.clock;
-    let place = async {
-        Caller::Task.wait(&taker.0.full, clock, due).await;
-        let permit = driver::enter(&host, waiting)?.map(Permit::detach);
+    let permit = async {
+        Caller::Task.wait(&guard.0.full, clock, due).await;
+        let permit = driver::enter(&host, rules)?.map(Permit::detach);
         // With a shared tier it is worth reading first, for which the batch has to be closed.
         if let Some(turn) =
             permit.as_ref().and_then(Permit::turn).filter(|_| host.services.tier.get().is_none())
         {
-            Caller::Task.wait(turn, clock, waiting.until).await;
+            Caller::Task.wait(turn, clock, rules.until).await;
         }
         Ok(permit)
     };
-    match unless(background::shutdown(&host, waiting), place).await {
-        Some(Ok(permit)) => background::run(&host, taker.take(), permit, waiting, loader).await,
+    match unless(background::shutdown(&host, rules), permit).await {
+        Some(Ok(permit)) => background::run(&host, guard.take(), permit, rules, loader).await,
         Some(Err(())) => {
-            taker.take().into_iter().for_each(|job| drop(job.stop(NotRun::Overloaded)))
+            guard.take().into_iter().for_each(|job| drop(job.stop(NotRun::Overloaded)))
         }
         None => {}
     }

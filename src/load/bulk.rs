@@ -13,9 +13,9 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 
 use super::background::Background;
-use super::call::{AcceptedAbsence, Answer, Call, Runner, Step, Target};
-use super::driver::{self, Led, NotRun};
-use super::follow::{Follower, HEIRS_TIME};
+use super::call::{AcceptedAbsence, Answer, Call, ClaimResult, Runner, Target};
+use super::driver::{self, LeasedKey, NotRun};
+use super::follow::{Follower, SUCCESSOR_TIMEOUT};
 use super::{Core, running};
 use crate::engine::{LoadKey, Won};
 use crate::runtime::park::Caller;
@@ -121,9 +121,9 @@ impl<'k, Q: ?Sized, V: Clone, E: Send + Sync + 'static> Keys<'k, Q, V, E> {
                 follower.moved_on();
             }
             match step {
-                Step::Done(answer) => self.answer(index, Some(answer)),
-                Step::Follow(follower) => self.watch(call, index, follower),
-                Step::Lead(won) => lead(self, call, index, won),
+                ClaimResult::Done(answer) => self.answer(index, Some(answer)),
+                ClaimResult::Follow(follower) => self.watch(call, index, follower),
+                ClaimResult::Lead(won) => lead(self, call, index, won),
             }
         }
     }
@@ -190,7 +190,7 @@ impl<'k, Q: ?Sized, V: Clone, E: Send + Sync + 'static> Keys<'k, Q, V, E> {
             let answer = call.conclude(target, follower, next_look);
             self.answer(index, answer);
         } else {
-            self.set_timer(index, next_look, at.min(call.core.clock.exact() + HEIRS_TIME));
+            self.set_timer(index, next_look, at.min(call.core.clock.exact() + SUCCESSOR_TIMEOUT));
         }
     }
 
@@ -245,15 +245,15 @@ impl<'c, K: Hash + Eq, V: Clone> Call<'c, K, V> {
         call.runner = Runner::BulkCaller;
         let mut keys = Keys::new(&call, targets);
         while keys.unanswered > 0 {
-            let mut led = Vec::new();
+            let mut leased = Vec::new();
             call.round_id = running::new_id();
             keys.claim(&mut call, |keys, call, index, won| {
                 let target = &mut keys.keys[index].target;
                 call.count(target, None);
-                led.push(Led::of(core, target, won, index));
+                leased.push(LeasedKey::of(core, target, won, index));
             });
-            if let Some(led) = call.clear_to_load(&mut keys, led).await {
-                call.load_many(&mut keys, led, &mut load).await;
+            if let Some(leased) = call.clear_to_load(&mut keys, leased).await {
+                call.load_many(&mut keys, leased, &mut load).await;
             }
             call.permit = None;
             keys.follow(&mut call).await;
@@ -266,24 +266,25 @@ impl<'c, K: Hash + Eq, V: Clone> Call<'c, K, V> {
     async fn clear_to_load<Q, E>(
         &mut self,
         keys: &mut Keys<'_, Q, V, E>,
-        mut led: Vec<Led<K, V, &'c Core<K, V>, usize>>,
-    ) -> Option<Vec<Led<K, V, &'c Core<K, V>, usize>>>
+        mut leased: Vec<LeasedKey<K, V, &'c Core<K, V>, usize>>,
+    ) -> Option<Vec<LeasedKey<K, V, &'c Core<K, V>, usize>>>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
         let is_nested = self.is_nested;
-        let mut held: Vec<_> =
-            led.extract_if(.., |one| driver::obstacle(&one.holder, is_nested).is_some()).collect();
+        let mut held: Vec<_> = leased
+            .extract_if(.., |one| driver::obstacle(&one.holder, is_nested).is_some())
+            .collect();
         let mut stopped = Vec::new();
         // A key that has a value to take is served by its next claim.
-        let may_wait = led.is_empty() && held.iter().all(|one| one.servable_as.is_none());
+        let may_wait = leased.is_empty() && held.iter().all(|one| one.servable_as.is_none());
         if let (true, Some(first)) = (may_wait, held.first()) {
             self.permit = None;
-            let waiting = self.waiting(&first.holder);
-            self.has_consulted &= !waiting.takes_old;
-            held.iter().for_each(|one| one.holder.hold_until(waiting.until));
-            match driver::wait_for_key(&first.holder, waiting).await {
+            let rules = self.wait_rules(&first.holder);
+            self.has_consulted &= !rules.takes_old;
+            held.iter().for_each(|one| one.holder.hold_until(rules.until));
+            match driver::wait_for_key(&first.holder, rules).await {
                 Err(NotRun::Late) => {
                     stopped.extend(held.drain(..).map(|one| one.stop(NotRun::Late)))
                 }
@@ -291,12 +292,12 @@ impl<'c, K: Hash + Eq, V: Clone> Call<'c, K, V> {
                     for one in held
                         .extract_if(.., |one| driver::obstacle(&one.holder, is_nested).is_none())
                     {
-                        match self.make_way(&one.holder) {
+                        match self.hand_over(&one.holder) {
                             Some(follower) => {
                                 one.holder.release(Outcome::Abandoned);
                                 keys.watch(self, one.owner, follower);
                             }
-                            None => led.push(one),
+                            None => leased.push(one),
                         }
                     }
                 }
@@ -307,7 +308,7 @@ impl<'c, K: Hash + Eq, V: Clone> Call<'c, K, V> {
             stopped.push((one.owner, NotRun::LookAgain));
         }
         self.answer_stopped(keys, stopped);
-        (!led.is_empty()).then_some(led)
+        (!leased.is_empty()).then_some(leased)
     }
 
     fn answer_stopped<Q, E>(
@@ -327,7 +328,7 @@ impl<'c, K: Hash + Eq, V: Clone> Call<'c, K, V> {
     async fn load_many<Q, E, F, I, T>(
         &mut self,
         keys: &mut Keys<'_, Q, V, E>,
-        led: Vec<Led<K, V, &'c Core<K, V>, usize>>,
+        leased: Vec<LeasedKey<K, V, &'c Core<K, V>, usize>>,
         load: &mut impl FnMut(Vec<K>) -> F,
     ) where
         Q: LoadKey<K> + ?Sized,
@@ -337,27 +338,29 @@ impl<'c, K: Hash + Eq, V: Clone> Call<'c, K, V> {
         T: Into<Item<V>>,
     {
         // A soft timeout gives the leases up only if each key has an old value to take.
-        let neediest =
-            led.iter().min_by_key(|one| one.holder.flight().history.life.map(|life| life.gone_at));
-        let (core, mut waiting) =
-            (self.core, self.waiting(&neediest.expect("there is a key to load").holder));
+        let neediest = leased
+            .iter()
+            .min_by_key(|one| one.holder.flight().history.life.map(|life| life.gone_at));
+        let (core, mut rules) =
+            (self.core, self.wait_rules(&neediest.expect("there is a key to load").holder));
         let (now, mut lives) =
-            (core.clock.now(), led.iter().filter_map(|one| one.holder.flight().history.life));
-        waiting.goes_first = lives.any(|life| life.may_revalidate(now));
-        let (mut run, stopped) = driver::start(&core, led, self.permit.take(), waiting).await;
+            (core.clock.now(), leased.iter().filter_map(|one| one.holder.flight().history.life));
+        rules.goes_first = lives.any(|life| life.may_revalidate(now));
+        let (mut run, stopped) = driver::start(&core, leased, self.permit.take(), rules).await;
         self.answer_stopped(keys, stopped);
-        if run.led.is_empty() {
+        if run.leased.is_empty() {
             return;
         }
-        let claimed = run.led.iter().map(|one| keys.keys[one.owner].target.key.to_key()).collect();
+        let claimed =
+            run.leased.iter().map(|one| keys.keys[one.owner].target.key.to_key()).collect();
         let (scope, deadline) = (run.scope(), self.loader_deadline());
         let loader = scope.run(async {
             let rows = load(claimed).await?;
-            Ok(in_order(rows, run.led.iter().map(|one| &one.key)))
+            Ok(in_order(rows, run.leased.iter().map(|one| &one.key)))
         });
         let results = match Caller::Task.timeout(&core.clock, deadline, loader).await {
             Some(result) => {
-                let (results, panic) = run.settle(result).await;
+                let (results, panic) = run.end_leases(result).await;
                 if let Some(panic) = panic {
                     resume_unwind(panic);
                 }
@@ -365,7 +368,7 @@ impl<'c, K: Hash + Eq, V: Clone> Call<'c, K, V> {
             }
             None => {
                 let results =
-                    run.led.iter().map(|one| (one.owner, Err(self.timed_out()))).collect();
+                    run.leased.iter().map(|one| (one.owner, Err(self.timed_out()))).collect();
                 drop(run);
                 results
             }

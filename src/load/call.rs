@@ -16,7 +16,7 @@ use crate::value::lifetime::Lifetime;
 pub(crate) type Answer<V, E> = Result<Served<V>, LoadError<E>>;
 
 /// An answer, or the rest of a call that has to wait or load.
-pub(crate) type Begun<V, E, Rest> = Result<Answer<V, E>, std::pin::Pin<Box<Rest>>>;
+pub(crate) type AnswerOrFuture<V, E, Rest> = Result<Answer<V, E>, std::pin::Pin<Box<Rest>>>;
 
 /// One key of a call.
 pub(crate) struct Target<'k, Q: ?Sized> {
@@ -59,7 +59,7 @@ pub(super) enum Runner {
     Batch,
 }
 
-pub(super) enum Step<V, E> {
+pub(super) enum ClaimResult<V, E> {
     Done(Answer<V, E>),
     Lead(Won<V>),
     Follow(Follower<V>),
@@ -179,7 +179,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
 
     /// Does not wait. The caller counts a lease's read, with [`count`](Self::count).
     #[inline(never)]
-    pub(super) fn claim<Q, E>(&mut self, target: &mut Target<'_, Q>) -> Step<V, E>
+    pub(super) fn claim<Q, E>(&mut self, target: &mut Target<'_, Q>) -> ClaimResult<V, E>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
@@ -190,13 +190,13 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         match core.engine.claim(target.hash, target.key, &mut claimant) {
             Verdict::Serve(served) => {
                 self.count(target, Some(served.source));
-                Step::Done(Ok(served))
+                ClaimResult::Done(Ok(served))
             }
             Verdict::Lead(won) => {
                 if won.is_takeover {
                     core.tracer.took_over(won.flight.takeovers);
                 }
-                Step::Lead(won)
+                ClaimResult::Lead(won)
             }
             other => self.neither_serve_nor_lead(target, other),
         }
@@ -207,7 +207,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         &mut self,
         target: &mut Target<'_, Q>,
         verdict: Verdict<V>,
-    ) -> Step<V, E>
+    ) -> ClaimResult<V, E>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
@@ -223,18 +223,18 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             {
                 let is_first = self.is_use && !std::mem::replace(&mut target.has_followed, true);
                 self.core.engine.counters.add(Count::Coalesced, is_first.into());
-                Step::Follow(follower)
+                ClaimResult::Follow(follower)
             }
             Verdict::BackOff { fault: Some(fault), .. }
                 if let Some(error) = LoadError::from_fault(&fault) =>
             {
-                Step::Done(self.fall_back(target, error))
+                ClaimResult::Done(self.fall_back(target, error))
             }
-            _ => Step::Done(Err(LoadError::Recursive)),
+            _ => ClaimResult::Done(Err(LoadError::Recursive)),
         };
         self.count(
             target,
-            if let Step::Done(Ok(served)) = &step { Some(served.source) } else { None },
+            if let ClaimResult::Done(Ok(served)) = &step { Some(served.source) } else { None },
         );
         step
     }
@@ -321,12 +321,12 @@ impl<K, V: Clone, U: Fn(&Fault) -> bool> Claimant for CallClaimant<'_, '_, K, V,
         }
         // A background load can wait for the key's other loaders, and its caller need not.
         if core.engine.has_superseded_loads(hash)
-            && core.engine.obstacle(hash, None, core.places_a_key(false)).is_some()
+            && core.engine.obstacle(hash, None, core.permits_per_key(false)).is_some()
         {
             return is_background;
         }
         match &core.services.limiter {
-            // A batch takes its own place, but the newest may be at the end of a long queue.
+            // A batch takes its own permit, but the newest may be at the end of a long queue.
             Some(limiter)
                 if permit.is_none() && (*runner != Runner::Batch || limiter.queued() > 0) =>
             {

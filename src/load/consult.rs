@@ -11,16 +11,16 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::driver::{Led, NotRun, Waiting, complete};
-use super::holder::Ticket;
+use super::driver::{LeasedKey, NotRun, WaitRules, complete};
+use super::holder::LeaseRef;
 use super::tier::{
     Advice, Inquiry, Keep, Loaded, Need, Report, Round, SharedLease, SharedTier, Staleness,
 };
 use super::{Host, Services};
 use crate::runtime::park::Caller;
 use crate::runtime::time::Nanos;
-use crate::value::item::{Handling, Item, Source};
-use crate::value::lifetime::Terms;
+use crate::value::item::{Item, Source, StoreMode};
+use crate::value::lifetime::Overrides;
 
 /// How long callers take the old value before one asks again whether the other process is done.
 const DEFERRAL: Nanos = 100_000_000;
@@ -41,9 +41,13 @@ impl SharedLeaseSlot {
     }
 }
 
-fn need<K, V, H: Host<K, V>, T>(led: &Led<K, V, H, T>, takes_old: bool, now: Nanos) -> Need {
-    match led.holder.flight().history.life {
-        _ if led.servable_as == Some(Source::Fresh) => Need::Refresh,
+fn need<K, V, H: Host<K, V>, T>(
+    leased: &LeasedKey<K, V, H, T>,
+    takes_old: bool,
+    now: Nanos,
+) -> Need {
+    match leased.holder.flight().history.life {
+        _ if leased.servable_as == Some(Source::Fresh) => Need::Refresh,
         _ if !takes_old => Need::Value(Staleness::Stale),
         Some(life) if life.may_revalidate(now) => Need::Value(Staleness::Stale),
         Some(life) if !life.is_gone(now) => Need::Value(Staleness::IfError),
@@ -55,33 +59,33 @@ fn need<K, V, H: Host<K, V>, T>(led: &Led<K, V, H, T>, takes_old: bool, now: Nan
 async fn ask<K, V, H: Host<K, V>, T>(
     services: &Services<K, V>,
     tier: &dyn SharedTier<K, V>,
-    led: &mut [Led<K, V, H, T>],
-    waiting: Waiting,
+    leased: &mut [LeasedKey<K, V, H, T>],
+    rules: WaitRules,
     round: Round,
 ) -> Option<Vec<Advice<V>>> {
-    led.iter_mut().for_each(|one| one.holder.note_tag_generation());
+    leased.iter_mut().for_each(|one| one.holder.note_tag_generation());
     let advice = {
         let now = services.clock.exact();
-        let keys: Vec<_> = led
+        let keys: Vec<_> = leased
             .iter()
             .map(|one| Inquiry {
                 key: &one.key,
-                hash: one.holder.ticket.hash,
-                need: need(one, waiting.takes_old, now),
+                hash: one.holder.lease.hash,
+                need: need(one, rules.takes_old, now),
             })
             .collect();
         tier.consult(&keys, round)
     };
-    Caller::Task.timeout(&services.clock, waiting.cut_off, advice).await
+    Caller::Task.timeout(&services.clock, rules.cut_off, advice).await
 }
 
 /// Stores a shared value in place of a load.
 fn store<K, V: Clone, H: Host<K, V>, T>(
-    led: Led<K, V, H, T>,
+    leased: LeasedKey<K, V, H, T>,
     item: Item<V>,
     is_fresh: bool,
 ) -> (T, NotRun<V>) {
-    let Led { holder, key, owner, .. } = led;
+    let LeasedKey { holder, key, owner, .. } = leased;
     let stored = catch_unwind(AssertUnwindSafe(|| match is_fresh {
         true => complete(holder, || key, Some(item)),
         false => {
@@ -99,25 +103,25 @@ fn store<K, V: Clone, H: Host<K, V>, T>(
 /// For leases that queue at the cap: takes the values that the tier has already.
 pub(super) async fn read<K, V: Clone, H: Host<K, V>, T>(
     services: &Services<K, V>,
-    led: &mut Vec<Led<K, V, H, T>>,
-    waiting: Waiting,
+    leased: &mut Vec<LeasedKey<K, V, H, T>>,
+    rules: WaitRules,
     not_run: &mut Vec<(T, NotRun<V>)>,
 ) {
     let Some(tier) = services.tier.get() else { return };
     let round = Round { number: 0, time_left: Duration::ZERO, claims: false };
-    let waiting = Waiting { cut_off: waiting.until, ..waiting };
-    let Some(advice) = ask(services, &**tier, led, waiting, round).await else { return };
-    for (one, advice) in take(led).into_iter().zip(advice) {
+    let rules = WaitRules { cut_off: rules.until, ..rules };
+    let Some(advice) = ask(services, &**tier, leased, rules, round).await else { return };
+    for (one, advice) in take(leased).into_iter().zip(advice) {
         // Queued, it is spared by invalidations, which may have come after the read.
         let is_spared = || one.holder.flight().was_spared();
         match advice {
-            Advice::Fresh(_) | Advice::Old(_) if is_spared() => led.push(one),
+            Advice::Fresh(_) | Advice::Old(_) if is_spared() => leased.push(one),
             Advice::Fresh(_) | Advice::Old(_) if !one.holder.leave_queue(0) || is_spared() => {
                 not_run.push(one.stop(NotRun::LookAgain));
             }
             Advice::Fresh(item) => not_run.push(store(one, item, true)),
             Advice::Old(item) => not_run.push(store(one, item, false)),
-            Advice::Busy | Advice::Load(_) => led.push(one),
+            Advice::Busy | Advice::Load(_) => leased.push(one),
         }
     }
 }
@@ -126,20 +130,20 @@ pub(super) async fn read<K, V: Clone, H: Host<K, V>, T>(
 /// then given up, so that no process waits for a shared lease while it holds one.
 pub(super) async fn claim<K, V: Clone, H: Host<K, V>, T>(
     services: &Services<K, V>,
-    to_load: &mut Vec<Led<K, V, H, T>>,
-    waiting: Waiting,
+    to_load: &mut Vec<LeasedKey<K, V, H, T>>,
+    rules: WaitRules,
     not_run: &mut Vec<(T, NotRun<V>)>,
 ) {
     let Some(tier) = services.tier.get() else { return };
     let mut busy = take(to_load);
     let mut round = Round { number: 0, time_left: Duration::MAX, claims: true };
     loop {
-        let is_lost = |one: &mut Led<K, V, H, T>| !one.holder.ticket.renew(LONGEST_TRIP);
+        let is_lost = |one: &mut LeasedKey<K, V, H, T>| !one.holder.lease.renew(LONGEST_TRIP);
         not_run.extend(busy.extract_if(.., is_lost).map(|one| one.stop(NotRun::LookAgain)));
         if busy.is_empty() {
             return;
         }
-        let Some(advice) = ask(services, &**tier, &mut busy, waiting, round).await else {
+        let Some(advice) = ask(services, &**tier, &mut busy, rules, round).await else {
             return not_run.extend(busy.into_iter().map(|one| one.stop(NotRun::Late)));
         };
         let now = services.clock.exact();
@@ -159,7 +163,7 @@ pub(super) async fn claim<K, V: Clone, H: Host<K, V>, T>(
                 Advice::Busy => busy.push(one),
             }
         }
-        let time_left = waiting.until.saturating_sub(now);
+        let time_left = rules.until.saturating_sub(now);
         if time_left == 0 || !to_load.is_empty() {
             let why = || if time_left == 0 { NotRun::Late } else { NotRun::LookAgain };
             return not_run.extend(busy.into_iter().map(|one| one.stop(why())));
@@ -171,24 +175,24 @@ pub(super) async fn claim<K, V: Clone, H: Host<K, V>, T>(
 /// Shares the loader's items, and frees the shared leases. No items means that it failed.
 /// What supersedes a load on either side does so on both.
 pub(super) async fn report<K, V, H: Host<K, V>, T>(
-    led: &[Led<K, V, H, T>],
+    leased: &[LeasedKey<K, V, H, T>],
     items: &mut [Option<Item<V>>],
 ) {
-    let Some(tier) = led.first().and_then(|one| one.holder.ticket.host.services().tier.get())
+    let Some(tier) = leased.first().and_then(|one| one.holder.lease.host.services().tier.get())
     else {
         return;
     };
     let answers = {
-        let reports = led.iter().enumerate().map(|(index, one)| Report {
+        let reports = leased.iter().enumerate().map(|(index, one)| Report {
             lease: one.shared_lease.take(),
             result: items.get(index).map_or(Loaded::Failure, |item| loaded(one, item.as_ref())),
         });
         tier.report(reports.collect())
     };
-    for ((keep, one), item) in answers.await.into_iter().zip(led).zip(items) {
-        let Ticket { host, hash, flight, .. } = &one.holder.ticket;
+    for ((keep, one), item) in answers.await.into_iter().zip(leased).zip(items) {
+        let LeaseRef { host, hash, flight, .. } = &one.holder.lease;
         match (keep, item) {
-            (Keep::Yes(Some(ttl)), Some(item)) => item.terms.ttl = Some(ttl),
+            (Keep::Yes(Some(ttl)), Some(item)) => item.overrides.ttl = Some(ttl),
             (Keep::Yes(_), _) => {}
             (Keep::No, _) => _ = host.engine(|engine| engine.release(*hash, flight)),
         }
@@ -196,22 +200,22 @@ pub(super) async fn report<K, V, H: Host<K, V>, T>(
 }
 
 fn loaded<'a, K, V, H: Host<K, V>, T>(
-    led: &Led<K, V, H, T>,
+    leased: &LeasedKey<K, V, H, T>,
     item: Option<&'a Item<V>>,
 ) -> Loaded<'a, V> {
-    if !led.holder.ticket.renew(LONGEST_TRIP) {
+    if !leased.holder.lease.renew(LONGEST_TRIP) {
         return Loaded::Failure;
     }
-    let Some(Item { value: Some(value), terms, handling: Handling::Store | Handling::Unchanged }) =
+    let Some(Item { value: Some(value), overrides, mode: StoreMode::Store | StoreMode::Unchanged }) =
         item
     else {
         return Loaded::Nothing;
     };
     let computed =
-        || led.holder.ticket.host.engine(|e| e.settings.ttl_of.as_ref()?(&led.key, value))?;
-    match catch_unwind(AssertUnwindSafe(|| terms.ttl.or_else(computed))) {
-        Ok(ttl) if !led.holder.is_outdated(terms) => {
-            Loaded::Value(value, Terms { ttl, ..terms.clone() })
+        || leased.holder.lease.host.engine(|e| e.settings.ttl_of.as_ref()?(&leased.key, value))?;
+    match catch_unwind(AssertUnwindSafe(|| overrides.ttl.or_else(computed))) {
+        Ok(ttl) if !leased.holder.is_outdated(overrides) => {
+            Loaded::Value(value, Overrides { ttl, ..overrides.clone() })
         }
         // After a panic, storing the value asks again and reports the panic as the load's.
         _ => Loaded::Failure,

@@ -1,7 +1,7 @@
 //! The steps of one loader's run, for one key or many, in its caller or in the background.
 //!
 //! [`start`] waits for whatever holds the loader up: the key's pause and earlier loaders, the cap,
-//! and other processes. A [`Scope`] runs the loader, and [`Run::settle`] ends the leases.
+//! and other processes. A [`LoaderScope`] runs the loader, and [`LoaderRun::end_leases`] follows.
 
 use std::any::Any;
 use std::future::poll_fn;
@@ -28,7 +28,7 @@ use crate::value::item::{Item, Previous, Source};
 pub(super) type Panic = Box<dyn Any + Send>;
 
 /// One key that a loader is to load. `T` is whatever its leader needs at the end.
-pub(super) struct Led<K, V, H: Host<K, V>, T> {
+pub(super) struct LeasedKey<K, V, H: Host<K, V>, T> {
     pub holder: Holder<K, V, H>,
     pub key: K,
     pub previous: Option<Previous<V>>,
@@ -40,12 +40,12 @@ pub(super) struct Led<K, V, H: Host<K, V>, T> {
 
 /// How a leader waits for its loader to begin.
 #[derive(Clone, Copy)]
-pub(super) struct Waiting {
+pub(super) struct WaitRules {
     pub caller: Caller,
     pub until: Nanos,
     /// When to give up even a request to the shared tier that is under way.
     pub cut_off: Nanos,
-    /// It is a loader's own load, and uses that loader's place under the cap.
+    /// It is a loader's own load, and uses that loader's permit.
     pub is_nested: bool,
     pub always_queues: bool,
     /// Other callers are taking the key's old value, and count on this load to replace it in time.
@@ -66,13 +66,13 @@ pub(super) enum NotRun<V> {
 }
 
 /// Keys whose loader may begin.
-pub(super) struct Run<'c, K, V, H: Host<K, V>, T> {
-    /// First, so that an abandoned load's heir finds its place free.
+pub(super) struct LoaderRun<'c, K, V, H: Host<K, V>, T> {
+    /// First, so that an abandoned load's successor finds its permit free.
     permit: Option<Permit<'c>>,
-    pub led: Vec<Led<K, V, H, T>>,
+    pub leased: Vec<LeasedKey<K, V, H, T>>,
 }
 
-impl<K, V, H: Host<K, V>, T> Led<K, V, H, T> {
+impl<K, V, H: Host<K, V>, T> LeasedKey<K, V, H, T> {
     pub fn new(
         holder: Holder<K, V, H>,
         key: K,
@@ -111,19 +111,19 @@ pub(super) fn obstacle<K, V, H: Host<K, V>>(
     holder: &Holder<K, V, H>,
     is_nested: bool,
 ) -> Option<Obstacle> {
-    let (ticket, services) = (&holder.ticket, holder.ticket.host.services());
-    let pause_end = ticket.flight.history.setbacks.as_ref().map_or(0, |s| s.abandonments.until);
+    let (lease, services) = (&holder.lease, holder.lease.host.services());
+    let pause_end = lease.flight.history.retries.as_ref().map_or(0, |s| s.abandonments.until);
     if pause_end > 0 && services.clock.exact() < pause_end {
         return Some(Obstacle::Loaders { ends: Vec::new(), until: pause_end });
     }
-    let places = services.places_a_key(is_nested);
-    ticket.host.engine(|engine| engine.obstacle(ticket.hash, Some(&ticket.flight), places))?
+    let permits = services.permits_per_key(is_nested);
+    lease.host.engine(|engine| engine.obstacle(lease.hash, Some(&lease.flight), permits))?
 }
 
 /// Counts a load among the queued ones while it lives.
-struct Held<'a>(&'a AtomicU64);
+struct CountedAsQueued<'a>(&'a AtomicU64);
 
-impl Drop for Held<'_> {
+impl Drop for CountedAsQueued<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }
@@ -132,38 +132,38 @@ impl Drop for Held<'_> {
 /// Waits until the key has no [`obstacle`].
 pub(super) async fn wait_for_key<K, V, H: Host<K, V>>(
     holder: &Holder<K, V, H>,
-    waiting: Waiting,
+    rules: WaitRules,
 ) -> Result<(), NotRun<V>> {
-    let Services { clock, held_loads, .. } = holder.ticket.host.services();
+    let Services { clock, held_loads, .. } = holder.lease.host.services();
     let (outcome, mut held) = (&holder.flight().outcome, None);
-    while let Some(obstacle) = obstacle(holder, waiting.is_nested) {
+    while let Some(obstacle) = obstacle(holder, rules.is_nested) {
         let (Obstacle::Loaders { ends, until }, true) = (obstacle, outcome.join()) else {
             return Err(NotRun::LookAgain);
         };
-        if clock.exact() >= waiting.until {
+        if clock.exact() >= rules.until {
             return Err(NotRun::Late);
         }
-        holder.hold_until(waiting.until);
+        holder.hold_until(rules.until);
         held.get_or_insert_with(|| {
             held_loads.fetch_add(1, Ordering::Relaxed);
-            Held(held_loads)
+            CountedAsQueued(held_loads)
         });
         let change = unless(outcome.finished(), any_of(&ends));
-        waiting.caller.timeout(clock, until.min(waiting.until), change).await;
+        rules.caller.timeout(clock, until.min(rules.until), change).await;
     }
     Ok(())
 }
 
-/// Takes a place under the cap, or a position in its queue. The error means that the queue is full.
+/// Takes a permit, or a position in its queue. The error means that the queue is full.
 pub(super) fn enter<'c, K: 'c, V: 'c, H: Host<K, V>>(
     host: &'c H,
-    waiting: Waiting,
+    rules: WaitRules,
 ) -> Result<Option<Permit<'c>>, ()> {
     let services = host.services();
-    let Some(limiter) = services.limiter.as_ref().filter(|_| !waiting.is_nested) else {
+    let Some(limiter) = services.limiter.as_ref().filter(|_| !rules.is_nested) else {
         return Ok(None);
     };
-    limiter.enter(waiting.always_queues, waiting.goes_first).map(Some).ok_or_else(|| {
+    limiter.enter(rules.always_queues, rules.goes_first).map(Some).ok_or_else(|| {
         host.engine(|engine| engine.counters.bump(Count::Overloads));
         services.tracer.overloaded();
     })
@@ -173,72 +173,76 @@ pub(super) fn enter<'c, K: 'c, V: 'c, H: Host<K, V>>(
 /// them. Returns the run, which may have no keys, and what became of the others.
 pub(super) async fn start<'c, K: 'c, V: Clone + 'c, H: Host<K, V>, T>(
     host: &'c H,
-    mut led: Vec<Led<K, V, H, T>>,
+    mut leased: Vec<LeasedKey<K, V, H, T>>,
     permit: Option<Permit<'c>>,
-    waiting: Waiting,
-) -> (Run<'c, K, V, H, T>, Vec<(T, NotRun<V>)>) {
+    rules: WaitRules,
+) -> (LoaderRun<'c, K, V, H, T>, Vec<(T, NotRun<V>)>) {
     let (services, mut not_run) = (host.services(), Vec::new());
     let permit = match permit {
-        None if !led.is_empty() => {
-            led.iter().for_each(|one| one.holder.hold_until(waiting.until));
-            enter(host, waiting)
+        None if !leased.is_empty() => {
+            leased.iter().for_each(|one| one.holder.hold_until(rules.until));
+            enter(host, rules)
         }
         given => Ok(given),
     };
     let Ok(permit) = permit else {
-        not_run.extend(led.drain(..).map(|one| one.stop(NotRun::Overloaded)));
-        return (Run { permit: None, led }, not_run);
+        not_run.extend(leased.drain(..).map(|one| one.stop(NotRun::Overloaded)));
+        return (LoaderRun { permit: None, leased }, not_run);
     };
-    let mut run = Run { permit, led };
+    let mut run = LoaderRun { permit, leased };
     if let Some(turn) =
         run.permit.as_ref().and_then(Permit::turn).filter(|turn| turn.result().is_none())
     {
-        // What other processes have loaded needs no place.
-        consult::read(services, &mut run.led, waiting, &mut not_run).await;
-        let has_turn = match &run.led[..] {
+        // What other processes have loaded needs no permit.
+        consult::read(services, &mut run.leased, rules, &mut not_run).await;
+        let has_turn = match &run.leased[..] {
             [] => false,
             // A lone lease that is revoked while it queues need not wait for its turn to learn that.
             [one] if one.holder.flight().outcome.join() => {
                 let turn = unless(one.holder.flight().outcome.finished(), turn.finished());
-                waiting.caller.timeout(&services.clock, waiting.until, turn).await.is_some()
+                rules.caller.timeout(&services.clock, rules.until, turn).await.is_some()
             }
             [_] => true,
-            _ => waiting.caller.wait(turn, &services.clock, waiting.until).await.is_some(),
+            _ => rules.caller.wait(turn, &services.clock, rules.until).await.is_some(),
         };
         if !has_turn {
-            not_run.extend(run.led.drain(..).map(|one| one.stop(NotRun::Late)));
+            not_run.extend(run.leased.drain(..).map(|one| one.stop(NotRun::Late)));
         }
     }
-    // A background load whose callers have all left gives its place to those who still wait.
+    // A background load whose callers have all left gives its permit to those who still wait.
     if run.permit.as_ref().is_some_and(Permit::is_in_demand) {
-        let is_deserted = |one: &mut Led<K, V, H, T>| {
-            one.holder.ticket.is_background && one.holder.flight().succession.is_deserted()
+        let is_deserted = |one: &mut LeasedKey<K, V, H, T>| {
+            one.holder.lease.is_background && one.holder.flight().succession.is_deserted()
         };
-        not_run.extend(run.led.extract_if(.., is_deserted).map(|one| one.stop(NotRun::LookAgain)));
+        not_run
+            .extend(run.leased.extract_if(.., is_deserted).map(|one| one.stop(NotRun::LookAgain)));
     }
-    consult::claim(services, &mut run.led, waiting, &mut not_run).await;
+    consult::claim(services, &mut run.leased, rules, &mut not_run).await;
     let is_revoked =
-        |one: &mut Led<K, V, H, T>| !one.holder.leave_queue(one.shared_lease.longest_hold());
-    not_run.extend(run.led.extract_if(.., is_revoked).map(|one| one.stop(NotRun::LookAgain)));
-    run.led.iter_mut().for_each(|one| one.holder.begin());
-    if run.led.is_empty() {
+        |one: &mut LeasedKey<K, V, H, T>| !one.holder.leave_queue(one.shared_lease.longest_hold());
+    not_run.extend(run.leased.extract_if(.., is_revoked).map(|one| one.stop(NotRun::LookAgain)));
+    run.leased.iter_mut().for_each(|one| one.holder.begin());
+    if run.leased.is_empty() {
         run.permit = None;
     }
     (run, not_run)
 }
 
-impl<K: Eq, V: Clone, H: Host<K, V>, T> Run<'_, K, V, H, T> {
+impl<K: Eq, V: Clone, H: Host<K, V>, T> LoaderRun<'_, K, V, H, T> {
     /// Prepares to run the loader. A run in its caller gets one span for all its keys.
-    pub fn scope(&mut self) -> Scope {
-        let first = &self.led[0].holder.ticket;
+    pub fn scope(&mut self) -> LoaderScope {
+        let first = &self.leased[0].holder.lease;
         let (services, is_background) = (first.host.services(), first.is_background);
-        let span =
-            if is_background { first.span.clone() } else { services.tracer.span(self.led.len()) };
-        let mut ids: Vec<_> = self.led.iter().map(|one| one.holder.flight().id).collect();
+        let span = if is_background {
+            first.span.clone()
+        } else {
+            services.tracer.span(self.leased.len())
+        };
+        let mut ids: Vec<_> = self.leased.iter().map(|one| one.holder.flight().id).collect();
         ids.dedup();
-        let scope = Scope { cache: services.address(), ids, span };
+        let scope = LoaderScope { cache: services.address(), ids, span };
         if !is_background {
-            self.led.iter_mut().for_each(|one| one.holder.ticket.span = scope.span.clone());
+            self.leased.iter_mut().for_each(|one| one.holder.lease.span = scope.span.clone());
         }
         if let Some(permit) = &mut self.permit {
             permit.is_running = true;
@@ -246,17 +250,17 @@ impl<K: Eq, V: Clone, H: Host<K, V>, T> Run<'_, K, V, H, T> {
         scope
     }
 
-    /// Frees the run's place under the cap, and lets its keys' next loaders begin.
+    /// Frees the run's permit, and lets its keys' next loaders begin.
     pub fn loader_returned(&mut self) {
         if let Some(mut permit) = self.permit.take() {
             permit.is_running = false;
         }
-        self.led.iter_mut().for_each(|one| _ = one.holder.loader_returned());
+        self.leased.iter_mut().for_each(|one| _ = one.holder.loader_returned());
     }
 
     /// Ends each lease with its item, or all with the error or the panic. An item of `None` was
     /// left out by a caller's bulk loader. Returns each key's result, and a panic to resume.
-    pub async fn settle<E: Send + Sync + 'static>(
+    pub async fn end_leases<E: Send + Sync + 'static>(
         mut self,
         result: thread::Result<Result<Vec<Option<Item<V>>>, E>>,
     ) -> (Vec<(T, Result<V, LoadError<E>>)>, Option<Panic>) {
@@ -266,9 +270,9 @@ impl<K: Eq, V: Clone, H: Host<K, V>, T> Run<'_, K, V, H, T> {
             Ok(Err(error)) => (Vec::new(), Some(Arc::new(error)), None),
             Err(panic) => (Vec::new(), None, Some(panic)),
         };
-        consult::report(&self.led, &mut items).await;
+        consult::report(&self.leased, &mut items).await;
         let mut items = items.into_iter();
-        let settle_one = |Led { holder, key, owner, .. }: Led<K, V, H, T>| {
+        let end_one = |LeasedKey { holder, key, owner, .. }: LeasedKey<K, V, H, T>| {
             let result = match (items.next(), &error) {
                 (Some(item), _) => {
                     match catch_unwind(AssertUnwindSafe(|| complete(holder, || key, item))) {
@@ -285,14 +289,14 @@ impl<K: Eq, V: Clone, H: Host<K, V>, T> Run<'_, K, V, H, T> {
                 }
                 // A cache's own loader would panic again, but the next caller brings another.
                 (None, None) => {
-                    let backs_off = holder.ticket.is_background;
+                    let backs_off = holder.lease.is_background;
                     holder.fail(Fault::Panicked, backs_off);
                     Err(LoadError::Panicked)
                 }
             };
             (owner, result)
         };
-        (self.led.into_iter().map(settle_one).collect(), panic)
+        (self.leased.into_iter().map(end_one).collect(), panic)
     }
 }
 
@@ -304,8 +308,8 @@ pub(super) fn complete<K, V: Clone, H: Host<K, V>>(
     item: Option<Item<V>>,
 ) -> Option<V> {
     let outcome = match item.map(Item::into_parts) {
-        Some((Some(value), terms, handling)) => {
-            return Some(holder.complete(key, value, terms, handling).0);
+        Some((Some(value), overrides, mode)) => {
+            return Some(holder.complete(key, value, overrides, mode).0);
         }
         Some((None, ..)) => Outcome::Absent,
         None => Outcome::Omitted,
@@ -315,13 +319,13 @@ pub(super) fn complete<K, V: Clone, H: Host<K, V>>(
 }
 
 /// What a loader runs inside of.
-pub(super) struct Scope {
+pub(super) struct LoaderScope {
     cache: usize,
     ids: Vec<u64>,
     span: LoadSpan,
 }
 
-impl Scope {
+impl LoaderScope {
     /// Polls `loader` inside, and catches its panic. It is not polled again after that.
     pub async fn run<F: Future>(self, loader: F) -> thread::Result<F::Output> {
         let mut loader = pin!(loader);

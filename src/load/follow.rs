@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::call::{AcceptedAbsence, Answer, Call, Target};
-use super::running::Wait;
+use super::running::WaitEdges;
 use crate::engine::LoadKey;
 use crate::runtime::succession::Rank;
 use crate::runtime::time::Nanos;
@@ -13,8 +13,9 @@ use crate::value::error::LoadError;
 use crate::value::flight::{Flight, Outcome};
 use crate::value::item::Served;
 
-/// How long the others wait for the heir of an abandoned load, whose task may never be polled again.
-pub(super) const HEIRS_TIME: Nanos = 50_000_000;
+/// How long the other waiters give one of them to take an abandoned load on. Its task may never be
+/// polled again.
+pub(super) const SUCCESSOR_TIMEOUT: Nanos = 50_000_000;
 
 /// A caller that has joined a flight.
 pub(super) struct Follower<V> {
@@ -24,15 +25,15 @@ pub(super) struct Follower<V> {
     rank: Rank,
     seat: Option<usize>,
     has_claimed: bool,
-    _wait: Wait,
+    _edges: WaitEdges,
 }
 
 impl<V> Follower<V> {
     /// `None` if the flight's loader is itself waiting for the caller.
     pub fn new(flight: Arc<Flight<V>>, deadline: Nanos, is_own: bool) -> Option<Self> {
-        let _wait = Wait::begin(flight.id)?;
+        let _edges = WaitEdges::begin(flight.id)?;
         let rank = flight.succession.enter(deadline);
-        Some(Self { flight, is_own, rank, seat: None, has_claimed: false, _wait })
+        Some(Self { flight, is_own, rank, seat: None, has_claimed: false, _edges })
     }
 
     /// Whether the flight has ended. If not, `waker` is woken when it does.
@@ -97,7 +98,7 @@ impl<K, V: Clone> Call<'_, K, V> {
             .timeout(clock, until, poll_fn(|context| when(follower.has_outcome(context.waker()))))
             .await;
         if follower.is_abandoned() {
-            let until = self.deadline().min(clock.exact() + HEIRS_TIME);
+            let until = self.deadline().min(clock.exact() + SUCCESSOR_TIMEOUT);
             caller
                 .timeout(clock, until, poll_fn(|context| when(follower.has_turn(context.waker()))))
                 .await;
@@ -145,7 +146,7 @@ impl<K, V: Clone> Call<'_, K, V> {
             None if self.deadline() >= next_look => {
                 // If other keys' loads are late too, the backend is slow and no connection hung.
                 // A second query for one request would then only make it slower. A loader
-                // must stay able to take over a queued lease, which may wait for its own place.
+                // must stay able to take over a queued lease, which may wait for its own permit.
                 self.may_take_over &= !(follower.is_own
                     && !self.is_nested
                     && self.core.engine.others_are_superseded(target.hash));

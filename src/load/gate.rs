@@ -1,8 +1,8 @@
-//! The count of free places under the load cap, and the queue for them.
+//! The count of free permits under the load cap, and the queue for them.
 //!
-//! The free places are spread over a few stripes, and a thread tries its own first. So below the
+//! The free permits are spread over a few stripes, and a thread tries its own first. So below the
 //! cap a load takes no lock, and mostly writes a line that no other thread does. The lock is for
-//! the queue: a flag in each stripe sends whoever frees a place there while anybody waits.
+//! the queue: a flag in each stripe sends whoever frees a permit there while anybody waits.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,33 +11,33 @@ use crate::runtime::signal::Signal;
 use crate::runtime::sync::{AtomicUsize, Mutex, Ordering};
 use crate::runtime::util::Padded;
 
-/// Set only in a stripe with no free place.
+/// Set only in a stripe with no free permit.
 const WAITERS: usize = 1 << (usize::BITS - 1);
-/// How many places go to the newest in the queue after a load that had queued was abandoned.
+/// How many permits go to the newest in the queue after a load that had queued was abandoned.
 const NEWEST_FIRST_TURNS: u32 = 32;
 
-/// The stripe that a place belongs to.
+/// The stripe that a permit belongs to.
 pub(crate) type StripeIndex = usize;
 
 pub(crate) struct Gate {
     /// A power of two of them. Acquire and Release, so that a loader follows the one that it replaces.
     free: Box<[Padded<AtomicUsize>]>,
     longest_queue: usize,
-    queue: Mutex<Line>,
+    queue: Mutex<GateQueue>,
 }
 
 #[derive(Default)]
-struct Line {
+struct GateQueue {
     waiting: BTreeMap<u64, Arc<Signal<()>>>,
     /// Those of `waiting` who go before the others.
     first: BTreeSet<u64>,
-    /// The places of those who have left the queue, until their turns end.
+    /// The permits of those who have left the queue, until their turns end.
     granted: BTreeMap<u64, StripeIndex>,
     serial: u64,
     newest_first_turns: u32,
-    /// A hot key needs a refresh, and a place is to be kept for it for so long.
+    /// A hot key needs a refresh, and a permit is to be kept for it for so long.
     refresh_wanted: Option<u64>,
-    /// The place that is being kept, with the serial number of its reservation.
+    /// The permit that is being kept, with the serial number of its reservation.
     reserved: Option<(StripeIndex, u64)>,
     /// Refreshes and the queue take turns.
     was_last_for_refresh: bool,
@@ -55,17 +55,17 @@ pub(crate) enum Entered {
     QueueFull,
 }
 
-/// A place has been kept for a refresh. After `hold`, it is to be given to [`Gate::expire`].
+/// A permit has been kept for a refresh. After `hold`, it is to be given to [`Gate::expire`].
 pub(crate) struct Reservation {
     pub serial: u64,
     pub hold: u64,
 }
 
 impl Gate {
-    pub fn new(places: usize, longest_queue: usize, most_stripes: usize) -> Self {
-        let places = places.min(WAITERS - 1);
-        let stripes = 1 << places.min(most_stripes).max(1).ilog2();
-        let share = |stripe| places / stripes + usize::from(stripe < places % stripes);
+    pub fn new(permits: usize, longest_queue: usize, most_stripes: usize) -> Self {
+        let permits = permits.min(WAITERS - 1);
+        let stripes = 1 << permits.min(most_stripes).max(1).ilog2();
+        let share = |stripe| permits / stripes + usize::from(stripe < permits % stripes);
         let free = (0..stripes).map(|stripe| Padded(AtomicUsize::new(share(stripe)))).collect();
         Self { free, longest_queue, queue: Mutex::default() }
     }
@@ -75,7 +75,7 @@ impl Gate {
         if anybody_waits { self.queue.lock().waiting.len() } else { 0 }
     }
 
-    /// Takes a free place without the lock. It may miss one that is freed meanwhile.
+    /// Takes a free permit without the lock. It may miss one that is freed meanwhile.
     #[inline(always)]
     pub fn try_enter(&self, home: usize) -> Option<StripeIndex> {
         let home = home & (self.free.len() - 1);
@@ -93,7 +93,7 @@ impl Gate {
         self.free[stripe].try_update(Ordering::Acquire, Ordering::Relaxed, less).is_ok()
     }
 
-    /// For the holder of the lock. Takes a place, or leaves every stripe flagged.
+    /// For the holder of the lock. Takes a permit, or leaves every stripe flagged.
     fn take_or_flag(&self) -> Option<StripeIndex> {
         let less_or_flagged = |free: usize| if free & !WAITERS == 0 { WAITERS } else { free - 1 };
         let update =
@@ -117,7 +117,7 @@ impl Gate {
         Entered::Queued(Turn { serial, granted })
     }
 
-    /// For the urgent refresh of a hot key, whose caller will not wait. Takes the place that was
+    /// For the urgent refresh of a hot key, whose caller will not wait. Takes the permit that was
     /// kept, or asks for the next free one to be kept for `hold`. Waits for no lock.
     pub fn enter_to_refresh(&self, hold: u64) -> Option<StripeIndex> {
         let mut queue = self.queue.try_lock()?;
@@ -175,7 +175,7 @@ impl Gate {
         None
     }
 
-    /// Leaves the queue. Returns the place, to be left, if it has been granted.
+    /// Leaves the queue. Returns the permit, to be left, if it has been granted.
     #[must_use]
     pub fn end_turn(&self, turn: &Turn) -> Option<StripeIndex> {
         let mut queue = self.queue.lock();

@@ -15,11 +15,11 @@ use crate::engine::{Engine, Publication};
 use crate::observe::LoadSpan;
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Fault, Flight, Outcome};
-use crate::value::item::{Handling, Item};
-use crate::value::lifetime::Terms;
+use crate::value::item::{Item, StoreMode};
+use crate::value::lifetime::Overrides;
 
 /// Names a lease without owning it.
-pub(crate) struct Ticket<K, V, H> {
+pub(crate) struct LeaseRef<K, V, H> {
     pub host: H,
     pub hash: u32,
     pub flight: Arc<Flight<V>>,
@@ -30,19 +30,19 @@ pub(crate) struct Ticket<K, V, H> {
 
 /// Owns a lease. Dropping it gives the load up.
 pub(crate) struct Holder<K, V, H: Host<K, V>> {
-    pub ticket: Ticket<K, V, H>,
+    pub lease: LeaseRef<K, V, H>,
     stage: Stage,
-    began: Began,
+    start: LoadStart,
 }
 
 /// When a loader began.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Began {
+pub(super) struct LoadStart {
     at: Nanos,
     tag_generation: u64,
 }
 
-impl Began {
+impl LoadStart {
     /// Counts the load as in flight.
     #[inline(always)]
     pub fn at<K, V>(at: Nanos, engine: &Engine<K, V>) -> Self {
@@ -85,14 +85,14 @@ enum Stage {
     Ended,
 }
 
-impl<K, V, H: Host<K, V>> Clone for Ticket<K, V, H> {
+impl<K, V, H: Host<K, V>> Clone for LeaseRef<K, V, H> {
     fn clone(&self) -> Self {
         let (host, flight, span) = (self.host.clone(), self.flight.clone(), self.span.clone());
         Self { host, flight, span, ..*self }
     }
 }
 
-impl<K, V, H: Host<K, V>> Ticket<K, V, H> {
+impl<K, V, H: Host<K, V>> LeaseRef<K, V, H> {
     /// With `backs_off` the key remembers the fault. False if that came too late for the lease.
     pub fn record_failure(&self, fault: &Fault, backs_off: bool) -> bool {
         let had_value = self.flight.history.life.is_some();
@@ -118,8 +118,8 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     #[inline(always)]
     pub fn new(host: H, hash: u32, flight: Arc<Flight<V>>) -> Self {
         let span = LoadSpan::default();
-        let ticket = Ticket { host, hash, flight, span, is_background: false, key: PhantomData };
-        Self { ticket, stage: Stage::Claimed, began: Began::default() }
+        let lease = LeaseRef { host, hash, flight, span, is_background: false, key: PhantomData };
+        Self { lease, stage: Stage::Claimed, start: LoadStart::default() }
     }
 
     /// For a lease whose loader has begun.
@@ -129,15 +129,15 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
         hash: u32,
         flight: Arc<Flight<V>>,
         span: LoadSpan,
-        began: Began,
+        start: LoadStart,
     ) -> Self {
-        let ticket = Ticket { host, hash, flight, span, is_background: false, key: PhantomData };
-        Self { ticket, stage: Stage::Running, began }
+        let lease = LeaseRef { host, hash, flight, span, is_background: false, key: PhantomData };
+        Self { lease, stage: Stage::Running, start }
     }
 
     #[inline(always)]
     pub fn flight(&self) -> &Arc<Flight<V>> {
-        &self.ticket.flight
+        &self.lease.flight
     }
 
     /// Marks the lease as queued, and keeps it from running out before `deadline`.
@@ -149,7 +149,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     /// Takes the lease out of the queue, and has it last for `at_least`. From here on an
     /// invalidation supersedes it. False if it has been revoked, or its waiters have moved on.
     pub fn leave_queue(&self, at_least: Nanos) -> bool {
-        let Ticket { host, flight, .. } = &self.ticket;
+        let LeaseRef { host, flight, .. } = &self.lease;
         let lease_end =
             host.engine(|e| e.lease_end(flight.takeovers).max(e.load_clock() + at_least));
         !flight.outcome.is_closed() && lease_end.is_some_and(|end| flight.renew(end, false))
@@ -157,16 +157,16 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
 
     /// For a value that another process loaded, and whose reading begins now.
     pub fn note_tag_generation(&mut self) {
-        self.began.tag_generation = self.ticket.host.engine(Engine::tag_generation).unwrap_or(0);
+        self.start.tag_generation = self.lease.host.engine(Engine::tag_generation).unwrap_or(0);
     }
 
     /// Counts the load as in flight. The lease is not queued.
     #[inline(always)]
     pub fn begin(&mut self) {
-        self.began = self
-            .ticket
+        self.start = self
+            .lease
             .host
-            .engine(|engine| Began::at(engine.load_clock(), engine))
+            .engine(|engine| LoadStart::at(engine.load_clock(), engine))
             .unwrap_or_default();
         self.stage = Stage::Running;
     }
@@ -175,7 +175,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     #[inline(always)]
     pub fn loader_returned(&mut self) -> bool {
         if matches!(self.stage, Stage::Claimed | Stage::Running) {
-            let Ticket { host, hash, flight, .. } = &self.ticket;
+            let LeaseRef { host, hash, flight, .. } = &self.lease;
             host.engine(|engine| engine.end_loader(*hash, flight));
         }
         let is_counted = matches!(
@@ -190,17 +190,17 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     fn count_end(&mut self, is_counted: bool) {
         self.stage = Stage::Ended;
         if is_counted {
-            let host = &self.ticket.host;
-            host.engine(|engine| self.began.count_end(engine, host.services()));
+            let host = &self.lease.host;
+            host.engine(|engine| self.start.count_end(engine, host.services()));
         }
     }
 
     /// Ends the lease by `change`, and tells the waiters.
-    fn end(&mut self, change: impl FnOnce(&Ticket<K, V, H>), outcome: Outcome<V>) {
+    fn end(&mut self, change: impl FnOnce(&LeaseRef<K, V, H>), outcome: Outcome<V>) {
         let is_counted = self.loader_returned();
-        change(&self.ticket);
+        change(&self.lease);
         self.count_end(is_counted);
-        self.ticket.flight.finish(outcome);
+        self.lease.flight.finish(outcome);
     }
 
     /// Stores the value and gives it to the waiters. Returns it, and whether it was stored.
@@ -209,16 +209,16 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
         mut self,
         key: impl FnOnce() -> K,
         value: V,
-        terms: Terms,
-        handling: Handling,
+        overrides: Overrides,
+        mode: StoreMode,
     ) -> (V, bool)
     where
         V: Clone,
     {
         let is_counted = self.loader_returned();
         self.stage = Stage::Publishing { is_counted };
-        let is_usual = handling == Handling::Store && are_the_caches(&terms);
-        let Ticket { host, hash, flight, span, is_background, .. } = &self.ticket;
+        let is_usual = mode == StoreMode::Store && are_the_caches(&overrides);
+        let LeaseRef { host, hash, flight, span, is_background, .. } = &self.lease;
         let published = host.engine(
             #[inline(always)]
             |engine| {
@@ -231,9 +231,9 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
                     Some(_) => engine.publish_over_plain(*hash, flight, (key(), copy), is_use),
                 };
                 let Err((key, value)) = rest else { return (true, u64::MAX) };
-                let load_time = if is_counted { self.began.load_time(engine) } else { 0 };
-                let tag_generation = self.began.tag_generation;
-                let new = Publication { value, terms, handling, load_time, tag_generation, is_use };
+                let load_time = if is_counted { self.start.load_time(engine) } else { 0 };
+                let tag_generation = self.start.tag_generation;
+                let new = Publication { value, overrides, mode, load_time, tag_generation, is_use };
                 engine.publish(*hash, flight, key, new)
             },
         );
@@ -248,32 +248,32 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
 
     /// Stores an old value that another process loaded, and has the waiters look again.
     pub fn store_old(mut self, key: K, item: Item<V>) {
-        let (Some(value), terms, handling) = item.into_parts() else {
+        let (Some(value), overrides, mode) = item.into_parts() else {
             return self.release(Outcome::Superseded);
         };
         self.loader_returned();
         self.stage = Stage::Publishing { is_counted: false };
-        let tag_generation = self.began.tag_generation;
+        let tag_generation = self.start.tag_generation;
         let new =
-            Publication { value, terms, handling, load_time: 0, tag_generation, is_use: true };
-        let Ticket { host, hash, flight, .. } = &self.ticket;
+            Publication { value, overrides, mode, load_time: 0, tag_generation, is_use: true };
+        let LeaseRef { host, hash, flight, .. } = &self.lease;
         host.engine(|engine| engine.publish(*hash, flight, key, new));
         self.count_end(false);
-        self.ticket.flight.finish(Outcome::Superseded);
+        self.lease.flight.finish(Outcome::Superseded);
     }
 
     /// Whether one of these tags has been invalidated since the loader began.
-    pub fn is_outdated(&self, terms: &Terms) -> bool {
+    pub fn is_outdated(&self, overrides: &Overrides) -> bool {
         let is_outdated = |tags| {
-            self.ticket.host.engine(|e| e.tags.invalidated_since(tags, self.began.tag_generation))
+            self.lease.host.engine(|e| e.tags.invalidated_since(tags, self.start.tag_generation))
         };
-        terms.tags.as_deref().and_then(is_outdated).unwrap_or(false)
+        overrides.tags.as_deref().and_then(is_outdated).unwrap_or(false)
     }
 
     /// Ends a load that found no value for the key. False if the lease was no longer valid.
     pub fn complete_without_value(mut self, outcome: Outcome<V>) -> bool {
         let mut was_valid = false;
-        let remove = |Ticket { host, hash, flight, .. }: &Ticket<K, V, H>| {
+        let remove = |LeaseRef { host, hash, flight, .. }: &LeaseRef<K, V, H>| {
             was_valid = host.engine(|engine| engine.publish_absence(*hash, flight)) == Some(true);
         };
         self.end(remove, outcome);
@@ -283,7 +283,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     /// Shares `fault` with the waiters. With `backs_off`, the key remembers it too.
     pub fn fail(mut self, fault: Fault, backs_off: bool) {
         self.end(
-            |ticket| _ = ticket.record_failure(&fault, backs_off),
+            |lease| _ = lease.record_failure(&fault, backs_off),
             Outcome::Failed(fault.clone()),
         );
     }
@@ -294,9 +294,9 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     where
         K: Eq,
     {
-        let record = |ticket: &Ticket<K, V, H>| {
-            if !ticket.record_failure(&fault, true) && ticket.flight.keeps_backoff() {
-                ticket.host.engine(|engine| engine.fail_superseded(ticket.hash, key(), &fault));
+        let record = |lease: &LeaseRef<K, V, H>| {
+            if !lease.record_failure(&fault, true) && lease.flight.keeps_backoff() {
+                lease.host.engine(|engine| engine.fail_superseded(lease.hash, key(), &fault));
             }
         };
         self.end(record, Outcome::Failed(fault.clone()));
@@ -309,14 +309,14 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
 
     /// As `release`, but for a while callers take the old value without claiming the key.
     pub fn defer(mut self, until: Nanos) {
-        let defer = |Ticket { host, hash, flight, .. }: &Ticket<K, V, H>| {
+        let defer = |LeaseRef { host, hash, flight, .. }: &LeaseRef<K, V, H>| {
             host.engine(|engine| engine.defer(*hash, flight, until));
         };
         self.end(defer, Outcome::Superseded);
     }
 
-    /// For a lease that the holder of a [`Ticket`] ends.
-    pub fn leave_to_ticket(mut self) {
+    /// For a lease that the holder of a [`LeaseRef`] ends.
+    pub fn leave_to_watchdog(mut self) {
         let is_counted = self.loader_returned();
         self.count_end(is_counted);
     }
@@ -326,18 +326,18 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
         match self.stage {
             Stage::Publishing { .. } => {
                 self.end(
-                    |ticket| _ = ticket.record_failure(&Fault::Panicked, false),
+                    |lease| _ = lease.record_failure(&Fault::Panicked, false),
                     Outcome::Failed(Fault::Panicked),
                 );
             }
             // Its watchdog has ended it already.
-            _ if self.ticket.is_background && self.flight().outcome.is_closed() => {
+            _ if self.lease.is_background && self.flight().outcome.is_closed() => {
                 self.end(release, Outcome::Superseded)
             }
-            _ if self.ticket.is_background => {
-                let services = self.ticket.host.services();
+            _ if self.lease.is_background => {
+                let services = self.lease.host.services();
                 services.dropped_loads.fetch_add(1, Ordering::Relaxed);
-                services.tracer.dropped(&self.ticket.span);
+                services.tracer.dropped(&self.lease.span);
                 self.end(release, Outcome::ShutDown);
             }
             Stage::Running => self.end(abandon, Outcome::Abandoned),
@@ -359,18 +359,18 @@ where
 }
 
 #[inline(always)]
-pub(super) fn are_the_caches(terms: &Terms) -> bool {
+pub(super) fn are_the_caches(overrides: &Overrides) -> bool {
     matches!(
-        terms,
-        Terms { ttl: None, revalidate: None, if_error: None, tags: None, is_pinned: false, .. }
+        overrides,
+        Overrides { ttl: None, revalidate: None, if_error: None, tags: None, is_pinned: false, .. }
     )
 }
 
-fn release<K, V, H: Host<K, V>>(Ticket { host, hash, flight, .. }: &Ticket<K, V, H>) {
+fn release<K, V, H: Host<K, V>>(LeaseRef { host, hash, flight, .. }: &LeaseRef<K, V, H>) {
     host.engine(|engine| engine.release(*hash, flight));
 }
 
-fn abandon<K, V, H: Host<K, V>>(Ticket { host, hash, flight, span, .. }: &Ticket<K, V, H>) {
+fn abandon<K, V, H: Host<K, V>>(LeaseRef { host, hash, flight, span, .. }: &LeaseRef<K, V, H>) {
     host.services().tracer.abandoned(span);
     host.engine(|engine| {
         engine.counters.bump(Count::Abandoned);

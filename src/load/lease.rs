@@ -43,7 +43,7 @@ impl<K, V> Lease<K, V> {
     {
         let Self { holder, key, .. } = self;
         match value.into().into_parts() {
-            (Some(value), terms, handling) => holder.complete(|| key, value, terms, handling).1,
+            (Some(value), overrides, mode) => holder.complete(|| key, value, overrides, mode).1,
             (None, ..) => holder.complete_without_value(Outcome::Absent),
         }
     }
@@ -55,7 +55,7 @@ impl<K, V> Lease<K, V> {
 
     /// Starts the lease's time anew. Returns false if it is no longer valid.
     pub fn renew(&self) -> bool {
-        self.holder.ticket.renew(0)
+        self.holder.lease.renew(0)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The cap on running loads: its permits, and its rule for refreshes.
 //!
 //! A caller that has a value to take never queues. So that a full cap does not keep a hot key from
-//! being refreshed, such callers ask for the next free place to be kept for a moment.
+//! being refreshed, such callers ask for the next free permit to be kept for a moment.
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -19,13 +19,13 @@ use crate::value::lifetime::Lifetime;
 const MOST_STRIPES: usize = 16;
 /// A refresh is urgent once this share of the time for it has passed, or a second.
 const URGENT_AFTER: (Nanos, Nanos) = (16, 1_000_000_000);
-/// The longest that a place is kept idle for a refresh.
+/// The longest that a permit is kept idle for a refresh.
 const LONGEST_HOLD: Nanos = 100_000_000;
 const RECENT_KEYS: usize = 64;
 
 pub(crate) struct Limiter {
     gate: Gate,
-    places: usize,
+    permits: usize,
     clock: Clock,
     /// Hashes whose refresh found the cap full. One that does so twice is hot. Relaxed: a hint.
     turned_away: [AtomicU32; RECENT_KEYS],
@@ -44,10 +44,10 @@ pub(crate) struct Permit<'c> {
 }
 
 impl Limiter {
-    pub fn new(places: usize, longest_queue: usize, cores: usize, clock: Clock) -> Arc<Self> {
+    pub fn new(permits: usize, longest_queue: usize, cores: usize, clock: Clock) -> Arc<Self> {
         Arc::new(Self {
-            gate: Gate::new(places, longest_queue, cores.min(MOST_STRIPES)),
-            places,
+            gate: Gate::new(permits, longest_queue, cores.min(MOST_STRIPES)),
+            permits,
             clock,
             turned_away: [const { AtomicU32::new(0) }; RECENT_KEYS],
             reservation: Mutex::default(),
@@ -58,9 +58,9 @@ impl Limiter {
         self.gate.queued()
     }
 
-    /// How many places one key's loaders may hold. With one place the cap itself sees to that.
-    pub fn places_a_key(&self) -> usize {
-        if self.places == 1 { usize::MAX } else { self.places / 2 }
+    /// How many permits one key's loaders may hold. With one permit the cap itself sees to that.
+    pub fn permits_per_key(&self) -> usize {
+        if self.permits == 1 { usize::MAX } else { self.permits / 2 }
     }
 
     #[inline(always)]

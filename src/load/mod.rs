@@ -31,7 +31,7 @@ use std::sync::{Arc, OnceLock};
 pub(crate) use background::{Background, Load, Loading, OnFailure};
 pub(crate) use batch::Batcher;
 pub(crate) use bulk::in_order;
-pub(crate) use call::{AcceptedAbsence, Answer, Begun, Call, Target};
+pub(crate) use call::{AcceptedAbsence, Answer, AnswerOrFuture, Call, Target};
 pub use claim::{Claim, Waiter};
 pub use lease::Lease;
 pub(crate) use limiter::Limiter;
@@ -144,12 +144,12 @@ impl<K, V> Services<K, V> {
         });
     }
 
-    /// How many places under the cap one key's loaders may hold. A loader's own loads take none.
-    fn places_a_key(&self, is_nested: bool) -> usize {
+    /// How many permits one key's loaders may hold. A loader's own loads take none.
+    fn permits_per_key(&self, is_nested: bool) -> usize {
         self.limiter
             .as_ref()
             .filter(|_| !is_nested)
-            .map_or(usize::MAX, |limiter| limiter.places_a_key())
+            .map_or(usize::MAX, |limiter| limiter.permits_per_key())
     }
 
     /// Tells the caches apart that a thread is loading for.

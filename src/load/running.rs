@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::runtime::sync::thread_local;
 
 /// A thread takes so many ids at once, so that a load writes no shared line for its own.
-const IDS_A_BLOCK: u64 = 1 << 16;
+const IDS_PER_BLOCK: u64 = 1 << 16;
 
 /// A loader of the cache at this address, by the id of its flights. No flight has the id 0.
 #[derive(Clone, Copy)]
@@ -32,11 +32,11 @@ thread_local! {
 
 #[inline(always)]
 pub(crate) fn new_id() -> u64 {
-    static NEXT_BLOCK: AtomicU64 = AtomicU64::new(IDS_A_BLOCK);
+    static NEXT_BLOCK: AtomicU64 = AtomicU64::new(IDS_PER_BLOCK);
     let mut id = NEXT_ID.get();
-    if id.is_multiple_of(IDS_A_BLOCK) {
+    if id.is_multiple_of(IDS_PER_BLOCK) {
         // Relaxed: only uniqueness matters.
-        id = NEXT_BLOCK.fetch_add(IDS_A_BLOCK, Ordering::Relaxed);
+        id = NEXT_BLOCK.fetch_add(IDS_PER_BLOCK, Ordering::Relaxed);
     }
     NEXT_ID.set(id + 1);
     id
@@ -104,9 +104,9 @@ static WAITS: Mutex<BTreeMap<(u64, u64), usize>> = Mutex::new(BTreeMap::new());
 
 /// While this lives, the loaders that its thread was inside of wait for another.
 #[derive(Default)]
-pub(super) struct Wait(Vec<(u64, u64)>);
+pub(super) struct WaitEdges(Vec<(u64, u64)>);
 
-impl Wait {
+impl WaitEdges {
     /// `None` if the loader `awaited` waits for one of this thread's, directly or through others.
     pub fn begin(awaited: u64) -> Option<Self> {
         let first = FIRST.get();
@@ -132,7 +132,7 @@ impl Wait {
     }
 }
 
-impl Drop for Wait {
+impl Drop for WaitEdges {
     fn drop(&mut self) {
         for edge in &self.0 {
             let mut waits = WAITS.lock();

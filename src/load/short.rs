@@ -10,21 +10,21 @@ use std::thread;
 
 use super::call::{Answer, Target};
 use super::gate::StripeIndex;
-use super::holder::{Began, Holder, are_the_caches, share};
+use super::holder::{Holder, LoadStart, are_the_caches, share};
 use super::limiter::{Limiter, Permit};
 use super::{Core, driver, running};
 use crate::engine::counters::Count;
 use crate::engine::{Accept, LoadKey};
 use crate::value::error::LoadError;
 use crate::value::flight::{Fault, Flight, Outcome};
-use crate::value::item::{Handling, Item, Previous, Served};
+use crate::value::item::{Item, Previous, Served, StoreMode};
 
-pub(super) type Borrowing<'c, K, V> = Holder<K, V, &'c Core<K, V>>;
+pub(super) type BorrowedHolder<'c, K, V> = Holder<K, V, &'c Core<K, V>>;
 
-/// A place under the cap, if the load needs one. Unlike a [`Permit`] it cannot have queued.
-pub(super) struct Place<'c>(Option<&'c Arc<Limiter>>, StripeIndex);
+/// A permit, if the load needs one. Unlike a [`Permit`] it cannot have queued.
+pub(super) struct BarePermit<'c>(Option<&'c Arc<Limiter>>, StripeIndex);
 
-impl<'c> Place<'c> {
+impl<'c> BarePermit<'c> {
     #[inline(always)]
     pub fn of<K, V>(core: &'c Core<K, V>, permit: Option<Permit<'c>>) -> Self {
         permit.map_or(Self(None, 0), |permit| {
@@ -33,7 +33,7 @@ impl<'c> Place<'c> {
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for BarePermit<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(limiter) = self.0 {
@@ -47,7 +47,7 @@ impl Drop for Place<'_> {
 fn claim_absent<'c, K, V, Q>(
     core: &'c Core<K, V>,
     target: &Target<'_, Q>,
-) -> Option<(Place<'c>, Arc<Flight<V>>, Began)>
+) -> Option<(BarePermit<'c>, Arc<Flight<V>>, LoadStart)>
 where
     Q: LoadKey<K> + ?Sized,
 {
@@ -59,9 +59,9 @@ where
         return None;
     }
     let key = target.key.to_key();
-    let place = match &services.limiter {
-        Some(limiter) => Place(Some(limiter), limiter.try_take()?),
-        None => Place(None, 0),
+    let permit = match &services.limiter {
+        Some(limiter) => BarePermit(Some(limiter), limiter.try_take()?),
+        None => BarePermit(None, 0),
     };
     let now = engine.load_clock();
     let flight = engine.claim_absent(hash, key, running::new_id(), now)?;
@@ -69,13 +69,13 @@ where
         return None;
     }
     engine.count_read(Count::Misses);
-    Some((place, flight, Began::at(now, engine)))
+    Some((permit, flight, LoadStart::at(now, engine)))
 }
 
 /// Ends the lease if it would have to wait for the key's earlier loaders.
 #[cold]
 fn is_clear<K, V>(core: &Core<K, V>, hash: u32, flight: &Arc<Flight<V>>) -> bool {
-    let is_clear = core.engine.obstacle(hash, Some(flight), core.places_a_key(false)).is_none();
+    let is_clear = core.engine.obstacle(hash, Some(flight), core.permits_per_key(false)).is_none();
     if !is_clear {
         Holder::new(core, hash, flight.clone()).release(Outcome::Superseded);
     }
@@ -98,25 +98,25 @@ where
     E: Send + Sync + 'static,
     L: FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
 {
-    let Some((place, flight, began)) = claim_absent(core, target) else { return Err(load) };
+    let Some((permit, flight, start)) = claim_absent(core, target) else { return Err(load) };
     let (engine, hash, key) = (&*core.engine, target.hash, target.key);
     let span = core.tracer.span(1);
     let (mut usual, mut unusual) = (None, None);
     let ran =
         running::inside_one(core.address(), flight.id, || match span.in_scope(|| load(None)) {
-            Ok(Item { value: Some(value), terms, handling: Handling::Store })
-                if are_the_caches(&terms) =>
+            Ok(Item { value: Some(value), overrides, mode: StoreMode::Store })
+                if are_the_caches(&overrides) =>
             {
                 usual = Some((value.clone(), value));
             }
             other => unusual = Some(other),
         });
-    drop(place);
+    drop(permit);
     let result = match usual {
         Some((copy, value)) => match engine.publish_in_place(hash, &flight, copy) {
             Ok(()) => {
                 engine.end_loader(hash, &flight);
-                began.count_end(engine, &core.services);
+                start.count_end(engine, &core.services);
                 share(&flight, &value, u64::MAX);
                 return Ok(Ok(Served::loaded(value)));
             }
@@ -124,12 +124,12 @@ where
         },
         None => ran.map(|()| unusual.expect("a loader that returns leaves one of the two")),
     };
-    Ok(settle_unusual(Holder::running(core, hash, flight, span, began), key, accept, result))
+    Ok(end_unusual(Holder::running(core, hash, flight, span, start), key, accept, result))
 }
 
 #[inline(never)]
-fn settle_unusual<K: Eq, V: Clone, Q, E>(
-    holder: Borrowing<'_, K, V>,
+fn end_unusual<K: Eq, V: Clone, Q, E>(
+    holder: BorrowedHolder<'_, K, V>,
     key: &Q,
     accept: Accept,
     result: thread::Result<Result<Item<V>, E>>,
@@ -138,13 +138,13 @@ where
     Q: LoadKey<K> + ?Sized,
     E: Send + Sync + 'static,
 {
-    ShortLoad { place: Place(None, 0), holder }.settle(key, accept, result)
+    ShortLoad { permit: BarePermit(None, 0), holder }.end_leases(key, accept, result)
 }
 
 pub(super) struct ShortLoad<'c, K, V> {
-    /// First, so that an abandoned load's heir finds its place free.
-    place: Place<'c>,
-    holder: Borrowing<'c, K, V>,
+    /// First, so that an abandoned load's successor finds its permit free.
+    permit: BarePermit<'c>,
+    holder: BorrowedHolder<'c, K, V>,
 }
 
 impl<'c, K: Eq, V: Clone> ShortLoad<'c, K, V> {
@@ -154,33 +154,33 @@ impl<'c, K: Eq, V: Clone> ShortLoad<'c, K, V> {
         core: &'c Core<K, V>,
         target: &Target<'_, Q>,
     ) -> Option<Self> {
-        let (place, flight, began) = claim_absent(core, target)?;
+        let (permit, flight, start) = claim_absent(core, target)?;
         let span = core.tracer.span(1);
-        Some(Self { place, holder: Holder::running(core, target.hash, flight, span, began) })
+        Some(Self { permit, holder: Holder::running(core, target.hash, flight, span, start) })
     }
 
     /// Gives the lease back if it has to wait for the key's earlier loaders.
     #[inline(always)]
     pub fn begin(
-        place: Place<'c>,
-        mut holder: Borrowing<'c, K, V>,
+        permit: BarePermit<'c>,
+        mut holder: BorrowedHolder<'c, K, V>,
         is_nested: bool,
-    ) -> Result<Self, Borrowing<'c, K, V>> {
-        let core = holder.ticket.host;
-        if core.engine.has_superseded_loads(holder.ticket.hash)
+    ) -> Result<Self, BorrowedHolder<'c, K, V>> {
+        let core = holder.lease.host;
+        if core.engine.has_superseded_loads(holder.lease.hash)
             && driver::obstacle(&holder, is_nested).is_some()
         {
             return Err(holder);
         }
-        holder.ticket.span = core.tracer.span(1);
+        holder.lease.span = core.tracer.span(1);
         holder.begin();
-        Ok(Self { place, holder })
+        Ok(Self { permit, holder })
     }
 
     #[inline(always)]
     fn inside<T>(&self, work: impl FnOnce() -> T) -> thread::Result<T> {
-        let ticket = &self.holder.ticket;
-        running::inside_one(ticket.host.address(), ticket.flight.id, || ticket.span.in_scope(work))
+        let lease = &self.holder.lease;
+        running::inside_one(lease.host.address(), lease.flight.id, || lease.span.in_scope(work))
     }
 
     /// One poll of an async loader, which is not to be polled again after a panic.
@@ -201,11 +201,11 @@ impl<'c, K: Eq, V: Clone> ShortLoad<'c, K, V> {
         E: Send + Sync + 'static,
     {
         let result = self.inside(load);
-        self.settle(key, accept, result)
+        self.end_leases(key, accept, result)
     }
 
     #[inline(always)]
-    pub fn settle<Q, E>(
+    pub fn end_leases<Q, E>(
         self,
         key: &Q,
         accept: Accept,
@@ -215,8 +215,8 @@ impl<'c, K: Eq, V: Clone> ShortLoad<'c, K, V> {
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        let Self { place, holder } = self;
-        drop(place);
+        let Self { permit, holder } = self;
+        drop(permit);
         match result {
             Ok(Ok(item)) => {
                 let value = driver::complete(holder, || key.to_key(), Some(item));
@@ -234,7 +234,7 @@ impl<'c, K: Eq, V: Clone> ShortLoad<'c, K, V> {
 
 #[cold]
 fn fail<K: Eq, V: Clone, Q, E>(
-    holder: Borrowing<'_, K, V>,
+    holder: BorrowedHolder<'_, K, V>,
     key: &Q,
     accept: Accept,
     error: E,
@@ -243,7 +243,7 @@ where
     Q: LoadKey<K> + ?Sized,
     E: Send + Sync + 'static,
 {
-    let (core, hash, error) = (holder.ticket.host, holder.ticket.hash, Arc::new(error));
+    let (core, hash, error) = (holder.lease.host, holder.lease.hash, Arc::new(error));
     holder.fail_for(|| key.to_key(), Fault::Error(error.clone()));
     core.engine.fall_back(hash, key, accept, true).ok_or(LoadError::Failed(error))
 }

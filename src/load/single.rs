@@ -9,11 +9,11 @@ use std::pin::pin;
 use std::task::Poll;
 
 use super::Core;
-use super::call::{Answer, Begun, Call, Step, Target};
-use super::driver::{self, Led, NotRun, Waiting};
+use super::call::{Answer, AnswerOrFuture, Call, ClaimResult, Target};
+use super::driver::{self, LeasedKey, NotRun, WaitRules};
 use super::follow::Follower;
 use super::holder::Holder;
-use super::short::{Borrowing, Place, ShortLoad, load_absent};
+use super::short::{BarePermit, BorrowedHolder, ShortLoad, load_absent};
 use crate::engine::{Accept, LoadKey};
 use crate::runtime::park::{Caller, block_on};
 use crate::runtime::time::Nanos;
@@ -22,21 +22,21 @@ use crate::value::flight::Outcome;
 use crate::value::item::{Item, Previous, Served, Source};
 
 /// What a call does after its first claim.
-enum First<'c, K, V, E> {
+enum FirstStep<'c, K, V, E> {
     Done(Answer<V, E>),
     Run(ShortLoad<'c, K, V>, Option<Previous<V>>),
-    Wait(Next<'c, K, V>),
+    Wait(NextStep<'c, K, V>),
 }
 
-enum Next<'c, K, V> {
-    Lead(Box<Led<K, V, &'c Core<K, V>, ()>>),
+enum NextStep<'c, K, V> {
+    Lead(Box<LeasedKey<K, V, &'c Core<K, V>, ()>>),
     Follow(Follower<V>),
 }
 
-impl<'c, K, V> Next<'c, K, V> {
+impl<'c, K, V> NextStep<'c, K, V> {
     #[cold]
     fn lead<Q>(
-        holder: Borrowing<'c, K, V>,
+        holder: BorrowedHolder<'c, K, V>,
         target: &Target<'_, Q>,
         previous: Option<Previous<V>>,
         servable_as: Option<Source>,
@@ -44,7 +44,7 @@ impl<'c, K, V> Next<'c, K, V> {
     where
         Q: LoadKey<K> + ?Sized,
     {
-        Self::Lead(Box::new(Led::new(holder, target.key.to_key(), previous, servable_as, ())))
+        Self::Lead(Box::new(LeasedKey::new(holder, target.key.to_key(), previous, servable_as, ())))
     }
 }
 
@@ -82,18 +82,18 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
         E: Send + Sync + 'static,
     {
         match self.first_claim(&mut target) {
-            First::Done(answer) => answer,
-            First::Run(short, previous) => {
+            FirstStep::Done(answer) => answer,
+            FirstStep::Run(short, previous) => {
                 short.run(target.key, self.options.accept, || load(previous))
             }
-            First::Wait(next) => self.finish_blocking(next, target, load),
+            FirstStep::Wait(next) => self.finish_blocking(next, target, load),
         }
     }
 
     #[cold]
     fn finish_blocking<Q, E>(
         self,
-        next: Next<'c, K, V>,
+        next: NextStep<'c, K, V>,
         target: Target<'_, Q>,
         load: impl FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
     ) -> Answer<V, E>
@@ -112,7 +112,7 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
         mut target: Target<'_, Q>,
         load: impl FnOnce(Option<Previous<V>>) -> F,
         to_item: impl FnOnce(F::Output) -> Result<Item<V>, E>,
-    ) -> Begun<V, E, impl Future<Output = Answer<V, E>>>
+    ) -> AnswerOrFuture<V, E, impl Future<Output = Answer<V, E>>>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
@@ -124,18 +124,18 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
             None => {
                 let mut call = self;
                 match call.first_claim(&mut target) {
-                    First::Done(answer) => return Ok(answer),
-                    First::Run(short, previous) => Ok((short, previous)),
-                    First::Wait(next) => Err(Box::new((next, call, target))),
+                    FirstStep::Done(answer) => return Ok(answer),
+                    FirstStep::Run(short, previous) => Ok((short, previous)),
+                    FirstStep::Wait(next) => Err(Box::new((next, call, target))),
                 }
             }
         };
         Err(Box::pin(async move {
             let (short, mut previous) = match rest {
                 Ok(running) => running,
-                Err(waiting) => {
+                Err(rules) => {
                     let load = |previous| async { to_item(load(previous).await) };
-                    return Box::pin(waiting.1.finish(waiting.2, waiting.0, load)).await;
+                    return Box::pin(rules.1.finish(rules.2, rules.0, load)).await;
                 }
             };
             let (mut load, mut loader) = (Some(load), pin!(None));
@@ -153,7 +153,7 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
             })
             .await;
             loader.set(None);
-            short.settle(key, accept, result.map(to_item))
+            short.end_leases(key, accept, result.map(to_item))
         }))
     }
 
@@ -163,36 +163,39 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
     }
 
     #[inline(always)]
-    fn first_claim<Q, E>(&mut self, target: &mut Target<'_, Q>) -> First<'c, K, V, E>
+    fn first_claim<Q, E>(&mut self, target: &mut Target<'_, Q>) -> FirstStep<'c, K, V, E>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
         if let Err(recursive) = self.prepare(target) {
-            return First::Done(Err(recursive));
+            return FirstStep::Done(Err(recursive));
         }
         let won = match self.claim(target) {
-            Step::Done(answer) => return First::Done(answer),
-            Step::Follow(follower) => return First::Wait(Next::Follow(follower)),
-            Step::Lead(won) => won,
+            ClaimResult::Done(answer) => return FirstStep::Done(answer),
+            ClaimResult::Follow(follower) => return FirstStep::Wait(NextStep::Follow(follower)),
+            ClaimResult::Lead(won) => won,
         };
         self.count(target, None);
         let mut holder = Holder::new(self.core, target.hash, won.flight);
         if !won.is_queued {
-            match ShortLoad::begin(Place::of(self.core, self.permit.take()), holder, self.is_nested)
-            {
-                Ok(short) => return First::Run(short, won.previous),
+            match ShortLoad::begin(
+                BarePermit::of(self.core, self.permit.take()),
+                holder,
+                self.is_nested,
+            ) {
+                Ok(short) => return FirstStep::Run(short, won.previous),
                 Err(back) => holder = back,
             }
         }
-        First::Wait(Next::lead(holder, target, won.previous, won.servable_as))
+        FirstStep::Wait(NextStep::lead(holder, target, won.previous, won.servable_as))
     }
 
     /// Follows and leads until there is an answer.
     async fn finish<Q, E, F>(
         mut self,
         mut target: Target<'_, Q>,
-        mut next: Next<'c, K, V>,
+        mut next: NextStep<'c, K, V>,
         load: impl FnOnce(Option<Previous<V>>) -> F,
     ) -> Answer<V, E>
     where
@@ -204,33 +207,35 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
         let mut run = loop {
             let mut followed = None;
             match next {
-                Next::Follow(mut follower) => match self.follow(&target, &mut follower).await {
+                NextStep::Follow(mut follower) => match self.follow(&target, &mut follower).await {
                     Some(answer) => return answer,
                     None => followed = Some(follower),
                 },
-                Next::Lead(led) => {
-                    let waiting = self.waiting(&led.holder);
-                    let has_obstacle = driver::obstacle(&led.holder, self.is_nested).is_some();
+                NextStep::Lead(leased) => {
+                    let rules = self.wait_rules(&leased.holder);
+                    let has_obstacle = driver::obstacle(&leased.holder, self.is_nested).is_some();
                     if has_obstacle {
                         self.permit = None;
                     }
                     // A caller that has a value to take is served by its next claim.
-                    let cleared = match has_obstacle && led.servable_as.is_some() {
+                    let cleared = match has_obstacle && leased.servable_as.is_some() {
                         true => Err(NotRun::LookAgain),
-                        false => driver::wait_for_key(&led.holder, waiting).await,
+                        false => driver::wait_for_key(&leased.holder, rules).await,
                     };
                     let why = match cleared {
-                        Err(why) => led.stop(why).1,
+                        Err(why) => leased.stop(why).1,
                         Ok(())
-                            if has_obstacle && let Some(follower) = self.make_way(&led.holder) =>
+                            if has_obstacle
+                                && let Some(follower) = self.hand_over(&leased.holder) =>
                         {
-                            led.holder.release(Outcome::Abandoned);
-                            next = Next::Follow(follower);
+                            leased.holder.release(Outcome::Abandoned);
+                            next = NextStep::Follow(follower);
                             continue;
                         }
                         Ok(()) => {
                             let (run, mut not_run) =
-                                driver::start(&core, vec![*led], self.permit.take(), waiting).await;
+                                driver::start(&core, vec![*leased], self.permit.take(), rules)
+                                    .await;
                             let Some(((), why)) = not_run.pop() else { break run };
                             why
                         }
@@ -241,28 +246,30 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
                 }
             }
             next = match self.claim(&mut target) {
-                Step::Done(answer) => {
+                ClaimResult::Done(answer) => {
                     if let Some(follower) = followed {
                         follower.moved_on();
                     }
                     return answer;
                 }
-                Step::Follow(follower) => Next::Follow(follower),
-                Step::Lead(won) => Next::Lead(Box::new(Led::of(core, &target, won, ()))),
+                ClaimResult::Follow(follower) => NextStep::Follow(follower),
+                ClaimResult::Lead(won) => {
+                    NextStep::Lead(Box::new(LeasedKey::of(core, &target, won, ())))
+                }
             };
             if let Some(follower) = followed {
                 follower.moved_on();
             }
         };
 
-        let (scope, previous) = (run.scope(), run.led[0].previous.take());
+        let (scope, previous) = (run.scope(), run.leased[0].previous.take());
         let loader = scope.run(async { load(previous).await.map(|item| vec![Some(item)]) });
         let Some(result) = Caller::Task.timeout(&core.clock, self.loader_deadline(), loader).await
         else {
             drop(run);
             return self.fall_back(&target, self.timed_out());
         };
-        let (mut results, panic) = run.settle(result).await;
+        let (mut results, panic) = run.end_leases(result).await;
         if let Some(panic) = panic {
             resume_unwind(panic);
         }
@@ -271,20 +278,21 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
 
     /// A task that has waited for its key may have little time left. If a waiter has more, the
     /// leader is to hand the load over and follow.
-    pub(super) fn make_way(&mut self, holder: &Borrowing<'c, K, V>) -> Option<Follower<V>> {
+    pub(super) fn hand_over(&mut self, holder: &BorrowedHolder<'c, K, V>) -> Option<Follower<V>> {
         let (flight, deadline) = (holder.flight(), self.deadline());
-        let has_heir = self.caller == Caller::Task && flight.succession.has_later_than(deadline);
-        has_heir.then(|| Follower::new(flight.clone(), deadline, false))?
+        let has_successor =
+            self.caller == Caller::Task && flight.succession.has_later_than(deadline);
+        has_successor.then(|| Follower::new(flight.clone(), deadline, false))?
     }
 
     /// How a call waits for the loader that it will run itself.
-    pub(super) fn waiting(&mut self, first: &Borrowing<'c, K, V>) -> Waiting {
+    pub(super) fn wait_rules(&mut self, first: &BorrowedHolder<'c, K, V>) -> WaitRules {
         let (deadline, now) = (self.deadline(), self.core.clock.now());
         let has_old_value = self.options.accept == Accept::Stale
             && !self.has_missed_old_value
             && first.flight().history.life.is_some_and(|life| !life.is_gone(now));
         let soft_deadline = self.soft_deadline().filter(|_| has_old_value);
-        Waiting {
+        WaitRules {
             caller: self.caller,
             until: soft_deadline.map_or(deadline, |soft| soft.min(deadline)),
             cut_off: if self.options.timeout.is_some() { deadline } else { Nanos::MAX },

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::runtime::task::Boxed;
 use crate::runtime::time::Nanos;
 use crate::value::item::Item;
-use crate::value::lifetime::Terms;
+use crate::value::lifetime::Overrides;
 
 /// No method waits. The futures may be dropped at any point, and polled on any executor.
 pub(crate) trait SharedTier<K, V>: Send + Sync {
@@ -89,7 +89,7 @@ pub(crate) struct Report<'a, V> {
 
 /// What a loader made of one key.
 pub(crate) enum Loaded<'a, V> {
-    Value(&'a V, Terms),
+    Value(&'a V, Overrides),
     /// The key has no value, or none that may be stored.
     Nothing,
     /// The load failed, or a local change has superseded it.

@@ -1,4 +1,4 @@
-use super::adaptive::{PATIENCE, RIVAL_STEPS};
+use super::adaptive::{RIVAL_STEPS, SPARING_STEPS};
 use super::queue::{Chunks, Queue};
 use super::*;
 use fastrand::Rng;
@@ -346,7 +346,7 @@ fn work_is_bounded_while_readers_hit_everything() {
         shard.table.hammered = Some(shard.policy.era());
         shard.table.finds = 0;
         shard.request(key);
-        assert!(shard.table.finds <= (PATIENCE + 1 + RIVAL_STEPS) as usize);
+        assert!(shard.table.finds <= (SPARING_STEPS + 1 + RIVAL_STEPS) as usize);
     }
 }
 
@@ -359,7 +359,7 @@ fn loading_entries_go_last_but_do_go() {
             assert_eq!(shard.evict(), Some(idle));
             shard.table.finds = 0;
             assert!(shard.evict().is_some());
-            assert!(shard.table.finds <= 2 * PATIENCE as usize + 1);
+            assert!(shard.table.finds <= 2 * SPARING_STEPS as usize + 1);
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::runtime::util::contain_panic;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// Workers that take no job for this long are stuck.
-const PATIENCE: Duration = Duration::from_millis(10);
+const STUCK_AFTER: Duration = Duration::from_millis(10);
 
 type UpkeepJob = Arc<dyn Fn() + Send + Sync>;
 
@@ -72,7 +72,7 @@ fn keep_time() {
             MutexGuard::unlocked(&mut schedule, || {
                 // One that cannot start is tried again after the pause.
                 (0..workers_to_add.min(waiting)).for_each(|_| _ = spawn(work));
-                thread::sleep(PATIENCE);
+                thread::sleep(STUCK_AFTER);
             });
             // Doubling gets past any number of blocked caches in a few steps.
             let is_stuck = schedule.due.len() == waiting;

@@ -29,12 +29,12 @@ pub(crate) fn is_pool_thread() -> bool {
 
 pub(crate) struct Pool {
     most_threads: usize,
-    crew: Mutex<Crew>,
+    state: Mutex<PoolState>,
     has_work: Condvar,
 }
 
 #[derive(Default)]
-struct Crew {
+struct PoolState {
     ready: VecDeque<Arc<Spawned>>,
     threads: usize,
     busy: usize,
@@ -53,7 +53,7 @@ enum TaskState {
 
 impl Pool {
     pub fn new(most_threads: usize) -> Arc<Self> {
-        Arc::new(Self { most_threads, crew: Mutex::default(), has_work: Condvar::new() })
+        Arc::new(Self { most_threads, state: Mutex::default(), has_work: Condvar::new() })
     }
 
     pub fn spawn(self: &Arc<Self>, task: Task) {
@@ -64,35 +64,35 @@ impl Pool {
     }
 
     fn schedule(self: &Arc<Self>, spawned: Arc<Spawned>) {
-        let mut crew = self.crew.lock();
-        crew.ready.push_back(spawned);
-        if crew.busy + crew.ready.len() <= crew.threads || crew.threads == self.most_threads {
+        let mut state = self.state.lock();
+        state.ready.push_back(spawned);
+        if state.busy + state.ready.len() <= state.threads || state.threads == self.most_threads {
             self.has_work.notify_one();
             return;
         }
         let pool = self.clone();
         if thread::Builder::new().name("herdless-loader".into()).spawn(move || pool.work()).is_ok()
         {
-            crew.threads += 1;
-        } else if crew.threads == 0 {
+            state.threads += 1;
+        } else if state.threads == 0 {
             // Dropped after the lock, which tells the callers that they are overloaded.
-            let _given_up = std::mem::take(&mut crew.ready);
-            drop(crew);
+            let _given_up = std::mem::take(&mut state.ready);
+            drop(state);
         }
     }
 
     fn work(&self) {
         IS_POOL_THREAD.set(true);
-        let mut crew = self.crew.lock();
+        let mut state = self.state.lock();
         loop {
-            if let Some(spawned) = crew.ready.pop_front() {
-                crew.busy += 1;
-                MutexGuard::unlocked(&mut crew, || contain_panic(|| spawned.poll()));
-                crew.busy -= 1;
-            } else if self.has_work.wait_for(&mut crew, IDLE_LIFE).timed_out()
-                && crew.ready.is_empty()
+            if let Some(spawned) = state.ready.pop_front() {
+                state.busy += 1;
+                MutexGuard::unlocked(&mut state, || contain_panic(|| spawned.poll()));
+                state.busy -= 1;
+            } else if self.has_work.wait_for(&mut state, IDLE_LIFE).timed_out()
+                && state.ready.is_empty()
             {
-                crew.threads -= 1;
+                state.threads -= 1;
                 return;
             }
         }

@@ -13,10 +13,10 @@ use super::util::contain_panic;
 pub(crate) type Rank = (u64, u64);
 
 #[derive(Default)]
-pub(crate) struct Succession(Mutex<Candidates>);
+pub(crate) struct Succession(Mutex<Successors>);
 
 #[derive(Default)]
-struct Candidates {
+struct Successors {
     /// Those that were told to stay have left a waker.
     ranked: BTreeMap<Rank, Option<Waker>>,
     arrivals: u64,
@@ -25,17 +25,17 @@ struct Candidates {
 
 impl Succession {
     pub fn enter(&self, deadline: u64) -> Rank {
-        let mut candidates = self.0.lock();
-        candidates.arrivals += 1;
-        let rank = (deadline, candidates.arrivals);
-        candidates.ranked.insert(rank, None);
+        let mut successors = self.0.lock();
+        successors.arrivals += 1;
+        let rank = (deadline, successors.arrivals);
+        successors.ranked.insert(rank, None);
         rank
     }
 
     /// Whether there have been waiters, and all have left.
     pub fn is_deserted(&self) -> bool {
-        let candidates = self.0.lock();
-        candidates.arrivals > 0 && candidates.ranked.is_empty()
+        let successors = self.0.lock();
+        successors.arrivals > 0 && successors.ranked.is_empty()
     }
 
     pub fn has_later_than(&self, deadline: u64) -> bool {
@@ -45,34 +45,34 @@ impl Succession {
     /// Whether this waiter may claim the key now. If not, `waker` is woken when it may.
     pub fn has_turn(&self, rank: Rank, waker: &Waker) -> bool {
         let waker = waker.clone();
-        let mut candidates = self.0.lock();
-        let is_first = candidates.ranked.last_key_value().is_none_or(|(first, _)| *first == rank);
-        if is_first || candidates.is_settled {
+        let mut successors = self.0.lock();
+        let is_first = successors.ranked.last_key_value().is_none_or(|(first, _)| *first == rank);
+        if is_first || successors.is_settled {
             return true;
         }
-        let older = candidates.ranked.insert(rank, Some(waker));
+        let older = successors.ranked.insert(rank, Some(waker));
         // A waker's destructor is user code.
-        drop(candidates);
+        drop(successors);
         drop(older);
         false
     }
 
     /// A waiter that `has_claimed` lets all the others go on. Any other passes its turn to one.
     pub fn leave(&self, rank: Rank, has_claimed: bool) {
-        let mut candidates = self.0.lock();
-        let _own = candidates.ranked.remove(&rank);
-        candidates.is_settled |= has_claimed;
+        let mut successors = self.0.lock();
+        let _own = successors.ranked.remove(&rank);
+        successors.is_settled |= has_claimed;
         let wakers: Vec<_> = if has_claimed {
-            std::mem::take(&mut candidates.ranked).into_values().flatten().collect()
+            std::mem::take(&mut successors.ranked).into_values().flatten().collect()
         } else {
-            candidates
+            successors
                 .ranked
                 .last_entry()
                 .and_then(|mut next| next.get_mut().take())
                 .into_iter()
                 .collect()
         };
-        drop(candidates);
+        drop(successors);
         wakers.into_iter().for_each(|waker| contain_panic(|| waker.wake()));
     }
 }

@@ -111,7 +111,7 @@ impl<V> Flight<V> {
     /// Whether it holds nothing of the user's: no error, and no result for a waiter.
     #[inline(always)]
     pub fn is_reusable(&self) -> bool {
-        self.history.setbacks.is_none() && self.outcome.is_unwanted()
+        self.history.retries.is_none() && self.outcome.is_unwanted()
     }
 
     /// Tells the waiters, if there are any.

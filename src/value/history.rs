@@ -30,27 +30,27 @@ impl Fault {
 pub(crate) struct History {
     /// The deadlines of the entry's value. A placeholder has none.
     pub life: Option<Lifetime>,
-    pub setbacks: Option<Arc<Setbacks>>,
+    pub retries: Option<Arc<RetryState>>,
 }
 
 impl History {
-    /// The same value, with changed setbacks.
-    pub fn with(&self, change: impl FnOnce(&mut Setbacks)) -> Self {
-        let mut setbacks = self.setbacks.as_deref().cloned().unwrap_or_default();
-        change(&mut setbacks);
-        Self { life: self.life, setbacks: Some(Arc::new(setbacks)) }
+    /// The same value, with changed retry state.
+    pub fn with(&self, change: impl FnOnce(&mut RetryState)) -> Self {
+        let mut retries = self.retries.as_deref().cloned().unwrap_or_default();
+        change(&mut retries);
+        Self { life: self.life, retries: Some(Arc::new(retries)) }
     }
 
     /// How many loads in a row have failed or been abandoned.
     #[inline]
     pub fn streak(&self) -> u32 {
-        self.setbacks.as_ref().map_or(0, |s| s.failures.count.max(s.abandonments.count))
+        self.retries.as_ref().map_or(0, |s| s.failures.count.max(s.abandonments.count))
     }
 }
 
 /// What has gone wrong with a key's loads since it was last stored.
 #[derive(Clone, Default)]
-pub(crate) struct Setbacks {
+pub(crate) struct RetryState {
     /// Until it ends, callers get the old value or one of `faults`.
     pub failures: Streak,
     /// The latest fault of each type, newest first.
@@ -70,7 +70,7 @@ pub(crate) struct Streak {
     pub until: Nanos,
 }
 
-impl Setbacks {
+impl RetryState {
     pub fn add_fault(&mut self, fault: &Fault) {
         self.faults.retain(|older| !older.is_same_kind(fault));
         self.faults.insert(0, fault.clone());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::runtime::time::nanos;
-use crate::value::lifetime::{Tags, Terms};
+use crate::value::lifetime::{Overrides, Tags};
 
 /// A value with its own TTL, stale windows or tags. These override the cache's settings.
 ///
@@ -23,12 +23,12 @@ use crate::value::lifetime::{Tags, Terms};
 pub struct Item<V> {
     /// `None` says that the key has no value.
     pub(crate) value: Option<V>,
-    pub(crate) terms: Terms,
-    pub(crate) handling: Handling,
+    pub(crate) overrides: Overrides,
+    pub(crate) mode: StoreMode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Handling {
+pub(crate) enum StoreMode {
     Store,
     /// Store, and do not tell the listener that the old value left.
     Unchanged,
@@ -39,7 +39,7 @@ impl<V> Item<V> {
     /// A value that uses the cache's settings.
     #[inline]
     pub fn new(value: V) -> Self {
-        Self { value: Some(value), terms: Terms::default(), handling: Handling::Store }
+        Self { value: Some(value), overrides: Overrides::default(), mode: StoreMode::Store }
     }
 
     /// A loader's answer that the key has no value, such as a row that does not exist.
@@ -62,44 +62,44 @@ impl<V> Item<V> {
     /// # Ok::<(), herdless::BuildError>(())
     /// ```
     pub fn absent() -> Self {
-        Self { value: None, terms: Terms::default(), handling: Handling::Store }
+        Self { value: None, overrides: Overrides::default(), mode: StoreMode::Store }
     }
 
     /// How long the value is fresh. Jitter may shorten this, but never lengthens it.
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.terms.ttl = Some(nanos(ttl));
-        self.terms.has_own_ttl = true;
+        self.overrides.ttl = Some(nanos(ttl));
+        self.overrides.has_own_ttl = true;
         self
     }
 
     /// This value's [revalidation window](crate::Builder::stale_while_revalidate).
     pub fn stale_while_revalidate(mut self, window: Duration) -> Self {
-        self.terms.revalidate = Some(nanos(window));
+        self.overrides.revalidate = Some(nanos(window));
         self
     }
 
     /// This value's [window for errors](crate::Builder::stale_if_error).
     pub fn stale_if_error(mut self, window: Duration) -> Self {
-        self.terms.if_error = Some(nanos(window));
+        self.overrides.if_error = Some(nanos(window));
         self
     }
 
     /// Adds a tag for [`Cache::invalidate_tag`](crate::Cache::invalidate_tag).
     pub fn tag(mut self, tag: impl Into<String>) -> Self {
-        Arc::make_mut(self.terms.tags.get_or_insert_default()).push(tag.into().into());
+        Arc::make_mut(self.overrides.tags.get_or_insert_default()).push(tag.into().into());
         self
     }
 
     /// Use the value, but do not store it. It reaches the callers that wait for
     /// this load, and the key's old value is removed.
     pub fn transient(mut self) -> Self {
-        self.handling = Handling::Transient;
+        self.mode = StoreMode::Transient;
         self
     }
 
     #[inline]
-    pub(crate) fn into_parts(self) -> (Option<V>, Terms, Handling) {
-        (self.value, self.terms, self.handling)
+    pub(crate) fn into_parts(self) -> (Option<V>, Overrides, StoreMode) {
+        (self.value, self.overrides, self.mode)
     }
 }
 
@@ -138,8 +138,9 @@ impl<V> Previous<V> {
     /// and stale windows are the cache's, unless you set them on the result. The removal listener
     /// is not called.
     pub fn unchanged(self) -> Item<V> {
-        let terms = Terms { tags: self.tags, is_pinned: self.is_pinned, ..Terms::default() };
-        Item { value: Some(self.value), terms, handling: Handling::Unchanged }
+        let overrides =
+            Overrides { tags: self.tags, is_pinned: self.is_pinned, ..Overrides::default() };
+        Item { value: Some(self.value), overrides, mode: StoreMode::Unchanged }
     }
 }
 

@@ -40,13 +40,13 @@ impl Lifetime {
         now.max(self.born) >= self.gone_at
     }
 
-    /// Whether this caller should reload. Draws its `luck` once, and only near expiry.
-    pub fn is_due(&self, now: Nanos, luck: &mut Option<f64>) -> bool {
+    /// Whether this caller should reload. Makes its random `draw` once, and only near expiry.
+    pub fn is_due(&self, now: Nanos, draw: &mut Option<f64>) -> bool {
         if now >= self.refresh_at || !self.is_fresh(now) {
             return true;
         }
         let mut lead =
-            || self.mean_lead as f64 * -(1.0 - *luck.get_or_insert_with(fastrand::f64)).ln();
+            || self.mean_lead as f64 * -(1.0 - *draw.get_or_insert_with(fastrand::f64)).ln();
         now >= self.horizon() && lead() >= (self.expires - now) as f64
     }
 
@@ -129,7 +129,7 @@ pub(crate) struct Stamp {
 
 /// One entry's departures from the cache's settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Terms {
+pub(crate) struct Overrides {
     pub ttl: Option<Nanos>,
     /// The user gave `ttl` with the value, so an update starts it again.
     pub has_own_ttl: bool,
@@ -142,7 +142,7 @@ pub(crate) struct Terms {
     pub is_pinned: bool,
 }
 
-impl Terms {
+impl Overrides {
     /// What an entry was given, for the value that an update puts in its place.
     pub fn of_entry(detail: Option<&Detail>, extras: Option<&Extras>) -> Self {
         let ttl = detail.and_then(Detail::own_ttl);
@@ -265,17 +265,17 @@ impl Expiry {
 
     /// Whether a value has nothing to record that [`Plain`] could not tell.
     #[inline]
-    pub fn is_usual(&self, terms: &Terms, weight: u32, load_time: Nanos) -> bool {
+    pub fn is_usual(&self, overrides: &Overrides, weight: u32, load_time: Nanos) -> bool {
         let times_loads = self.early_refresh > 0.0 && load_time > 0;
-        !self.needs_extras(terms) && !times_loads && terms.ttl.is_none() && weight == 1
+        !self.needs_extras(overrides) && !times_loads && overrides.ttl.is_none() && weight == 1
     }
 
     #[inline]
-    fn needs_extras(&self, terms: &Terms) -> bool {
-        terms.revalidate.is_some()
-            || terms.if_error.is_some()
-            || terms.tags.is_some()
-            || terms.is_pinned
+    fn needs_extras(&self, overrides: &Overrides) -> bool {
+        overrides.revalidate.is_some()
+            || overrides.if_error.is_some()
+            || overrides.tags.is_some()
+            || overrides.is_pinned
             || self.idle.is_some()
     }
 
@@ -298,21 +298,21 @@ impl Expiry {
     }
 
     /// Stamps a value born at `born` that took `load_time` to load, and gives it a tail.
-    pub fn stamp(&self, born: Nanos, terms: Terms, weight: u32, load_time: Nanos) -> Stamp {
-        let has_extras = self.needs_extras(&terms);
-        let ttl = match terms.ttl {
-            Some(own) if terms.is_jittered => own,
+    pub fn stamp(&self, born: Nanos, overrides: Overrides, weight: u32, load_time: Nanos) -> Stamp {
+        let has_extras = self.needs_extras(&overrides);
+        let ttl = match overrides.ttl {
+            Some(own) if overrides.is_jittered => own,
             Some(own) => self.jittered(own, -fastrand::f64()).min(own),
             None => self.jittered(self.ttl, 2.0 * fastrand::f64() - 1.0),
         };
         let load_micros = (load_time / 1000).min((!OWN_TTL).into()) as u32;
-        let notes = load_micros | if terms.has_own_ttl { OWN_TTL } else { 0 };
+        let notes = load_micros | if overrides.has_own_ttl { OWN_TTL } else { 0 };
         let detail = Detail { born, expires: born + ttl, weight, notes };
         let extras = has_extras.then(|| Extras {
-            revalidate: terms.revalidate.unwrap_or(self.revalidate),
-            if_error: terms.if_error.unwrap_or(self.if_error),
-            tags: terms.tags,
-            is_pinned: terms.is_pinned,
+            revalidate: overrides.revalidate.unwrap_or(self.revalidate),
+            if_error: overrides.if_error.unwrap_or(self.if_error),
+            tags: overrides.tags,
+            is_pinned: overrides.is_pinned,
         });
         self.stamp_with_tail(born, detail, extras)
     }

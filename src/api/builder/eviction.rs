@@ -49,7 +49,7 @@ impl<V> Item<V> {
     /// assert_eq!(cache.get(&0), Some("settings"));
     /// ```
     pub fn pinned(mut self) -> Self {
-        self.terms.is_pinned = true;
+        self.overrides.is_pinned = true;
         self
     }
 }

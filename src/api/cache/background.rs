@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hash};
 
 use super::Cache;
 use crate::engine::LoadKey;
-use crate::load::{Answer, Background, Begun, Call, Load, LoadOptions, Loading, Target};
+use crate::load::{Answer, AnswerOrFuture, Background, Call, Load, LoadOptions, Loading, Target};
 use crate::runtime::park::{Caller, block_on};
 use crate::runtime::task::Task;
 use crate::runtime::time::Nanos;
@@ -69,7 +69,7 @@ where
         options: LoadOptions,
         spawner: impl Fn(Task),
         load: impl FnOnce(Option<Previous<V>>) -> F + Clone + Send + 'static,
-    ) -> Begun<V, E, impl Future<Output = Answer<V, E>>>
+    ) -> AnswerOrFuture<V, E, impl Future<Output = Answer<V, E>>>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,

@@ -8,7 +8,8 @@ use equivalent::Equivalent;
 use super::Cache;
 use crate::engine::{Accept, LoadKey, Lookup};
 use crate::load::{
-    AcceptedAbsence, Answer, Begun, Call, Claim, LoadOptions, Target, is_running, load_absent,
+    AcceptedAbsence, Answer, AnswerOrFuture, Call, Claim, LoadOptions, Target, is_running,
+    load_absent,
 };
 use crate::runtime::park::Caller;
 use crate::value::error::LoadError;
@@ -243,7 +244,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         &self,
         target: Target<'_, Q>,
         load: impl FnOnce() -> F,
-    ) -> Begun<V, E, impl Future<Output = Answer<V, E>>>
+    ) -> AnswerOrFuture<V, E, impl Future<Output = Answer<V, E>>>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
@@ -260,7 +261,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         target: Target<'_, Q>,
         options: LoadOptions,
         load: impl FnOnce(Option<Previous<V>>) -> F,
-    ) -> Begun<V, E, impl Future<Output = Answer<V, E>>>
+    ) -> AnswerOrFuture<V, E, impl Future<Output = Answer<V, E>>>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,

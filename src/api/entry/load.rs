@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::hash::{BuildHasher, Hash};
 
 use super::{CacheEntry, GivenKey, ToKey};
-use crate::load::{AcceptedAbsence, Answer, Begun, Call, Claim, Target};
+use crate::load::{AcceptedAbsence, Answer, AnswerOrFuture, Call, Claim, Target};
 use crate::runtime::park::Caller;
 use crate::runtime::task::Task;
 use crate::value::error::LoadError;
@@ -228,7 +228,7 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
         returns: Returns,
         load: impl FnOnce() -> F,
         to_item: impl FnOnce(F::Output) -> Result<Item<V>, E>,
-    ) -> Begun<V, E, impl Future<Output = Answer<V, E>>> {
+    ) -> AnswerOrFuture<V, E, impl Future<Output = Answer<V, E>>> {
         self.call(Caller::Task, returns).get_or_load_async(target, |_| load(), to_item)
     }
 }

@@ -15,7 +15,7 @@ pub use warm_up::{Progress, Schedule, WarmUp};
 use crate::api::cache::Cache;
 use crate::api::hash::RandomState;
 use crate::engine::LoadKey;
-use crate::load::{Answer, Begun, Call, LoadOptions, Target};
+use crate::load::{Answer, AnswerOrFuture, Call, LoadOptions, Target};
 use crate::runtime::park::{Caller, block_on};
 use crate::value::error::LoadError;
 use crate::value::item::Served;
@@ -181,7 +181,7 @@ where
         target: Target<'_, Q>,
         caller: Caller,
         options: LoadOptions,
-    ) -> Begun<V, E, impl Future<Output = Answer<V, E>>> {
+    ) -> AnswerOrFuture<V, E, impl Future<Output = Answer<V, E>>> {
         Call::new(self.cache.core(), caller, options).get_in_background(target, &self.loader)
     }
 

@@ -1,6 +1,6 @@
 //! Handing a new entry to its policy, and making room for it under the same lock.
 
-use super::Patience;
+use super::LockMode;
 use super::residents::{AnyEntries, PlainEntries, handle};
 use crate::engine::counters::Count;
 use crate::engine::{Engine, Locked, Reader, RemovalCause, Writer};
@@ -28,20 +28,20 @@ pub(in crate::engine) fn prefetch_for_admission<'g, K, V>(
 impl<K, V> Engine<K, V> {
     /// Hands a new entry to the policy and makes room for it. `locked` is the entry's shard.
     #[inline(always)]
-    pub(in crate::engine) fn enrol<'g>(
+    pub(in crate::engine) fn add_to_policy<'g>(
         &self,
         writer: Writer<'g, K, V>,
         mut locked: Locked<'g, K, V>,
         entry: EntryRef<'g, K, V>,
         weight: u32,
-        patience: Patience,
+        lock_mode: LockMode,
     ) {
-        self.book_pins(None, Some(entry));
-        let (ledger, now) = (locked.extra(), self.clock.tick());
-        if !ledger.is_plain {
-            return self.enrol_any(writer, locked, entry, weight, patience);
+        self.charge_pins(None, Some(entry));
+        let (eviction, now) = (locked.extra(), self.clock.tick());
+        if !eviction.is_plain {
+            return self.add_to_any_policy(writer, locked, entry, weight, lock_mode);
         }
-        let (policy, residents) = (&mut ledger.policy, &mut PlainEntries::new(self, *writer));
+        let (policy, residents) = (&mut eviction.policy, &mut PlainEntries::new(self, *writer));
         let is_usual = self.budget.excess_with(1) > 0
             && has_its_share(
                 policy.candidates(true),
@@ -50,11 +50,11 @@ impl<K, V> Engine<K, V> {
             )
             && !self.budget.expired.is_due(now);
         let Some(victim) = (if is_usual { policy.usual_victim(residents) } else { None }) else {
-            return self.enrol_plain(writer, locked, entry, patience);
+            return self.add_to_plain_policy(writer, locked, entry, lock_mode);
         };
         if writer.remove(victim).is_err() {
             policy.restore(handle(victim.entry()), 1);
-            return self.enrol_plain(writer, locked, entry, patience);
+            return self.add_to_plain_policy(writer, locked, entry, lock_mode);
         }
         if policy.admit(handle(entry), 1, residents) {
             self.begin_era(writer, &mut locked, entry);
@@ -63,14 +63,14 @@ impl<K, V> Engine<K, V> {
         self.announce_eviction(writer, victim, now);
     }
 
-    /// As `enrol`, in a shard that has a policy of its own and no weights.
+    /// As `add_to_policy`, in a shard that has a policy of its own and no weights.
     #[inline(never)]
-    fn enrol_plain<'g>(
+    fn add_to_plain_policy<'g>(
         &self,
         writer: Writer<'g, K, V>,
         mut locked: Locked<'g, K, V>,
         entry: EntryRef<'g, K, V>,
-        patience: Patience,
+        lock_mode: LockMode,
     ) {
         let (policy, shards) = (&mut locked.extra().policy, self.table.shard_count());
         let evicts_here = self.budget.excess_with(1) > 0
@@ -80,11 +80,11 @@ impl<K, V> Engine<K, V> {
         if policy.admit(handle(entry), 1, &mut PlainEntries::new(self, *writer)) {
             self.begin_era(writer, &mut locked, entry);
         }
-        let debt = if victim.is_none() { self.budget.book(1, 1) } else { 0 };
+        let excess = if victim.is_none() { self.budget.charge(1, 1) } else { 0 };
         drop(locked);
         match victim {
             Some(victim) => self.announce_eviction(writer, victim, self.clock.tick()),
-            None => self.pay(writer, entry.hash(), debt, patience),
+            None => self.evict_excess(writer, entry.hash(), excess, lock_mode),
         }
     }
 
@@ -97,23 +97,23 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    /// As `enrol`, with any weight, order and grouping.
+    /// As `add_to_policy`, with any weight, order and grouping.
     #[inline(never)]
-    fn enrol_any<'g>(
+    fn add_to_any_policy<'g>(
         &self,
         writer: Writer<'g, K, V>,
         mut own: Locked<'g, K, V>,
         entry: EntryRef<'g, K, V>,
         weight: u32,
-        patience: Patience,
+        lock_mode: LockMode,
     ) {
         let (hash, groups) = (entry.hash(), self.groups());
-        let Some(mut locked) = self.lock_leader(writer, &mut own, hash, patience) else {
+        let Some(mut locked) = self.lock_leader(writer, &mut own, hash, lock_mode) else {
             // The next admission to this shard takes it to the leader.
             own.extra().policy.set_aside(handle(entry));
-            let debt = self.budget.book(weight.into(), 1);
+            let excess = self.budget.charge(weight.into(), 1);
             drop(own);
-            return self.pay(writer, hash, debt, patience);
+            return self.evict_excess(writer, hash, excess, lock_mode);
         };
         let leader = locked.as_mut().unwrap_or(&mut own);
 
@@ -145,14 +145,14 @@ impl<K, V> Engine<K, V> {
         if is_new_era {
             self.begin_era(writer, leader, entry);
         }
-        let debt = self.budget.book(i64::from(weight) - freed, 1 - victims);
+        let excess = self.budget.charge(i64::from(weight) - freed, 1 - victims);
         drop((locked, own));
 
         for victim in first.into_iter().chain(others) {
             self.announce_eviction(writer, victim, self.clock.tick());
         }
-        self.pay(writer, hash, debt, patience);
-        if (is_new_era || debt > 0) && patience == Patience::Wait && self.should_regroup() {
+        self.evict_excess(writer, hash, excess, lock_mode);
+        if (is_new_era || excess > 0) && lock_mode == LockMode::Wait && self.should_regroup() {
             self.regroup(writer);
         }
     }
@@ -165,13 +165,13 @@ impl<K, V> Engine<K, V> {
         writer: Writer<'g, K, V>,
         own: &mut Locked<'g, K, V>,
         hash: u32,
-        patience: Patience,
+        lock_mode: LockMode,
     ) -> Option<Option<Locked<'g, K, V>>> {
         let leader = self.leader(hash);
         if leader == hash & (self.table.shard_count() as u32 - 1) {
             return Some(None);
         }
-        let mut locked = patience.lock(writer, leader)?;
+        let mut locked = lock_mode.lock(writer, leader)?;
         while let Some(stray) = own.extra().policy.take_set_aside() {
             adopt(&mut locked.extra().policy, stray, &mut AnyEntries::new(self, *writer));
         }

@@ -3,7 +3,7 @@
 //! The upkeep removes them only once a second. So writers that need room make *passes* over the
 //! table's deadlines, each going on where the last one stopped, and only until it has found some.
 
-use super::Patience;
+use super::LockMode;
 use crate::engine::{Engine, RemovalCause, Writer};
 use crate::raw::table::Found;
 use crate::runtime::sync::{AtomicU64, AtomicUsize, Ordering};
@@ -60,7 +60,7 @@ impl<K, V> Engine<K, V> {
     }
 
     /// Removes a few expired entries and returns their weight, or 0 if it found none.
-    pub(super) fn remove_expired<'g>(&self, writer: Writer<'g, K, V>, patience: Patience) -> i64 {
+    pub(super) fn remove_expired<'g>(&self, writer: Writer<'g, K, V>, lock_mode: LockMode) -> i64 {
         let search = &self.budget.expired;
         let (mut removed, mut freed) = (Vec::new(), 0);
         for _ in 0..MAX_STEPS {
@@ -71,7 +71,7 @@ impl<K, V> Engine<K, V> {
             if shard == NO_PASS {
                 continue;
             }
-            let Some(mut locked) = patience.lock(writer, shard as u32) else { break };
+            let Some(mut locked) = lock_mode.lock(writer, shard as u32) else { break };
             let (first, now) = (locked.extra().search_from, self.clock.now());
             let next = locked.sweep_group(first, now, |found| {
                 self.remove_if_expired(writer, found, now, &mut removed)
@@ -83,8 +83,8 @@ impl<K, V> Engine<K, V> {
             // Before the lock is released, so that the next writer sees the room.
             for found in &removed {
                 let weight = i64::from(found.entry().weight());
-                self.book_pins(Some(found.entry()), None);
-                self.budget.book(-weight, -1);
+                self.charge_pins(Some(found.entry()), None);
+                self.budget.charge(-weight, -1);
                 freed += weight;
             }
         }

@@ -70,12 +70,12 @@ impl<K, V> Engine<K, V> {
 
     /// The leader of the group that can best spare an entry: the one with the most unproven weight,
     /// or else with the most entries. The weight `just_written` at `hash` is not to be had.
-    pub(super) fn richest_group(&self, hash: u32, just_written: u32) -> u32 {
+    pub(super) fn group_to_evict_from(&self, hash: u32, just_written: u32) -> u32 {
         let (groups, own) = (self.groups(), self.leader(hash));
         if groups == 1 {
             return 0;
         }
-        let wealth = |&leader: &u32| {
+        let spare = |&leader: &u32| {
             let shown = self.budget.groups.surplus.get(leader as usize);
             let spared = if leader == own { just_written.into() } else { 0 };
             let surplus = shown.map_or(0, |shown| shown.load(Ordering::Relaxed));
@@ -83,7 +83,7 @@ impl<K, V> Engine<K, V> {
             // On a tie, spare the group that has just taken an entry.
             (surplus.saturating_sub(spared), entries, leader != own)
         };
-        (0..groups as u32).max_by_key(wealth).unwrap_or(0)
+        (0..groups as u32).max_by_key(spare).unwrap_or(0)
     }
 
     pub(super) fn should_regroup(&self) -> bool {
@@ -116,9 +116,9 @@ impl<K, V> Engine<K, V> {
         let is_plain = self.settings.eviction.is_plain() && groups == locks.len();
         let mut policies = Vec::new();
         for locked in locks.iter_mut().rev() {
-            let ledger = locked.extra();
-            (ledger.is_plain, ledger.undead) = (is_plain, 0);
-            policies.push(&mut ledger.policy);
+            let eviction = locked.extra();
+            (eviction.is_plain, eviction.unpurged) = (is_plain, 0);
+            policies.push(&mut eviction.policy);
         }
         policy::regroup(&mut policies, groups, &mut AnyEntries::new(self, *writer));
         self.budget.groups.count.store(groups, Ordering::Relaxed);

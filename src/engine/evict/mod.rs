@@ -27,46 +27,46 @@ use crate::raw::table::Found;
 
 /// What a shard keeps under its lock.
 #[repr(C)]
-pub(crate) struct Ledger {
+pub(crate) struct EvictionState {
     /// In use only if this shard leads its [group](groups).
     pub(super) policy: Policy,
     /// The shard is a group by itself, with the adaptive order and no weigher.
     is_plain: bool,
     /// Dead handles that the last purge could not tell from live ones.
-    undead: usize,
+    unpurged: usize,
     /// The part of the shard at which the search for expired entries goes on.
     search_from: usize,
 }
 
-impl Ledger {
+impl EvictionState {
     pub(super) fn new<K, V>(settings: &EvictionSettings<K, V>) -> Self {
         let policy = match settings.policy {
             EvictionPolicy::Adaptive => Policy::adaptive(),
             EvictionPolicy::Recency => Policy::recency(),
         };
-        Self { policy, is_plain: settings.is_plain(), undead: 0, search_from: 0 }
+        Self { policy, is_plain: settings.is_plain(), unpurged: 0, search_from: 0 }
     }
 }
 
 /// Whether a write may wait for a shard's lock.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Patience {
+pub(super) enum LockMode {
     Wait,
-    None,
+    Try,
 }
 
-impl Patience {
+impl LockMode {
     #[inline(always)]
     pub fn lock<'g, K, V>(self, writer: Writer<'g, K, V>, hash: u32) -> Option<Locked<'g, K, V>> {
         match self {
             Self::Wait => Some(writer.lock(hash)),
-            Self::None => writer.try_lock(hash),
+            Self::Try => writer.try_lock(hash),
         }
     }
 }
 
 impl<K, V> Engine<K, V> {
-    /// Removes the policy's next victim, other than the entry `just_written`. The caller books and
+    /// Removes the policy's next victim, other than the entry `just_written`. The caller charges and
     /// announces it.
     #[inline(always)]
     fn evict<'g, const IS_PLAIN: bool>(
@@ -110,16 +110,16 @@ impl<K, V> Engine<K, V> {
 
     /// Keeps the totals of pinned entries, as `old` leaves and `new` comes.
     #[inline(always)]
-    pub(super) fn book_pins(
+    pub(super) fn charge_pins(
         &self,
         old: Option<EntryRef<'_, K, V>>,
         new: Option<EntryRef<'_, K, V>>,
     ) {
         if let Some(old) = old.filter(|&old| is_pinned(old)) {
-            self.budget.book_pinned(-i64::from(old.weight()), -1);
+            self.budget.charge_pinned(-i64::from(old.weight()), -1);
         }
         if let Some(new) = new.filter(|&new| is_pinned(new)) {
-            self.budget.book_pinned(new.weight().into(), 1);
+            self.budget.charge_pinned(new.weight().into(), 1);
         }
     }
 
@@ -135,7 +135,7 @@ impl<K, V> Engine<K, V> {
     #[cfg(feature = "internals")]
     pub(super) fn policy_handles(&self, shard: u32) -> Vec<crate::policy::Handle> {
         let of =
-            |shard| self.table.inspect(shard, |ledger| Vec::from_iter(ledger.policy.handles()));
+            |shard| self.table.inspect(shard, |eviction| Vec::from_iter(eviction.policy.handles()));
         let leader = self.leader(shard);
         if leader == shard { of(shard) } else { [of(shard), of(leader)].concat() }
     }
@@ -149,10 +149,10 @@ impl<K, V> Engine<K, V> {
         } else {
             self.len() / groups
         };
-        let ledger = locked.extra();
-        if ledger.policy.len() > live + live / 4 + ledger.undead + 32 {
-            ledger.policy.purge(&mut AnyEntries::new(self, *writer));
-            ledger.undead = ledger.policy.len().saturating_sub(live);
+        let eviction = locked.extra();
+        if eviction.policy.len() > live + live / 4 + eviction.unpurged + 32 {
+            eviction.policy.purge(&mut AnyEntries::new(self, *writer));
+            eviction.unpurged = eviction.policy.len().saturating_sub(live);
         }
     }
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use super::Update;
 use crate::engine::settle::leased;
 use crate::engine::tags::stamp_tags;
-use crate::engine::write::Attempt;
+use crate::engine::write::WriteAttempt;
 use crate::engine::{Accept, Claimant, Engine, LoadKey, find};
 use crate::raw::entry::State;
 use crate::raw::state::Raced;
 use crate::raw::table::Absence;
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Fault, Flight};
-use crate::value::item::Handling;
+use crate::value::item::StoreMode;
 use crate::value::lifetime::Lifetime;
 
 pub(crate) enum UpdateClaim<'e, K, V> {
@@ -86,8 +86,8 @@ impl<K: Eq, V: Clone> UpdateLease<'_, K, V> {
             let Some(new) = engine.replacement(hash, &key, fresh, update) else {
                 return engine.publish_absence(hash, flight).then_some(None).ok_or(Raced);
             };
-            let handling = if new.is_transient { Handling::Transient } else { Handling::Store };
-            let (mut pair, mut attempt) = ((key, new.value.clone()), Attempt::new(hash, handling));
+            let mode = if new.is_transient { StoreMode::Transient } else { StoreMode::Store };
+            let (mut pair, mut attempt) = ((key, new.value.clone()), WriteAttempt::new(hash, mode));
             // Indexed first: either an invalidation finds this lease there, or we see it below.
             engine.index_tags(&new.stamp, flight.id, &mut attempt);
             let is_outdated = stamp_tags(&new.stamp)

@@ -4,13 +4,13 @@ mod lease;
 mod queues;
 
 pub(crate) use lease::UpdateClaim;
-pub(crate) use queues::Queues;
+pub(crate) use queues::UpdateQueues;
 
-use super::write::{Attempt, supersede};
+use super::write::{WriteAttempt, supersede};
 use super::{Engine, RemovalCause, Writer, find};
 use crate::raw::table::Found;
-use crate::value::item::{Handling, Item};
-use crate::value::lifetime::{Stamp, Terms};
+use crate::value::item::{Item, StoreMode};
+use crate::value::lifetime::{Overrides, Stamp};
 
 /// What [`Cache::update`](crate::Cache::update) is to do with a key.
 ///
@@ -68,8 +68,8 @@ impl<K: Eq, V> Engine<K, V> {
         mut pair: (K, V),
         present: impl FnOnce(&V) -> R,
     ) -> Option<R> {
-        let stamp = self.stamp_for(hash, &pair.0, &pair.1, Terms::default(), 0);
-        let mut attempt = Attempt::new(hash, Handling::Store);
+        let stamp = self.stamp_for(hash, &pair.0, &pair.1, Overrides::default(), 0);
+        let mut attempt = WriteAttempt::new(hash, StoreMode::Store);
         // The unused pair leaves the closure, so that it is dropped under no pin.
         let lost = self.table.write(|writer| {
             loop {
@@ -98,7 +98,7 @@ impl<K: Eq, V> Engine<K, V> {
         V: Clone,
     {
         let [mut storing, mut passing] =
-            [Handling::Store, Handling::Transient].map(|handling| Attempt::new(hash, handling));
+            [StoreMode::Store, StoreMode::Transient].map(|mode| WriteAttempt::new(hash, mode));
         self.table.write(|writer| {
             loop {
                 let found = find(*writer, hash, &key);
@@ -142,24 +142,26 @@ impl<K: Eq, V> Engine<K, V> {
     ) -> Option<Replacement<V>> {
         let inherited = || {
             let entry = fresh.map(|found| found.entry());
-            entry.map_or_else(Terms::default, |old| Terms::of_entry(old.detail(), old.extras()))
+            entry.map_or_else(Overrides::default, |old| {
+                Overrides::of_entry(old.detail(), old.extras())
+            })
         };
         let keeps_deadline = matches!(update, Update::SetKeepingDeadline(_));
-        let (value, terms, handling) = match update {
+        let (value, overrides, mode) = match update {
             Update::Keep | Update::Remove => return None,
             Update::Set(value) | Update::SetKeepingDeadline(value) => {
-                (Some(value), inherited(), Handling::Store)
+                (Some(value), inherited(), StoreMode::Store)
             }
             Update::SetItem(item) => item.into_parts(),
         };
         let value = value?;
-        let mut stamp = self.stamp_for(hash, key, &value, terms, 0);
+        let mut stamp = self.stamp_for(hash, key, &value, overrides, 0);
         if let Some(old) = fresh.filter(|_| keeps_deadline)
             && let Some(life) = self.stamped_life(old.live())
         {
             let is_plain = old.entry().detail().is_none();
             self.settings.expiry.keep_deadline(&mut stamp, &life, is_plain);
         }
-        Some(Replacement { value, stamp, is_transient: handling == Handling::Transient })
+        Some(Replacement { value, stamp, is_transient: mode == StoreMode::Transient })
     }
 }

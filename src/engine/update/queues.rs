@@ -12,26 +12,26 @@ use crate::runtime::sync::Mutex;
 type QueueId = (u32, u64);
 
 /// Holds a key only while one of its updates runs or waits.
-pub(crate) struct Queues<K>(Mutex<QueueMap<K>>);
+pub(crate) struct UpdateQueues<K>(Mutex<QueueMap<K>>);
 
 struct QueueMap<K> {
-    queues: BTreeMap<QueueId, KeyQueue<K>>,
+    queues: BTreeMap<QueueId, UpdateQueue<K>>,
     last_number: u64,
 }
 
-struct KeyQueue<K> {
+struct UpdateQueue<K> {
     key: K,
     /// The first is running. Each other's signal is set when it becomes the first.
     updates: BTreeMap<u64, Arc<Signal<()>>>,
 }
 
-impl<K> Default for Queues<K> {
+impl<K> Default for UpdateQueues<K> {
     fn default() -> Self {
         Self(Mutex::new(QueueMap { queues: BTreeMap::new(), last_number: 0 }))
     }
 }
 
-impl<K> Queues<K> {
+impl<K> UpdateQueues<K> {
     /// Goes to the back of the key's queue. `owned` is the same key, kept if the queue is new.
     pub fn join(&self, hash: u32, key: &impl Equivalent<K>, owned: K) -> QueuedUpdate<'_, K> {
         let turn = Arc::new(Signal::new());
@@ -46,7 +46,7 @@ impl<K> Queues<K> {
         } else {
             turn.finish(());
             let updates = BTreeMap::from([(number, turn.clone())]);
-            waiting.queues.insert((hash, number), KeyQueue { key: owned, updates });
+            waiting.queues.insert((hash, number), UpdateQueue { key: owned, updates });
             (hash, number)
         };
         QueuedUpdate { queues: self, id, number, turn }
@@ -55,7 +55,7 @@ impl<K> Queues<K> {
 
 /// One update's place in its key's queue. Dropping it lets the next one run.
 pub(crate) struct QueuedUpdate<'q, K> {
-    queues: &'q Queues<K>,
+    queues: &'q UpdateQueues<K>,
     id: QueueId,
     number: u64,
     /// Set when this update may run.

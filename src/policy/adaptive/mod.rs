@@ -30,7 +30,7 @@ use learning::TARGET_UNIT;
 
 /// Steps after which a search for a victim stops sparing entries for their hits. After twice as
 /// many it stops sparing those that are loading.
-pub(super) const PATIENCE: u32 = if cfg!(herdless_loom) { 1 } else { 64 };
+pub(super) const SPARING_STEPS: u32 = if cfg!(herdless_loom) { 1 } else { 64 };
 /// About how many admissions the mean of incoming weights covers.
 const INCOMING_SPAN: f32 = 64.0;
 /// Bounds the ghosts that are kept for entries yet to come, at 10 bytes each.
@@ -174,9 +174,9 @@ impl Adaptive {
 
         let mut steps = 0;
         loop {
-            let patient = steps < PATIENCE;
+            let spares_hits = steps < SPARING_STEPS;
             // When all of main seems busy, an unproven entry is the smaller loss.
-            let is_short = if patient {
+            let is_short = if spares_hits {
                 self.is_probation_short(just_written, R::IS_PLAIN)
             } else {
                 self.len(PROBATION) <= u32::from(just_written > 0)
@@ -190,7 +190,7 @@ impl Adaptive {
                     .or_else(|| Some(self.scouts.kept.pop_front()?.node))?
             };
 
-            let survivor = if from_main && patient && node.stamp() > 0 {
+            let survivor = if from_main && spares_hits && node.stamp() > 0 {
                 node.with_stamp(node.stamp() - 1)
             } else {
                 let Some(entry) = residents.find(node.handle()) else {
@@ -200,13 +200,13 @@ impl Adaptive {
                 // An overwrite may have changed it.
                 let node =
                     if R::IS_PLAIN { node } else { node.with_weight(residents.weight(entry)) };
-                if patient
+                if spares_hits
                     && (access.count() > 0 || !R::IS_PLAIN)
                     && let Some(node) = self.reprieve(node, access, from_main, now, R::IS_PLAIN)
                 {
                     residents.set_access(entry, access.with_count(0));
                     node
-                } else if residents.is_loading(entry) && steps < 2 * PATIENCE {
+                } else if residents.is_loading(entry) && steps < 2 * SPARING_STEPS {
                     node.with_stamp(0)
                 } else {
                     let idle = access.idle(now);

@@ -221,8 +221,8 @@ impl<V> Consultation<V> {
             return None;
         }
         let mut item = Item::new(self.readable((self.decode)(envelope.value))?);
-        item.terms = deadlines::remaining(&self.namespace.expiry, &envelope, now);
-        item.terms.ttl = item.terms.ttl.map(|ttl| ttl.min(self.namespace.local_ttl(true)));
+        item.overrides = deadlines::remaining(&self.namespace.expiry, &envelope, now);
+        item.overrides.ttl = item.overrides.ttl.map(|ttl| ttl.min(self.namespace.local_ttl(true)));
         self.namespace.telemetry.count(Counted::Hit);
         Some(if now < envelope.deadlines.expires { Advice::Fresh(item) } else { Advice::Old(item) })
     }

@@ -5,13 +5,18 @@ use std::sync::Arc;
 
 use crate::remote::envelope::{Deadlines, Envelope, UnixNanos};
 use crate::runtime::time::FOREVER;
-use crate::value::lifetime::{Expiry, Terms};
+use crate::value::lifetime::{Expiry, Overrides};
 
 /// The deadlines that a cache would give the value of a `load` that has just ended. Jitter is
 /// drawn here.
-pub(super) fn deadlines(expiry: &Expiry, terms: &Terms, load: Range<UnixNanos>) -> Deadlines {
-    let revalidate = terms.revalidate.or(Some(expiry.revalidate));
-    let stamp = expiry.stamp(0, Terms { revalidate, ..terms.clone() }, 1, load.end - load.start);
+pub(super) fn deadlines(
+    expiry: &Expiry,
+    overrides: &Overrides,
+    load: Range<UnixNanos>,
+) -> Deadlines {
+    let revalidate = overrides.revalidate.or(Some(expiry.revalidate));
+    let stamp =
+        expiry.stamp(0, Overrides { revalidate, ..overrides.clone() }, 1, load.end - load.start);
     let (detail, extras) = stamp.tail.expect("a window of its own gives a value a tail");
     let life = expiry.lifetime(&detail, extras.as_ref());
     Deadlines {
@@ -24,7 +29,7 @@ pub(super) fn deadlines(expiry: &Expiry, terms: &Terms, load: Range<UnixNanos>) 
 }
 
 /// The terms on which a local copy made `now` ends when the shared value does.
-pub(super) fn remaining(expiry: &Expiry, envelope: &Envelope<'_>, now: UnixNanos) -> Terms {
+pub(super) fn remaining(expiry: &Expiry, envelope: &Envelope<'_>, now: UnixNanos) -> Overrides {
     let Deadlines { expires, stale_until, gone_at, .. } = envelope.deadlines;
     let span = |from, to: UnixNanos| to.saturating_sub(from).min(FOREVER);
     let windows = [stale_until, gone_at].map(|end| span(expires.max(now), end));
@@ -33,7 +38,7 @@ pub(super) fn remaining(expiry: &Expiry, envelope: &Envelope<'_>, now: UnixNanos
     let [revalidate, if_error] = windows.map(|window| are_unusual.then_some(window));
     let tags = &envelope.tags;
     let tags = (!tags.is_empty()).then(|| Arc::new(tags.iter().map(|&tag| tag.into()).collect()));
-    Terms { ttl: Some(span(now, expires)), revalidate, if_error, tags, ..Terms::default() }
+    Overrides { ttl: Some(span(now, expires)), revalidate, if_error, tags, ..Overrides::default() }
 }
 
 #[cfg(test)]
@@ -46,14 +51,14 @@ mod tests {
     }
 
     fn left_at(deadlines: Deadlines, now: UnixNanos) -> [Option<Nanos>; 3] {
-        let terms = remaining(&expiry(), &Envelope { deadlines, ..Envelope::default() }, now);
-        [terms.ttl, terms.revalidate, terms.if_error]
+        let overrides = remaining(&expiry(), &Envelope { deadlines, ..Envelope::default() }, now);
+        [overrides.ttl, overrides.revalidate, overrides.if_error]
     }
 
     #[test]
     fn deadlines_follow_the_caches_settings() {
         let Deadlines { load_began, refresh_at, expires, stale_until, gone_at } =
-            deadlines(&expiry(), &Terms::default(), 97..100);
+            deadlines(&expiry(), &Overrides::default(), 97..100);
         assert_eq!(
             [load_began, refresh_at, expires, stale_until, gone_at],
             [97, 108, 110, 112, 115]
@@ -62,7 +67,7 @@ mod tests {
 
     #[test]
     fn a_copy_gets_what_is_left_of_each_window() {
-        let deadlines = deadlines(&expiry(), &Terms::default(), 97..100);
+        let deadlines = deadlines(&expiry(), &Overrides::default(), 97..100);
         assert_eq!(left_at(deadlines, 104), [Some(6), None, None]);
         assert_eq!(left_at(deadlines, 111), [Some(0), Some(1), Some(4)]);
         assert_eq!(left_at(deadlines, 113), [Some(0), Some(0), Some(2)]);

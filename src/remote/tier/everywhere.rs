@@ -17,7 +17,7 @@ use crate::remote::envelope::unix_now;
 use crate::remote::transport::{Op, Pending, Request};
 use crate::remote::{Error, FleetStats, name};
 use crate::runtime::park::block_on;
-use crate::value::item::{Handling, Item};
+use crate::value::item::{Item, StoreMode};
 
 /// The calls of a cache that is [shared](crate::remote::Fleet::share) with a fleet. On a cache
 /// that is not, each changes only this process.
@@ -133,21 +133,23 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         };
         let value = item.value.as_ref();
         let ttl_of = self.core().engine.settings.ttl_of.as_ref();
-        item.terms.ttl = item.terms.ttl.or_else(|| ttl_of?(&key, value?));
-        let (terms, spans) =
-            (item.terms.clone(), deadlines::deadlines(&namespace.expiry, &item.terms, 0..0));
-        let is_stored = item.handling != Handling::Transient && spans.gone_at > 0;
+        item.overrides.ttl = item.overrides.ttl.or_else(|| ttl_of?(&key, value?));
+        let (overrides, spans) = (
+            item.overrides.clone(),
+            deadlines::deadlines(&namespace.expiry, &item.overrides, 0..0),
+        );
+        let is_stored = item.mode != StoreMode::Transient && spans.gone_at > 0;
         let encoded =
             value.filter(|_| is_stored).map(|value| tier.encode_value(value).map_err(own_error));
         let encoded = encoded.transpose();
-        item.terms.ttl = Some(spans.expires.min(namespace.local_ttl(true)));
+        item.overrides.ttl = Some(spans.expires.min(namespace.local_ttl(true)));
         // Locally first: were it second, it could undo the notice of a later write.
         self.insert_item(key, item);
 
         // After the insert's own cutoff, so that this process too may take the value back.
         let now = unix_now() + 1;
         let value = encoded.as_ref().ok().and_then(Option::as_ref);
-        change.send(value.map(|value| seal(value, &terms, spans.shifted(now), now))).await?;
+        change.send(value.map(|value| seal(value, &overrides, spans.shifted(now), now))).await?;
         encoded.map(drop)
     }
 

@@ -12,7 +12,7 @@ use crate::remote::telemetry::Counted;
 use crate::remote::transport::{Batch, Pending, Reply};
 use crate::remote::{Error, ErrorKind};
 use crate::runtime::time::{Nanos, nanos};
-use crate::value::lifetime::Terms;
+use crate::value::lifetime::Overrides;
 
 /// The handle in a `SharedLease`.
 pub(super) struct HeldLease {
@@ -32,18 +32,18 @@ enum Sent {
     Publication(Pending, MarkIds),
 }
 
-pub(super) fn tags(terms: &Terms) -> impl Iterator<Item = &str> {
-    terms.tags.iter().flat_map(|tags| tags.iter().map(|tag| &**tag))
+pub(super) fn tags(overrides: &Overrides) -> impl Iterator<Item = &str> {
+    overrides.tags.iter().flat_map(|tags| tags.iter().map(|tag| &**tag))
 }
 
 /// A value's stored form, and how long the server is to keep it.
 pub(super) fn seal(
     value: &[u8],
-    terms: &Terms,
+    overrides: &Overrides,
     deadlines: Deadlines,
     now: UnixNanos,
 ) -> (Vec<u8>, Duration) {
-    let envelope = Envelope { deadlines, tags: tags(terms).collect(), value };
+    let envelope = Envelope { deadlines, tags: tags(overrides).collect(), value };
     (envelope.to_bytes(), Duration::from_nanos(deadlines.gone_at - now))
 }
 
@@ -93,19 +93,20 @@ impl Namespace {
         let held = report
             .lease
             .map(|lease| *lease.handle.downcast::<HeldLease>().expect("this tier made it"));
-        let (mut local_ttl, mut sealed, mut terms) = (None, Some(long_gone()), Terms::default());
+        let (mut local_ttl, mut sealed, mut overrides) =
+            (None, Some(long_gone()), Overrides::default());
         match report.result {
             Loaded::Failure => sealed = None,
             Loaded::Nothing => {}
-            Loaded::Value(value, own_terms) => {
-                terms = own_terms;
+            Loaded::Value(value, own_overrides) => {
+                overrides = own_overrides;
                 let load_began = held.as_ref().map_or_else(unix_now, |held| held.load_began);
                 let now = unix_now().max(load_began);
-                let deadlines = deadlines::deadlines(&self.expiry, &terms, load_began..now);
+                let deadlines = deadlines::deadlines(&self.expiry, &overrides, load_began..now);
                 local_ttl = Some(self.local_ttl(held.is_some()).min(deadlines.expires - now));
                 if held.is_some() && deadlines.gone_at > now {
                     match encode(value) {
-                        Ok(value) => sealed = Some(seal(&value, &terms, deadlines, now)),
+                        Ok(value) => sealed = Some(seal(&value, &overrides, deadlines, now)),
                         Err(error) => self.warn(Counted::Unshared, &error),
                     }
                 }
@@ -115,7 +116,7 @@ impl Namespace {
             let sent = match sealed {
                 Some(sealed) => Sent::Publication(
                     held.lease.publish(batch, sealed, held.witness.clone()),
-                    marks.request(self, batch, &held.lease.name, tags(&terms)),
+                    marks.request(self, batch, &held.lease.name, tags(&overrides)),
                 ),
                 None => Sent::Release(held.lease.release(batch)),
             };

@@ -30,7 +30,7 @@ pub(crate) fn nanos(span: Duration) -> Nanos {
     span.as_nanos().min(FOREVER.into()) as Nanos
 }
 
-enum Kind {
+enum ClockKind {
     Coarse,
     Precise,
     Mock,
@@ -39,19 +39,19 @@ enum Kind {
 
 struct Timekeeper {
     tick: Tick,
-    kind: Kind,
+    kind: ClockKind,
     alarms: Arc<Alarms>,
 }
 
 impl Timekeeper {
-    fn new(kind: Kind, tick: Nanos, alarms: Arc<Alarms>) -> Arc<Self> {
+    fn new(kind: ClockKind, tick: Nanos, alarms: Arc<Alarms>) -> Arc<Self> {
         Arc::new(Self { tick: Tick::new(tick), kind, alarms })
     }
 }
 
 static REAL_ALARMS: LazyLock<Arc<Alarms>> = LazyLock::new(Arc::default);
 static COARSE: LazyLock<Arc<Timekeeper>> =
-    LazyLock::new(|| Timekeeper::new(Kind::Coarse, NO_TICK, REAL_ALARMS.clone()));
+    LazyLock::new(|| Timekeeper::new(ClockKind::Coarse, NO_TICK, REAL_ALARMS.clone()));
 
 /// Where a cache reads the time. See [`Builder::clock`](crate::Builder::clock).
 #[derive(Clone)]
@@ -75,7 +75,7 @@ impl Clock {
     /// calls and background loads in the child then never time out.
     pub fn precise() -> Self {
         ticker::calibrate();
-        Self(Timekeeper::new(Kind::Precise, NO_TICK, REAL_ALARMS.clone()))
+        Self(Timekeeper::new(ClockKind::Precise, NO_TICK, REAL_ALARMS.clone()))
     }
 
     /// Follows the time of the current tokio runtime, so that a test under `tokio::time::pause`
@@ -130,7 +130,7 @@ impl Clock {
     }
 
     fn external(time: ExternalTime) -> Self {
-        Self(Timekeeper::new(Kind::External(Arc::new(time)), NO_TICK, Arc::default()))
+        Self(Timekeeper::new(ClockKind::External(Arc::new(time)), NO_TICK, Arc::default()))
     }
 
     /// The time if one load can tell it, and otherwise [`NO_TICK`]. Never more than that.
@@ -150,7 +150,7 @@ impl Clock {
 
     #[inline(never)]
     fn now_without_tick(&self) -> Nanos {
-        if matches!(self.0.kind, Kind::Coarse) {
+        if matches!(self.0.kind, ClockKind::Coarse) {
             ticker::wake();
         }
         self.exact()
@@ -159,15 +159,15 @@ impl Clock {
     /// The time without the tick's lag, for leases and waits.
     pub(crate) fn exact(&self) -> Nanos {
         match &self.0.kind {
-            Kind::Coarse | Kind::Precise => ticker::real_time(),
-            Kind::Mock => self.tick(),
-            Kind::External(time) => time.now(),
+            ClockKind::Coarse | ClockKind::Precise => ticker::real_time(),
+            ClockKind::Mock => self.tick(),
+            ClockKind::External(time) => time.now(),
         }
     }
 
     /// Whether the time may differ from real time, so that threads must wait through an alarm.
     pub(crate) fn is_mock(&self) -> bool {
-        matches!(self.0.kind, Kind::Mock | Kind::External(_))
+        matches!(self.0.kind, ClockKind::Mock | ClockKind::External(_))
     }
 
     /// Wakes `waker` at `deadline`, unless the alarm is dropped first.
@@ -176,10 +176,10 @@ impl Clock {
         #[cfg_attr(not(feature = "tokio"), expect(unused_mut))]
         let mut alarm = alarms.set(deadline, waker);
         match &self.0.kind {
-            Kind::Coarse | Kind::Precise => alarms.keep_watch(None),
+            ClockKind::Coarse | ClockKind::Precise => alarms.keep_watch(None),
             // The clock may have passed the deadline before the alarm was set.
-            Kind::Mock => alarms.ring(self.tick()),
-            Kind::External(time) => {
+            ClockKind::Mock => alarms.ring(self.tick()),
+            ClockKind::External(time) => {
                 #[cfg(feature = "tokio")]
                 {
                     let clock = self.clone();
@@ -197,10 +197,10 @@ impl Clock {
 impl fmt::Debug for Clock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.0.kind {
-            Kind::Coarse => "Clock(Coarse)",
-            Kind::Precise => "Clock(Precise)",
-            Kind::Mock => "Clock(Mock)",
-            Kind::External(_) => "Clock(External)",
+            ClockKind::Coarse => "Clock(Coarse)",
+            ClockKind::Precise => "Clock(Precise)",
+            ClockKind::Mock => "Clock(Mock)",
+            ClockKind::External(_) => "Clock(External)",
         })
     }
 }
@@ -227,7 +227,7 @@ pub struct MockClock(Clock);
 impl MockClock {
     /// A clock that stands at zero.
     pub fn new() -> Self {
-        Self(Clock(Timekeeper::new(Kind::Mock, 0, Arc::default())))
+        Self(Clock(Timekeeper::new(ClockKind::Mock, 0, Arc::default())))
     }
 
     /// Moves time forward and wakes the callers whose wait has run out. The
