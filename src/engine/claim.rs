@@ -5,88 +5,18 @@ use std::time::Duration;
 
 use equivalent::Equivalent;
 
-use super::counters::Count;
+use super::claimant::{Accept, Claimant};
 use super::grant::Won;
 use super::read::note_use;
-use super::{Engine, LoadKey, Reader, find};
+use super::{Engine, LoadKey, find};
 use crate::raw::entry::State;
 use crate::raw::reclaim::pin;
-use crate::raw::table::{Absence, Found, QuickLookup};
+use crate::raw::table::{Absence, Found};
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Fault, Flight};
 use crate::value::history::RetryState;
 use crate::value::item::{Served, Source};
 use crate::value::lifetime::Lifetime;
-
-/// Which stored values a caller will take.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Accept {
-    #[default]
-    Stale,
-    Fresh,
-    /// Only one stored after the caller marked the key due.
-    Reloaded,
-}
-
-impl Accept {
-    /// Without waiting for a load.
-    #[inline]
-    fn at_once(self, life: &Lifetime, now: Nanos) -> bool {
-        match self {
-            Self::Stale => life.may_revalidate(now),
-            Self::Fresh => life.is_fresh(now),
-            Self::Reloaded => life.is_fresh(now) && !life.is_marked(),
-        }
-    }
-
-    /// When a load has failed, or takes too long.
-    #[inline]
-    fn in_need(self, life: &Lifetime, now: Nanos) -> bool {
-        if self == Self::Stale { !life.is_gone(now) } else { self.at_once(life, now) }
-    }
-}
-
-/// What the engine asks of whoever claims a key. It asks under a pin, and perhaps again.
-pub(crate) trait Claimant {
-    /// The lease goes to the user, and no loader of the cache's runs for it.
-    const IS_MANUAL: bool;
-
-    fn accept(&self) -> Accept;
-
-    /// Whether to reload a value that the caller could take as it is.
-    fn may_refresh(&mut self, hash: u32, life: &Lifetime, now: Nanos) -> bool;
-
-    /// The id of the flight that the caller is about to win, and whether its loader has to wait.
-    fn prepare_to_lead(&mut self) -> (u64, bool);
-
-    /// False for the cache's own work, which keeps no entry from going idle or being evicted.
-    fn is_use(&self) -> bool;
-
-    /// Whether the loader is shown the old value.
-    fn wants_previous(&self) -> bool;
-
-    /// Whether a caller with nothing to take may take over a lease that has run out.
-    fn may_take_over(&self) -> bool {
-        true
-    }
-
-    /// Whether the caller is a loader, which must not wait behind the cap that it holds.
-    fn jumps_queue(&self) -> bool;
-
-    /// Whether the caller is inside the loader with this id.
-    fn is_running(&self, id: u64) -> bool;
-
-    /// Whether the caller can return this fault. With none that it can, it ignores the backoff.
-    fn understands(&self, fault: &Fault) -> bool;
-}
-
-/// What a loading call's first look at a key shows.
-pub(crate) enum Lookup<V> {
-    Hit(V),
-    Absent,
-    /// It takes a claim to tell.
-    Unsure,
-}
 
 pub(crate) enum Verdict<V> {
     Serve(Served<V>),
@@ -108,64 +38,6 @@ enum Decision<V> {
 }
 
 impl<K, V: Clone> Engine<K, V> {
-    /// A hit, if the state word alone shows one. Also the old value of a key that is being refreshed,
-    /// if the caller `takes_stale` from the flight with that id.
-    #[inline(always)]
-    pub fn look<Q: Equivalent<K> + ?Sized>(
-        &self,
-        hash: u32,
-        key: &Q,
-        takes_stale: impl Fn(u64) -> bool,
-    ) -> Lookup<V> {
-        let pin = pin();
-        let reader = self.table.read(&pin);
-        let value = match reader.quick_lookup(hash) {
-            QuickLookup::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => value,
-            QuickLookup::Absent => return Lookup::Absent,
-            _ => match self.look_by_search(reader, hash, key, takes_stale) {
-                Lookup::Hit(value) => value,
-                Lookup::Absent => return Lookup::Absent,
-                Lookup::Unsure => return Lookup::Unsure,
-            },
-        };
-        Lookup::Hit(value.clone())
-    }
-
-    #[inline(never)]
-    fn look_by_search<'g, Q>(
-        &self,
-        reader: Reader<'g, K, V>,
-        hash: u32,
-        key: &Q,
-        takes_stale: impl Fn(u64) -> bool,
-    ) -> Lookup<&'g V>
-    where
-        Q: Equivalent<K> + ?Sized,
-    {
-        let Some(found) = find(reader, hash, key) else { return Lookup::Absent };
-        let (now, Some(value)) = (self.clock.now(), found.value()) else { return Lookup::Unsure };
-        let count = match found.state() {
-            State::Fresh { until } if now < until => Count::Hits,
-            State::Loading(flight)
-                if let Some(life) = &flight.history.life
-                    && life.may_revalidate(now)
-                    && self.settings.expiry.idle.is_none()
-                    && !flight.can_be_taken(now, false)
-                    && takes_stale(flight.id) =>
-            {
-                if life.is_fresh(now) {
-                    Count::Hits
-                } else {
-                    Count::StaleHits
-                }
-            }
-            _ => return Lookup::Unsure,
-        };
-        note_use(found.entry(), found.era());
-        self.count_read(count);
-        Lookup::Hit(value)
-    }
-
     /// Never waits for a load. Only a key with no entry at all takes the shard's lock.
     #[inline(always)]
     pub fn claim<Q, C>(&self, hash: u32, key: &Q, claimant: &mut C) -> Verdict<V>

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::claim::{Claimant, age};
+use super::claim::age;
+use super::claimant::Claimant;
 use super::counters::Count;
 use super::{Engine, Writer};
 use crate::raw::entry::{Content, State};

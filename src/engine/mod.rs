@@ -7,17 +7,21 @@ mod budget;
 #[cfg(feature = "internals")]
 mod check;
 mod claim;
+mod claimant;
 pub(crate) mod counters;
 mod evict;
 mod failed;
 mod grant;
 mod invalidate;
+mod leased;
+mod look;
 mod plain;
+mod publish;
 mod read;
+mod release;
 mod removal;
 pub(crate) mod scan;
 mod settings;
-mod settle;
 mod striped;
 mod superseded;
 mod tags;
@@ -30,23 +34,29 @@ use std::borrow::Borrow;
 use equivalent::Equivalent;
 
 use budget::Budget;
-pub(crate) use claim::{Accept, Claimant, Lookup, Verdict};
-pub use evict::*;
+pub(crate) use claim::Verdict;
+pub(crate) use claimant::{Accept, Claimant, ManualClaimant};
+pub use evict::EvictionPolicy;
+use evict::EvictionState;
 pub(crate) use grant::Won;
 pub(crate) use invalidate::Mark;
-pub use removal::*;
+pub(crate) use look::Lookup;
+pub(crate) use publish::Publication;
+pub(crate) use removal::Removals;
 pub(crate) use settings::{Backoff, Settings};
-pub(crate) use settle::Publication;
 pub(crate) use superseded::Obstacle;
-pub use update::*;
+pub use update::Update;
+pub(crate) use update::UpdateClaim;
 
-use crate::engine::counters::Counters;
 use crate::raw::entry::{Live, State};
 use crate::raw::table::{self, Found, Table};
 use crate::runtime::time::{Clock, Nanos};
 use crate::value::flight::History;
 use crate::value::lifetime::{Lifetime, Plain};
+pub use crate::value::removal::RemovalCause;
+use counters::Counters;
 
+// The table's types, with what this layer keeps in each shard filled in.
 type Reader<'g, K, V> = table::Reader<'g, K, V, EvictionState>;
 type Writer<'g, K, V> = table::Writer<'g, K, V, EvictionState>;
 type Locked<'g, K, V> = table::Locked<'g, K, V, EvictionState>;
@@ -66,7 +76,7 @@ impl<K: Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> LoadKey<K> for Q {
 pub(crate) struct Engine<K, V> {
     table: Table<K, V, EvictionState>,
     pub clock: Clock,
-    /// `Some` if an entry on the cache's own terms needs no tail.
+    /// `Some` if an entry with no overrides needs no tail.
     plain: Option<Plain>,
     /// Whether every such entry is plain, so that an insert needs only the time to stamp it.
     is_always_plain: bool,

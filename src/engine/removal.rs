@@ -4,7 +4,7 @@ use super::counters::Count;
 use super::{Engine, Writer};
 use crate::raw::reclaim::Listener;
 use crate::raw::table::Found;
-pub use crate::value::removal::RemovalCause;
+use crate::value::removal::RemovalCause;
 
 /// Who is told of removals.
 pub(crate) struct Removals<K, V> {

@@ -75,7 +75,7 @@ impl<K, V> Engine<K, V> {
     }
 
     /// What keeps the key's next loader, that of `own`, from beginning. The key's loaders may
-    /// hold `permits` under the cap, those that hang included.
+    /// hold so many `permits`, those that hang included.
     pub fn obstacle(&self, hash: u32, own: Option<&Flight<V>>, permits: usize) -> Option<Obstacle> {
         if !self.has_superseded_loads(hash) {
             return None;

@@ -4,7 +4,8 @@ use std::cell::Cell;
 
 use parking_lot::ReentrantMutex;
 
-use super::{Engine, RemovalCause, Writer};
+use super::{Engine, RemovalCause};
+use crate::raw::state::Raced;
 use crate::raw::table::Found;
 use crate::runtime::time::Nanos;
 
@@ -45,7 +46,10 @@ impl<K, V> Engine<K, V> {
             let mut next = Some(0);
             while let Some(first) = next {
                 next = self.table.write(|writer| {
-                    writer.sweep_step(shard, first, now, |found| self.expire(writer, found, now))
+                    let discard = |found| self.discard(writer, found, RemovalCause::Expired);
+                    writer.sweep_step(shard, first, now, |found| {
+                        self.remove_if_expired(found, now, discard)
+                    })
                 });
             }
         }
@@ -53,14 +57,19 @@ impl<K, V> Engine<K, V> {
     }
 
     /// Removes the entry if its time has come, and says when it is next due.
-    fn expire<'g>(&self, writer: Writer<'g, K, V>, found: Found<'g, K, V>, now: Nanos) -> Nanos {
+    pub(super) fn remove_if_expired<'g>(
+        &self,
+        found: Found<'g, K, V>,
+        now: Nanos,
+        mut remove: impl FnMut(Found<'g, K, V>) -> Result<(), Raced>,
+    ) -> Nanos {
         let mut current = Some(found);
         while let Some(found) = current {
             let end = self.end_of(found.live());
             if end > now {
                 return end;
             }
-            if self.discard(writer, found, RemovalCause::Expired).is_ok() {
+            if remove(found).is_ok() {
                 break;
             }
             current = found.again();

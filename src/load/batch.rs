@@ -8,8 +8,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Detached;
-use super::background::{self, Background, Job, Load};
+use super::background::Background;
 use super::driver::{self, NotRun, WaitRules};
+use super::job::{self, Job, Load};
 use super::limiter::Permit;
 use super::shutdown::InProgress;
 use crate::runtime::park::{Caller, unless};
@@ -115,8 +116,8 @@ async fn run<K, V, E>(
         }
         Ok(permit)
     };
-    match unless(background::shutdown(&host, rules), permit).await {
-        Some(Ok(permit)) => background::run(&host, guard.take(), permit, rules, loader).await,
+    match unless(job::shutdown(&host, rules), permit).await {
+        Some(Ok(permit)) => job::run(&host, guard.take(), permit, rules, loader).await,
         Some(Err(())) => {
             guard.take().into_iter().for_each(|job| drop(job.stop(NotRun::Overloaded)))
         }

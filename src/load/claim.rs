@@ -6,12 +6,11 @@ use std::sync::Arc;
 use super::holder::Holder;
 use super::{Core, Lease, running};
 use crate::engine::counters::Count;
-use crate::engine::{Accept, Claimant, LoadKey, Verdict};
+use crate::engine::{LoadKey, ManualClaimant, Verdict};
 use crate::runtime::park::{Caller, block_on};
 use crate::runtime::time::{Clock, Nanos};
 use crate::value::flight::{Fault, Flight, Outcome};
 use crate::value::item::Source;
-use crate::value::lifetime::Lifetime;
 
 /// What [`Cache::claim`](crate::Cache::claim) found.
 // Exhaustive on purpose: a caller could do nothing sensible with a kind that it did not know.
@@ -106,7 +105,8 @@ impl<K, V: Clone> Core<K, V> {
             let until = until.min(engine.clock.exact() + engine.settings.wait_timeout);
             Claim::Wait(Waiter { awaited, clock: engine.clock.clone(), until })
         };
-        let claim = match engine.claim(hash, key, &mut Manual) {
+        let mut claimant = ManualClaimant { flight_id: running::new_id(), wants_previous: true };
+        let claim = match engine.claim(hash, key, &mut claimant) {
             Verdict::Serve(served) if served.source == Source::Fresh => Claim::Fresh(served.value),
             Verdict::Serve(served) => Claim::Stale(served.value),
             Verdict::Lead(won) => {
@@ -132,44 +132,5 @@ impl<K, V: Clone> Core<K, V> {
             Claim::Lease(_) | Claim::Wait(_) => Count::Misses,
         });
         claim
-    }
-}
-
-/// A claim that runs no loader, and knows of no cap.
-struct Manual;
-
-impl Claimant for Manual {
-    const IS_MANUAL: bool = true;
-
-    fn accept(&self) -> Accept {
-        Accept::Stale
-    }
-
-    fn may_refresh(&mut self, _: u32, _: &Lifetime, _: Nanos) -> bool {
-        true
-    }
-
-    fn prepare_to_lead(&mut self) -> (u64, bool) {
-        (running::new_id(), false)
-    }
-
-    fn is_use(&self) -> bool {
-        true
-    }
-
-    fn wants_previous(&self) -> bool {
-        true
-    }
-
-    fn jumps_queue(&self) -> bool {
-        false
-    }
-
-    fn is_running(&self, _: u64) -> bool {
-        false
-    }
-
-    fn understands(&self, _: &Fault) -> bool {
-        true
     }
 }

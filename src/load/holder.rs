@@ -217,7 +217,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     {
         let is_counted = self.loader_returned();
         self.stage = Stage::Publishing { is_counted };
-        let is_usual = mode == StoreMode::Store && are_the_caches(&overrides);
+        let is_usual = mode == StoreMode::Store && overrides.is_empty();
         let LeaseRef { host, hash, flight, span, is_background, .. } = &self.lease;
         let published = host.engine(
             #[inline(always)]
@@ -315,7 +315,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
         self.end(defer, Outcome::Superseded);
     }
 
-    /// For a lease that the holder of a [`LeaseRef`] ends.
+    /// For a lease that its watchdog ends, through a [`LeaseRef`].
     pub fn leave_to_watchdog(mut self) {
         let is_counted = self.loader_returned();
         self.count_end(is_counted);
@@ -356,14 +356,6 @@ where
         let copy = catch_unwind(AssertUnwindSafe(|| value.clone()));
         copy.map_or(Outcome::Superseded, |value| Outcome::Loaded { value, good_through })
     });
-}
-
-#[inline(always)]
-pub(super) fn are_the_caches(overrides: &Overrides) -> bool {
-    matches!(
-        overrides,
-        Overrides { ttl: None, revalidate: None, if_error: None, tags: None, is_pinned: false, .. }
-    )
 }
 
 fn release<K, V, H: Host<K, V>>(LeaseRef { host, hash, flight, .. }: &LeaseRef<K, V, H>) {

@@ -10,7 +10,7 @@ use std::thread;
 
 use super::call::{Answer, Target};
 use super::gate::StripeIndex;
-use super::holder::{Holder, LoadStart, are_the_caches, share};
+use super::holder::{Holder, LoadStart, share};
 use super::limiter::{Limiter, Permit};
 use super::{Core, driver, running};
 use crate::engine::counters::Count;
@@ -21,7 +21,7 @@ use crate::value::item::{Item, Previous, Served, StoreMode};
 
 pub(super) type BorrowedHolder<'c, K, V> = Holder<K, V, &'c Core<K, V>>;
 
-/// A permit, if the load needs one. Unlike a [`Permit`] it cannot have queued.
+/// A permit, if the load needs one. It never queued, so it is cheaper than a [`Permit`].
 pub(super) struct BarePermit<'c>(Option<&'c Arc<Limiter>>, StripeIndex);
 
 impl<'c> BarePermit<'c> {
@@ -105,7 +105,7 @@ where
     let ran =
         running::inside_one(core.address(), flight.id, || match span.in_scope(|| load(None)) {
             Ok(Item { value: Some(value), overrides, mode: StoreMode::Store })
-                if are_the_caches(&overrides) =>
+                if overrides.is_empty() =>
             {
                 usual = Some((value.clone(), value));
             }

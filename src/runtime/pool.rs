@@ -75,7 +75,7 @@ impl Pool {
         {
             state.threads += 1;
         } else if state.threads == 0 {
-            // Dropped after the lock, which tells the callers that they are overloaded.
+            // Dropped after the lock, which tells the callers that their loads cannot run.
             let _given_up = std::mem::take(&mut state.ready);
             drop(state);
         }

@@ -1,5 +1,7 @@
-//! The one place that names the primitives of the concurrent core, so that the
-//! checks in `loom-tests` can stand in for them.
+//! The atomics and locks that `loom-tests` replaces with its own.
+//!
+//! Code that takes them from here is model-checked. Plain counters, the background threads, the
+//! shutdown and the shared tier take theirs from `std` or `parking_lot`, and are not.
 
 #[cfg(herdless_loom)]
 pub(crate) use herdless_shim::sync::*;

@@ -127,7 +127,7 @@ pub(crate) struct Stamp {
     pub tail: Option<(Detail, Option<Extras>)>,
 }
 
-/// One entry's departures from the cache's settings.
+/// What one entry has in place of the cache's settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Overrides {
     pub ttl: Option<Nanos>,
@@ -143,6 +143,14 @@ pub(crate) struct Overrides {
 }
 
 impl Overrides {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        matches!(
+            self,
+            Self { ttl: None, revalidate: None, if_error: None, tags: None, is_pinned: false, .. }
+        )
+    }
+
     /// What an entry was given, for the value that an update puts in its place.
     pub fn of_entry(detail: Option<&Detail>, extras: Option<&Extras>) -> Self {
         let ttl = detail.and_then(Detail::own_ttl);

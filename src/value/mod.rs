@@ -1,4 +1,4 @@
-//! Plain data: values with their terms, deadlines, load records, errors and statistics.
+//! Plain data: values with their overrides, deadlines, load records, errors and statistics.
 
 pub(crate) mod error;
 pub(crate) mod flight;

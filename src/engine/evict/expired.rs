@@ -5,7 +5,6 @@
 
 use super::LockMode;
 use crate::engine::{Engine, RemovalCause, Writer};
-use crate::raw::table::Found;
 use crate::runtime::sync::{AtomicU64, AtomicUsize, Ordering};
 use crate::runtime::time::Nanos;
 
@@ -74,7 +73,11 @@ impl<K, V> Engine<K, V> {
             let Some(mut locked) = lock_mode.lock(writer, shard as u32) else { break };
             let (first, now) = (locked.extra().search_from, self.clock.now());
             let next = locked.sweep_group(first, now, |found| {
-                self.remove_if_expired(writer, found, now, &mut removed)
+                self.remove_if_expired(found, now, |found| {
+                    writer.remove(found)?;
+                    removed.extend(Some(found).filter(|found| !found.is_placeholder()));
+                    Ok(())
+                })
             });
             locked.extra().search_from = next.unwrap_or(0);
             if next.is_none() {
@@ -103,28 +106,5 @@ impl<K, V> Engine<K, V> {
             let pause = PAUSE * (self.len() as u64 / 1_000_000 + 1);
             search.due_at.store(search.due_at.load(Ordering::Relaxed) + pause, Ordering::Relaxed);
         }
-    }
-
-    /// Adds a value that it removes to `removed`. Says when the key is next due.
-    fn remove_if_expired<'g>(
-        &self,
-        writer: Writer<'g, K, V>,
-        found: Found<'g, K, V>,
-        now: Nanos,
-        removed: &mut Vec<Found<'g, K, V>>,
-    ) -> Nanos {
-        let mut current = Some(found);
-        while let Some(found) = current {
-            let end = self.end_of(found.live());
-            if end > now {
-                return end;
-            }
-            if writer.remove(found).is_ok() {
-                removed.extend(Some(found).filter(|found| !found.is_placeholder()));
-                break;
-            }
-            current = found.again();
-        }
-        Nanos::MAX
     }
 }

@@ -4,17 +4,15 @@
 use std::sync::Arc;
 
 use super::Update;
-use crate::engine::settle::leased;
+use crate::engine::leased::leased;
 use crate::engine::tags::stamp_tags;
 use crate::engine::write::WriteAttempt;
-use crate::engine::{Accept, Claimant, Engine, LoadKey, find};
+use crate::engine::{Engine, LoadKey, ManualClaimant, find};
 use crate::raw::entry::State;
 use crate::raw::state::Raced;
 use crate::raw::table::Absence;
-use crate::runtime::time::Nanos;
-use crate::value::flight::{Fault, Flight};
+use crate::value::flight::Flight;
 use crate::value::item::StoreMode;
-use crate::value::lifetime::Lifetime;
 
 pub(crate) enum UpdateClaim<'e, K, V> {
     /// With the key's fresh value.
@@ -40,7 +38,8 @@ impl<K, V: Clone> Engine<K, V> {
         key: &impl LoadKey<K>,
         id: u64,
     ) -> UpdateClaim<'_, K, V> {
-        let (mut updater, mut absence) = (Updater { id }, Absence::default());
+        let mut updater = ManualClaimant { flight_id: id, wants_previous: false };
+        let mut absence = Absence::default();
         let won = |flight, current: Option<V>| {
             let (had_fresh_value, tag_generation) = (current.is_some(), self.tag_generation());
             let lease = UpdateLease { engine: self, hash, flight, had_fresh_value, tag_generation };
@@ -108,46 +107,5 @@ impl<K, V> Drop for UpdateLease<'_, K, V> {
     fn drop(&mut self) {
         self.engine.release(self.hash, &self.flight);
         self.flight.supersede();
-    }
-}
-
-/// It runs no loader, so neither the cap nor the limit on a key's loaders concerns it.
-struct Updater {
-    id: u64,
-}
-
-impl Claimant for Updater {
-    const IS_MANUAL: bool = true;
-
-    fn accept(&self) -> Accept {
-        Accept::Fresh
-    }
-
-    fn may_refresh(&mut self, _: u32, _: &Lifetime, _: Nanos) -> bool {
-        true
-    }
-
-    fn prepare_to_lead(&mut self) -> (u64, bool) {
-        (self.id, false)
-    }
-
-    fn is_use(&self) -> bool {
-        true
-    }
-
-    fn wants_previous(&self) -> bool {
-        false
-    }
-
-    fn jumps_queue(&self) -> bool {
-        false
-    }
-
-    fn is_running(&self, _: u64) -> bool {
-        false
-    }
-
-    fn understands(&self, _: &Fault) -> bool {
-        false
     }
 }

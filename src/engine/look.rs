@@ -1,0 +1,77 @@
+//! A loading call's first look at its key, which is all that a hit needs.
+
+use equivalent::Equivalent;
+
+use super::counters::Count;
+use super::read::note_use;
+use super::{Engine, Reader, find};
+use crate::raw::entry::State;
+use crate::raw::reclaim::pin;
+use crate::raw::table::QuickLookup;
+
+pub(crate) enum Lookup<V> {
+    Hit(V),
+    Absent,
+    /// It takes a claim to tell.
+    Unsure,
+}
+
+impl<K, V: Clone> Engine<K, V> {
+    /// A hit, if the state word alone shows one. Also the old value of a key that is being refreshed,
+    /// if the caller `takes_stale` from the flight with that id.
+    #[inline(always)]
+    pub fn look<Q: Equivalent<K> + ?Sized>(
+        &self,
+        hash: u32,
+        key: &Q,
+        takes_stale: impl Fn(u64) -> bool,
+    ) -> Lookup<V> {
+        let pin = pin();
+        let reader = self.table.read(&pin);
+        let value = match reader.quick_lookup(hash) {
+            QuickLookup::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => value,
+            QuickLookup::Absent => return Lookup::Absent,
+            _ => match self.look_by_search(reader, hash, key, takes_stale) {
+                Lookup::Hit(value) => value,
+                Lookup::Absent => return Lookup::Absent,
+                Lookup::Unsure => return Lookup::Unsure,
+            },
+        };
+        Lookup::Hit(value.clone())
+    }
+
+    #[inline(never)]
+    fn look_by_search<'g, Q>(
+        &self,
+        reader: Reader<'g, K, V>,
+        hash: u32,
+        key: &Q,
+        takes_stale: impl Fn(u64) -> bool,
+    ) -> Lookup<&'g V>
+    where
+        Q: Equivalent<K> + ?Sized,
+    {
+        let Some(found) = find(reader, hash, key) else { return Lookup::Absent };
+        let (now, Some(value)) = (self.clock.now(), found.value()) else { return Lookup::Unsure };
+        let count = match found.state() {
+            State::Fresh { until } if now < until => Count::Hits,
+            State::Loading(flight)
+                if let Some(life) = &flight.history.life
+                    && life.may_revalidate(now)
+                    && self.settings.expiry.idle.is_none()
+                    && !flight.can_be_taken(now, false)
+                    && takes_stale(flight.id) =>
+            {
+                if life.is_fresh(now) {
+                    Count::Hits
+                } else {
+                    Count::StaleHits
+                }
+            }
+            _ => return Lookup::Unsure,
+        };
+        note_use(found.entry(), found.era());
+        self.count_read(count);
+        Lookup::Hit(value)
+    }
+}
