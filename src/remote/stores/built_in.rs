@@ -14,11 +14,11 @@ use crate::remote::{Error, Event, Store};
 /// evicts by TTL takes those first.
 pub(super) const PLACEHOLDER_KEEP: Duration = Duration::from_hours(24);
 
-pub(super) type Listener<'a> = &'a mut dyn FnMut(Event<'_>) -> ControlFlow<()>;
+pub(super) type OnEvent<'a> = &'a mut dyn FnMut(Event<'_>) -> ControlFlow<()>;
 
 pub(super) trait BuiltIn: Driver {
     /// As [`Store::listen`].
-    fn listen(&self, _channel: &str, _listener: Listener<'_>) -> Result<(), Error> {
+    fn listen(&self, _channel: &str, _listener: OnEvent<'_>) -> Result<(), Error> {
         Ok(())
     }
 }
@@ -75,7 +75,7 @@ impl<D: BuiltIn> Store for DriverStore<D> {
         self.run(name, Op::Invalidate { notice }).map(drop)
     }
 
-    fn listen(&self, channel: &str, listener: Listener<'_>) -> Result<(), Error> {
+    fn listen(&self, channel: &str, listener: OnEvent<'_>) -> Result<(), Error> {
         self.0.listen(channel, listener)
     }
 

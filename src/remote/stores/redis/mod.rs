@@ -12,7 +12,7 @@ use url::Url;
 
 use self::cluster::Cluster;
 use self::nodes::{Nodes, RedisNode, convert};
-use super::built_in::{BuiltIn, Listener};
+use super::built_in::{BuiltIn, OnEvent};
 use crate::remote::transport::{BATCH_BYTES, Driver, Reply, Request, RequestResult, Watch};
 use crate::remote::{Error, ErrorKind, Event};
 
@@ -35,7 +35,7 @@ impl Redis {
         Ok(Self { nodes, cluster, heartbeat: HEARTBEAT.max(timeout) })
     }
 
-    fn relay(&self, subscription: &mut PubSub<'_>, listener: Listener<'_>) -> RedisResult<()> {
+    fn relay(&self, subscription: &mut PubSub<'_>, listener: OnEvent<'_>) -> RedisResult<()> {
         subscription.set_read_timeout(Some(self.heartbeat))?;
         while listener(Event::Listening).is_continue() {
             match subscription.get_message() {
@@ -66,7 +66,7 @@ fn subscribe(node: &RedisNode, channel: &str) -> Result<Connection, Error> {
 
 impl BuiltIn for Redis {
     /// Any node will do, since a cluster passes notices to all of them.
-    fn listen(&self, channel: &str, listener: Listener<'_>) -> Result<(), Error> {
+    fn listen(&self, channel: &str, listener: OnEvent<'_>) -> Result<(), Error> {
         let nodes = self.nodes.all();
         let mut connection =
             nodes[1..].iter().fold(subscribe(&nodes[0], channel), |last, node| match last {
