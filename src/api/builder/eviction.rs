@@ -1,17 +1,10 @@
 //! The settings for what a full cache keeps.
 
-use std::hash::{BuildHasher, Hash};
-
 use super::Builder;
 use crate::engine::EvictionPolicy;
 use crate::value::item::Item;
 
-impl<K, V, S> Builder<K, V, S>
-where
-    K: Hash + Eq + Send + Sync + 'static,
-    V: Send + Sync + 'static,
-    S: BuildHasher,
-{
+impl<K, V, S> Builder<K, V, S> {
     /// Weighs each entry as it is stored, and makes the capacity a total weight.
     /// A weight of 0 counts as 1.
     pub fn weigher(mut self, weigh: impl Fn(&K, &V) -> u32 + Send + Sync + 'static) -> Self {

@@ -1,17 +1,11 @@
 //! The settings for how long a value lasts.
 
-use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
 use super::Builder;
 use crate::runtime::time::nanos;
 
-impl<K, V, S> Builder<K, V, S>
-where
-    K: Hash + Eq + Send + Sync + 'static,
-    V: Send + Sync + 'static,
-    S: BuildHasher,
-{
+impl<K, V, S> Builder<K, V, S> {
     /// How long a value is fresh after it is stored. Default: for ever.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.plan.settings.expiry.ttl = nanos(ttl);

@@ -1,18 +1,12 @@
 //! The settings for running loads and waiting for them.
 
-use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
 use super::Builder;
 use crate::engine::Backoff;
 use crate::runtime::time::nanos;
 
-impl<K, V, S> Builder<K, V, S>
-where
-    K: Hash + Eq + Send + Sync + 'static,
-    V: Send + Sync + 'static,
-    S: BuildHasher,
-{
+impl<K, V, S> Builder<K, V, S> {
     /// How long a load may run before one other caller may load the key in its place. That caller
     /// gets twice as long. Set it above your slowest good load. Default 5 s, and 1 ms at the least.
     pub fn lease(mut self, lease: Duration) -> Self {

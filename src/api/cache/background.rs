@@ -56,11 +56,7 @@ where
         E: Send + Sync + 'static,
         F: Future<Output = Result<Item<V>, E>> + Send + 'static,
     {
-        let rest = match self.spawn_load(self.target(key), options, spawner, load) {
-            Ok(answer) => return answer,
-            Err(rest) => rest,
-        };
-        rest.await
+        finish!(self.spawn_load(self.target(key), options, spawner, load))
     }
 
     pub(crate) fn spawn_load<Q, E, F>(

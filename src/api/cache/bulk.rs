@@ -5,6 +5,7 @@ use std::future::ready;
 use std::hash::{BuildHasher, Hash};
 
 use super::Cache;
+use crate::engine::LoadKey;
 use crate::load::{Call, LoadOptions, Target};
 use crate::runtime::park::{Caller, block_on};
 use crate::value::error::LoadError;
@@ -56,15 +57,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         F: Future<Output = Result<I, E>>,
         I: IntoIterator<Item = (K, V)>,
     {
-        // Outside the future, which is then `Send` whatever the iterator is.
-        let targets = self.targets(keys);
-        async move {
-            Box::pin(
-                Call::new(self.core(), Caller::Task, LoadOptions::new())
-                    .get_or_load_many(targets, load),
-            )
-            .await
-        }
+        self.load_many_async(self.targets(keys), LoadOptions::new(), load)
     }
 
     /// As [`get_or_load_many`](Self::get_or_load_many), but the call has [`LoadOptions`], and the
@@ -112,14 +105,25 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         F: Future<Output = Result<I, E>>,
         I: IntoIterator<Item = (K, Item<V>)>,
     {
-        // Outside the future, which is then `Send` whatever the iterator is.
-        let targets = self.targets(keys);
-        async move {
-            Box::pin(Call::new(self.core(), Caller::Task, options).get_or_load_many(targets, load))
-                .await
-        }
+        self.load_many_async(self.targets(keys), options, load)
     }
 
+    async fn load_many_async<Q: LoadKey<K> + ?Sized, E, F, I, T: Into<Item<V>>>(
+        &self,
+        targets: Vec<Target<'_, Q>>,
+        options: LoadOptions,
+        load: impl FnMut(Vec<K>) -> F,
+    ) -> Vec<Result<Option<V>, LoadError<E>>>
+    where
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<I, E>>,
+        I: IntoIterator<Item = (K, T)>,
+    {
+        let call = Call::new(self.core(), Caller::Task, options);
+        Box::pin(call.get_or_load_many(targets, load)).await
+    }
+
+    /// An async call collects these outside its future, which is then `Send` whatever `keys` is.
     pub(crate) fn targets<'k, Q>(&self, keys: impl IntoIterator<Item = &'k Q>) -> Vec<Target<'k, Q>>
     where
         Q: Hash + ?Sized + 'k,

@@ -34,15 +34,12 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     ///
     /// The test and the removal are one atomic step, and the reload that follows
     /// is left alone. So 500 callers that reject the same token cause one load.
-    pub fn invalidate_if<Q>(&self, key: &Q, mut matches: impl FnMut(&V) -> bool) -> bool
+    pub fn invalidate_if<Q>(&self, key: &Q, matches: impl FnMut(&V) -> bool) -> bool
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let hash = self.hash(key);
-        self.engine().invalidate_if(hash, key, |value| {
-            matches(value).then(|| self.core().before_key_change(hash)).is_some()
-        })
+        self.entry(key).invalidate_if(matches)
     }
 
     /// Makes the value stale: `get` no longer returns it, and the next loading call reloads it.

@@ -74,13 +74,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         E: Send + Sync + 'static,
         F: Future<Output = Result<V, E>>,
     {
-        let rest =
-            match self.look_plainly(key).map_err(|target| self.load_value_async(target, load)) {
-                Ok(value) => return Ok(value),
-                Err(Ok(answer)) => return answer.map(|served| served.value),
-                Err(Err(rest)) => rest,
-            };
-        rest.await.map(|served| served.value)
+        finish!(value: self.look_plainly(key).map_err(|target| self.load_value_async(target, load)))
     }
 
     /// As [`get_or_load`](Self::get_or_load), but the call has [`LoadOptions`],
@@ -129,11 +123,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         E: Send + Sync + 'static,
         F: Future<Output = Result<Item<V>, E>>,
     {
-        let rest = match self.load_item_async(self.target(key), options, load) {
-            Ok(answer) => return answer,
-            Err(rest) => rest,
-        };
-        rest.await
+        finish!(self.load_item_async(self.target(key), options, load))
     }
 
     /// For running a load by hand: returns a value, the right to load the key, or something to

@@ -117,11 +117,7 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
     {
         async move {
             let Self { cache, key, options } = &self;
-            let rest = match cache.load_item_async(cache.target(key), *options, load) {
-                Ok(answer) => return answer,
-                Err(rest) => rest,
-            };
-            rest.await
+            finish!(cache.load_item_async(cache.target(key), *options, load))
         }
     }
 
@@ -150,11 +146,7 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
     {
         async move {
             let Self { cache, key, options } = &self;
-            let rest = match cache.spawn_load(cache.target(key), *options, spawner, load) {
-                Ok(answer) => return answer,
-                Err(rest) => rest,
-            };
-            rest.await
+            finish!(cache.spawn_load(cache.target(key), *options, spawner, load))
         }
     }
 

@@ -67,12 +67,7 @@ where
         async move {
             let Self { loading, entry } = &self;
             let begin = |target| loading.begin(target, Caller::Task, entry.options);
-            let rest = match entry.look().map_err(begin) {
-                Ok(value) => return Ok(value),
-                Err(Ok(answer)) => return answer.map(|served| served.value),
-                Err(Err(rest)) => rest,
-            };
-            rest.await.map(|served| served.value)
+            finish!(value: entry.look().map_err(begin))
         }
     }
 
@@ -86,11 +81,7 @@ where
     pub fn get_served_async(self) -> impl Future<Output = Result<Served<V>, LoadError<E>>> {
         async move {
             let Self { loading, entry: CacheEntry { cache, key, options } } = &self;
-            let rest = match loading.begin(cache.target(key), Caller::Task, *options) {
-                Ok(answer) => return answer,
-                Err(rest) => rest,
-            };
-            rest.await
+            finish!(loading.begin(cache.target(key), Caller::Task, *options))
         }
     }
 

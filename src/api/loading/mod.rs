@@ -92,12 +92,7 @@ where
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
         let begin = |target| self.begin(target, Caller::Task, LoadOptions::new());
-        let rest = match self.cache.look_plainly(key).map_err(begin) {
-            Ok(value) => return Ok(value),
-            Err(Ok(answer)) => return answer.map(|served| served.value),
-            Err(Err(rest)) => rest,
-        };
-        rest.await.map(|served| served.value)
+        finish!(value: self.cache.look_plainly(key).map_err(begin))
     }
 
     /// As [`get`](Self::get), with options, and saying where the value came from.
@@ -120,11 +115,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        let rest = match self.begin(self.cache.target(key), Caller::Task, options) {
-            Ok(answer) => return answer,
-            Err(rest) => rest,
-        };
-        rest.await
+        finish!(self.begin(self.cache.target(key), Caller::Task, options))
     }
 
     /// One result for each key, in order. The loads that it needs run at the same time, in
@@ -151,7 +142,6 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'k,
     {
-        // Outside the future, which is then `Send` whatever the iterator is.
         let targets = self.cache.targets(keys);
         async {
             let call = Call::new(self.cache.core(), Caller::Task, LoadOptions::new());

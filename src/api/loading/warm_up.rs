@@ -136,13 +136,7 @@ where
                     let key = &keys[started];
                     let call = Call::new(cache.cache.core(), Caller::Task, options).unasked();
                     let begun = call.get_in_background(cache.cache.target(key), &cache.loader);
-                    let answer = async {
-                        match begun {
-                            Ok(answer) => answer,
-                            Err(rest) => rest.await,
-                        }
-                    };
-                    under_way.push((key, Box::pin(answer)));
+                    under_way.push((key, Box::pin(async { finish!(begun) })));
                     started += 1;
                 }
                 let Some((key, load)) = under_way.get_mut(polled) else {
