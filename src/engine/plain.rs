@@ -46,7 +46,7 @@ impl<K: Eq, V> Engine<K, V> {
         let Some(found) = likely.fresh_to_write() else { return Err(pair) };
         let old = found.entry();
         let word = found.live().word();
-        if !word.is_fresh_at(stamp.born) || old.size() != 0 || *old.key() != pair.0 {
+        if !word.is_fresh_at(stamp.born) || old.has_tail() || *old.key() != pair.0 {
             return Err(pair);
         }
         writer.replace(found, pair, stamp, access_after_overwrite(old, likely.era()))?;

@@ -2,13 +2,13 @@
 
 use super::counters::Count;
 use super::{Engine, Writer};
-use crate::raw::reclaim::Listener;
+use crate::raw::reclaim::RemovalListener;
 use crate::raw::table::Found;
 use crate::value::removal::RemovalCause;
 
 /// Who is told of removals.
 pub(crate) struct Removals<K, V> {
-    pub listener: Option<Listener<K, V>>,
+    pub listener: Option<RemovalListener<K, V>>,
 }
 
 impl<K, V> Default for Removals<K, V> {

@@ -257,7 +257,7 @@ fn only_postpones<K, V>(old: Found<'_, K, V>, stamp: &Stamp) -> bool {
     let word = old.live().word();
     word.is_fresh_at(stamp.born)
         && !word.is_fresh_at(stamp.until)
-        && old.entry().size() == 0
+        && !old.entry().has_tail()
         && stamp.tail.is_none()
 }
 

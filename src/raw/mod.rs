@@ -3,27 +3,38 @@
 //! All of the crate's `unsafe` is here. No safe item that is visible outside this folder can
 //! cause undefined behaviour, whatever its caller does:
 //!
-//! - An entry is reached only through a pin, and the references borrow that pin. The few that
-//!   outlast a pin, for a listener or a predicate, borrow a hold.
-//! - A state word changes only through a [`Writer`](table::Writer), which retires what the
-//!   change displaces. It panics if it is given an entry of another table.
-//! - User code may panic, block or call the cache at any point where it runs.
+//! - An entry is reached through a *pin*, and every reference to it borrows both that pin and
+//!   the table. A listener or predicate runs under no pin, so its references borrow a *hold*,
+//!   which keeps just those entries allocated.
+//! - Callers cannot make a state word, or pair one with another entry. They get a
+//!   [`Found`](table::Found) from a lookup and hand it to a [`Writer`](table::Writer), whose
+//!   compare-and-swap fails if the word has changed since.
+//! - A writer panics if it is given an entry of another table, and cannot leave its thread.
+//! - Every closure and destructor that runs here may panic, block or call the table again.
+//!   Forgetting a pin or a hold leaks memory, and forgetting a lock blocks its shard.
+//!
+//! Outside itself this folder relies on the primitives in `runtime::sync`, on `contain_panic`
+//! catching every panic, and on the clock's tick never exceeding `NO_TICK`.
 //!
 //! # Who may touch an entry
 //!
-//! An entry is *unshared* until a slot or a state word leads to it, and *shared* from then on.
-//! The thread whose compare-and-swap unlinks it retires it. Once its grace period and every hold
-//! on it have ended it is *unreachable*, as it is when its table is dropped.
+//! An entry goes through three stages:
 //!
-//! | Field | While unshared | While shared | Once unreachable |
+//! 1. *Unshared*: one writer is building it, and no slot or state word leads to it yet.
+//! 2. *Shared*: other threads may have found it. The thread that moves its slot past it
+//!    *retires* it, but it stays shared until the pins of that moment and all holds on it end.
+//! 3. *Unreachable*: those have ended, or the table is being dropped. One thread destroys it:
+//!    the one that has the stripe into which it was retired, or the one that drops the table.
+//!
+//! | Field | Unshared | Shared | Unreachable |
 //! |---|---|---|---|
-//! | `state` | Its maker writes it | Anyone pinned loads it, and a writer changes it by compare-and-swap | The destroyer loads it, to see if there is a value |
-//! | `hash`, `info`, `key`, `detail`, `extras` | Its maker writes them | Anyone pinned or holding reads them; nobody writes | The destroyer drops them |
-//! | `value` | Its maker writes it, unless the entry is a placeholder | While the word says placeholder, only the holder of the shard's lock touches it. After that, as `key` | The destroyer drops it, if there is one |
-//! | `access`, `last_used` | Its maker writes them | Anyone pinned loads and stores them, relaxed | Nobody |
+//! | `state` | The builder writes it | Any pinned thread loads it. A writer changes it, by compare-and-swap only | The destroyer loads it, to see if there is a value |
+//! | `hash`, `info`, `key`, `detail`, `extras` | The builder writes them | Nobody writes them. Any thread with a pin or hold reads them, and the stripe that is waiting for a hold reads the weight | The destroyer drops them |
+//! | `value` | The builder writes it, unless the entry is a placeholder | While the word says placeholder, only a pinned thread with the shard's lock touches it. From then on, as `key` | The destroyer drops it, if there is one |
+//! | `access`, `last_used` | The builder writes them | Any pinned thread loads and changes them, relaxed | Nobody touches them |
 //!
-//! A stale or loading word owns one count of the record that it names. The winner of the
-//! compare-and-swap that displaces the word takes that count over, and retires it.
+//! A stale or loading word owns one count of the `Arc` of the history or flight that it names.
+//! The thread whose compare-and-swap displaces the word takes that count over, and retires it.
 
 #![allow(unsafe_code)]
 

@@ -11,8 +11,8 @@
 //! 1. The word changes only by compare-and-swap, through the transitions below.
 //! 2. Replaced and removed are terminal. Only a placeholder's first value leads to fresh, so an
 //!    entry is fresh once at most.
-//! 3. A history or flight is freed or reused only after a grace period, so a word never repeats
-//!    under a caller.
+//! 3. A history or flight is freed or reused only after a grace period. So while a caller is
+//!    pinned, a word that equals the one it saw names the same record.
 //!
 //! The word also says whether the entry is a placeholder, which has no value yet.
 //!
@@ -106,7 +106,8 @@ impl Word {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Raced;
 
-/// Each transition starts from the word `seen`, which is not terminal.
+/// Each transition starts from the word `seen`, which is not terminal. Only `raw` can name this
+/// type: readers trust the addresses that it is given.
 pub(super) struct StateWord(AtomicU64);
 
 impl StateWord {

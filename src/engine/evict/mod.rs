@@ -126,7 +126,7 @@ impl<K, V> Engine<K, V> {
     pub(super) fn record_capacity(&self, capacity: u64) {
         self.budget.set_capacity(capacity);
         if !self.budget.is_weighted() {
-            self.table.expect(capacity.try_into().unwrap_or(usize::MAX));
+            self.table.set_expected_len(capacity.try_into().unwrap_or(usize::MAX));
         }
         self.table.limit_retired(capacity);
     }

@@ -20,16 +20,15 @@ pub(in crate::raw) struct RetiredRecord {
 
 impl RetiredRecord {
     /// # Safety
-    /// `record` carries one count from `Arc::into_raw`, which may be released on
-    /// any thread that uses the arena, until the arena drops.
-    pub unsafe fn new<T>(record: *const T) -> Self {
+    /// `record` may be dropped on any thread that uses the arena, until the arena drops.
+    pub unsafe fn new<T>(record: Arc<T>) -> Self {
         /// # Safety
-        /// As for `RetiredRecord::new`, once.
+        /// `record` carries one count from `Arc::<T>::into_raw`.
         unsafe fn release<T>(record: *const ()) {
             // SAFETY: the caller's.
             drop(unsafe { Arc::from_raw(record.cast::<T>()) });
         }
-        Self { record: record.cast(), release: release::<T> }
+        Self { record: Arc::into_raw(record).cast(), release: release::<T> }
     }
 }
 

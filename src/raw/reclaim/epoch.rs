@@ -79,7 +79,7 @@ impl Group {
     }
 }
 
-/// A thread's place in a group.
+/// A thread's membership of a group.
 struct GroupMember {
     handle: LocalHandle,
     group: &'static Group,
@@ -88,7 +88,7 @@ struct GroupMember {
 }
 
 impl GroupMember {
-    /// Takes the first free place, which keeps the groups few.
+    /// Takes the first free bit, which keeps the groups few.
     fn join() -> Self {
         let take_lowest = |members: u64| members.checked_add(1).map(|next| members | next);
         let mut index = 0;
@@ -110,7 +110,7 @@ impl GroupMember {
 
 impl Drop for GroupMember {
     fn drop(&mut self) {
-        // A pin that another thread-local still holds keeps the place for good.
+        // A pin that another thread-local still holds keeps the bit set for good.
         if !self.handle.is_pinned() {
             // Release: see `Group::in_use`.
             self.block.members.fetch_and(!(1 << self.bit), Ordering::Release);

@@ -24,7 +24,7 @@ pub(super) use batch::RetiredRecord;
 pub(crate) use epoch::{Pin, pin};
 pub(super) use hold::EntryHold;
 pub(crate) use lazy_array::LazyArray;
-pub(crate) use notice::Listener;
+pub(crate) use notice::RemovalListener;
 pub(super) use notice::RemovalNotice;
 pub(super) use stripe::StripeRef;
 

@@ -8,7 +8,7 @@ use crate::raw::entry::{Entry, EntryRef};
 use crate::runtime::util::contain_panic;
 use crate::value::removal::RemovalCause;
 
-pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
+pub(crate) type RemovalListener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
 pub(in crate::raw) enum RemovalNotice<K, V> {
     /// An entry with a value, to be shown to the listener.
@@ -71,7 +71,7 @@ impl<'a, K, V> NoticeQueue<'a, K, V> {
     pub unsafe fn deliver(
         self,
         arena: usize,
-        listener: Option<&Listener<K, V>>,
+        listener: Option<&RemovalListener<K, V>>,
         next: Self,
     ) -> Self {
         let Self { first, rest, hold } = self;

@@ -12,7 +12,7 @@ use super::batch::{BatchQueue, RetiredBatch, RetiredRecord};
 use super::hold::Holds;
 use super::slab::{self, CellPtr, Slab};
 use super::{RemovalNotice, prefetch_to_write};
-use crate::raw::entry::{Entry, EntryRef, SIZES};
+use crate::raw::entry::{EXTENDED, Entry, EntryRef, PLAIN, SIZES};
 use crate::runtime::sync::{AtomicBool, Mutex, Ordering, PlainMemory};
 use crate::runtime::util::contain_panic;
 use crate::value::flight::Flight;
@@ -56,7 +56,7 @@ impl<K, V> Stripe<K, V> {
     }
 
     /// Has the backlog count this stripe as busy. True if it did not before.
-    pub fn attend(&mut self, backlog: &Backlog) -> bool {
+    pub fn mark_busy(&mut self, backlog: &Backlog) -> bool {
         self.pending &= !ATTENTION;
         let was_idle = !replace(&mut self.is_busy, true);
         if was_idle {
@@ -110,8 +110,7 @@ impl<K, V> Stripe<K, V> {
         for (cells, aside) in batch.cells.iter_mut().zip(&mut self.held.cells) {
             for cell in cells.extract_if(.., is_held) {
                 // SAFETY: the entry is ours to destroy, and we have not.
-                let extra =
-                    cost::<K, V>(unsafe { EntryRef::<K, V>::new(cell.cast()) }.weight()) - 1;
+                let extra = cost::<K, V>(unsafe { Entry::<K, V>::weight(cell.cast()) }) - 1;
                 batch.extra_cost -= extra;
                 self.held.extra_cost += extra;
                 aside.push(cell);
@@ -125,7 +124,7 @@ impl<K, V> Stripe<K, V> {
         for (size, cells) in batch.cells.iter_mut().enumerate() {
             for &cell in cells.iter() {
                 // Plain data is recycled without being touched.
-                if needs_drop::<(K, V)>() || size == SIZES - 1 {
+                if needs_drop::<(K, V)>() || size == EXTENDED {
                     // SAFETY: the caller's, and the promise made to `retire`.
                     unsafe { Entry::<K, V>::destroy(cell.cast()) };
                 }
@@ -332,8 +331,8 @@ impl<K, V> StripeRef<'_, K, V> {
             #[inline(always)]
             |stripe| {
                 stripe.pending += 1;
-                if size == 0 {
-                    stripe.open.cells[0].push(entry.cell().cast());
+                if size == PLAIN {
+                    stripe.open.cells[PLAIN].push(entry.cell().cast());
                 } else {
                     stripe.open.cells[size].push(entry.cell().cast());
                     stripe.add_cost(cost::<K, V>(entry.weight()) - 1, backlog);

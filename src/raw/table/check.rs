@@ -20,14 +20,14 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
 
         for (index, bucket) in generation.buckets().iter().enumerate() {
             let control = bucket.control.load();
-            for (lane, place) in (0..LANES).zip(generation.places(index)) {
-                let link = place.slot.load();
+            for (lane, slot) in (0..LANES).zip(generation.slots(index)) {
+                let (link, entry) = self.load(slot);
                 assert!(!link.is_moved(), "a slot of the current generation has moved");
-                assert!(link.cell() == link.thawed_cell(), "a slot was left frozen");
-                let tag = self.entry(link).map(|entry| Tag::of(entry.hash()));
+                assert!(link.cell() == link.unfrozen_cell(), "a slot was left frozen");
+                let tag = entry.map(|entry| Tag::of(entry.hash()));
                 assert!(control.lane_holds(lane, tag), "a tag does not match its slot");
 
-                let Some(entry) = self.entry(link) else { continue };
+                let Some(entry) = entry else { continue };
                 let ChainStep::Live(live) = entry.step() else {
                     panic!("a dead entry is still linked")
                 };
@@ -39,7 +39,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
                     on_the_way = generation.after(on_the_way);
                 }
                 let due = generation.due[home / GROUP].load(Ordering::Relaxed);
-                entries.push((Found { live, place }, due.max(earliest)));
+                entries.push((Found { live, slot }, due.max(earliest)));
             }
         }
 

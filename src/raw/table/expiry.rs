@@ -46,7 +46,7 @@ impl<K, V, L> Reader<'_, K, V, L> {
 
     /// Records that an entry just written may end sooner than the one it replaced.
     pub fn ends_sooner(self, hash: u32, due: Nanos) {
-        // Pairs with the fence in `sweep_step`: either that sweep sees the new
+        // Pairs with the fence in `visit_group`: either that sweep sees the new
         // entry, or we see its generation and its cleared deadline.
         fence(Ordering::SeqCst);
         self.lower_deadline(self.generation(hash), hash, due);
@@ -75,10 +75,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
                 visited += 1;
                 // Under the lock, so that admissions need no fence.
                 self.table.inspect(shard, |_| deadline.swap(Nanos::MAX, Ordering::Relaxed));
-                // See `ends_sooner`.
-                fence(Ordering::SeqCst);
                 due = self.visit_group(generation, group, &mut visit);
-                deadline.fetch_min(due, Ordering::Relaxed);
             }
             earliest = earliest.min(due);
         }
@@ -86,6 +83,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         resume
     }
 
+    /// Visits a group whose deadline the caller has cleared, and sets and returns its next one.
     /// Moved slots are passed over: the next generation starts out due.
     fn visit_group(
         self,
@@ -93,14 +91,17 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         group: usize,
         visit: &mut impl FnMut(Found<'g, K, V>) -> Nanos,
     ) -> Nanos {
+        // See `ends_sooner`.
+        fence(Ordering::SeqCst);
         let mut due = Nanos::MAX;
-        for place in generation.places_for(group * GROUP..(group + 1) * GROUP) {
-            if let Some(found) = self.found(place, place.slot.load())
+        for slot in generation.slots_for(group * GROUP..(group + 1) * GROUP) {
+            if let (_, Some(found)) = self.resolve(slot)
                 && generation.home(found.entry().hash()) / GROUP == group
             {
                 due = due.min(visit(found));
             }
         }
+        generation.due[group].fetch_min(due, Ordering::Relaxed);
         due
     }
 }
@@ -118,10 +119,7 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
         let mut deadlines = generation.due.iter().enumerate().skip(first);
         let (group, deadline) = deadlines.find(|(_, due)| due.load(Ordering::Relaxed) <= now)?;
         deadline.swap(Nanos::MAX, Ordering::Relaxed);
-        // See `ends_sooner`.
-        fence(Ordering::SeqCst);
         let due = self.writer.visit_group(generation, group, &mut visit);
-        deadline.fetch_min(due, Ordering::Relaxed);
         // A sweep may have passed the group while it was cleared.
         self.writer.table.lower_earliest(due);
         Some(group + 1)

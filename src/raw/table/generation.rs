@@ -1,6 +1,6 @@
 //! One array of buckets. A shard has one, and a second while it is resized.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::{ControlFlow, Deref, Range};
 use std::ptr::{self, NonNull};
 
 use super::control::{AtomicControl, LANES, Tag};
@@ -19,8 +19,8 @@ const NO_ENTRY: usize = 2;
 const EMPTY: usize = NO_ENTRY;
 const MOVED: usize = NO_ENTRY | 4;
 
-/// What a slot holds: an entry, a frozen entry, nothing, or word that the
-/// entry is in the next generation.
+/// What a slot holds: a link to an entry, a frozen link, nothing, or the mark that its
+/// entry has moved to the next generation.
 pub(super) struct SlotValue<K, V>(*mut Entry<K, V>);
 
 impl<K, V> Clone for SlotValue<K, V> {
@@ -50,12 +50,12 @@ impl<K, V> SlotValue<K, V> {
     /// The entry, frozen or not.
     #[inline(always)]
     pub fn cell(self) -> Option<NonNull<Entry<K, V>>> {
-        Self(self.0.map_addr(|address| address & !FROZEN)).thawed_cell()
+        Self(self.0.map_addr(|address| address & !FROZEN)).unfrozen_cell()
     }
 
     /// The entry, unless it is frozen: one test.
     #[inline(always)]
-    pub fn thawed_cell(self) -> Option<NonNull<Entry<K, V>>> {
+    pub fn unfrozen_cell(self) -> Option<NonNull<Entry<K, V>>> {
         // SAFETY: a link without flags was made by `to`, from a `NonNull`.
         (self.0.addr() & (FROZEN | NO_ENTRY) == 0)
             .then(|| unsafe { NonNull::new_unchecked(self.0) })
@@ -68,7 +68,7 @@ impl<K, V> SlotValue<K, V> {
 }
 
 /// Every access is Acquire, Release or both: a link publishes its entry, and
-/// `MOVED` publishes the entry's place in the next generation.
+/// `MOVED` publishes the entry's slot in the next generation.
 pub(super) struct Slot<K, V>(AtomicPtr<Entry<K, V>>);
 
 impl<K, V> Slot<K, V> {
@@ -77,12 +77,20 @@ impl<K, V> Slot<K, V> {
         SlotValue(self.0.load(Ordering::Acquire))
     }
 
-    pub fn swap(&self, link: SlotValue<K, V>) {
+    /// # Safety
+    /// The caller is resizing, and has frozen this slot. Afterwards no entry has two links that
+    /// are not frozen.
+    pub unsafe fn swap(&self, link: SlotValue<K, V>) {
         self.0.swap(link.0, Ordering::AcqRel);
     }
 
+    /// A compare-and-swap.
+    ///
+    /// # Safety
+    /// `from` links an entry, and `to` is one of: the same link; that link frozen, if the caller
+    /// is resizing; or what the entry's terminal word leads to, if `from` is not frozen.
     #[inline(always)]
-    pub fn swing(&self, from: SlotValue<K, V>, to: SlotValue<K, V>) -> bool {
+    pub unsafe fn swing(&self, from: SlotValue<K, V>, to: SlotValue<K, V>) -> bool {
         self.0.compare_exchange(from.0, to.0, Ordering::AcqRel, Ordering::Acquire).is_ok()
     }
 }
@@ -102,7 +110,7 @@ pub(super) struct Generation<K, V> {
     pub era: AtomicU16,
     /// How many entries it takes. None for the one that empty shards share.
     pub room: usize,
-    /// Names the table.
+    /// Names the table: see `Table::assert_owns`.
     pub table: usize,
     /// For each group of buckets, a time no later than the end of any entry
     /// whose home is there. Ordered by the fences and the lock in `expiry`.
@@ -146,6 +154,15 @@ impl<K, V> Clone for SlotRef<'_, K, V> {
 }
 
 impl<K, V> Copy for SlotRef<'_, K, V> {}
+
+impl<K, V> Deref for SlotRef<'_, K, V> {
+    type Target = Slot<K, V>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        self.slot
+    }
+}
 
 impl<K, V> Generation<K, V> {
     /// Every group starts out `due`.
@@ -227,12 +244,12 @@ impl<K, V> Generation<K, V> {
         }
     }
 
-    pub fn places(&self, bucket: usize) -> impl Iterator<Item = SlotRef<'_, K, V>> {
+    pub fn slots(&self, bucket: usize) -> impl Iterator<Item = SlotRef<'_, K, V>> {
         self.buckets[bucket].slots.iter().map(|slot| SlotRef { generation: self, slot })
     }
 
     /// Every slot that may hold an entry whose home is one of the buckets `homes`.
-    pub fn places_for(&self, homes: Range<usize>) -> impl Iterator<Item = SlotRef<'_, K, V>> {
+    pub fn slots_for(&self, homes: Range<usize>) -> impl Iterator<Item = SlotRef<'_, K, V>> {
         let (mut index, mut seen) = (homes.start, 0);
         let next_bucket = move || {
             if seen > 0 {
@@ -246,17 +263,20 @@ impl<K, V> Generation<K, V> {
             seen += 1;
             Some(index)
         };
-        std::iter::from_fn(next_bucket).flat_map(|bucket| self.places(bucket))
+        std::iter::from_fn(next_bucket).flat_map(|bucket| self.slots(bucket))
     }
 
-    pub fn all_places(&self) -> impl Iterator<Item = SlotRef<'_, K, V>> {
-        (0..self.buckets.len()).flat_map(|bucket| self.places(bucket))
+    pub fn all_slots(&self) -> impl Iterator<Item = SlotRef<'_, K, V>> {
+        (0..self.buckets.len()).flat_map(|bucket| self.slots(bucket))
     }
 
-    /// Fills the first vacant slot for `hash`. The caller holds the shard's
-    /// lock and has made sure that there is one.
+    /// Fills the first vacant slot for `hash`. The caller has made sure that there is one.
+    ///
+    /// # Safety
+    /// The caller holds the shard's lock. `link` is to an entry of this table with this hash,
+    /// and either it is frozen or the entry is new.
     #[inline]
-    pub fn fill(&self, hash: u32, link: SlotValue<K, V>) -> SlotRef<'_, K, V> {
+    pub unsafe fn fill(&self, hash: u32, link: SlotValue<K, V>) -> SlotRef<'_, K, V> {
         let (mut index, mut bucket) = (self.home(hash), self.home_bucket(hash));
         loop {
             if let Some(lane) = bucket.control.load().first_vacant() {

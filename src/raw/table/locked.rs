@@ -1,13 +1,12 @@
-//! What needs a shard's lock: adding a key, and resizing. No user code runs here.
+//! What needs a shard's lock: adding a key, and giving a placeholder its value. No user code
+//! runs here.
 
 use std::ops::ControlFlow::Break;
 use std::sync::Arc;
 
-use super::control::LANES;
-use super::generation::{ENTRIES_IN_TEN_BUCKETS, Generation, SlotValue};
+use super::generation::SlotValue;
 use super::{Found, QuickLookup, Shard, Table, Writer};
 use crate::raw::entry::{Content, Entry, EntryRef, Identity};
-use crate::raw::reclaim::{RetiredRecord, prefetch};
 use crate::runtime::sync::{Mutex, MutexGuard, Ordering, spin_loop};
 use crate::runtime::time::Nanos;
 use crate::value::flight::Flight;
@@ -15,6 +14,7 @@ use crate::value::flight::Flight;
 /// How often to try a shard's lock before yielding: about as long as an admission holds it.
 const TRIES: u32 = if cfg!(herdless_loom) { 0 } else { 16 };
 
+/// A writer with the lock of the shard of one hash.
 pub(crate) struct Locked<'g, K, V, L> {
     pub(super) writer: Writer<'g, K, V, L>,
     pub(super) hash: u32,
@@ -47,7 +47,7 @@ impl<K, V, L> Table<K, V, L> {
             #[inline(always)]
             |stripe| {
                 let shard = self.shard(hash);
-                let _lock = shard.lock.try_lock().unwrap_or_else(|| spin_then_lock(&shard.lock));
+                let _lock = shard.acquire();
                 // SAFETY: only the holder of the lock replaces a generation, or retires it.
                 // Relaxed: for the same reason.
                 let generation = unsafe { &*self.current(hash).load(Ordering::Relaxed) };
@@ -57,9 +57,11 @@ impl<K, V, L> Table<K, V, L> {
                 }
                 let flight = new_flight(stripe.spare_flight());
                 let content = Content::Placeholder(&flight);
-                let cell = self.arena.allocate(stripe, content.size());
+                // SAFETY: the stripe is this arena's.
+                let cell = unsafe { self.arena.allocate(stripe, content.size()) };
                 let identity = Identity { hash, id: shard.count_admission(), access: 0 };
-                // SAFETY: a free cell of the content's size, which then holds an entry.
+                // SAFETY: a free cell of the content's size, which then holds a new entry. We
+                // hold the lock.
                 unsafe {
                     Entry::write(cell, identity, key, content);
                     generation.fill(hash, SlotValue::to(cell));
@@ -71,6 +73,11 @@ impl<K, V, L> Table<K, V, L> {
 }
 
 impl<L> Shard<L> {
+    #[inline(always)]
+    fn acquire(&self) -> MutexGuard<'_, L> {
+        self.lock.try_lock().unwrap_or_else(|| spin_then_lock(&self.lock))
+    }
+
     /// For the holder of the lock. Returns the new entry's id.
     #[inline(always)]
     fn count_admission(&self) -> u16 {
@@ -85,9 +92,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     #[inline(always)]
     pub fn lock(self, hash: u32) -> Locked<'g, K, V, L> {
         let shard = self.table.shard(hash);
-        let lock = &shard.lock;
-        let guard = lock.try_lock().unwrap_or_else(|| spin_then_lock(lock));
-        Locked { writer: self, hash, shard, guard }
+        Locked { writer: self, hash, shard, guard: shard.acquire() }
     }
 
     pub fn try_lock(self, hash: u32) -> Option<Locked<'g, K, V, L>> {
@@ -107,6 +112,7 @@ fn spin_then_lock<T>(lock: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<'g, K, V, L> Locked<'g, K, V, L> {
+    /// What else the shard keeps under its lock.
     #[inline(always)]
     pub fn extra(&mut self) -> &mut L {
         &mut self.guard
@@ -145,13 +151,14 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
         let occupied = self.occupied() + 1;
         let mut generation = writer.generation(hash);
         if occupied > generation.room {
-            writer.grow(hash, occupied);
+            // SAFETY: we hold the lock.
+            unsafe { writer.grow(hash, occupied) };
             generation = writer.generation(hash);
         }
         let id = self.shard.count_admission();
         let cell = writer.create(Identity { hash, id, access }, key, content);
-        // SAFETY: just written.
-        generation.fill(hash, unsafe { SlotValue::to(cell) });
+        // SAFETY: a new entry with this hash, and we hold the lock.
+        unsafe { generation.fill(hash, SlotValue::to(cell)) };
         writer.lower_deadline(generation, hash, due);
         // SAFETY: linked under our pin.
         unsafe { EntryRef::new(cell) }
@@ -178,88 +185,11 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
         writer.lower_deadline(writer.generation(hash), hash, due);
         Ok(())
     }
-
-    /// Gives back a table that is mostly empty.
-    pub fn shrink(&mut self) {
-        let occupied = self.writer.table.occupied(self.hash);
-        let buckets = self.writer.generation(self.hash).buckets().len();
-        if buckets > 4 && occupied * 10 * 6 < buckets * ENTRIES_IN_TEN_BUCKETS {
-            self.writer.resize(self.hash, occupied * 2);
-        }
-    }
 }
 
-/// For the holder of the shard's lock.
 impl<K, V, L> Writer<'_, K, V, L> {
     #[inline(never)]
     fn holds_hash(self, hash: u32) -> bool {
         self.find(hash, |_| true).is_some()
-    }
-
-    /// Grows by half: while most lookups hit, a dense table that stays in the
-    /// processor's caches matters more than short probes. A full cache sees many
-    /// misses, so the growth that reaches the expected size leaves half the slots free.
-    #[cold]
-    fn grow(self, hash: u32, occupied: usize) {
-        let expected = self.table.expected.load(Ordering::Relaxed);
-        // Shards fill unevenly, by about the square root of their size.
-        let ample = expected.saturating_add((expected.isqrt() * 3).max(expected / 5 * 2));
-        let entries = occupied + occupied / 2;
-        let is_last = occupied < ample && entries >= expected - expected / 16;
-        self.resize(hash, if is_last { ample } else { entries });
-    }
-
-    /// `entries` is at least the number of occupied slots.
-    fn resize(self, hash: u32, entries: usize) {
-        let current = self.table.current(hash);
-        // Relaxed: only the holder of the lock changes it.
-        let old_owner = current.load(Ordering::Relaxed);
-        let old = self.generation(hash);
-        let buckets = (entries * 10).div_ceil(ENTRIES_IN_TEN_BUCKETS).max(1);
-        // All groups start out due, and the next sweep works out their deadlines.
-        let new_owner =
-            Arc::into_raw(Arc::new(Generation::new(old.table, buckets, 0, self.era(hash))))
-                .cast_mut();
-        // SAFETY: the count is released only after a later resize and our pin.
-        let new = unsafe { &*new_owner };
-        // One with no room is shared by other shards, and has no slot that will move.
-        if old.room > 0 {
-            // Release: publishes the empty buckets.
-            old.next.store(new_owner, Ordering::Release);
-        }
-
-        let mut ahead = old.all_places().skip(2 * LANES);
-        for from in old.all_places() {
-            // Each entry is read for its hash, and they lie all over memory.
-            if let Some(cell) = ahead.next().and_then(|place| place.slot.load().cell()) {
-                prefetch(cell.as_ptr());
-            }
-            // Frozen in both generations while it is in both, an entry cannot be
-            // retired through one while the other still links it.
-            let frozen = loop {
-                let link = from.slot.load();
-                match self.entry(link) {
-                    Some(entry) if from.slot.swing(link, link.frozen()) => {
-                        break Some((entry, link));
-                    }
-                    Some(_) => {}
-                    None => break None,
-                }
-            };
-            if let Some((entry, link)) = frozen {
-                let to = new.fill(entry.hash(), link.frozen());
-                from.slot.swap(SlotValue::MOVED);
-                to.slot.swap(link);
-                self.tidy(to);
-            }
-        }
-
-        // Release: publishes the filled buckets.
-        current.store(new_owner, Ordering::Release);
-        self.table.hint(hash).point_at(new);
-        self.table.lower_earliest(0);
-        // SAFETY: the shard's count, which we have just taken from it.
-        let retired = unsafe { RetiredRecord::new(old_owner) };
-        self.stripe.retire_record(retired, old.buckets().len());
     }
 }

@@ -18,7 +18,10 @@ mod held;
 mod lanes;
 mod locked;
 mod reader;
+mod resize;
 mod scan;
+#[cfg(all(test, not(herdless_loom)))]
+mod tests;
 mod writer;
 
 use std::ptr::{self, null_mut};
@@ -31,11 +34,11 @@ pub(crate) use reader::{Candidate, Found, QuickLookup, Reader};
 pub(crate) use scan::Cursor;
 pub(crate) use writer::Writer;
 
-use crate::raw::entry::{ChainStep, Entry, EntryRef};
-use crate::raw::reclaim::{Arena, Backpressure, Listener, Pin, prefetch_to_write};
+use crate::raw::entry::{ChainStep, Entry, EntryRef, take_record};
+use crate::raw::reclaim::{Arena, Backpressure, Pin, RemovalListener, prefetch_to_write};
 use crate::runtime::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, Ordering};
 use crate::runtime::time::Nanos;
-use crate::runtime::util::Padded;
+use crate::runtime::util::{Padded, contain_panic};
 
 /// The low bits of a hash, which pick the shard.
 const SHARD_BITS: u32 = 6;
@@ -55,7 +58,7 @@ pub(crate) struct Table<K, V, L> {
     /// How many entries a shard is likely to end up with. Relaxed: a hint.
     expected: AtomicUsize,
     arena: Arena<K, V>,
-    /// No later than any group's deadline, so an idle table is skipped at a glance.
+    /// No later than any group's deadline, so an idle table is skipped in one load.
     earliest: Padded<AtomicU64>,
 }
 
@@ -103,13 +106,13 @@ impl<K, V, L> Table<K, V, L> {
     }
 
     /// Sets who is told of the removals that a [`Writer`] reports.
-    pub fn with_listener(mut self, listener: Option<Listener<K, V>>) -> Self {
+    pub fn with_listener(mut self, listener: Option<RemovalListener<K, V>>) -> Self {
         self.arena.listener = listener;
         self
     }
 
     #[inline(always)]
-    pub fn listener(&self) -> Option<&Listener<K, V>> {
+    pub fn listener(&self) -> Option<&RemovalListener<K, V>> {
         self.arena.listener.as_ref()
     }
 
@@ -117,12 +120,12 @@ impl<K, V, L> Table<K, V, L> {
     #[inline(always)]
     fn assert_owns(&self, found: Found<'_, K, V>) {
         // No other living table has its shards at this address.
-        assert!(found.place.generation.table == self.shards.as_ptr().addr());
+        assert!(found.slot.generation.table == self.shards.as_ptr().addr());
     }
 
     /// Says how many entries the table will hold when full, so that its last
     /// growth fits them closely. Allocates nothing.
-    pub fn expect(&self, entries: usize) {
+    pub fn set_expected_len(&self, entries: usize) {
         self.expected.store(entries / self.shards.len(), Ordering::Relaxed);
     }
 
@@ -222,16 +225,18 @@ impl<K, V, L> Drop for Table<K, V, L> {
         for current in &self.current[..self.shards.len()] {
             // SAFETY: the shard owns this count. Relaxed: `&mut self` is exclusive.
             let generation = unsafe { Arc::from_raw(current.load(Ordering::Relaxed)) };
-            for place in generation.all_places() {
-                let mut next = place.slot.load().cell();
+            for slot in generation.all_slots() {
+                let mut next = slot.load().cell();
                 while let Some(cell) = next.take() {
                     // SAFETY: linked entries are not retired, each is linked
                     // once, and no reader is left.
                     unsafe {
                         match EntryRef::new(cell).step() {
-                            ChainStep::Live(live) => drop(writer::record_of::<V>(live.word())),
+                            ChainStep::Live(live) if live.word().until().is_none() => {
+                                contain_panic(|| drop(take_record::<V>(live.word())));
+                            }
                             ChainStep::Replaced(successor) => next = Some(successor.cell()),
-                            ChainStep::Removed => {}
+                            ChainStep::Live(_) | ChainStep::Removed => {}
                         }
                         Entry::destroy(cell);
                     }

@@ -1,4 +1,4 @@
-//! Lookups. None of them writes anything.
+//! Lookups, which write nothing.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -25,7 +25,7 @@ impl<K, V, L> Copy for Reader<'_, K, V, L> {}
 /// A key's current entry as it was seen, and the slot that leads to it.
 pub(crate) struct Found<'g, K, V> {
     pub(super) live: Live<'g, K, V>,
-    pub(super) place: SlotRef<'g, K, V>,
+    pub(super) slot: SlotRef<'g, K, V>,
 }
 
 impl<K, V> Clone for Found<'_, K, V> {
@@ -45,7 +45,7 @@ impl<'g, K, V> Found<'g, K, V> {
     /// As [`Reader::era`].
     #[inline(always)]
     pub fn era(self) -> u16 {
-        self.place.generation.era.load(Ordering::Relaxed)
+        self.slot.generation.era.load(Ordering::Relaxed)
     }
 
     #[inline(always)]
@@ -70,7 +70,7 @@ impl<'g, K, V> Found<'g, K, V> {
 
     /// The same key as it is now, or `None` if it has been removed.
     pub fn again(self) -> Option<Self> {
-        Some(Self { live: self.entry().resolve()?, place: self.place })
+        Some(Self { live: self.entry().resolve()?, slot: self.slot })
     }
 }
 
@@ -84,7 +84,7 @@ pub(crate) enum QuickLookup<'g, K, V> {
 /// Probably the key's entry, though perhaps a replaced one.
 pub(crate) struct Candidate<'g, K, V> {
     entry: EntryRef<'g, K, V>,
-    place: SlotRef<'g, K, V>,
+    slot: SlotRef<'g, K, V>,
 }
 
 impl<'g, K, V> Candidate<'g, K, V> {
@@ -96,20 +96,20 @@ impl<'g, K, V> Candidate<'g, K, V> {
     /// As [`Reader::era`].
     #[inline(always)]
     pub fn era(&self) -> u16 {
-        self.place.generation.era.load(Ordering::Relaxed)
+        self.slot.generation.era.load(Ordering::Relaxed)
     }
 
     /// The key's current entry, or `None` if it was removed.
     #[inline(always)]
     pub fn resolve(&self) -> Option<Found<'g, K, V>> {
-        Some(Found { live: self.entry.resolve()?, place: self.place })
+        Some(Found { live: self.entry.resolve()?, slot: self.slot })
     }
 
-    /// The entry, if its state word is in the fresh phase, for a caller that will change it.
+    /// The entry, if its state word is fresh, for a caller that will change it.
     #[inline(always)]
     pub fn fresh_to_write(&self) -> Option<Found<'g, K, V>> {
         prefetch_to_write(self.entry.cell().as_ptr());
-        Some(Found { live: self.entry.in_fresh_phase()?, place: self.place })
+        Some(Found { live: self.entry.if_fresh()?, slot: self.slot })
     }
 }
 
@@ -126,20 +126,25 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         unsafe { &*self.table.current(hash).load(Ordering::Acquire) }
     }
 
-    /// The entry behind a link that was loaded from this table under this pin.
+    /// What the slot holds now, and the entry that it links, frozen or not.
     #[inline(always)]
-    pub(super) fn entry(self, link: SlotValue<K, V>) -> Option<EntryRef<'g, K, V>> {
-        // SAFETY: an entry is retired only once no slot links it.
-        link.cell().map(|cell| unsafe { EntryRef::new(cell) })
+    pub(super) fn load(
+        self,
+        slot: SlotRef<'g, K, V>,
+    ) -> (SlotValue<K, V>, Option<EntryRef<'g, K, V>>) {
+        let link = slot.load();
+        // SAFETY: we are pinned, and an entry is retired only once no slot links it.
+        (link, link.cell().map(|cell| unsafe { EntryRef::new(cell) }))
     }
 
+    /// As `load`, but follows the chain to the key's current entry.
     #[inline(always)]
-    pub(super) fn found(
+    pub(super) fn resolve(
         self,
-        place: SlotRef<'g, K, V>,
-        link: SlotValue<K, V>,
-    ) -> Option<Found<'g, K, V>> {
-        Some(Found { live: self.entry(link)?.resolve()?, place })
+        slot: SlotRef<'g, K, V>,
+    ) -> (SlotValue<K, V>, Option<Found<'g, K, V>>) {
+        let (link, entry) = self.load(slot);
+        (link, entry.and_then(EntryRef::resolve).map(|live| Found { live, slot }))
     }
 
     #[inline(always)]
@@ -155,10 +160,10 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
             };
         };
         let slot = &bucket.slots[lane];
-        let Some(cell) = slot.load().thawed_cell() else { return QuickLookup::Unsure };
-        // SAFETY: as in `entry`.
+        let Some(cell) = slot.load().unfrozen_cell() else { return QuickLookup::Unsure };
+        // SAFETY: as in `load`.
         let entry = unsafe { EntryRef::new(cell) };
-        QuickLookup::Candidate(Candidate { entry, place: SlotRef { generation, slot } })
+        QuickLookup::Candidate(Candidate { entry, slot: SlotRef { generation, slot } })
     }
 
     /// The live entry with this hash that `matches`.
@@ -174,9 +179,9 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
             let search = generation.probe(
                 hash,
                 #[inline(always)]
-                |place| {
-                    let link = place.slot.load();
-                    match self.found(place, link) {
+                |slot| {
+                    let (link, found) = self.resolve(slot);
+                    match found {
                         Some(found) if found.entry().hash() == hash && matches(found.live) => {
                             return Break(found);
                         }
@@ -224,7 +229,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         let buckets = generation.buckets();
         let (mut hits, mut misses) = ((0, 0), (0, buckets.len()));
         for index in 0..buckets.len() {
-            for entry in generation.places(index).filter_map(|p| self.entry(p.slot.load())) {
+            for entry in generation.slots(index).filter_map(|slot| self.load(slot).1) {
                 hits.0 +=
                     1 + (index + buckets.len() - generation.home(entry.hash())) % buckets.len();
                 hits.1 += 1;

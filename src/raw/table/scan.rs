@@ -63,14 +63,13 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         end: usize,
     ) -> Option<Vec<Found<'g, K, V>>> {
         let mut entries = Vec::new();
-        for place in generation.places_for(generation.home(from)..end) {
-            let link = place.slot.load();
+        for slot in generation.slots_for(generation.home(from)..end) {
+            let (link, found) = self.resolve(slot);
             if link.is_moved() {
                 return None;
             }
             let is_covered = |hash| hash >= from && generation.home(hash) < end;
-            entries
-                .extend(self.found(place, link).filter(|found| is_covered(found.entry().hash())));
+            entries.extend(found.filter(|found| is_covered(found.entry().hash())));
         }
         Some(entries)
     }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use super::generation::{Generation, SlotRef, SlotValue};
 use super::{Found, Reader};
-use crate::raw::entry::{ChainStep, Content, Entry, EntryRef, Identity, into_record};
+use crate::raw::entry::{
+    ChainStep, Content, Entry, EntryRef, Identity, Record, into_record, take_record,
+};
 use crate::raw::reclaim::{RemovalNotice, RetiredRecord, StripeRef};
 use crate::raw::state::{Raced, StateWord, Word};
 use crate::runtime::sync::Ordering;
@@ -37,21 +39,6 @@ impl<'g, K, V, L> Deref for Writer<'g, K, V, L> {
     fn deref(&self) -> &Self::Target {
         &self.reader
     }
-}
-
-/// The count of a record that `word` owned.
-///
-/// # Safety
-/// `word` is not terminal and came from an entry with values `V`. The caller took over its count.
-pub(super) unsafe fn record_of<V>(word: Word) -> Option<RetiredRecord> {
-    // SAFETY: the caller's. The address came from `Arc::into_raw`.
-    word.until().is_none().then(|| unsafe {
-        if word.names_a_flight() {
-            RetiredRecord::new::<Flight<V>>(ptr::with_exposed_provenance(word.record()))
-        } else {
-            RetiredRecord::new::<History>(ptr::with_exposed_provenance(word.record()))
-        }
-    })
 }
 
 impl<'g, K, V, L> Writer<'g, K, V, L> {
@@ -139,12 +126,13 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         Ok(())
     }
 
-    /// Has the table's listener shown the entry's value once this write has ended.
+    /// Shows the entry's key and value to the table's listener, once this write has ended.
     #[inline]
     pub fn tell_listener(self, found: Found<'g, K, V>, cause: RemovalCause) {
         if self.table.listener().is_some() && !found.is_placeholder() {
             self.table.assert_owns(found);
-            // SAFETY: it is ours and has a value. What protects it lasts for `'g`, the whole write.
+            // SAFETY: it is ours and has a value. It was found during this write, whose pin
+            // protects it, or earlier, under a pin that the write's closure borrows.
             unsafe { self.stripe.add_notice(RemovalNotice::Removed(found.entry().cell(), cause)) };
         }
     }
@@ -165,7 +153,8 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         key: K,
         content: Content<'_, V>,
     ) -> NonNull<Entry<K, V>> {
-        let cell = self.table.arena.allocate(self.stripe, content.size());
+        // SAFETY: the promise made to `new`.
+        let cell = unsafe { self.table.arena.allocate(self.stripe, content.size()) };
         if let Content::Value(_, Stamp { tail: Some((detail, _)), .. }) = content {
             self.stripe.note_weight(detail.weight);
         }
@@ -201,13 +190,12 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     /// As for `retire_record`, and `word` is not fresh.
     #[inline(always)]
     pub(super) unsafe fn retire_named_by(self, word: Word) {
-        // SAFETY: the caller takes over the word's count, which came from `Arc::into_raw`.
-        unsafe {
-            if word.names_a_flight() {
-                let flight = ptr::with_exposed_provenance(word.record());
-                self.table.arena.retire_flight(self.stripe, Arc::from_raw(flight));
-            } else if let Some(history) = record_of::<V>(word) {
-                self.stripe.retire_record(history, 1);
+        // SAFETY: the caller's.
+        match unsafe { take_record::<V>(word) } {
+            Record::Flight(flight) => self.table.arena.retire_flight(self.stripe, flight),
+            Record::History(history) => {
+                // SAFETY: a history is `Send`, and borrows nothing.
+                self.stripe.retire_record(unsafe { RetiredRecord::new(history) }, 1);
             }
         }
     }
@@ -219,29 +207,30 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     #[inline(always)]
     unsafe fn unlink(self, found: Found<'g, K, V>, size: usize, next: SlotValue<K, V>) {
         // SAFETY: the caller's.
-        if !unsafe { self.try_unlink(found.place, found.entry(), size, next) } {
-            self.unlink_contended(found.place, found.entry().hash());
+        unsafe {
+            if !self.try_unlink(found.slot, found.entry(), size, next) {
+                self.unlink_contended(found.slot, found.entry().hash());
+            }
         }
     }
 
     /// # Safety
-    /// `place` and `entry` are of this table. The entry is of `size`, and its word is terminal
+    /// `slot` and `entry` are of this table. The entry is of `size`, and its word is terminal
     /// and leads to `next`.
     #[inline(always)]
     unsafe fn try_unlink(
         self,
-        place: SlotRef<'g, K, V>,
+        slot: SlotRef<'g, K, V>,
         entry: EntryRef<'g, K, V>,
         size: usize,
         next: SlotValue<K, V>,
     ) -> bool {
-        // SAFETY: it is an entry.
-        let link = unsafe { SlotValue::to(entry.cell()) };
-        if !place.slot.swing(link, next) {
+        // SAFETY: it is an entry, and by the caller's promise its word leads to `next`.
+        if !unsafe { slot.swing(SlotValue::to(entry.cell()), next) } {
             return false;
         }
-        if next.thawed_cell().is_none() {
-            place.vacate(entry.hash());
+        if next.unfrozen_cell().is_none() {
+            slot.vacate(entry.hash());
             // Release: see `Shard::occupied`.
             self.table.shard(entry.hash()).departures.fetch_add(1, Ordering::Release);
         }
@@ -251,14 +240,18 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         true
     }
 
+    /// # Safety
+    /// `slot` is of this table.
     #[cold]
-    fn unlink_contended(self, place: SlotRef<'g, K, V>, hash: u32) {
-        let mut generation: &Generation<K, V> = place.generation;
-        let mut moved = self.tidy(place);
+    unsafe fn unlink_contended(self, slot: SlotRef<'g, K, V>, hash: u32) {
+        let mut generation: &Generation<K, V> = slot.generation;
+        // SAFETY: the caller's.
+        let mut moved = unsafe { self.help_unlink(slot) };
         while moved && let Some(next) = generation.next() {
             (generation, moved) = (next, false);
-            let _: ControlFlow<()> = next.probe(hash, |place| {
-                moved |= self.tidy(place);
+            let _: ControlFlow<()> = next.probe(hash, |slot| {
+                // SAFETY: a later generation of the same table.
+                moved |= unsafe { self.help_unlink(slot) };
                 ControlFlow::Continue(())
             });
         }
@@ -266,22 +259,28 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
 
     /// Moves a slot past all terminal entries. True if it has moved to the next
     /// generation, where the work is still to do.
-    pub(super) fn tidy(self, place: SlotRef<'g, K, V>) -> bool {
+    ///
+    /// # Safety
+    /// `slot` is of this table.
+    pub(super) unsafe fn help_unlink(self, slot: SlotRef<'g, K, V>) -> bool {
         loop {
-            let link = place.slot.load();
-            let Some(entry) = self.entry(link) else { return link.is_moved() };
+            let (link, entry) = self.load(slot);
+            let Some(entry) = entry else { return link.is_moved() };
             let next = match entry.step() {
                 ChainStep::Live(_) => return false,
                 // SAFETY: it is an entry.
                 ChainStep::Replaced(successor) => unsafe { SlotValue::to(successor.cell()) },
                 ChainStep::Removed => SlotValue::EMPTY,
             };
-            if link.thawed_cell().is_some() {
-                // SAFETY: `next` is from the entry's terminal word.
-                unsafe { self.try_unlink(place, entry, entry.size(), next) };
-            } else if place.slot.swing(link, link) {
-                // The resizer's next swap acquires this write, so it sees the
-                // terminal word when it tidies the slot.
+            if link.unfrozen_cell().is_some() {
+                // SAFETY: the caller's, and `next` is from the entry's terminal word.
+                unsafe { self.try_unlink(slot, entry, entry.size(), next) };
+                continue;
+            }
+            // SAFETY: it changes nothing.
+            if unsafe { slot.swing(link, link) } {
+                // The resizer's next swap acquires this write, so it sees the terminal word and
+                // unlinks the entry itself.
                 return false;
             }
         }

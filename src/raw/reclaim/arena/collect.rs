@@ -7,7 +7,7 @@ use super::Arena;
 use crate::raw::entry::Entry;
 use crate::raw::reclaim::callback;
 use crate::raw::reclaim::epoch::{GracePeriod, may_be_pinned};
-use crate::raw::reclaim::stripe::{StripeGuard, StripeLock};
+use crate::raw::reclaim::stripe::StripeGuard;
 use crate::runtime::sync::{CAN_SLEEP, frees_memory, sleep};
 
 /// More than one, so that a backlog shrinks; few, so that no write is slow.
@@ -31,11 +31,10 @@ pub(in crate::raw) enum Backpressure {
 
 impl<K, V> Arena<K, V> {
     /// Seals a full batch, and frees older ones. False if the backlog has not grown.
-    pub(super) fn turn_over(&self, mut stripe: StripeGuard<'_, K, V>) -> bool {
-        if stripe.attend(&self.backlog) {
+    pub(super) fn seal_and_recycle(&self, mut stripe: StripeGuard<'_, K, V>) -> bool {
+        if stripe.mark_busy(&self.backlog) && frees_memory() {
             // Batches are smaller from now on, and idle stripes may have larger ones open.
-            let others = self.stripes.iter().filter(|_| frees_memory());
-            others.filter_map(StripeLock::try_take).for_each(|mut other| other.seal(&self.backlog));
+            self.idle_stripes().for_each(|mut other| other.seal(&self.backlog));
         }
         if !frees_memory() || !stripe.has_full_batch(&self.backlog) {
             return false;
@@ -60,11 +59,6 @@ impl<K, V> Arena<K, V> {
         let destroy = || unsafe { stripe.recycle(batches, &self.holds, &self.backlog) };
         callback::run(self.address(), None, destroy);
         stripe.share_spare_cells(&self.slabs);
-    }
-
-    /// The stripes that no writer has just now, each taken in its turn.
-    fn idle_stripes(&self) -> impl Iterator<Item = StripeGuard<'_, K, V>> {
-        self.stripes.iter().filter_map(StripeLock::try_take)
     }
 
     /// One round over the idle stripes, which frees up to `batches` in each. True if any

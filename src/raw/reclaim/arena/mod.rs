@@ -13,10 +13,11 @@ use super::backlog::Backlog;
 use super::hold::Holds;
 use super::notice::NoticeQueue;
 use super::stripe::{SharedSlabs, StripeGuard, StripeLock};
-use super::{EntryHold, LazyArray, Listener, Pin, StripeRef, pin};
+use super::{EntryHold, LazyArray, Pin, RemovalListener, StripeRef, pin};
 use crate::raw::entry::{Entry, EntryRef};
 use crate::runtime::sync::thread_local;
-use crate::value::flight::Flight;
+use crate::value::flight::{Flight, History};
+use crate::value::lifetime::{Detail, Extras};
 
 thread_local! {
     /// Where this thread last found a free stripe. Threads spread out as they collide.
@@ -28,14 +29,24 @@ pub(in crate::raw) struct Arena<K, V> {
     backlog: Backlog,
     holds: Holds,
     slabs: SharedSlabs,
-    pub listener: Option<Listener<K, V>>,
+    pub listener: Option<RemovalListener<K, V>>,
 }
 
 // SAFETY: a stripe is reached only through its guard, and the shared slabs only through their
-// lock. They hold keys and values that other threads read and may drop.
+// lock. They hold keys, values, records and tails, which other threads read and may drop.
 unsafe impl<K: Send + Sync, V: Send + Sync> Sync for Arena<K, V> {}
 // SAFETY: as above.
 unsafe impl<K: Send + Sync, V: Send + Sync> Send for Arena<K, V> {}
+
+/// Entries own these through raw pointers, which hide them from the compiler. This stops
+/// compiling if one of them can no longer go to another thread.
+const _: () = {
+    const fn is_shareable<T: Send + Sync>() {}
+    const fn check<V: Send + Sync>() {
+        is_shareable::<(Flight<V>, History, Detail, Extras)>();
+    }
+    check::<()>();
+};
 
 impl<K, V> Arena<K, V> {
     pub fn new() -> Self {
@@ -77,8 +88,16 @@ impl<K, V> Arena<K, V> {
         add(self.take_stripe().share())
     }
 
+    /// An unshared cell for an entry of `size`.
+    ///
+    /// # Safety
+    /// `stripe` is of this arena, or it would be left with cells that this one frees.
     #[inline(always)]
-    pub fn allocate(&self, stripe: StripeRef<'_, K, V>, size: usize) -> NonNull<Entry<K, V>> {
+    pub unsafe fn allocate(
+        &self,
+        stripe: StripeRef<'_, K, V>,
+        size: usize,
+    ) -> NonNull<Entry<K, V>> {
         stripe.allocate(size, &self.slabs)
     }
 
@@ -120,6 +139,11 @@ impl<K, V> Arena<K, V> {
         usual.unwrap_or_else(|| self.take_another())
     }
 
+    /// The stripes that no writer has just now, each taken in its turn.
+    fn idle_stripes(&self) -> impl Iterator<Item = StripeGuard<'_, K, V>> {
+        self.stripes.iter().filter_map(StripeLock::try_take)
+    }
+
     #[cold]
     fn take_another(&self) -> StripeGuard<'_, K, V> {
         let mut index = 0;
@@ -140,7 +164,7 @@ impl<K, V> Arena<K, V> {
             unsafe { notices.take(self.address(), &mut stripe.notices) };
         }
         drop(pin);
-        if self.turn_over(stripe) && notices.is_empty() {
+        if self.seal_and_recycle(stripe) && notices.is_empty() {
             self.keep_within_limit(backpressure);
         }
         while !notices.is_empty() {
@@ -178,7 +202,7 @@ impl<K, V> Drop for OpenWrite<'_, K, V> {
 impl<K, V> Drop for Arena<K, V> {
     fn drop(&mut self) {
         // Every stripe first: an entry may lie in a chunk of another stripe.
-        for mut stripe in self.stripes.iter().filter_map(StripeLock::try_take) {
+        for mut stripe in self.idle_stripes() {
             // SAFETY: readers and holds borrow the arena, so none is left.
             unsafe { stripe.destroy_all() };
         }

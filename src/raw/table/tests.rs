@@ -1,0 +1,205 @@
+//! Misuse that safe code in the layers above could commit. None of it may corrupt memory.
+
+use std::mem::forget;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+
+use super::{Found, HeldEntries, Locked, Reader, Table, Writer};
+use crate::raw::entry::{Content, EntryRef, State};
+use crate::raw::reclaim::{LazyArray, Pin, pin};
+use crate::raw::state::Raced;
+use crate::value::flight::{Flight, Grant, History};
+use crate::value::lifetime::Stamp;
+use crate::value::removal::RemovalCause;
+
+/// Its count shows whether each copy is dropped once.
+type Value = Arc<()>;
+type TestTable = Table<u32, Value, ()>;
+
+const STAMP: &Stamp = &Stamp { born: 0, until: 10, gone_at: 10, weight: 1, tail: None };
+
+fn table() -> TestTable {
+    Table::new(2, || ()).with_listener(Some(Box::new(|_, _, _| ())))
+}
+
+fn flight() -> Arc<Flight<Value>> {
+    let (is_manual, is_queued, is_nested) = (false, false, false);
+    let grant = Grant { id: 0, is_manual, is_queued, is_nested, takeovers: 0, lease_end: 10 };
+    Flight::new(None, grant, History::default())
+}
+
+/// A key is its own hash.
+fn admit(table: &TestTable, key: u32, content: Content<'_, Value>) {
+    table.write(|writer| {
+        writer.lock(key).admit(key, content, 0, 10);
+    });
+}
+
+fn find(reader: Reader<'_, u32, Value, ()>, key: u32) -> Found<'_, u32, Value> {
+    reader.find(key, |_| true).unwrap()
+}
+
+fn panics<R>(work: impl FnOnce() -> R) -> bool {
+    catch_unwind(AssertUnwindSafe(work)).is_err()
+}
+
+/// Frees and reuses whatever cells it can.
+fn churn(table: &TestTable) {
+    for key in 100..1_100 {
+        admit(table, key, Content::Value(Value::default(), STAMP));
+        table.write(|writer| writer.remove(find(*writer, key))).unwrap();
+    }
+    table.reclaim();
+}
+
+#[test]
+fn every_change_refuses_an_entry_of_another_table() {
+    let (ours, theirs, value) = (table(), table(), Value::default());
+    admit(&theirs, 1, Content::Value(value.clone(), STAMP));
+    admit(&theirs, 2, Content::Placeholder(&flight()));
+    let pin = pin();
+    let (stored, placeholder) = (find(theirs.read(&pin), 1), find(theirs.read(&pin), 2));
+
+    assert!(panics(|| ours.hold(&[stored])));
+    ours.write(|writer| {
+        assert!(panics(|| writer.claim(stored, flight())));
+        assert!(panics(|| writer.make_stale(stored, History::default())));
+        assert!(panics(|| writer.replace(stored, (1, value.clone()), STAMP, 0)));
+        assert!(panics(|| writer.remove(stored)));
+        assert!(panics(|| writer.tell_listener(stored, RemovalCause::Replaced)));
+        assert!(panics(|| writer.lock(2).fill(placeholder, value.clone(), 10, 10)));
+    });
+
+    for (key, before) in [(1, stored), (2, placeholder)] {
+        assert_eq!(find(theirs.read(&pin), key).live().word(), before.live().word());
+    }
+    drop((ours, theirs));
+    assert_eq!(Arc::strong_count(&value), 1);
+}
+
+#[test]
+fn a_found_entry_wins_one_change_and_loses_every_later_one() {
+    let (table, value, flight) = (table(), Value::default(), flight());
+    admit(&table, 1, Content::Placeholder(&flight));
+    table.write(|writer| {
+        let found = find(*writer, 1);
+        assert_eq!(writer.remove(found), Ok(()));
+        assert_eq!(writer.remove(found), Err(Raced));
+        assert_eq!(writer.claim(found, flight.clone()), Err(Raced));
+        assert_eq!(writer.make_stale(found, History::default()), Err(Raced));
+        assert!(writer.replace(found, (1, value.clone()), STAMP, 0).is_err());
+        assert!(writer.lock(1).fill(found, value.clone(), 10, 10).is_err());
+        assert!(found.again().is_none() && matches!(found.state(), State::Loading(_)));
+    });
+    drop(table);
+    assert_eq!((Arc::strong_count(&value), Arc::strong_count(&flight)), (1, 1));
+}
+
+#[test]
+fn only_a_placeholder_is_filled_and_only_under_its_own_lock() {
+    let (table, first, second) = (table(), Value::default(), Value::default());
+    admit(&table, 1, Content::Placeholder(&flight()));
+    table.write(|writer| {
+        let placeholder = find(*writer, 1);
+        assert!(panics(|| writer.lock(0).fill(placeholder, second.clone(), 10, 10)));
+        assert!(writer.lock(1).fill(placeholder, first.clone(), 10, 10).is_ok());
+        let filled = find(*writer, 1);
+        for found in [placeholder, filled] {
+            assert!(writer.lock(1).fill(found, second.clone(), 10, 10).is_err());
+        }
+        assert!(placeholder.value().is_none() && Arc::ptr_eq(filled.value().unwrap(), &first));
+    });
+    drop(table);
+    assert_eq!((Arc::strong_count(&first), Arc::strong_count(&second)), (1, 1));
+}
+
+#[test]
+fn one_flight_in_many_words_and_twice_in_one_is_counted_for_each() {
+    let (table, flight) = (table(), flight());
+    (1..=2).for_each(|key| admit(&table, key, Content::Placeholder(&flight)));
+    table.write(|writer| {
+        let first_look = find(*writer, 1);
+        writer.make_stale(first_look, History::default()).unwrap();
+        writer.claim(find(*writer, 1), flight.clone()).unwrap();
+        assert_eq!(writer.remove(first_look), Ok(()));
+    });
+    churn(&table);
+    drop(table);
+    assert_eq!(Arc::strong_count(&flight), 1);
+}
+
+#[test]
+fn a_held_entry_outlasts_its_removal_and_a_forgotten_hold_leaks_no_value() {
+    let (table, value) = (table(), Value::default());
+    admit(&table, 1, Content::Value(value.clone(), STAMP));
+    let held = table.write(|writer| {
+        let found = find(*writer, 1);
+        writer.remove(found).unwrap();
+        table.hold(&[found])
+    });
+    churn(&table);
+    assert_eq!((*held.entries()[0].key(), Arc::strong_count(&value)), (1, 2));
+    // Never dropped, as with `forget`, but no leak to a sanitizer.
+    static FORGOTTEN: Mutex<usize> = Mutex::new(0);
+    *FORGOTTEN.lock().unwrap() = held.entries().as_ptr().expose_provenance();
+    forget(held);
+    drop(table);
+    assert_eq!(Arc::strong_count(&value), 1);
+}
+
+#[test]
+fn a_write_that_unwinds_tells_the_listener_before_its_entries_are_freed() {
+    let heard = Arc::new(Mutex::new(Vec::new()));
+    let log = heard.clone();
+    let table =
+        table().with_listener(Some(Box::new(move |key, _, _| log.lock().unwrap().push(*key))));
+    admit(&table, 1, Content::Value(Value::default(), STAMP));
+    assert!(panics(|| table.write(|writer| {
+        let found = find(*writer, 1);
+        writer.remove(found).unwrap();
+        writer.tell_listener(found, RemovalCause::Replaced);
+        panic!("in the middle of a write")
+    })));
+    assert_eq!(*heard.lock().unwrap(), [1]);
+    churn(&table);
+    assert_eq!(*heard.lock().unwrap(), [1]);
+}
+
+#[test]
+fn an_entry_found_before_a_resize_is_changed_in_the_new_generation() {
+    let (table, value) = (table(), Value::default());
+    admit(&table, 1, Content::Value(value.clone(), STAMP));
+    table.write(|outer| {
+        let found = find(*outer, 1);
+        (2..200).for_each(|key| admit(&table, key, Content::Value(value.clone(), STAMP)));
+        assert!(table.write(|inner| inner.replace(found, (1, value.clone()), STAMP, 0).is_ok()));
+        outer.remove(found.again().unwrap()).unwrap();
+        assert!(outer.find(1, |_| true).is_none());
+    });
+    assert_eq!(table.occupied(0) + table.occupied(1), 198);
+    drop(table);
+    assert_eq!(Arc::strong_count(&value), 1);
+}
+
+/// Compiles only if none of the types has the trait: for one that has, two impls would apply.
+macro_rules! assert_not {
+    ($bound:ident: $($type:ty),+) => {
+        const _: () = {
+            trait Ambiguous<Which> {
+                const CHECK: () = ();
+            }
+            impl<T> Ambiguous<()> for T {}
+            impl<T: $bound> Ambiguous<bool> for T {}
+            $(let () = <$type as Ambiguous<_>>::CHECK;)+
+        };
+    };
+}
+
+type SendOnly = std::cell::Cell<u8>;
+
+assert_not!(Send: Pin, Writer<'_, u8, u8, ()>, Locked<'_, u8, u8, ()>, EntryRef<'_, u8, u8>);
+assert_not!(Sync: Pin, Writer<'_, u8, u8, ()>, Locked<'_, u8, u8, ()>, EntryRef<'_, u8, u8>);
+assert_not!(Send: Table<Rc<u8>, u8, ()>, Table<u8, Rc<u8>, ()>, LazyArray<Rc<u8>>);
+assert_not!(Sync: Table<SendOnly, u8, ()>, Table<u8, SendOnly, ()>, LazyArray<SendOnly>);
+assert_not!(Send: Reader<'_, u8, SendOnly, ()>, HeldEntries<'_, u8, SendOnly>);
