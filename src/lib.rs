@@ -1,8 +1,22 @@
 //! An in-process cache that turns a stampede into one load.
 //!
-//! When a key is missing or expired, one caller loads it. The others take the
-//! old value, or wait for that one load. Reads take no lock, and
-//! threads and tasks on any executor share the same loads.
+//! A *stampede* is many callers finding the same key missing or expired, and each querying the
+//! backend for it. Here one caller loads the key. The others get the old value, or wait for that
+//! one load. Reads take no lock, and threads and async tasks on any executor share the same loads.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! let names = herdless::Cache::<u64, String>::builder(10_000)
+//!     .ttl(Duration::from_secs(60))
+//!     .stale_while_revalidate(Duration::from_secs(10))
+//!     .build()?;
+//! // However many threads ask for key 7 at once, only one runs its query.
+//! let query = || Ok::<_, std::io::Error>("Ann".to_owned());
+//! assert_eq!(names.get_or_load(&7, query)?, "Ann");
+//! assert_eq!(names.get(&7).as_deref(), Some("Ann"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 //!
 //! # Where to start
 //!
@@ -12,8 +26,10 @@
 //! | Set TTLs, timeouts and limits, and serve old values | [`Builder`] |
 //! | Refresh in the background, and warm up | [`LoadingCache`], [`Loader`] |
 //! | Give one value or one call its own settings | [`Item`], [`LoadOptions`] |
-//! | Use a composite key, or a loader that may find nothing | [`Cache::entry`] |
-//! | Drive a load by hand | [`Cache::claim`] |
+//! | Load many keys with one query | [`Cache::get_or_load_many`], [`Loader::blocking_batch`] |
+//! | Use a composite key, or a loader that may find nothing or cannot fail | [`Cache::entry`] |
+//! | Get at a loader's error | [`LoadError`] |
+//! | Run a load without a closure | [`Cache::claim`] |
 //! | Test without sleeping | [`MockClock`] |
 //!
 //! The [manual] has guides to the settings, loading, eviction, memory and more.
@@ -22,22 +38,34 @@
 //!
 //! | Term | Meaning |
 //! |---|---|
-//! | Fresh | Within its time to live (TTL) |
-//! | Stale | Past its TTL, but within a *stale window*, where a loading call may still serve it |
+//! | Loader | Your function that fetches or computes a key's value. One run of it is a *load* |
 //! | Loading call | A call that runs a loader if it has to, such as [`Cache::get_or_load`] |
-//! | Lease | One caller's right to load a key, for a [limited time](Builder::lease) |
+//! | Waiter | A loading call that waits for another caller's load, and shares its result |
+//! | Fresh | A value that is within its time to live (TTL) |
+//! | Stale | A value that is past its TTL, but that a loading call may still return. [`Cache::get`] never returns one |
+//! | Stale window | How long after its TTL a value may be returned: [during a reload](Builder::stale_while_revalidate), or [in place of an error](Builder::stale_if_error) |
+//! | Refresh | A load of a key that still has a fresh or stale value |
+//! | Lease | One caller's right to load a key. It lasts for a [limited time](Builder::lease), after which another caller may *take over* |
+//! | Supersede | To keep a running load from storing its result. Writing or invalidating its key does that |
 //! | Backoff | The [pause](Builder::backoff) between the loads of a key that keeps failing |
 //! | Load cap | The [limit](Builder::max_concurrent_loads) on loaders that run at once |
+//! | Background load | A load that runs apart from its caller, for a [`LoadingCache`] or [`Cache::get_or_spawn`] |
+//! | Spawner | Your function that hands a [`Task`] to an async executor |
 //! | Upkeep | The [work](Cache::maintain) that a background thread does every second |
+//! | Shard | One of the parts that the hash table is divided into. Each has a lock for adding keys |
 //!
 //! # Features
 //!
 //! All are off by default.
 //!
-//! - `tokio`: `tokio_spawner`, for a [`Loader`] that runs on tokio, and `Clock::tokio`.
-//! - `metrics`, `tracing`: each cache reports to those crates.
-//! - `redis`, `redis-tls`, `memcached`: the `remote` module, for one load across
-//!   processes. The `remote` feature is that module without a store, and `json` adds a codec to it.
+//! | Feature | Adds |
+//! |---|---|
+//! | `tokio` | `tokio_spawner`, and `Clock::tokio` for tests with paused time |
+//! | `metrics` | Each cache's statistics, reported to the `metrics` crate |
+//! | `tracing` | A span around each load, and events for what goes wrong |
+//! | `redis`, `redis-tls`, `memcached` | The `remote` module, with which several processes share one load through that server |
+//! | `remote` | That module alone, for a server that you connect yourself |
+//! | `json` | That module, and a codec that stores its values as JSON |
 
 #![deny(unsafe_code)]
 

@@ -7,27 +7,31 @@ use std::sync::Arc;
 
 use crate::value::flight::Fault;
 
-/// Why a loading call has no value. A call that may take a stale value gets
-/// that instead, in every case but `Recursive` and `NotFound`.
+/// Why a loading call has no value to return.
 ///
-/// It is a [`std::error::Error`] whenever `E` can be printed, so `E` may be a
-/// `String` or an `anyhow::Error`.
+/// If the key has a stale value that the call may take, the call returns that instead of an error,
+/// except for `Recursive` and `NotFound`.
+///
+/// This is a [`std::error::Error`] whenever the loader's error `E` implements `Debug` and
+/// `Display`. So `E` may be a `String` or an `anyhow::Error`. For that reason it has no
+/// [`source`](Error::source): call [`chained`](Self::chained) to get one.
 ///
 /// | To get | Call |
 /// |---|---|
-/// | A look at the loader's error | [`loader_error`](Self::loader_error) |
-/// | An `Arc<E>` in every case | [`into_shared`](Self::into_shared) |
-/// | The loader's error and the cache's as two types | [`into_loader_error`](Self::into_loader_error) |
+/// | A reference to the loader's error | [`loader_error`](Self::loader_error) |
+/// | An `Arc<E>`, whatever went wrong | [`into_shared`](Self::into_shared) |
+/// | The loader's error and the cache's own as separate types | [`into_loader_error`](Self::into_loader_error) |
 /// | An error whose `source` is the loader's, for anyhow or a `Box` | [`chained`](Self::chained), [`chained_dyn`](Self::chained_dyn) |
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LoadError<E> {
-    /// The loader's error, shared by every caller of that load and by those
-    /// who come while the key backs off.
+    /// The loader returned this error. It is in an `Arc` because every caller of that load gets it,
+    /// and so do those that come during the key's [backoff](crate::Builder::backoff).
     Failed(Arc<E>),
     /// The loader that this call waited for panicked.
     Panicked,
-    /// The call's deadline passed, or a background load ran out of time.
+    /// The call [waited too long](crate::Builder::wait_timeout), or a background load [ran too
+    /// long](crate::Loader::timeout).
     Timeout,
     /// Too many loads are [waiting to start](crate::Builder::max_queued_loads).
     Overloaded,
@@ -35,8 +39,8 @@ pub enum LoadError<E> {
     Recursive,
     /// The loader found that the key has no value. See [`Item::absent`](crate::Item::absent).
     NotFound,
-    /// The load could not run in the background: the cache was shut down, or the spawner
-    /// dropped the load. A spawner does that once its runtime has shut down.
+    /// A background load could not run. Either the cache was [shut down](crate::Cache::shut_down),
+    /// or the load's [`Task`](crate::Task) was dropped, as happens once its runtime has shut down.
     ShutDown,
 }
 
@@ -52,7 +56,7 @@ impl<E> LoadError<E> {
         if let Self::Failed(error) = self { Some(error) } else { None }
     }
 
-    /// Separates the loader's error from the cache's own.
+    /// Returns the loader's error as `Ok`, and any of the cache's own, such as a timeout, as `Err`.
     ///
     /// ```
     /// # use std::{convert::Infallible, io, sync::Arc};
@@ -73,7 +77,7 @@ impl<E> LoadError<E> {
     /// ```
     ///
     /// # Errors
-    /// Every variant but `Failed` comes back unchanged, in a type that does not name `E`.
+    /// Every variant but `Failed` is returned as it is, in a type that no longer mentions `E`.
     pub fn into_loader_error(self) -> Result<Arc<E>, LoadError<Infallible>> {
         Err(match self {
             Self::Failed(error) => return Ok(error),
@@ -86,9 +90,10 @@ impl<E> LoadError<E> {
         })
     }
 
-    /// The loader's error. Any other failure, such as a timeout, is made an `E` by `convert`.
+    /// Returns the loader's error. If the call failed for another reason, such as a timeout,
+    /// `convert` turns that reason into an `E`.
     ///
-    /// `Into::into` will do for `convert` if `E` is an `anyhow::Error` or a boxed error.
+    /// If `E` is an `anyhow::Error` or a boxed error, pass `Into::into` as `convert`.
     ///
     /// ```
     /// # use std::{io, sync::Arc};
@@ -188,9 +193,10 @@ impl<E: fmt::Display> fmt::Display for LoadError<E> {
 impl<E: fmt::Debug + fmt::Display> Error for LoadError<E> {}
 
 /// A [`LoadError`] whose [`source`](Error::source) is the loader's error. From
-/// [`LoadError::chained`].
+/// [`LoadError::chained`] or [`LoadError::chained_dyn`].
 ///
-/// Its message leaves out the loader's, which a report of the whole chain prints next.
+/// Its message does not repeat the loader's, so a report that prints the whole chain of sources
+/// shows that only once.
 pub struct ChainedError<E> {
     error: LoadError<E>,
     as_source: fn(&E) -> &(dyn Error + 'static),

@@ -1,15 +1,17 @@
 //! Why a value left.
 
-/// Why a value left the cache.
+/// Why a value left the cache, as the [removal listener](crate::Builder::removal_listener) is told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RemovalCause {
-    /// It was past its TTL and every stale window, or idle for too long.
+    /// It was past its TTL and both stale windows, or unused for its time to idle. Such a value
+    /// counts as expired even if a write or an invalidation is what removed it.
     Expired,
-    /// The cache was full, or the value alone outweighed its capacity.
+    /// The cache needed its room, or it was heavier than the whole capacity.
     Evicted,
-    /// An insert, an update or a load took its place.
+    /// An insert, an update or a load brought a new value for its key.
     Replaced,
-    /// A call removed it.
+    /// A call such as [`invalidate`](crate::Cache::invalidate) removed it, or a loader found that
+    /// its key no longer has a value.
     Invalidated,
 }

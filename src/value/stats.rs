@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-/// What a cache has done since it was built. See [`Cache::stats`](crate::Cache::stats).
+/// What a cache has done since it was built. From [`Cache::stats`](crate::Cache::stats).
 ///
-/// The counts are read one after another, so under traffic they need not add up exactly.
-/// `hits`, `stale_hits` and `misses` stay zero without
-/// [`count_hits`](crate::Builder::count_hits); with it, each read is one of the three.
+/// The counts are read one after another, so while the cache is in use they need not add up
+/// exactly.
+///
+/// `hits`, `stale_hits` and `misses` stay zero unless [`count_hits`](crate::Builder::count_hits) is
+/// set. Then each key that a read or a loading call asks for counts as one of the three. `peek`,
+/// `contains_key` and iteration are not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
@@ -16,37 +19,44 @@ pub struct Stats {
     pub stale_hits: u64,
     /// Reads that found nothing, ran a loader or waited for one.
     pub misses: u64,
-    /// Loads begun. A bulk load counts once for each key, and so does a lease from `claim`.
+    /// Loads begun. A load of many keys counts once for each key. A lease from
+    /// [`claim`](crate::Cache::claim) counts as a load.
     pub loads: u64,
-    /// Loads begun and not yet ended.
+    /// Loads that are running now.
     pub loads_in_flight: u64,
-    /// Loads now waiting to begin: for the [load cap](crate::Builder::max_concurrent_loads), for
-    /// their key's earlier loaders, or for its backoff to end. A bulk load counts once.
+    /// Loads that are waiting to begin: for the [load cap](crate::Builder::max_concurrent_loads),
+    /// for their key's earlier loaders, or for its backoff to end. A load of many keys counts once.
     pub loads_queued: u64,
     /// The total time of the loads that have ended. With the default clock, each is measured
     /// to about a millisecond.
     pub load_time: Duration,
     /// Loads that ended in an error, a panic or their timeout.
     pub load_failures: u64,
-    /// Those of `load_failures` whose key had an old value, which may have hidden the failure.
+    /// Those of `load_failures` whose key had an old value. Their callers may have got that value,
+    /// and never seen the error.
     pub refresh_failures: u64,
     /// Calls that waited for another caller's load.
     pub coalesced: u64,
-    /// Calls that reached their deadline.
+    /// Loading calls that timed out, including those that then returned a stale value.
     pub timeouts: u64,
-    /// Calls that found the queue of loads full.
+    /// Loads that were refused because [too many](crate::Builder::max_queued_loads) were waiting to
+    /// begin.
     pub overloads: u64,
-    /// Leases that ran out and passed to another caller.
+    /// Loads that outlasted their [lease](crate::Builder::lease), so that another caller loaded the
+    /// key instead.
     pub takeovers: u64,
-    /// Loads that were given up while they ran: a cancelled future, or a dropped lease.
+    /// Loads that their caller gave up while they ran, by dropping a future or a
+    /// [`Lease`](crate::Lease).
     pub abandoned_loads: u64,
-    /// Background loads that did not run to their end, because their spawner dropped them or
-    /// the cache was [shut down](crate::Cache::shut_down).
+    /// Background loads that never ran or were cut short, because their [`Task`](crate::Task) was
+    /// dropped or the cache was [shut down](crate::Cache::shut_down).
     pub dropped_loads: u64,
-    /// Results that were not stored, because a write, an invalidation or a takeover came first.
+    /// Loaded values that were not stored, because their key was written, invalidated or taken over
+    /// during the load.
     pub fenced: u64,
-    /// Values removed for lack of room.
+    /// Values that were removed for lack of room, or were too heavy to store.
     pub evictions: u64,
-    /// Values removed or replaced after their TTL and stale windows had ended.
+    /// Values that were removed or replaced after their TTL and stale windows, or their time to
+    /// idle, had ended.
     pub expiries: u64,
 }

@@ -5,8 +5,17 @@ use crate::engine::EvictionPolicy;
 use crate::value::item::Item;
 
 impl<K, V, S> Builder<K, V, S> {
-    /// Weighs each entry as it is stored, and makes the capacity a total weight.
-    /// A weight of 0 counts as 1.
+    /// Makes the capacity a total weight instead of a number of entries. `weigh` gives the weight
+    /// of an entry, such as its size in bytes, when the entry is stored. A weight of 0 counts as 1.
+    ///
+    /// ```
+    /// let pages = herdless::Cache::<u32, Vec<u8>>::builder(1 << 20)
+    ///     .weigher(|_id, page| page.len() as u32)
+    ///     .build()?;
+    /// pages.insert(7, vec![0; 100]);
+    /// assert_eq!(pages.weight(), 100);
+    /// # Ok::<(), herdless::BuildError>(())
+    /// ```
     pub fn weigher(mut self, weigh: impl Fn(&K, &V) -> u32 + Send + Sync + 'static) -> Self {
         self.plan.settings.eviction.weigher = Some(Box::new(weigh));
         self
@@ -18,7 +27,8 @@ impl<K, V, S> Builder<K, V, S> {
         self
     }
 
-    /// Builds the cache as it would be built on a machine with this many cores. For tests.
+    /// Builds the cache as it would be built on a machine with this many cores. It is for this
+    /// project's tests and benchmarks, and no part of the API.
     #[doc(hidden)]
     pub fn assume_cores(mut self, cores: usize) -> Self {
         self.plan.cores = cores;

@@ -21,21 +21,37 @@ where
     V: Send + Sync + 'static,
     S: BuildHasher,
 {
-    /// Calls `listen` once for each value that leaves, except when the cache is dropped.
+    /// Calls `listen` once for each value that leaves the cache, with its key and the cause. It is
+    /// not called for the values that are left when the cache is dropped.
     ///
-    /// It runs on the thread that removed the value, after the removal and before that thread's
-    /// call returns. For an expiry this is usually an upkeep thread. Its panic is caught.
+    /// ```
+    /// use herdless::{Cache, RemovalCause};
     ///
-    /// It may be slow or block. That delays the call that removed the value, and the waiters of a
-    /// load that did. It can also delay this cache's upkeep, [`maintain`](crate::Cache::maintain)
-    /// and drop. Other reads and writes, and other caches, do not wait for it.
+    /// let (log, logged) = std::sync::mpsc::channel();
+    /// let cache = Cache::<u32, &str>::builder(100)
+    ///     .removal_listener(move |_key, value, cause| _ = log.send((*value, cause)))
+    ///     .build()?;
+    /// cache.insert(1, "old");
+    /// cache.insert(1, "new");
+    /// assert_eq!(logged.try_recv(), Ok(("old", RemovalCause::Replaced)));
+    /// # Ok::<(), herdless::BuildError>(())
+    /// ```
     ///
-    /// It may call the cache. What such a call removes is reported after `listen` has returned,
-    /// so the stack does not grow.
+    /// `listen` runs on the thread that removed the value, after the removal and before that
+    /// thread's call returns. For an expired value this is usually the background thread that does
+    /// the [upkeep](crate::Cache::maintain). If `listen` panics, the panic is caught.
     ///
-    /// One thread's removals are reported in their order. Those of different threads may be
-    /// reported in any order and at the same time, even for one key, and the key may already
-    /// have a new value. So release what the *value* owns, never what the key names.
+    /// It may be slow or block. That delays the call that removed the value, and if that was a
+    /// load, the callers that wait for it. It can also delay this cache's upkeep and its drop.
+    /// Other reads and writes, and other caches, do not wait for it.
+    ///
+    /// It may call the cache. What such a call removes is reported after `listen` has returned, so
+    /// the stack does not grow.
+    ///
+    /// One thread's removals are reported in the order in which it made them. Those of different
+    /// threads may be reported in any order and at the same time, even for one key. By then the key
+    /// may have a new value. So clean up only what belongs to the removed *value*: deleting a file
+    /// that is named after the key could delete the new value's file.
     pub fn removal_listener(
         mut self,
         listen: impl Fn(&K, &V, RemovalCause) + Send + Sync + 'static,
@@ -44,13 +60,16 @@ where
         self
     }
 
-    /// As [`removal_listener`](Self::removal_listener), which it replaces, but `listen` is async
-    /// and gets clones. `spawner` must hand each [`Task`] to an executor without waiting for it.
+    /// As [`removal_listener`](Self::removal_listener), but `listen` is async and gets clones of
+    /// the key and value. `spawner` must hand each [`Task`] to an executor without waiting for it.
+    /// A cache has only one listener, so the later of the two settings counts.
     ///
-    /// The calls for one key run one at a time, in the order in which `removal_listener` would
-    /// have been called. Different keys run concurrently. No call of the cache waits for them,
-    /// so the clones pile up, outside the capacity, while `listen` is slower than the removals.
-    /// If the executor drops a task, the calls queued for that key are lost.
+    /// The calls for one key run one at a time, in the order in which `removal_listener` would have
+    /// been called. Those for different keys run concurrently. If the executor drops a task, the
+    /// calls that were queued for that key are lost.
+    ///
+    /// The cache never waits for `listen`. While it is slower than the removals, the clones pile up
+    /// in memory, and the capacity does not limit them.
     ///
     /// ```
     /// use herdless::{Cache, RemovalCause};

@@ -7,43 +7,57 @@ use crate::engine::Backoff;
 use crate::runtime::time::nanos;
 
 impl<K, V, S> Builder<K, V, S> {
-    /// How long a load may run before one other caller may load the key in its place. That caller
-    /// gets twice as long. Set it above your slowest good load. Default 5 s, and 1 ms at the least.
+    /// How long a load may run before it is presumed to hang. Set it above your slowest good load.
+    /// Default 5 s, and less than 1 ms counts as 1 ms.
+    ///
+    /// After this time one other caller may *take over*: it runs its own loader, with twice the
+    /// time, and the first load's result is no longer stored. That does not cancel the first load.
+    /// If nobody takes over, a late result is still stored.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.plan.settings.lease = nanos(lease.max(Duration::from_millis(1)));
         self
     }
 
-    /// How long a call waits for other callers' loads and for the load cap. Default 30 s.
+    /// How long a loading call waits before it gives up with
+    /// [`Timeout`](crate::LoadError::Timeout). Default 30 s.
+    ///
+    /// This covers waiting for another caller's load, for a background load, and for the [load
+    /// cap](Self::max_concurrent_loads). It does not limit a loader that the call runs itself.
     pub fn wait_timeout(mut self, timeout: Duration) -> Self {
         self.plan.settings.wait_timeout = nanos(timeout);
         self
     }
 
-    /// How long a key waits before its next load, once two in a row have failed or been cancelled.
-    /// The pause starts at `first` and doubles up to `longest`, less up to a quarter at random.
+    /// The pause between the loads of a key that keeps failing. Default 50 ms for `first`, and 5 s
+    /// for `longest`.
     ///
-    /// Meanwhile callers get the stale value. With none, they get the last error, or wait if the
-    /// loads were cancelled.
+    /// After one failure a key may be loaded again at once. After the second in a row it pauses for
+    /// `first`, and each further failure doubles the pause, up to `longest`. Each pause is
+    /// shortened at random by up to a quarter. During it, callers get a stale value if they may,
+    /// and otherwise the last error.
     ///
-    /// A `first` of zero turns backoff off. Default 50 ms and 5 s.
+    /// A key whose loads are cancelled twice in a row pauses in the same way. There is no error
+    /// then, so callers that have no stale value to take wait.
+    ///
+    /// A `first` of zero turns backoff off. It must not be longer than `longest`.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.plan.settings.backoff = Backoff { first: nanos(first), longest: nanos(longest) };
         self
     }
 
-    /// How many loaders may run at once, 1 at the least. Beyond that a caller
-    /// takes the stale value, or queues in order. A load that a loader starts
-    /// and waits for is not counted. This limit is called the *load cap*.
+    /// The *load cap*: how many loaders may run at once. It must be at least 1. Default: no cap, or
+    /// 32 with a [blocking loader](crate::Loader::blocking).
     ///
-    /// Default: no cap, or 32 with a [blocking loader](crate::Loader::blocking).
+    /// While the cap is reached, a caller that may take the key's old value does so, and any other
+    /// caller's load waits in a queue. If a loader asks this cache for another key and waits for
+    /// it, that load does not count towards the cap.
     pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
         self.plan.max_concurrent_loads = Some(loads);
         self
     }
 
-    /// How many loads may queue behind the cap before callers get
-    /// [`Overloaded`](crate::LoadError::Overloaded). Default 65,536.
+    /// How many loads may wait for the [load cap](Self::max_concurrent_loads). Calls that would add
+    /// another get [`Overloaded`](crate::LoadError::Overloaded). Default 65,536.
     pub fn max_queued_loads(mut self, loads: usize) -> Self {
         self.plan.max_queued_loads = loads;
         self

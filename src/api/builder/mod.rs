@@ -25,9 +25,24 @@ const QUEUED_LOADS: usize = 65_536;
 static CORES: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, Into::into));
 
-/// The settings of a cache. From [`Cache::builder`].
+/// The settings of a cache. From [`Cache::builder`]. The guide [Choosing
+/// settings](crate::manual::settings) says which to use.
 ///
-/// Any `Duration` is valid; one beyond about 73 years means for ever.
+/// Every `Duration` is valid, and one of more than about 73 years means for ever.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let pages = herdless::Cache::<String, String>::builder(10_000)
+///     .ttl(Duration::from_secs(60))
+///     .jitter(0.1)
+///     .stale_while_revalidate(Duration::from_secs(10))
+///     .stale_if_error(Duration::from_secs(600))
+///     .max_concurrent_loads(32)
+///     .build()?;
+/// assert_eq!(pages.capacity(), 10_000);
+/// # Ok::<(), herdless::BuildError>(())
+/// ```
 #[must_use]
 pub struct Builder<K, V, S = RandomState> {
     hasher: S,
@@ -68,8 +83,8 @@ where
     V: Send + Sync + 'static,
     S: BuildHasher,
 {
-    /// Whether [`Stats`](crate::Stats) counts hits, stale hits and misses. Each
-    /// thread counts on a cache line of its own. Default false.
+    /// Whether [`Stats`](crate::Stats) counts hits, stale hits and misses. It adds a little to each
+    /// read, but each thread has counters of its own. Default false.
     pub fn count_hits(mut self, count: bool) -> Self {
         self.plan.settings.counts_hits = count;
         self
@@ -83,7 +98,8 @@ where
         self
     }
 
-    /// Takes a [`Clock`] or a [`MockClock`](crate::MockClock). Default [`Clock::coarse`].
+    /// Where the cache reads the time: a [`Clock`], or in a test a [`MockClock`](crate::MockClock).
+    /// Default [`Clock::coarse`].
     pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
         self.plan.clock = Some(clock.into());
         self
@@ -118,10 +134,10 @@ where
         Ok(Cache::from_parts(hasher, core, upkeep))
     }
 
-    /// Builds a cache that owns its loader.
+    /// Builds a cache that loads every key with `loader`. See [`LoadingCache`] for an example.
     ///
     /// # Errors
-    /// If a setting is out of its range.
+    /// If a setting is out of its range, or the loader's largest batch is 0.
     pub fn build_loading<E>(
         mut self,
         loader: Loader<K, V, E>,

@@ -21,16 +21,20 @@ where
     V: Clone + Send + Sync + 'static,
     S: BuildHasher,
 {
-    /// As [`get_or_load_with_async`](Self::get_or_load_with_async), but the load runs as a task
-    /// of its own, which `spawner` hands to your executor.
+    /// As [`get_or_load_with_async`](Self::get_or_load_with_async), but the load runs in the
+    /// background, as a [`Task`] that `spawner` hands to your executor.
     ///
-    /// The load goes on when its caller gives up, so callers with short timeouts still fill the
+    /// The load goes on when its caller gives up, so even callers with short timeouts fill the
     /// cache. A caller that may take a stale value returns with it at once, while the task
     /// refreshes it.
     ///
     /// `load` is cloned for each load that this call starts, which is usually one. A load may run
     /// for 30 s, or for the call's timeout if that is longer. It is then cancelled, and fails with
     /// [`LoadError::Timeout`].
+    ///
+    /// If `load` panics, every caller gets [`LoadError::Panicked`]. A failed refresh may go unseen
+    /// by callers, so the cache prints a line on standard error for it, at most once a minute. If
+    /// the `tracing` feature is on and there is a subscriber, that gets a warning instead.
     ///
     /// ```
     /// use herdless::{Cache, LoadOptions};
@@ -79,14 +83,20 @@ where
 }
 
 impl<K, V, S> Cache<K, V, S> {
-    /// Stops new background loads, and waits for those that are running. Call it before the
-    /// runtime or the connections that the loaders use are closed, and not from a loader.
+    /// Stops new background loads, and blocks until those that are running have ended. Call it
+    /// before you close the runtime or the connections that the loaders use. A shutdown cannot be
+    /// undone.
     ///
     /// Background loads are those of a [`LoadingCache`](crate::LoadingCache) and of
-    /// [`get_or_spawn`](Self::get_or_spawn). From now on their callers get a stored value or
-    /// [`LoadError::ShutDown`]. So do the callers of loads that were still queued. A running
-    /// loader may still load the keys that it needs. All other calls work as before. A shutdown
-    /// cannot be undone.
+    /// [`get_or_spawn`](Self::get_or_spawn). From now on, those calls return a stored value if they
+    /// may, and otherwise [`LoadError::ShutDown`]. So do calls whose load had not begun yet. A
+    /// loader that is already running may still load the other keys that it needs.
+    ///
+    /// All other calls work as before. It does not wait for an [async removal
+    /// listener](crate::Builder::async_removal_listener).
+    ///
+    /// Do not call it from a loader, which would wait for itself. In async code, use
+    /// [`shut_down_async`](Self::shut_down_async).
     ///
     /// ```
     /// use herdless::{Cache, LoadError, Loader};
@@ -102,8 +112,8 @@ impl<K, V, S> Cache<K, V, S> {
         block_on(self.shut_down_async());
     }
 
-    /// As [`shut_down`](Self::shut_down), for a task. Dropping the future ends the wait, but
-    /// not the shutdown.
+    /// As [`shut_down`](Self::shut_down), for async code. The shutdown begins when the future is
+    /// first polled. Dropping the future after that ends the wait, but not the shutdown.
     pub async fn shut_down_async(&self) {
         self.core().shut_down().finished().await;
     }

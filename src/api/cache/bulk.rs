@@ -12,13 +12,20 @@ use crate::value::error::LoadError;
 use crate::value::item::Item;
 
 impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
-    /// One result for each key, in order. It calls `load` once, with the keys that need loading.
-    /// If another caller is already loading a key, it shares that load instead.
+    /// As [`get_or_load`](Self::get_or_load) for many keys, with one call of the loader. Returns
+    /// one result for each key, in order.
     ///
-    /// A key that the loader leaves out gives `Ok(None)`, and loses any old value.
-    /// Pairs that were not asked for are ignored. `load` is called again only for keys
-    /// that could not be loaded with the rest: those whose load by another caller was given up or
-    /// hung, and those that first had to wait for an earlier load of the same key to end.
+    /// `load` gets the keys that need loading, and returns pairs of a key and its value in any
+    /// order. It is not called if there are no such keys. If another caller is already loading a
+    /// key, this call shares that load instead.
+    ///
+    /// A key that `load` leaves out gives `Ok(None)`, and loses any old value. Pairs that were not
+    /// asked for are ignored. An error from `load` counts as a failure of each key that it was
+    /// given.
+    ///
+    /// `load` may be called again, for keys that could not be loaded with the rest. That happens if
+    /// another caller's load of a key is cancelled or hangs, or if a key first has to wait for its
+    /// earlier loads to end.
     ///
     /// ```
     /// let cache = herdless::Cache::new(10);
@@ -44,7 +51,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         block_on(call.get_or_load_many(self.targets(keys), |claimed| ready(load(claimed))))
     }
 
-    /// As [`get_or_load_many`](Self::get_or_load_many), for a task.
+    /// As [`get_or_load_many`](Self::get_or_load_many), for async code.
     pub fn get_or_load_many_async<'k, Q, E, F, I>(
         &self,
         keys: impl IntoIterator<Item = &'k Q>,
@@ -60,8 +67,8 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         self.load_many_async(self.targets(keys), LoadOptions::new(), load)
     }
 
-    /// As [`get_or_load_many`](Self::get_or_load_many), but the call has [`LoadOptions`], and the
-    /// loader answers with [`Item`]s. One timeout covers all the keys.
+    /// As [`get_or_load_many`](Self::get_or_load_many), but the call takes [`LoadOptions`], and the
+    /// loader returns [`Item`]s. A timeout applies to the whole call, not to each key.
     ///
     /// ```
     /// use std::time::Duration;
@@ -91,7 +98,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         block_on(call.get_or_load_many(self.targets(keys), |claimed| ready(load(claimed))))
     }
 
-    /// As [`get_or_load_many_with`](Self::get_or_load_many_with), for a task.
+    /// As [`get_or_load_many_with`](Self::get_or_load_many_with), for async code.
     pub fn get_or_load_many_with_async<'k, Q, E, F, I>(
         &self,
         keys: impl IntoIterator<Item = &'k Q>,

@@ -8,10 +8,18 @@ use crate::engine::Mark;
 use crate::load::tier::Change;
 
 impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
-    /// Removes the key, with any error that it is backing off from. Returns
-    /// whether it had a value, fresh or stale.
+    /// Removes the key's value, and ends its [backoff](crate::Builder::backoff) if it has one.
+    /// Returns whether it had a value, fresh or stale.
     ///
-    /// Callers already waiting for a load still get its result; later ones load anew.
+    /// If the key is being loaded, that load's result is not stored. Callers that were already
+    /// waiting for it still get it, and later callers start a new load.
+    ///
+    /// ```
+    /// let cache = herdless::Cache::new(10);
+    /// cache.insert("ann", 31);
+    /// assert!(cache.invalidate("ann"));
+    /// assert_eq!(cache.get("ann"), None);
+    /// ```
     pub fn invalidate<Q>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,
@@ -30,10 +38,20 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.engine().remove(self.hash_to_write(key), key)
     }
 
-    /// As [`invalidate`](Self::invalidate), but only if the key's value `matches`.
+    /// As [`invalidate`](Self::invalidate), but only if the key has a value, fresh or not, for
+    /// which `matches` returns true. Returns whether it removed a fresh or stale value.
     ///
-    /// The test and the removal are one atomic step, and the reload that follows
-    /// is left alone. So 500 callers that reject the same token cause one load.
+    /// It removes only the very value that was tested. If another write gets in first, `matches` is
+    /// called again. A key that has no value is left alone, even while it is being loaded. So if
+    /// 500 callers reject the same expired token, the first removes it, and the others disturb
+    /// neither its reload nor the new token.
+    ///
+    /// ```
+    /// let tokens = herdless::Cache::new(10);
+    /// tokens.insert("api", "new");
+    /// assert!(!tokens.invalidate_if("api", |token| *token == "old"));
+    /// assert_eq!(tokens.get("api"), Some("new"));
+    /// ```
     pub fn invalidate_if<Q>(&self, key: &Q, matches: impl FnMut(&V) -> bool) -> bool
     where
         K: Borrow<Q>,
@@ -42,11 +60,22 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.entry(key).invalidate_if(matches)
     }
 
-    /// Makes the value stale: `get` no longer returns it, and the next loading call reloads it.
-    /// Returns whether there was a value.
+    /// Makes the key's value stale: [`get`](Self::get) no longer returns it, and the next loading
+    /// call reloads it. Returns whether the key had a value, fresh or stale. A load that is already
+    /// running is not stored.
     ///
-    /// Other loading calls take it meanwhile, until its TTL and stale windows would have ended.
-    /// A value with no TTL is therefore served for as long as its reloads fail.
+    /// Unlike after [`invalidate`](Self::invalidate), other loading calls get the old value during
+    /// the reload, and also if it fails. That lasts until the value's TTL and stale windows would
+    /// have ended. A value with no TTL is therefore served for as long as its reloads fail.
+    ///
+    /// ```
+    /// let cache = herdless::Cache::new(10);
+    /// cache.insert(1, "old");
+    /// cache.mark_stale(&1);
+    /// assert_eq!(cache.get(&1), None);
+    /// assert_eq!(cache.get_or_load(&1, || Err("no route")), Ok("old"));
+    /// assert_eq!(cache.get_or_load(&1, || Ok::<_, &str>("new")), Ok("new"));
+    /// ```
     pub fn mark_stale<Q>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,
@@ -55,16 +84,22 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.engine().mark(self.hash_to_write(key), key, Mark::Stale)
     }
 
-    /// Invalidates every key, one by one. A key written meanwhile may stay.
+    /// [Invalidates](Self::invalidate) every key, one after another. A key that is written
+    /// meanwhile may stay.
     pub fn invalidate_all(&self) {
         self.core().before_change(Change::All);
         self.engine().invalidate_all();
     }
 
-    /// Invalidates every key that `matches`, whether it has a value or is being loaded.
+    /// [Invalidates](Self::invalidate) every key for which `matches` returns true, whether it has a
+    /// value or is being loaded.
     ///
     /// It visits every entry. Unlike [`retain`](Self::retain), it leaves the loads of other keys
-    /// alone. In a fleet, this process then takes no older shared value of any key.
+    /// alone.
+    ///
+    /// If the cache is shared with other processes through the `remote` module, the call changes
+    /// only this process. From then on it ignores the shared values that were loaded before the
+    /// call, for all keys.
     ///
     /// ```
     /// let orders = herdless::Cache::new(10);
@@ -78,27 +113,39 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.engine().invalidate_keys_if(matches);
     }
 
-    /// Invalidates every entry, fresh or stale, that `keep` rejects.
+    /// [Invalidates](Self::invalidate) every entry, fresh or stale, for which `keep` returns false.
     ///
-    /// It visits every entry, and asks again about one that changes meanwhile. It cannot know
-    /// what the running loads will bring, so it stops *all* of them from storing their results.
-    /// Called more often than a load takes, it keeps the cache from filling: prefer
-    /// [`invalidate_keys_if`](Self::invalidate_keys_if) or [tags](Self::invalidate_tag) for that.
-    /// Keys that are backing off go on doing so.
+    /// It visits every entry, and may call `keep` again for one that changes meanwhile. Keys that
+    /// it does not invalidate keep their [backoff](crate::Builder::backoff).
+    ///
+    /// It cannot test a value that is still being loaded, so it stops *all* running loads from
+    /// storing their results. If you call it more often than a load takes, no load is ever stored.
+    /// Use [`invalidate_keys_if`](Self::invalidate_keys_if) or [tags](Self::invalidate_tag) for
+    /// frequent invalidation.
+    ///
+    /// ```
+    /// let stock = herdless::Cache::new(10);
+    /// stock.insert("tea", 0);
+    /// stock.insert("milk", 5);
+    /// stock.retain(|_name, count| *count > 0);
+    /// assert_eq!(stock.get_many(["tea", "milk"]), [None, Some(5)]);
+    /// ```
     pub fn retain(&self, keep: impl FnMut(&K, &V) -> bool) {
         self.core().before_change(Change::All);
         self.engine().retain(keep);
     }
 
-    /// Invalidates every entry with this [tag](crate::Item::tag). It visits only those entries.
+    /// [Invalidates](Self::invalidate) every entry that was stored with this
+    /// [tag](crate::Item::tag). It visits only those entries. See [`Item`](crate::Item) for an
+    /// example.
     ///
-    /// A running load is not stored if its result turns out to carry the tag, or if the value
-    /// that it refreshes does. A call that starts after this one never gets such a result.
-    /// All other loads go on undisturbed.
+    /// A running load is not stored if its result turns out to have the tag, or if the value that
+    /// it refreshes has it. A call that starts after this one never gets such a result. All other
+    /// loads go on undisturbed.
     ///
-    /// The cache remembers the last 200,000 different tags that were invalidated, for ten minutes.
-    /// If it forgets one that was invalidated during a load, and the load's result has any tag,
-    /// that result is not stored either.
+    /// To check those results, the cache remembers each invalidated tag for at least ten minutes,
+    /// or until 200,000 other tags have been invalidated. If a load outlasts that memory and its
+    /// result has any tag at all, the result is not stored.
     pub fn invalidate_tag(&self, tag: &str) {
         self.core().before_change(Change::Tag(tag));
         self.engine().invalidate_tag(tag);

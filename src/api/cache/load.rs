@@ -16,19 +16,30 @@ use crate::value::error::LoadError;
 use crate::value::item::{Item, Previous, Served};
 
 impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
-    /// The key's value, loaded by one caller if it is missing, expired or due for a refresh.
+    /// Returns the key's value, and calls `load` for it if it is missing, expired or due for a
+    /// refresh. However many callers ask at once, only one of them runs its loader.
     ///
-    /// While that caller runs `load`, the others take the old value if
-    /// [`stale_while_revalidate`](crate::Builder::stale_while_revalidate) allows it, and otherwise
-    /// wait and share the result. `load` runs on this thread with no lock held, and may load
+    /// Meanwhile the other callers get the old value, if it is still fresh or
+    /// [`stale_while_revalidate`](crate::Builder::stale_while_revalidate) allows it. Otherwise they
+    /// wait for the load and share its result.
+    ///
+    /// `load` runs on this thread with no lock held. It may borrow from the caller, and may load
     /// other keys.
     ///
+    /// ```
+    /// let lengths = herdless::Cache::<String, usize>::new(100);
+    /// assert_eq!(lengths.get_or_load("herd", || Ok::<_, String>("herd".len())), Ok(4));
+    /// // The value is stored now, so this loader does not run.
+    /// assert_eq!(lengths.get_or_load("herd", || Err("unused")), Ok(4));
+    /// ```
+    ///
     /// # Errors
-    /// See [`LoadError`]. From the second failure in a row the key
-    /// [backs off](crate::Builder::backoff).
+    /// If the load fails or the wait times out, and there is no stale value to return instead. See
+    /// [`LoadError`]. From a key's second failure in a row, callers get its last error without a
+    /// load until its [backoff](crate::Builder::backoff) has ended.
     ///
     /// # Panics
-    /// If this call's own loader does. Its waiters get [`LoadError::Panicked`].
+    /// If `load` panics. The callers that wait for it get [`LoadError::Panicked`].
     #[inline]
     pub fn get_or_load<Q, E>(
         &self,
@@ -46,14 +57,15 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         }
     }
 
-    /// As [`get_or_load`](Self::get_or_load), for a task on any executor. Tasks
-    /// and threads share the same loads.
+    /// As [`get_or_load`](Self::get_or_load), for async code on any executor. Tasks and threads
+    /// share the same loads.
     ///
-    /// It may be cancelled at any await. If it was running the loader, the waiter with most time
-    /// left runs its own. To have the load outlive its caller, use
-    /// [`get_or_spawn`](Self::get_or_spawn).
+    /// You may drop the future at any time. If it was running the loader, that load is cancelled,
+    /// and the waiting caller with the most time left runs its own loader. To have a load outlive
+    /// its caller, use [`get_or_spawn`](Self::get_or_spawn).
     ///
-    /// The future is little larger than `load`. The loader's own future is boxed, on a miss only.
+    /// The returned future is little larger than the closure `load`. The future that `load` returns
+    /// is put in a box, and a hit allocates nothing.
     ///
     /// ```
     /// # futures::executor::block_on(async {
@@ -77,9 +89,14 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         finish!(value: self.look_plainly(key).map_err(|target| self.load_value_async(target, load)))
     }
 
-    /// As [`get_or_load`](Self::get_or_load), but the call has [`LoadOptions`],
-    /// the loader sees the old value and answers with an [`Item`], and the
-    /// result says where it came from.
+    /// As [`get_or_load`](Self::get_or_load), with more control:
+    ///
+    /// - The call takes [`LoadOptions`], such as a timeout.
+    /// - The loader gets the key's [old value](Previous), if there is one.
+    /// - The loader returns an [`Item`], which may have its own TTL or tags.
+    /// - The [result](Served) says whether the value was fresh, stale or just loaded.
+    ///
+    /// This example remembers for one second that a user does not exist:
     ///
     /// ```
     /// # use std::time::Duration;
@@ -110,7 +127,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         Call::new(self.core(), Caller::Thread, options).get_or_load(self.target(key), load)
     }
 
-    /// As [`get_or_load_with`](Self::get_or_load_with), for a task.
+    /// As [`get_or_load_with`](Self::get_or_load_with), for async code.
     pub async fn get_or_load_with_async<Q, E, F>(
         &self,
         key: &Q,
@@ -126,11 +143,13 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         finish!(self.load_item_async(self.target(key), options, load))
     }
 
-    /// For running a load by hand: returns a value, the right to load the key, or something to
-    /// wait on. The call itself never waits for a load.
+    /// A loading call without a closure, for when you run the load yourself. It returns a value, or
+    /// the [right to load](crate::Lease) the key, or [something to wait on](crate::Waiter) if
+    /// another caller is loading it. The call itself never waits for a load.
     ///
-    /// Its leases do not count against the [load cap](crate::Builder::max_concurrent_loads), nor
-    /// against the two loaders that one key may have running after an invalidation.
+    /// The cache does not limit the loads that you run this way. They do not count towards the
+    /// [load cap](crate::Builder::max_concurrent_loads), and a key that is invalidated again and
+    /// again may have any number of them running, where other loading calls allow two.
     ///
     /// ```
     /// # use herdless::{Cache, Claim};

@@ -1,4 +1,4 @@
-//! The public face: [`Cache`], whose calls hash a key and hand it on.
+//! [`Cache`], whose calls hash a key and hand it on.
 
 mod background;
 mod bulk;
@@ -27,10 +27,8 @@ use crate::value::stats::Stats;
 
 /// A bounded concurrent cache that loads each key once, however many callers ask.
 ///
-/// Clones are cheap and share one cache. Dropping the last drops every key and
-/// value before it returns, without calling the removal listener. It waits for a
-/// listener, weigher or destructor that another thread is running for this cache,
-/// so do not drop it under a lock that one of those takes.
+/// Clones are cheap, and share one cache. The crate's front page explains the [terms](crate#terms)
+/// that are used here.
 ///
 /// ```
 /// use std::time::Duration;
@@ -46,12 +44,24 @@ use crate::value::stats::Stats;
 ///
 /// # Guarantees
 ///
-/// - Reads take no lock, never wait, and run no destructor or listener.
-/// - Overwriting, invalidating, claiming or refreshing a present key is lock-free. A writer sleeps
-///   briefly only if too many removed values are waiting for a stalled reader.
-/// - Adding a key and evicting take a short lock on one shard. No user code runs under it.
-/// - A write or an invalidation *supersedes* the key's running load: that load's
-///   result is not stored, and no call that starts afterwards sees it.
+/// - Reads, such as [`get`](Self::get), take no lock, never wait, and run no destructor or removal
+///   listener. The same holds for a loading call that finds a fresh value which is not due for a
+///   refresh.
+/// - A loading call that starts a refresh, or tries to, counts as a write even if it returns the
+///   old value at once. Any write may drop keys and values that were removed earlier.
+/// - Overwriting, invalidating or refreshing a key that has a value is lock-free, unless the new
+///   value needs more room than the old one. But a write sleeps if too many removed values are
+///   still waiting to be dropped, as the [memory guide](crate::manual::memory) explains.
+/// - Adding a key and evicting one briefly lock a shard, which is one part of the hash table. None
+///   of your code runs under that lock.
+/// - If a key is written or invalidated while it is being loaded, the load's result is not stored,
+///   and no call that starts afterwards gets it.
+///
+/// # Dropping
+///
+/// Dropping the last clone drops every key and value before it returns, without calling the removal
+/// listener. If another thread is running this cache's listener, weigher or a value's destructor,
+/// the drop waits for it. So do not drop the cache while you hold a lock that one of those takes.
 pub struct Cache<K, V, S = RandomState> {
     shared: Arc<Shared<K, V, S>>,
 }
@@ -67,15 +77,23 @@ where
     K: Hash + Eq + Send + Sync + 'static,
     V: Send + Sync + 'static,
 {
-    /// A cache of up to `capacity` entries that never expire.
+    /// A cache of up to `capacity` entries that never expire. For other settings, use
+    /// [`builder`](Self::builder).
+    ///
+    /// ```
+    /// let cache = herdless::Cache::new(100);
+    /// cache.insert("ann", 31);
+    /// assert_eq!((cache.get("ann"), cache.get("bob")), (Some(31), None));
+    /// ```
     pub fn new(capacity: u64) -> Self {
         Self::builder(capacity).build().expect("the default settings are valid")
     }
 
-    /// A cache of up to `capacity` total weight, whose entries never expire.
+    /// A cache whose entries never expire, and together weigh at most `capacity`. `weigh` gives the
+    /// weight of an entry, such as its size in bytes.
     ///
-    /// `weigh` needs no type annotations if the cache's type is known, as below. It cannot capture
-    /// anything: use [`Builder::weigher`] for that.
+    /// A closure for `weigh` needs no type annotations if the cache's type is known, as below. It
+    /// cannot capture any variable. [`Builder::weigher`] takes one that can.
     ///
     /// ```
     /// # use herdless::Cache;
@@ -133,8 +151,8 @@ impl<K, V, S> Cache<K, V, S> {
         &self.shared.hasher
     }
 
-    /// The number of values held, counting stale ones and expired ones that the
-    /// upkeep has yet to remove. It may be off by one for each write in progress.
+    /// The number of values in the cache. It includes stale values, and expired ones that have not
+    /// been [removed](Self::maintain) yet. It may be off by one for each write in progress.
     pub fn len(&self) -> usize {
         self.engine().len()
     }
@@ -144,35 +162,52 @@ impl<K, V, S> Cache<K, V, S> {
         self.len() == 0
     }
 
-    /// The total weight of the values that [`len`](Self::len) counts.
+    /// The total weight of the values that [`len`](Self::len) counts. Without a
+    /// [weigher](Builder::weigher), each weighs 1.
     pub fn weight(&self) -> u64 {
         self.engine().weight()
     }
 
-    /// The most entries, or with a weigher the most weight, that the cache keeps.
+    /// The most entries that the cache keeps, or with a weigher their greatest total weight.
+    /// [Pinned](crate::Item::pinned) values may exceed it.
     pub fn capacity(&self) -> u64 {
         self.engine().capacity()
     }
 
-    /// Changes the capacity, and evicts down to it before returning.
+    /// Changes the capacity. If the contents no longer fit, it evicts until they do, or until only
+    /// [pinned](crate::Item::pinned) values are left.
     ///
-    /// The number of shards is fixed when the cache is built, from the capacity that it has then.
-    /// So a cache that was built tiny adds all new keys under one lock, however large it grows.
+    /// The hash table's number of shards is chosen when the cache is built, from its capacity then,
+    /// and never changes. Each shard has a lock for adding keys. So in a cache that was built tiny,
+    /// all threads that add keys share one lock, however large it grows.
     pub fn set_capacity(&self, capacity: u64) {
         self.engine().set_capacity(capacity);
     }
 
-    /// Removes expired entries, drops removed ones that no reader can still see,
-    /// returns spare memory, and with the `metrics` feature updates the metrics.
+    /// Does the cache's *upkeep* now: removes expired entries, drops the removed values that no
+    /// reader can still see, and frees spare memory. With the `metrics` feature it also updates the
+    /// metrics.
     ///
-    /// A background thread does this every second. Call it in a test after
-    /// moving a [`MockClock`](crate::MockClock), and in a child process after `fork`.
+    /// A background thread does this every second, so you seldom need to. Call it in a test after
+    /// moving a [`MockClock`](crate::MockClock), and regularly in a child process after `fork`,
+    /// which lacks that thread.
     pub fn maintain(&self) {
         self.engine().maintain();
         self.core().export(self.engine());
     }
 
-    /// The counts so far.
+    /// What the cache has done since it was built. Hits and misses are counted only with
+    /// [`Builder::count_hits`].
+    ///
+    /// ```
+    /// let cache = herdless::Cache::builder(10).count_hits(true).build()?;
+    /// for _ in 0..3 {
+    ///     cache.get_or_load(&1, || Ok::<_, String>("one"))?;
+    /// }
+    /// let stats = cache.stats();
+    /// assert_eq!((stats.loads, stats.misses, stats.hits), (1, 1, 2));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn stats(&self) -> Stats {
         self.core().stats(self.engine())
     }

@@ -11,7 +11,10 @@ use crate::engine::scan::Cursor;
 use crate::raw::reclaim::pin;
 
 impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
-    /// A clone of the key's value, if it is fresh.
+    /// A clone of the key's value, if it is fresh. It never returns a stale value, and neither
+    /// starts a load nor waits for one.
+    ///
+    /// If values are costly to clone, store them in an `Arc`, or use [`read`](Self::read).
     #[inline]
     pub fn get<Q>(&self, key: &Q) -> Option<V>
     where
@@ -22,7 +25,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.read(key, V::clone)
     }
 
-    /// As [`get`](Self::get), but shows the value to `look` instead of cloning it.
+    /// As [`get`](Self::get), but calls `look` with a reference to the value instead of cloning it,
+    /// and returns what `look` does.
     ///
     /// Keep `look` short: while it runs, no cache in the process can free a removed value.
     ///
@@ -41,8 +45,14 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.engine().get(&pin(), hash, key).map(look)
     }
 
-    /// As [`get`](Self::get) for each key, in order. Faster than a loop on a
-    /// large cache, because the keys' memory is fetched together.
+    /// As [`get`](Self::get) for each key, in order. On a large cache it is faster than a loop,
+    /// because it fetches the memory of several keys at once.
+    ///
+    /// ```
+    /// let cache = herdless::Cache::new(10);
+    /// cache.insert(2, "two");
+    /// assert_eq!(cache.get_many(&[1, 2]), [None, Some("two")]);
+    /// ```
     pub fn get_many<'k, Q>(&self, keys: impl IntoIterator<Item = &'k Q>) -> Vec<Option<V>>
     where
         K: Borrow<Q>,
@@ -52,8 +62,9 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.pin().get_many(keys).map(Option::<&V>::cloned).collect()
     }
 
-    /// As [`get`](Self::get), but does not count as a use of the key: not for eviction, not for
-    /// time-to-idle, and not in the statistics.
+    /// As [`get`](Self::get), but it does not count as a use of the key. It neither protects the
+    /// entry from eviction, nor restarts its [time to idle](crate::Builder::time_to_idle), nor
+    /// shows in the statistics.
     pub fn peek<Q>(&self, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,
@@ -72,7 +83,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.engine().peek(&pin(), self.hash(key), key).is_some()
     }
 
-    /// A short-lived view whose reads return references, and are cheaper than separate `get`s.
+    /// A short-lived view of the cache, whose reads return references and are cheaper than separate
+    /// calls of [`get`](Self::get). See [`Pinned`] for an example.
     ///
     /// It is unrelated to [`Item::pinned`](crate::Item::pinned), which prevents eviction.
     #[inline]
@@ -80,11 +92,14 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         Pinned::new(self)
     }
 
-    /// Clones of the fresh entries, in no order. It does not count as a use of them.
+    /// Clones of the fresh entries, in no particular order. It does not count as a use of them.
     ///
-    /// A key that is present throughout comes exactly once, and one that is added
-    /// or removed meanwhile at most once. It copies a few entries at a time, holds
-    /// nothing between items, and may wait for a shard that is growing.
+    /// Other threads may write meanwhile. A key that is present throughout is returned exactly
+    /// once, and one that is added or removed at most once. Entries are cloned a few at a time, so
+    /// one may have changed by the time you get it.
+    ///
+    /// The iterator holds no lock, and may be kept for as long as you like. A call of `next` may
+    /// wait briefly while the hash table grows.
     ///
     /// ```
     /// let cache = herdless::Cache::new(10);
@@ -101,11 +116,11 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.into_iter()
     }
 
-    /// Up to `limit` keys, those with the most recent hits first, to
-    /// [warm](crate::LoadingCache::warm_up) the next process with.
+    /// Up to `limit` keys that have a fresh or stale value, the most used first. Save them at
+    /// shutdown to [warm up](crate::LoadingCache::warm_up) the next process.
     ///
-    /// Keys are ranked by their recent hits, counted up to three, and then by their last use.
-    /// It visits every entry, as [`iter`](Self::iter) does.
+    /// The order is rough. Keys are ranked by their recent hits, of which at most three are
+    /// counted, and then by how recently they were used. It visits every entry.
     pub fn hottest_keys(&self, limit: usize) -> Vec<K>
     where
         K: Clone,
@@ -114,7 +129,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     }
 }
 
-/// Clones of a cache's fresh entries, as [`Cache::iter`] describes. From `&cache` in a `for` loop.
+/// An iterator over clones of a cache's fresh entries, which `for (key, value) in &cache` uses. It
+/// behaves as [`Cache::iter`] describes.
 #[must_use = "an iterator does nothing until it is consumed"]
 pub struct Iter<'c, K, V, S = RandomState> {
     cache: &'c Cache<K, V, S>,

@@ -10,12 +10,14 @@ use crate::raw::reclaim::{Pin, pin};
 /// How many keys a batch read has under way, in each of its two stages.
 const STAGE: usize = 8;
 
-/// A view of a cache whose references stay valid while it lives, whatever is
-/// written meanwhile. From [`Cache::pin`].
+/// A view of a cache whose reads return references. From [`Cache::pin`].
 ///
-/// Keep it for microseconds, not seconds: while it lives, no cache in the
-/// process can free what is removed or overwritten. It is not `Send`, so it
-/// cannot be held across an `.await` in a spawned task.
+/// A reference stays valid for as long as the view lives, even if its key is overwritten or
+/// removed. The view is not a snapshot: each read sees the cache as it is then.
+///
+/// Keep it for microseconds, not seconds: while it lives, no cache in the process can free a value
+/// that is removed or overwritten. It is not `Send`, so it cannot be held across an `.await` in a
+/// spawned task.
 ///
 /// ```
 /// let cache = herdless::Cache::new(10);
@@ -47,8 +49,8 @@ impl<'c, K: Hash + Eq, V, S: BuildHasher> Pinned<'c, K, V, S> {
         self.cache.engine().get(&self.pin, self.cache.hash(key), key)
     }
 
-    /// As [`get`](Self::get) for each key, in order. It reads a few keys ahead,
-    /// to fetch their memory early.
+    /// As [`get`](Self::get) for each key, in order. It takes up to 16 keys from `keys` ahead of
+    /// the one that it returns, to fetch their memory early.
     #[inline]
     pub fn get_many<'k, Q>(
         &self,

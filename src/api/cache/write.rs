@@ -1,4 +1,4 @@
-//! The calls that store. Each supersedes the key's load in flight.
+//! The calls that store. Each supersedes the key's running load.
 
 use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
@@ -8,34 +8,48 @@ use crate::engine::Update;
 use crate::value::item::Item;
 
 impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
-    /// Stores a value. Callers that wait for a load of this key get it instead.
+    /// Stores a value in place of any that the key has, and evicts other entries if it needs room.
     ///
-    /// A value heavier than the whole capacity is not kept, but still removes the old one.
+    /// If the key is being loaded, that load's result is not stored, and the callers that wait for
+    /// it get this value instead. A value that is heavier than the whole capacity is not stored,
+    /// but the key's old value is still removed.
     #[inline]
     pub fn insert(&self, key: K, value: V) {
         self.engine().insert(self.hash_to_write(&key), key, value);
     }
 
-    /// As [`insert`](Self::insert), with a TTL that jitter may shorten but never lengthens.
+    /// As [`insert`](Self::insert), but the value is fresh for `ttl`, whatever the cache's TTL is.
+    /// [Jitter](crate::Builder::jitter) may shorten that time, but never lengthens it.
     pub fn insert_with_ttl(&self, key: K, value: V, ttl: Duration) {
         self.insert_item(key, Item::new(value).ttl(ttl));
     }
 
-    /// As [`insert`](Self::insert), with the item's own TTL, stale windows and tags.
+    /// As [`insert`](Self::insert), for a value with settings of its own, such as a TTL or tags.
+    /// See [`Item`] for an example.
     pub fn insert_item(&self, key: K, item: Item<V>) {
         self.engine().insert_item(self.hash_to_write(&key), key, item);
     }
 
-    /// As [`insert`](Self::insert), but never waits for a shard's lock.
+    /// As [`insert`](Self::insert), but it never waits. Adding a key or evicting one takes a short
+    /// lock, and this call gives up if another thread holds it.
     ///
     /// # Errors
-    /// Gives the key and value back if it would have had to wait.
+    /// If it gave up. Nothing was stored, and the error holds the key and the value.
     pub fn try_insert(&self, key: K, value: V) -> Result<(), (K, V)> {
         self.engine().try_insert(self.hash_to_write(&key), key, value)
     }
 
-    /// Stores the value unless the key has a fresh one, which it then returns.
-    /// Of many callers that race, exactly one stores. Either way it counts as a use of the key.
+    /// Stores the value and returns `None`, unless the key has a fresh value. Then it stores
+    /// nothing, and returns a clone of that one.
+    ///
+    /// If several callers race, exactly one stores its value. Either outcome counts as a use of the
+    /// key.
+    ///
+    /// ```
+    /// let owners = herdless::Cache::new(10);
+    /// assert_eq!(owners.insert_if_absent("job", "ann"), None);
+    /// assert_eq!(owners.insert_if_absent("job", "bob"), Some("ann"));
+    /// ```
     pub fn insert_if_absent(&self, key: K, value: V) -> Option<V>
     where
         V: Clone,
@@ -43,10 +57,15 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.engine().insert_if_absent(self.hash_to_write(&key), (key, value), V::clone)
     }
 
-    /// Changes a key atomically, given its fresh value. Returns its value afterwards.
+    /// Reads and changes a key's value in one atomic step.
     ///
-    /// No lock is held. If another write gets in first, `decide` is asked again,
-    /// so it should be short and have no side effects. See [`Update`] for what it can answer.
+    /// `decide` gets the key's value if that is fresh, and answers with an [`Update`]. The call
+    /// returns the new value, or the present one after [`Update::Keep`], or `None` if it removed
+    /// the key. It returns a new value even if the cache does not keep it.
+    ///
+    /// No lock is held. If another write gets in first, `decide` is called again, so it should have
+    /// no side effects. Keep it short too: while it runs, no cache in the process can free a
+    /// removed value. For slow work, use [`update_async`](crate::CacheEntry::update_async).
     ///
     /// ```
     /// # use herdless::{Cache, Update};

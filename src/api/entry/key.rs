@@ -6,26 +6,30 @@ use equivalent::Equivalent;
 
 use crate::engine::LoadKey;
 
-/// Something that stands for a key of type `K` in a lookup.
+/// A value that [`Cache::entry`](crate::Cache::entry) can look up in place of a key of type `K`.
 ///
-/// | Form | Example | Stands for |
+/// | Form | Example | Stands for a key of type |
 /// |---|---|---|
-/// | `&Q`, where `K: Borrow<Q>` | `&key`, `"ann"` | `K`; `String`, `Box<str>` or `Arc<str>` |
+/// | A reference to the key | `&key` | `K` |
+/// | `&Q`, where `K: Borrow<Q>` | `"ann"` | `String`, `Box<str>` or `Arc<str>` |
 /// | `&Q`, where `Q` implements [`Equivalent<K>`] | `&NameRef { .. }` | `Name` |
-/// | An integer, a `bool` or a `char` | `7` | Its own type |
+/// | An integer, a `bool` or a `char` | `7` | `u32`, or whichever type it has |
 /// | A tuple of two to four of these | `("ann", 7)` | `(String, u32)` |
 ///
-/// A type of your own may implement it too. It must hash as the key does, or lookups will miss.
+/// You may implement it for a type of your own. That type must hash exactly as the key does, or
+/// lookups will miss.
 // Every reference gets the methods of these traits after `use herdless::*`, so their names must
 // not be ones that programs already call.
 pub trait AsKey<K>: Hash {
-    /// Whether this stands for `key`.
+    /// Whether this value is equal to `key`.
     fn stands_for(&self, key: &K) -> bool;
 }
 
-/// An [`AsKey`] that can also make the key, which a loading call does only on a miss.
+/// An [`AsKey`] that can also make an owned key, which a loading call needs to store a value. A hit
+/// makes none.
 ///
-/// A `&Q` makes it with `to_owned().into()`. So `K` need not be `Clone`, unless `Q` is `K` itself.
+/// A `&Q` makes the key with `to_owned().into()`. So `K` need not be `Clone`, unless `Q` is `K`
+/// itself. This example looks up a struct by a borrowed form of it:
 ///
 /// ```
 /// use herdless::{Cache, Equivalent};
@@ -54,7 +58,7 @@ pub trait AsKey<K>: Hash {
 /// assert_eq!(blocks.entry(&block).get(), Some(1));
 /// ```
 pub trait ToKey<K>: AsKey<K> {
-    /// The key that this stands for. One miss may ask for it more than once.
+    /// Makes the key that this value stands for. One loading call may ask for it more than once.
     fn make_owned_key(&self) -> K;
 }
 

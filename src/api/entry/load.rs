@@ -14,7 +14,8 @@ use crate::value::item::{Item, Previous, Served};
 
 #[expect(clippy::manual_async_fn)]
 impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, K, V, S> {
-    /// As [`Cache::get_or_load`](crate::Cache::get_or_load).
+    /// Returns the key's value, and calls `load` for it if it has to. See
+    /// [`Cache::get_or_load`](crate::Cache::get_or_load).
     #[inline]
     pub fn get_or_load<E: Send + Sync + 'static>(
         &self,
@@ -23,7 +24,8 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
         self.load(Returns::Value, || load().map(Item::new))
     }
 
-    /// As [`Cache::get_or_load_async`](crate::Cache::get_or_load_async).
+    /// As [`get_or_load`](Self::get_or_load), for async code. See
+    /// [`Cache::get_or_load_async`](crate::Cache::get_or_load_async).
     #[inline]
     pub fn get_or_load_async<E, F>(
         self,
@@ -38,8 +40,9 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
 
     /// As [`get_or_load`](Self::get_or_load), for a loader that may find nothing.
     ///
-    /// `None` reaches the callers that waited for this load. It stores nothing, removes the key's
-    /// old value and starts no backoff, so the next call loads again.
+    /// If `load` returns `Ok(None)`, nothing is stored and the key's old value is removed. That is
+    /// not a failure, so the next call loads again at once. Callers that waited for this load get
+    /// the same answer, as [`Item::absent`] describes.
     ///
     /// ```
     /// let users = herdless::Cache::<u64, String>::new(10);
@@ -58,7 +61,7 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
         optional(self.load(Returns::OptionalValue, || load().map(item_or_absent)))
     }
 
-    /// As [`get_or_load_optional`](Self::get_or_load_optional), for a task.
+    /// As [`get_or_load_optional`](Self::get_or_load_optional), for async code.
     #[inline]
     pub fn get_or_load_optional_async<E, F>(
         self,
@@ -73,8 +76,10 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
 
     /// As [`get_or_load`](Self::get_or_load), for a loader that cannot fail.
     ///
-    /// The call has no error to return, so it has no timeout and ignores the key's backoff. If the
-    /// load that it waits for fails, panics or outlasts its lease, one waiter runs its own loader.
+    /// The call has no error to return. So it never times out, and it loads a key that has no value
+    /// even during that key's [backoff](crate::Builder::backoff). If it waits for another caller's
+    /// load, and that load fails, panics or outlasts its [lease](crate::Builder::lease), one of the
+    /// waiting callers runs its own loader.
     ///
     /// ```
     /// let lengths = herdless::Cache::<String, usize>::new(10);
@@ -82,13 +87,13 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
     /// ```
     ///
     /// # Panics
-    /// If `load` does, or if it needs its own key, directly or through other loads.
+    /// If `load` panics, or if it needs its own key, directly or through other loads.
     #[inline]
     pub fn get_or_insert_with(&self, load: impl FnOnce() -> V) -> V {
         certain(self.load(Returns::CertainValue, || Ok(Item::new(load()))))
     }
 
-    /// As [`get_or_insert_with`](Self::get_or_insert_with), for a task.
+    /// As [`get_or_insert_with`](Self::get_or_insert_with), for async code.
     #[inline]
     pub fn get_or_insert_with_async<F: Future<Output = V>>(
         self,
@@ -97,7 +102,9 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
         self.load_async(Returns::CertainValue, load, |value| Ok(Item::new(value)), certain)
     }
 
-    /// As [`Cache::get_or_load_with`](crate::Cache::get_or_load_with).
+    /// As [`get_or_load`](Self::get_or_load), but the loader gets the old value and returns an
+    /// [`Item`], and the result says where the value came from. See
+    /// [`Cache::get_or_load_with`](crate::Cache::get_or_load_with).
     pub fn get_or_load_with<E: Send + Sync + 'static>(
         &self,
         load: impl FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
@@ -106,7 +113,7 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
             .get_or_load(self.cache.target(&self.key), load)
     }
 
-    /// As [`Cache::get_or_load_with_async`](crate::Cache::get_or_load_with_async).
+    /// As [`get_or_load_with`](Self::get_or_load_with), for async code.
     pub fn get_or_load_with_async<E, F>(
         self,
         load: impl FnOnce(Option<Previous<V>>) -> F,
@@ -121,8 +128,9 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
         }
     }
 
-    /// As [`Cache::get_or_spawn`](crate::Cache::get_or_spawn): the load runs as a task of its own,
-    /// and outlives this call.
+    /// As [`get_or_load_with_async`](Self::get_or_load_with_async), but the load runs in the
+    /// background and can outlive this call. See
+    /// [`Cache::get_or_spawn`](crate::Cache::get_or_spawn).
     ///
     /// ```
     /// # #[tokio::main] async fn main() {
@@ -150,7 +158,8 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
         }
     }
 
-    /// As [`Cache::claim`](crate::Cache::claim).
+    /// Returns a value, the right to load the key, or something to wait on. See
+    /// [`Cache::claim`](crate::Cache::claim).
     pub fn claim(&self) -> Claim<K, V> {
         self.cache.core().claim(self.cache.hash(&self.key), &self.key)
     }

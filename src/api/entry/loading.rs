@@ -11,9 +11,10 @@ use crate::runtime::park::Caller;
 use crate::value::error::LoadError;
 use crate::value::item::Served;
 
-/// One key of a [`LoadingCache`], given in any [form](super::AsKey). From [`LoadingCache::entry`].
+/// A handle for the loading calls on one key of a [`LoadingCache`]. From [`LoadingCache::entry`].
 ///
-/// Its calls use the cache's loader. To invalidate or only read, use `cache().entry(key)`.
+/// It accepts the key in [more forms](super::AsKey) than the cache's own calls do. To invalidate
+/// the key, or to read it without loading, use `cache().entry(key)`.
 #[must_use = "an entry does nothing until one of its methods is called"]
 pub struct LoadingEntry<'c, Q, K, V, E, S = RandomState> {
     loading: &'c LoadingCache<K, V, E, S>,
@@ -21,8 +22,8 @@ pub struct LoadingEntry<'c, Q, K, V, E, S = RandomState> {
 }
 
 impl<K, V, E, S> LoadingCache<K, V, E, S> {
-    /// The loading calls for one key, which may be a tuple of borrowed parts or any other
-    /// [`ToKey`]. A hit makes no owned key.
+    /// A handle for the loading calls on one key. The key may be a tuple of borrowed parts, or any
+    /// other [`ToKey`]. A hit makes no owned key.
     ///
     /// ```
     /// use herdless::{Cache, Loader};
@@ -48,20 +49,20 @@ where
     E: Send + Sync + 'static,
     S: BuildHasher,
 {
-    /// Sets the options of this entry's calls.
+    /// Sets the options of this entry's calls. [`refresh`](Self::refresh) ignores them.
     #[inline]
     pub fn options(self, options: LoadOptions) -> Self {
         Self { entry: self.entry.options(options), ..self }
     }
 
-    /// As [`LoadingCache::get`].
+    /// Returns the key's value, and blocks for a load if it has to. See [`LoadingCache::get`].
     #[inline]
     pub fn get(&self) -> Result<V, LoadError<E>> {
         let Self { loading, entry } = self;
         entry.look().or_else(|target| Ok(loading.answer_blocking(target, entry.options)?.value))
     }
 
-    /// As [`LoadingCache::get_async`].
+    /// As [`get`](Self::get), for async code. Dropping the future does not cancel the load.
     #[inline]
     pub fn get_async(self) -> impl Future<Output = Result<V, LoadError<E>>> {
         async move {
@@ -71,13 +72,15 @@ where
         }
     }
 
-    /// As [`LoadingCache::get_with`]: it says where the value came from.
+    /// As [`get`](Self::get), but the result also says where the value came from, as that of
+    /// [`LoadingCache::get_with`] does.
+    #[doc(alias = "get_with")]
     pub fn get_served(&self) -> Result<Served<V>, LoadError<E>> {
         let CacheEntry { cache, key, options } = &self.entry;
         self.loading.answer_blocking(cache.target(key), *options)
     }
 
-    /// As [`get_served`](Self::get_served), for a task.
+    /// As [`get_served`](Self::get_served), for async code.
     pub fn get_served_async(self) -> impl Future<Output = Result<Served<V>, LoadError<E>>> {
         async move {
             let Self { loading, entry: CacheEntry { cache, key, options } } = &self;
@@ -85,7 +88,7 @@ where
         }
     }
 
-    /// As [`LoadingCache::refresh`].
+    /// Starts a new load of the key, and does not wait for it. See [`LoadingCache::refresh`].
     pub fn refresh(&self) {
         self.loading.refresh(&self.entry.key.0.make_owned_key());
     }

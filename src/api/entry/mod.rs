@@ -20,10 +20,14 @@ use crate::engine::Mark;
 use crate::load::LoadOptions;
 use crate::raw::reclaim::pin;
 
-/// One key of a [`Cache`], given in any [form](AsKey). From [`Cache::entry`].
+/// A handle for the calls on one key of a [`Cache`]. From [`Cache::entry`].
+///
+/// It accepts the key in [more forms](AsKey) than the cache's own calls do. It also has calls that
+/// the cache lacks: for a loader that [may find nothing](Self::get_or_load_optional) or [cannot
+/// fail](Self::get_or_insert_with), and for an [async update](Self::update_async).
 ///
 /// Unlike a `HashMap`'s entry, it holds no lock and no value, and making one costs nothing. Each
-/// call looks the key up anew.
+/// call looks the key up anew. The async calls consume the entry, so that their futures can own it.
 #[must_use = "an entry does nothing until one of its methods is called"]
 pub struct CacheEntry<'c, Q, K, V, S = RandomState> {
     cache: &'c Cache<K, V, S>,
@@ -32,8 +36,8 @@ pub struct CacheEntry<'c, Q, K, V, S = RandomState> {
 }
 
 impl<K, V, S> Cache<K, V, S> {
-    /// The calls for one key, which may be a tuple of borrowed parts, an [`Equivalent`], or any
-    /// other [`AsKey`]. A hit makes no owned key.
+    /// A handle for the calls on one key. The key may be a tuple of borrowed parts, a reference to
+    /// an [`Equivalent`], or any other [`AsKey`]. A hit makes no owned key.
     ///
     /// ```
     /// # use std::sync::Arc;
@@ -52,13 +56,23 @@ impl<K, V, S> Cache<K, V, S> {
 }
 
 impl<Q: AsKey<K>, K, V, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
-    /// Sets the options of this entry's loading calls.
+    /// Sets the options of this entry's loading calls. Their timeout also applies to
+    /// [`update_async`](Self::update_async). The other calls ignore them, and so does
+    /// [`claim`](Self::claim).
+    ///
+    /// ```
+    /// # use herdless::{Cache, LoadOptions};
+    /// let cache = Cache::<u32, &str>::new(10);
+    /// cache.insert(7, "old");
+    /// let entry = cache.entry(7).options(LoadOptions::new().reload());
+    /// assert_eq!(entry.get_or_insert_with(|| "new"), "new");
+    /// ```
     #[inline]
     pub fn options(self, options: LoadOptions) -> Self {
         Self { options, ..self }
     }
 
-    /// As [`Cache::get`].
+    /// A clone of the key's value, if it is fresh. See [`Cache::get`].
     #[inline]
     pub fn get(&self) -> Option<V>
     where
@@ -67,14 +81,14 @@ impl<Q: AsKey<K>, K, V, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
         self.read(V::clone)
     }
 
-    /// As [`Cache::read`].
+    /// Calls `look` with the key's value, if it is fresh. See [`Cache::read`].
     #[inline]
     pub fn read<R>(&self, look: impl FnOnce(&V) -> R) -> Option<R> {
         let hash = self.cache.hash(&self.key);
         self.cache.engine().get(&pin(), hash, &self.key).map(look)
     }
 
-    /// As [`Cache::peek`].
+    /// As [`get`](Self::get), but it does not count as a use of the key. See [`Cache::peek`].
     pub fn peek(&self) -> Option<V>
     where
         V: Clone,
@@ -82,17 +96,18 @@ impl<Q: AsKey<K>, K, V, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
         self.cache.engine().peek(&pin(), self.cache.hash(&self.key), &self.key).cloned()
     }
 
-    /// As [`Cache::contains_key`].
+    /// Whether the key has a fresh value. See [`Cache::contains_key`].
+    #[doc(alias = "contains_key")]
     pub fn exists(&self) -> bool {
         self.cache.engine().peek(&pin(), self.cache.hash(&self.key), &self.key).is_some()
     }
 
-    /// As [`Cache::invalidate`].
+    /// Removes the key's value, and returns whether it had one. See [`Cache::invalidate`].
     pub fn invalidate(&self) -> bool {
         self.cache.engine().invalidate(self.cache.hash_to_write(&self.key), &self.key)
     }
 
-    /// As [`Cache::remove`].
+    /// Removes the key's value, and returns it if it was fresh. See [`Cache::remove`].
     pub fn remove(&self) -> Option<V>
     where
         V: Clone,
@@ -100,7 +115,7 @@ impl<Q: AsKey<K>, K, V, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
         self.cache.engine().remove(self.cache.hash_to_write(&self.key), &self.key)
     }
 
-    /// As [`Cache::invalidate_if`].
+    /// Removes the key's value if `matches` returns true for it. See [`Cache::invalidate_if`].
     pub fn invalidate_if(&self, mut matches: impl FnMut(&V) -> bool) -> bool {
         let hash = self.cache.hash(&self.key);
         self.cache.engine().invalidate_if(hash, &self.key, |value| {
@@ -108,7 +123,8 @@ impl<Q: AsKey<K>, K, V, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
         })
     }
 
-    /// As [`Cache::mark_stale`].
+    /// Makes the key's value stale, so that the next loading call reloads it. See
+    /// [`Cache::mark_stale`].
     pub fn mark_stale(&self) -> bool {
         self.cache.engine().mark(self.cache.hash_to_write(&self.key), &self.key, Mark::Stale)
     }

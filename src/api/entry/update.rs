@@ -12,9 +12,10 @@ use crate::runtime::park::Caller;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum UpdateError {
-    /// The key's other updates, or its load, took too long. The closure did not run.
+    /// The call timed out while it waited for the key's earlier updates or for its load. The
+    /// closure did not run.
     Timeout,
-    /// The key was changed while the closure ran, so its answer was dropped.
+    /// Another call changed the key while the closure ran, so the closure's answer was not applied.
     Superseded,
 }
 
@@ -31,11 +32,12 @@ impl std::error::Error for UpdateError {}
 
 impl<Q: ToKey<K>, K: Eq, V: Clone, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
     /// As [`Cache::update`](crate::Cache::update), but `decide` is async and is called at most
-    /// once, so it may have side effects. It gets a clone of the key's fresh value.
+    /// once, so it may have side effects. It gets a clone of the key's value, if that is fresh.
     ///
     /// The async updates of one key run one at a time, in the order in which they were first
-    /// polled. An update also waits for a running load of the key, and loads wait for it. Reads
-    /// go on getting the old value. If the future is dropped or `decide` panics, nothing changes.
+    /// polled. An update also waits for a running load of the key, and a new load waits for the
+    /// update. Reads go on getting the old value meanwhile. If the future is dropped or `decide`
+    /// panics, the key does not change.
     ///
     /// ```
     /// # use herdless::{Cache, Update};
@@ -52,13 +54,19 @@ impl<Q: ToKey<K>, K: Eq, V: Clone, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
     /// ```
     ///
     /// # Errors
-    /// [`Timeout`](UpdateError::Timeout) if its turn does not come within the entry's
-    /// [timeout](crate::LoadOptions::timeout) or the cache's `wait_timeout`. So an async update
-    /// that is nested in another of the same key times out.
+    /// [`Timeout`](UpdateError::Timeout) if `decide` could not start within the entry's
+    /// [timeout](crate::LoadOptions::timeout), or without one the cache's
+    /// [`wait_timeout`](crate::Builder::wait_timeout). That is what happens if `decide` awaits
+    /// another update of the same key. The timeout does not limit `decide` itself.
     ///
-    /// [`Superseded`](UpdateError::Superseded) if the key was written, invalidated or evicted while
-    /// `decide` ran: `insert`, `update` and `invalidate` do not wait for it. Also if `decide`
-    /// outlasted the cache's `lease` and a load took over.
+    /// [`Superseded`](UpdateError::Superseded) if the key changed while `decide` ran. Its side
+    /// effects have then happened, but its answer is not applied. Only async updates and loads wait
+    /// for `decide`, so these are the causes:
+    ///
+    /// - The key was written, invalidated, marked stale, reloaded by force or evicted.
+    /// - [`retain`](crate::Cache::retain) was called, whichever keys it removed.
+    /// - `decide` outlasted the cache's [`lease`](crate::Builder::lease), and a load took the key
+    ///   over.
     pub async fn update_async<F: Future<Output = Update<V>>>(
         self,
         decide: impl FnOnce(Option<V>) -> F,

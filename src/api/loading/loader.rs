@@ -17,12 +17,24 @@ type LoadFn<K, V, E> =
 type Spawner = Box<dyn Fn(Task) + Send + Sync>;
 type FailureHandler<K, E> = dyn Fn(&K, &LoadError<E>) + Send + Sync;
 
-/// How a [`LoadingCache`](crate::LoadingCache) loads a key.
+/// The function with which a [`LoadingCache`](crate::LoadingCache) loads its keys, and where that
+/// function runs.
 ///
-/// The function gets the key and its old value, if any. It answers with an
-/// [`Item`]: `value.into()`, a value with its own TTL or tags,
-/// [`previous.unchanged()`](Previous::unchanged), a [transient](Item::transient) value,
-/// or [`Item::absent()`].
+/// | The function | Loads one key | Loads many keys |
+/// |---|---|---|
+/// | Blocks | [`blocking`](Self::blocking) | [`blocking_batch`](Self::blocking_batch) |
+/// | Is async | [`spawned`](Self::spawned) | [`spawned_batch`](Self::spawned_batch) |
+///
+/// A function for one key gets that key and its [old value](Previous), if there is one. It returns
+/// an error, or one of these [`Item`]s:
+///
+/// | Item | Meaning |
+/// |---|---|
+/// | `value.into()` | Store the value with the cache's settings |
+/// | `Item::new(value).ttl(..).tag(..)` | Store it with settings of its own |
+/// | [`previous.unchanged()`](Previous::unchanged) | The old value is still right |
+/// | [`Item::new(value).transient()`](Item::transient) | Return the value, but do not store it |
+/// | [`Item::absent()`] | The key has no value |
 #[must_use]
 pub struct Loader<K, V, E> {
     /// Is also given the way to clone a key, which these constructors do not ask for.
@@ -35,8 +47,12 @@ pub struct Loader<K, V, E> {
 }
 
 impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
-    /// A loader that blocks. It runs on the cache's own pool of threads. They start on demand, up
-    /// to the [load cap](crate::Builder::max_concurrent_loads), and end when idle.
+    /// A loader that blocks. It runs on threads that belong to the cache, which start when they are
+    /// needed and end when they are idle.
+    ///
+    /// At most 32 loads run at once, unless you set another [load
+    /// cap](crate::Builder::max_concurrent_loads). See [`LoadingCache`](crate::LoadingCache) for an
+    /// example.
     pub fn blocking(
         load: impl Fn(&K, Option<Previous<V>>) -> Result<Item<V>, E> + Send + Sync + 'static,
     ) -> Self {
@@ -80,12 +96,16 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
         )
     }
 
-    /// A loader that blocks, and loads many keys with one call. The cache merges the misses and
-    /// refreshes of separate callers into such calls.
+    /// As [`blocking`](Self::blocking), for a loader that loads many keys with one call. The cache
+    /// merges the misses and refreshes of separate callers into such calls.
     ///
-    /// A batch is sent when it has `largest_batch` keys, or `longest_delay` after its first key.
-    /// It counts as one load for the load cap, and goes on filling while it queues. A key that the
-    /// loader leaves out is [absent](Item::absent). An error fails every key in the batch.
+    /// A batch is loaded when it has `largest_batch` keys, which must be at least 1, or
+    /// `longest_delay` after its first key came. It counts as one load for the [load
+    /// cap](crate::Builder::max_concurrent_loads). If it has to wait for the cap, it goes on
+    /// collecting keys meanwhile.
+    ///
+    /// `load` returns pairs of a key and its item, in any order. A key that it leaves out is
+    /// [absent](Item::absent). An error fails every key in the batch.
     ///
     /// ```
     /// use std::time::Duration;
@@ -150,18 +170,21 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
 
     /// How long one load may run before it fails with [`LoadError::Timeout`]. Default 30 s.
     ///
-    /// An async load is then cancelled. A blocking one keeps its thread and its
-    /// place under the cap until it returns, and its result is not stored.
+    /// An async load is then cancelled. A blocking one cannot be. Until it returns, it keeps its
+    /// thread and counts towards the [load cap](crate::Builder::max_concurrent_loads), and its
+    /// result is not stored.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
     }
 
-    /// Calls `report` once for each load that fails, panics or times out, even if
-    /// every caller got a stale value. Keep it short: it may run on the timer thread.
+    /// Calls `report` once for each key whose load fails, panics or times out, even if every caller
+    /// got a stale value. Keep it short: it may run on the timer thread that all caches share. If
+    /// it panics, the panic is caught.
     ///
-    /// Without it a failed refresh prints a line on standard error, at most once a
-    /// minute, unless the `tracing` feature is on and has a subscriber to warn.
+    /// Without such a handler, a failed refresh prints a line on standard error, at most once a
+    /// minute. If the `tracing` feature is on and there is a subscriber, that gets a warning
+    /// instead.
     pub fn on_failure(
         mut self,
         report: impl Fn(&K, &LoadError<E>) + Send + Sync + 'static,

@@ -20,12 +20,15 @@ use crate::runtime::park::{Caller, block_on};
 use crate::value::error::LoadError;
 use crate::value::item::Served;
 
-/// A cache with one loader for all its keys. From
-/// [`Builder::build_loading`](crate::Builder::build_loading). Clones are cheap.
+/// A cache with one [`Loader`] for all its keys. From
+/// [`Builder::build_loading`](crate::Builder::build_loading). Clones are cheap, and share one
+/// cache.
 ///
-/// Loads run in the background. A caller that may take the old value never waits for a
+/// Its loads run in the background. So a caller that may take the old value never waits for a
 /// refresh, and a load goes on when the caller that started it gives up.
-/// Writes, invalidation and statistics are on [`cache`](Self::cache).
+///
+/// For writes, invalidation, statistics and [shutdown](Cache::shut_down), use
+/// [`cache`](Self::cache).
 ///
 /// ```
 /// # use std::time::Duration;
@@ -53,7 +56,7 @@ impl<K, V, E, S> LoadingCache<K, V, E, S> {
         Self { cache, loader: OwnedLoader::new(loader, threads) }
     }
 
-    /// The cache itself, for every call that does not use the loader.
+    /// The underlying cache, for every call that does not use the loader.
     pub fn cache(&self) -> &Cache<K, V, S> {
         &self.cache
     }
@@ -66,13 +69,18 @@ where
     E: Send + Sync + 'static,
     S: BuildHasher,
 {
-    /// The key's value. It blocks for a load only if there is no fresh or stale value to serve.
+    /// Returns the key's value, and starts a load if it is missing, expired or due for a refresh.
+    ///
+    /// It blocks for that load only if there is no old value to return: none that is fresh, or that
+    /// [`stale_while_revalidate`](crate::Builder::stale_while_revalidate) allows. A call that
+    /// starts a refresh is a write to the cache, so it may drop values that were removed earlier.
     ///
     /// In async code use [`get_async`](Self::get_async), since this call could block the thread
     /// that the load needs.
     ///
     /// # Errors
-    /// See [`LoadError`]. A loader's panic is [`LoadError::Panicked`] for every caller.
+    /// See [`LoadError`]. If the loader panics, every caller gets [`LoadError::Panicked`]. If it
+    /// returns [`Item::absent`](crate::Item::absent), they get [`LoadError::NotFound`].
     #[inline]
     pub fn get<Q>(&self, key: &Q) -> Result<V, LoadError<E>>
     where
@@ -84,7 +92,7 @@ where
         })
     }
 
-    /// As [`get`](Self::get), for a task. Cancelling it does not cancel the load.
+    /// As [`get`](Self::get), for async code. Dropping the future does not cancel the load.
     #[inline]
     pub async fn get_async<Q>(&self, key: &Q) -> Result<V, LoadError<E>>
     where
@@ -95,7 +103,17 @@ where
         finish!(value: self.cache.look_plainly(key).map_err(begin))
     }
 
-    /// As [`get`](Self::get), with options, and saying where the value came from.
+    /// As [`get`](Self::get), but the call takes [`LoadOptions`], and the result says where the
+    /// value came from.
+    ///
+    /// ```
+    /// # use herdless::{Cache, LoadOptions, Loader, Source};
+    /// let loader = Loader::blocking(|n: &u32, _previous| Ok::<_, String>((n * n).into()));
+    /// let squares = Cache::builder(100).build_loading(loader)?;
+    /// assert_eq!(squares.get_with(&3, LoadOptions::new())?.source, Source::Loaded);
+    /// assert_eq!(squares.get_with(&3, LoadOptions::new())?.source, Source::Fresh);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline(never)]
     pub fn get_with<Q>(&self, key: &Q, options: LoadOptions) -> Result<Served<V>, LoadError<E>>
     where
@@ -105,7 +123,7 @@ where
         self.answer_blocking(self.cache.target(key), options)
     }
 
-    /// As [`get_with`](Self::get_with), for a task.
+    /// As [`get_with`](Self::get_with), for async code.
     pub async fn get_with_async<Q>(
         &self,
         key: &Q,
@@ -118,9 +136,11 @@ where
         finish!(self.begin(self.cache.target(key), Caller::Task, options))
     }
 
-    /// One result for each key, in order. The loads that it needs run at the same time, in
-    /// batches if the loader [takes them](Loader::blocking_batch). An [absent](crate::Item::absent)
-    /// key gives `Ok(None)`.
+    /// As [`get`](Self::get) for many keys. Returns one result for each key, in order, with
+    /// `Ok(None)` for a key that the loader found [absent](crate::Item::absent).
+    ///
+    /// It starts all the loads that it needs before it waits for any. They are merged into batches
+    /// if the loader [takes batches](Loader::blocking_batch).
     pub fn get_many<'k, Q>(
         &self,
         keys: impl IntoIterator<Item = &'k Q>,
@@ -133,7 +153,7 @@ where
         block_on(call.get_many_in_background(self.cache.targets(keys), &&self.loader))
     }
 
-    /// As [`get_many`](Self::get_many), for a task.
+    /// As [`get_many`](Self::get_many), for async code.
     pub fn get_many_async<'k, Q>(
         &self,
         keys: impl IntoIterator<Item = &'k Q>,
@@ -149,12 +169,16 @@ where
         }
     }
 
-    /// Starts a load of the key now, in place of any that is running, and does not wait for it.
-    /// The old value is served meanwhile. If two of the key's loaders are running already, the new
-    /// one begins when one of them ends, and further calls share it.
+    /// Starts a new load of the key, and does not wait for it. Callers get the old value meanwhile.
+    /// To wait for the new value, use [`LoadOptions::reload`] instead.
     ///
-    /// If the load cap is reached, a key that has a value is reloaded by its next `get` instead. To
-    /// wait for the new value, use [`LoadOptions::reload`].
+    /// It ends any [backoff](crate::Builder::backoff), and a load of the key that is already
+    /// running is not stored. The new load may not begin at once:
+    ///
+    /// - If two loaders of this key are running, it begins when one of them ends. Further calls of
+    ///   `refresh` share it.
+    /// - If the [load cap](crate::Builder::max_concurrent_loads) is reached and the key has a value
+    ///   to serve, no load is queued. The key is reloaded by a later `get`.
     pub fn refresh<Q>(&self, key: &Q)
     where
         K: Borrow<Q>,

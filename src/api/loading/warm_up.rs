@@ -22,7 +22,10 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 
 type OnProgress<K, E> = dyn FnMut(Progress<'_, K, E>) + Send;
 
-/// A list of keys to load, from [`LoadingCache::warm_up`].
+/// A list of keys to load before callers ask for them. From [`LoadingCache::warm_up`].
+///
+/// Load them once with [`run`](Self::run), or again and again with [`every`](Self::every). One pass
+/// through the list is called a *round*.
 ///
 /// ```
 /// # use herdless::{Cache, Loader};
@@ -45,13 +48,13 @@ pub struct WarmUp<K, V, E, S = RandomState> {
     on_progress: Option<Box<OnProgress<K, E>>>,
 }
 
-/// One key of a warm-up has been dealt with.
+/// What [`WarmUp::on_progress`] is told when one key is done.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Progress<'a, K, E> {
     /// The key.
     pub key: &'a K,
-    /// Why it has no fresh value, if it has none.
+    /// Why the key could not be loaded, or `None` if it was loaded or already fresh.
     pub error: Option<&'a LoadError<E>>,
     /// How many keys of this round are done, this one and the failures included.
     pub done: usize,
@@ -60,7 +63,8 @@ pub struct Progress<'a, K, E> {
 }
 
 impl<K, V, E, S> LoadingCache<K, V, E, S> {
-    /// Prepares to load `keys`, a few at a time and within the load cap.
+    /// Prepares to load `keys`, a few at a time and within the [load
+    /// cap](crate::Builder::max_concurrent_loads). Nothing is loaded until the [`WarmUp`] is run.
     pub fn warm_up(&self, keys: impl IntoIterator<Item = K>) -> WarmUp<K, V, E, S> {
         let keys = keys.into_iter().collect();
         WarmUp { cache: self.clone(), keys, concurrency: DEFAULT_CONCURRENCY, on_progress: None }
@@ -74,30 +78,39 @@ where
     E: Send + Sync + 'static,
     S: BuildHasher,
 {
-    /// How many keys are under way at once; 0 counts as 1. Default 8.
+    /// How many keys are loaded at once. Default 8, and 0 counts as 1.
+    ///
+    /// With a [batch loader](crate::Loader::blocking_batch), set it to at least the largest batch.
+    /// Otherwise the warm-up fills no batch, and each waits for its longest delay.
     pub fn concurrency(mut self, keys: usize) -> Self {
         self.concurrency = keys.max(1);
         self
     }
 
-    /// Calls `report` as each key is done, with its error if it failed. Its panic is caught.
+    /// Calls `report` when each key is done, whether it failed or not. If `report` panics, the
+    /// panic is caught.
     pub fn on_progress(mut self, report: impl FnMut(Progress<'_, K, E>) + Send + 'static) -> Self {
         self.on_progress = Some(Box::new(report));
         self
     }
 
-    /// Loads the keys that have no fresh value, and returns those that failed.
+    /// Loads the keys that have no fresh value, and blocks until all are done. Returns the keys
+    /// that failed, with their errors. An [absent](crate::Item::absent) key is among them, with
+    /// [`LoadError::NotFound`].
     pub fn run(self) -> Vec<(K, LoadError<E>)> {
         block_on(self.run_async())
     }
 
-    /// As [`run`](Self::run), for a task.
+    /// As [`run`](Self::run), for async code.
     pub async fn run_async(mut self) -> Vec<(K, LoadError<E>)> {
         self.round(LoadOptions::new().fresh_only()).await
     }
 
-    /// Runs in the background now, and reloads every key each `period` after
-    /// that (1 ms at the least). Rounds never overlap: a late one delays the next.
+    /// Runs the warm-up in the background now, and then reloads every key once each `period`, even
+    /// those that are still fresh. It goes on until the returned [`Schedule`] is dropped.
+    ///
+    /// A `period` under 1 ms counts as 1 ms. Rounds never overlap: if one takes longer than
+    /// `period`, the next begins when it ends.
     pub fn every(mut self, period: Duration) -> Schedule
     where
         S: Send + Sync + 'static,
@@ -181,9 +194,10 @@ impl<K, V, E, S> fmt::Debug for WarmUp<K, V, E, S> {
     }
 }
 
-/// A repeating warm-up, from [`WarmUp::every`]. It keeps the cache alive until
-/// it has stopped, which it does soon after this is dropped or the cache is
-/// [shut down](crate::Cache::shut_down).
+/// A repeating warm-up. From [`WarmUp::every`].
+///
+/// The warm-up stops soon after this is dropped or the cache is [shut
+/// down](crate::Cache::shut_down). Until then it keeps the cache alive.
 #[must_use = "dropping a schedule stops it"]
 pub struct Schedule {
     stop: Arc<Signal<()>>,
