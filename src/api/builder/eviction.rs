@@ -2,7 +2,6 @@
 
 use super::Builder;
 use crate::engine::EvictionPolicy;
-use crate::value::item::Item;
 
 impl<K, V, S> Builder<K, V, S> {
     /// Makes the capacity a total weight instead of a number of entries. `weigh` gives the weight
@@ -32,27 +31,6 @@ impl<K, V, S> Builder<K, V, S> {
     #[doc(hidden)]
     pub fn assume_cores(mut self, cores: usize) -> Self {
         self.plan.cores = cores;
-        self
-    }
-}
-
-impl<V> Item<V> {
-    /// Exempts the value from eviction. It still expires, and can be invalidated or replaced.
-    ///
-    /// Pinned values count towards the capacity, and unpinned ones share what is left. If nothing
-    /// is left, an unpinned value is evicted as soon as it is stored, while a pinned one is kept
-    /// and takes the cache over its capacity. A value that alone outweighs the capacity is never
-    /// stored, pinned or not.
-    ///
-    /// ```
-    /// # use herdless::{Cache, Item};
-    /// let cache = Cache::new(10);
-    /// cache.insert_item(0, Item::new("settings").pinned());
-    /// (1..1_000).for_each(|key| cache.insert(key, "page"));
-    /// assert_eq!(cache.get(&0), Some("settings"));
-    /// ```
-    pub fn pinned(mut self) -> Self {
-        self.overrides.is_pinned = true;
         self
     }
 }
