@@ -82,7 +82,7 @@ fn table(figures: &[Figure]) -> String {
     let rows: Vec<_> = figures.chunk_by(|a, b| a.row == b.row).collect();
     let mut header = vec!["case"];
     header.extend(rows[0].iter().map(|figure| figure.column.as_str()));
-    header.splice(2..2, ["must", "aim"]);
+    header.splice(2..2, ["target", "stretch goal"]);
     let line = |row: &&[Figure]| {
         let mut cells = vec![row[0].row.clone()];
         cells.extend(row.iter().map(|figure| number(figure.value)));

@@ -1,6 +1,6 @@
-//! The speed that herdless must reach and the speed that it aims for, as multiples of quick_cache.
+//! herdless's speed targets, and the higher stretch goals, as multiples of quick_cache's speed.
 
-/// A workload's title, then the must and the aim, each on one thread and on two.
+/// A workload's title, then its target and its stretch goal, each on one thread and on two.
 type Line = (&'static str, [f64; 2], [Option<f64>; 2]);
 
 const TARGETS: [Line; 11] = [
@@ -17,17 +17,18 @@ const TARGETS: [Line; 11] = [
     ("churn", [0.59, 1.1], [None, Some(2.0)]),
 ];
 
-/// The must and the aim of a row, where it has them.
+/// The target and the stretch goal of a row, where it has them.
 pub fn of(row: &str) -> [Option<f64>; 2] {
     let Some((title, threads)) = row.rsplit_once(", ") else {
         return [None; 2];
     };
     let line = TARGETS.iter().find(|(name, ..)| *name == title);
     let index = ["1 thread", "2 threads"].iter().position(|label| *label == threads);
-    line.zip(index).map_or([None; 2], |((_, must, aim), index)| [Some(must[index]), aim[index]])
+    line.zip(index)
+        .map_or([None; 2], |((_, target, goal), index)| [Some(target[index]), goal[index]])
 }
 
-/// The cells of the `must` and `aim` columns for a row in which herdless reached `ratio`.
+/// The cells of the target and stretch goal columns for a row in which herdless reached `ratio`.
 pub fn cells(row: &str, ratio: f64) -> [String; 2] {
     of(row).map(|bound| match bound {
         Some(bound) if ratio >= bound => format!("{bound:.2} met"),

@@ -67,7 +67,7 @@ impl Table {
         table
     }
 
-    /// With `has_targets`, it also shows the must and the aim of the rows that have them.
+    /// With `has_targets`, it also shows the target and stretch goal of the rows that have them.
     pub fn markdown(&self, has_targets: bool) -> String {
         let columns = self.columns();
         let line = |(name, row): (&String, &Row)| {
@@ -80,7 +80,7 @@ impl Table {
         };
         let mut header = [&["case"], &columns[..]].concat();
         if has_targets && columns[0] == roster::HERDLESS {
-            header.splice(2..2, ["must", "aim"]);
+            header.splice(2..2, ["target", "stretch goal"]);
         }
         markdown(&header, self.rows.iter().map(line).collect())
     }

@@ -26,16 +26,31 @@ pub fn headline(results: &Results) -> String {
     let one = |row: &str| vec![row.to_owned()];
     let replays = [0, 2].map(|micros| replay::row(ALL_TRACES, micros, 2)).to_vec();
     let lines = [
-        ("`get_or_load` that hits, 1 / 2 threads", Part::Loading, pair("hit, u64"), times),
-        ("`get_or_load` that mostly hits", Part::Loading, pair("serve, u64"), times),
-        ("`get_or_load` that always loads", Part::Loading, pair("miss, u64"), times),
-        ("Traces on 2 threads, loads of 0 / 2 µs", Part::Replay, replays, times),
-        ("`get`, 1 / 2 threads", Part::Plain, pair("read"), times),
-        ("`insert` over a present key", Part::Plain, pair("overwrite"), times),
-        ("Read p99.9 beside three writers", Part::Latency, one("writers, read p99.9"), micros),
-        ("Mean hit ratio on the traces", Part::HitRatio, one(MEAN), percent),
-        ("Heap bytes an entry", Part::Memory, one("entry, churned, capacity 100,000"), whole),
-        ("Peak MB of a 100 MB cache, 64 threads", Part::Peak, one(&peak_row(64)), whole),
+        ("`get_or_load`, every call hits (1 / 2 threads)", Part::Loading, pair("hit, u64"), times),
+        ("`get_or_load`, most calls hit (1 / 2 threads)", Part::Loading, pair("serve, u64"), times),
+        (
+            "`get_or_load`, every call loads (1 / 2 threads)",
+            Part::Loading,
+            pair("miss, u64"),
+            times,
+        ),
+        ("Real traces, 2 threads (loads take 0 / 2 µs)", Part::Replay, replays, times),
+        ("`get` (1 / 2 threads)", Part::Plain, pair("read"), times),
+        ("`insert` over an existing key (1 / 2 threads)", Part::Plain, pair("overwrite"), times),
+        (
+            "99.9% of reads end within (beside 3 writers)",
+            Part::Latency,
+            one("writers, read p99.9"),
+            micros,
+        ),
+        ("Requests that hit, mean of the real traces", Part::HitRatio, one(MEAN), percent),
+        (
+            "Heap bytes per entry (`u64` key and value)",
+            Part::Memory,
+            one("entry, churned, capacity 100,000"),
+            whole,
+        ),
+        ("Peak MB of a 100 MB cache, 64 threads loading", Part::Peak, one(&peak_row(64)), whole),
     ];
     let caches = [HERDLESS, QUICK_CACHE, MOKA];
     let line = |(label, part, rows, format): (&str, Part, Vec<String>, Format)| {
@@ -67,7 +82,7 @@ pub fn losses(results: &Results) -> String {
             }
         }
     }
-    table_or_nothing(&["case", "table", "fastest", "herdless, × the fastest"], lines)
+    table_or_nothing(&["case", "table", "fastest", "herdless's speed ÷ the fastest"], lines)
 }
 
 fn table_or_nothing(header: &[&str], lines: Vec<Vec<String>>) -> String {

@@ -14,7 +14,7 @@ use Bound::{AtLeast, AtMost};
 const PUBLIC_TRACES: [&str; 8] =
     ["gli", "multi1", "oltp", "orm-busy", "p3", "scarab-recs", "w106", "web07"];
 
-const HEADER: [&str; 6] = ["measure", "measured", "must", "result", "aim", "result"];
+const HEADER: [&str; 6] = ["measure", "measured", "target", "result", "stretch goal", "result"];
 
 #[derive(Clone, Copy)]
 enum Bound {
@@ -37,7 +37,7 @@ struct Target {
     measure: String,
     value: Option<f64>,
     target: Option<Bound>,
-    aim: Option<Bound>,
+    stretch: Option<Bound>,
 }
 
 impl Target {
@@ -45,16 +45,16 @@ impl Target {
         measure: &str,
         value: Option<f64>,
         target: impl Into<Option<Bound>>,
-        aim: impl Into<Option<Bound>>,
+        stretch: impl Into<Option<Bound>>,
     ) -> Self {
-        Self { measure: measure.to_owned(), value, target: target.into(), aim: aim.into() }
+        Self { measure: measure.to_owned(), value, target: target.into(), stretch: stretch.into() }
     }
 
     fn cells(&self) -> Vec<String> {
         let value = self.value.map_or("not measured".to_owned(), number);
         let judge =
             |bound: Option<Bound>| bound.map(|bound| bound.cells(self.value)).unwrap_or_default();
-        [[self.measure.clone(), value], judge(self.target), judge(self.aim)].concat()
+        [[self.measure.clone(), value], judge(self.target), judge(self.stretch)].concat()
     }
 }
 
@@ -103,7 +103,7 @@ fn lead(row: &Row) -> Option<f64> {
 
 fn beside_moka(table: &Table) -> Target {
     let worst = least(table, |row| ratio(row, HERDLESS, MOKA));
-    Target::new("plain calls at worst, × moka", worst, AtLeast(8.0), AtLeast(15.0))
+    Target::new("speed ÷ moka's, worst plain case", worst, AtLeast(8.0), AtLeast(15.0))
 }
 
 fn calls(table: &Table) -> [Target; 3] {
@@ -112,9 +112,19 @@ fn calls(table: &Table) -> [Target; 3] {
     let beside_dashmap = batch.and_then(|row| ratio(row, HERDLESS, DASHMAP));
     let counting = least(table, |row| ratio(row, COUNTING, HERDLESS));
     [
-        Target::new("batch read, 1 thread, × our get", beside_get(), AtLeast(1.5), None),
-        Target::new("batch read, 1 thread, × dashmap's get", beside_dashmap, None, AtLeast(1.0)),
-        Target::new("reads with count_hits at worst, × without", counting, AtLeast(0.95), None),
+        Target::new("speed of get_many ÷ get, 1 thread", beside_get(), AtLeast(1.5), None),
+        Target::new(
+            "speed of get_many ÷ dashmap's get, 1 thread",
+            beside_dashmap,
+            None,
+            AtLeast(1.0),
+        ),
+        Target::new(
+            "read speed with count_hits ÷ without, worst case",
+            counting,
+            AtLeast(0.95),
+            None,
+        ),
     ]
 }
 
@@ -122,7 +132,7 @@ fn latency(table: &Table) -> Target {
     let value =
         table.rows.get("writers, read p99.9").and_then(|row| ratio(row, QUICK_CACHE, HERDLESS));
     Target::new(
-        "read p99.9 beside three writers, quick_cache's ÷ ours",
+        "quick_cache's read p99.9 ÷ herdless's, beside three writers",
         value,
         AtLeast(10.0),
         AtLeast(40.0),
@@ -132,7 +142,7 @@ fn latency(table: &Table) -> Target {
 fn memory(table: &Table) -> Target {
     let rows = table.rows.iter().filter(|(name, _)| name.starts_with("entry"));
     let worst = rows.filter_map(|(_, row)| row.get(HERDLESS).copied()).reduce(f64::max);
-    Target::new("heap bytes an entry, full or churned, at worst", worst, AtMost(72.0), AtMost(64.0))
+    Target::new("heap bytes per entry, worst case", worst, AtMost(72.0), AtMost(64.0))
 }
 
 /// One and a half capacities of 100 MB, and one value of 1 MB for each thread.
@@ -152,17 +162,17 @@ fn hit_ratio(table: &Table) -> [Target; 2] {
     let worst = least(&cases, lead);
     [
         Target::new("mean hit ratio on the public traces, %", mean, AtLeast(57.3), AtLeast(58.5)),
-        Target::new("hit ratio less the best peer's at worst, points", worst, AtLeast(-1.5), None),
+        Target::new("hit % minus the best other cache's, worst case", worst, AtLeast(-1.5), None),
     ]
 }
 
 fn weighted(weighted: &Table, recency: &Table) -> [Target; 2] {
     let (lead, redeemed) =
         (least(weighted, lead), least(recency, |row| row.get(HERDLESS).copied()));
-    let measure = "weighted hit ratio less the best peer's at worst, points";
+    let measure = "weighted hit % minus the best other cache's, worst case";
     [
         Target::new(measure, lead, AtLeast(-3.0), AtLeast(0.0)),
-        Target::new("redeem at worst, % of reads that hit", redeemed, AtLeast(80.0), None),
+        Target::new("hit % of recent writes, worst case", redeemed, AtLeast(80.0), None),
     ]
 }
 
