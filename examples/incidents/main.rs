@@ -96,8 +96,13 @@ fn main() -> Result<()> {
     let incidents = all_incidents();
     let names: Vec<_> = incidents.iter().map(|incident| incident.name).collect();
     let arguments = Command::new("incidents")
-        .about("Plays incidents through herdless, moka, quick_cache and no cache")
-        .arg(Arg::new("incident").num_args(0..).value_parser(names).help("Default: all"))
+        .about("Simulates outages and stampedes with herdless, moka, quick_cache and no cache")
+        .arg(
+            Arg::new("incident")
+                .num_args(0..)
+                .value_parser(names)
+                .help("The incidents to run. Default: all"),
+        )
         .arg(
             Arg::new("charts")
                 .long("charts")

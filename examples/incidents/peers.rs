@@ -47,7 +47,7 @@ impl Peer {
         Arc::new(Self { library, backend, settings, cap })
     }
 
-    /// The plan's TTL and jitter. The draw is seeded by the row, so each look gives the same time.
+    /// The plan's TTL and jitter. The jitter is seeded by the row, so a row's expiry never changes.
     fn has_expired(&self, row: &Row) -> bool {
         let draw = 2.0 * fastrand::Rng::with_seed(row.read ^ (row.key << 32)).f64() - 1.0;
         self.settings.ttl.is_some_and(|ttl| {

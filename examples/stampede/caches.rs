@@ -83,7 +83,7 @@ impl moka::Expiry<u64, Row> for JitteredTtl {
     }
 }
 
-/// Nor has it a cap on loads, but a semaphore around the query makes one.
+/// moka has no limit on concurrent loads, but a semaphore around the query makes one.
 pub fn moka_with_semaphore(name: &'static str, permits: usize) -> Contender {
     let (cache, free, freed) = (moka().build(), Mutex::new(permits), Condvar::new());
     Contender::new(name, move |key, backend| {

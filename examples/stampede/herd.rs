@@ -14,7 +14,7 @@ pub const CALLERS: u64 = 500;
 pub enum Traffic {
     /// Asks once for key 0.
     OneKey,
-    /// Asks once for each of so many keys that no other caller wants.
+    /// Asks once for each of this many keys, which no other caller wants.
     OwnKeys(u64),
     /// Asks for `key(its number)` again and again.
     Repeated { key: fn(u64) -> u64, pause: Duration, lasting: Duration },

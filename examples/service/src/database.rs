@@ -40,7 +40,7 @@ impl Database {
     }
 }
 
-/// A connection to write on. A failure to get one has certainly changed nothing.
+/// A connection for writes. If getting one fails, the database has certainly not changed.
 pub struct Writer(Client);
 
 impl Writer {

@@ -18,7 +18,7 @@ impl RateLimit {
         Ok(Self { counts, most })
     }
 
-    /// Counts one attempt. A product's minute starts with its first, and later ones do not move it.
+    /// Counts one attempt. The minute starts at a product's first attempt, and is not extended.
     pub fn allows(&self, id: i64) -> bool {
         let count = self.counts.update(id, |count| {
             Update::SetKeepingDeadline(count.map_or(1, |count| count.saturating_add(1)))

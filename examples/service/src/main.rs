@@ -70,7 +70,7 @@ async fn main() -> anyhow::Result<()> {
 
     stop_signal.await;
     drop(stop);
-    // The requests first, since they may still need loads.
+    // Finish the requests before shutting the cache down, since they may still need loads.
     match timeout(GRACE, server).await {
         Ok(served) => served??,
         Err(_) => tracing::warn!("some requests did not finish in time"),
@@ -101,7 +101,7 @@ fn stop_signal() -> std::io::Result<impl Future> {
 fn install_prometheus() -> anyhow::Result<PrometheusHandle> {
     let handle = PrometheusBuilder::new().set_buckets(&LOAD_TIME_BUCKETS)?.install_recorder()?;
     let for_upkeep = handle.clone();
-    // Unscraped, the recorder would keep every load time.
+    // If nobody reads /metrics, the recorder would otherwise keep every load time.
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(Duration::from_secs(5)).await;

@@ -42,7 +42,7 @@ where
         .build_loading(loader)?)
 }
 
-/// That a product is missing is cached too, but briefly, and never served stale.
+/// A missing product is cached too, as `None`, but only briefly, and is never served stale.
 pub fn item(page: Page) -> Item<Page> {
     match page {
         Some(_) => page.into(),
