@@ -136,9 +136,9 @@ fn each_counter_follows_its_statistic() {
     clock.advance(2 * SECOND);
     (20..22).for_each(|key| load(&cache, key));
     late.into_iter().for_each(|lease| assert!(!lease.publish(0)));
-    let fenced = lease(&cache, 22);
+    let superseded = lease(&cache, 22);
     cache.invalidate(&22);
-    fenced.publish(0);
+    superseded.publish(0);
     let (refreshing, loading) = (lease(&cache, 0), lease(&cache, 23));
     (0..7).for_each(|_| load(&cache, 0));
     for _ in 0..5 {

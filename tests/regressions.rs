@@ -57,7 +57,7 @@ fn a_doubled_lease_that_nobody_uses_is_forgotten() {
 }
 
 #[test]
-fn a_loader_that_reloads_its_own_key_is_recursive_and_not_fenced() {
+fn a_loader_that_reloads_its_own_key_is_recursive_and_not_superseded() {
     let cache = Cache::new(10);
     let outer = cache.get_or_load(&7, || {
         let inner = cache.get_or_load_with(&7, LoadOptions::new().reload(), |_| ok(2.into()));

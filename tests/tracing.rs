@@ -185,7 +185,7 @@ fn an_awaited_background_load_is_its_callers_child_and_warns_of_its_timeout() {
 }
 
 #[test]
-fn a_timeout_a_takeover_and_a_fenced_result_are_events() {
+fn a_timeout_a_takeover_and_a_superseded_result_are_events() {
     let clock = MockClock::new();
     let cache = builder(&clock).build().unwrap();
     let Claim::Lease(hung) = cache.claim(&1) else { panic!() };

@@ -1,9 +1,6 @@
 //! What a miss asks of the allocator. It has a process to itself, because other tests' threads
 //! would delay the reuse of memory.
 
-#[path = "incidents/counting.rs"]
-mod counting;
-
 use std::time::Duration;
 
 use herdless::Cache;
@@ -19,7 +16,7 @@ fn a_usual_miss_allocates_only_its_key() {
     let mut misses = (0..).map(|number| {
         let key = format!("key {number}");
         let miss = || assert_eq!(cache.get_or_load(key.as_str(), || Ok::<_, ()>(1)), Ok(1));
-        counting::allocations(miss)
+        allocation_counter::measure(miss).count_total
     });
     misses.by_ref().take(2 * CAPACITY).for_each(drop);
     // A few misses in a hundred also seal a batch of retired entries. The upkeep thread may take

@@ -1,47 +1,16 @@
 //! What is asked of the allocator.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
+use allocation_counter::measure;
 use futures::FutureExt;
 use herdless::{Cache, Clock, Item, LoadOptions, Loader, MockClock};
 
 use crate::support::*;
 
-thread_local! {
-    static BYTES: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        BYTES.set(BYTES.get() + layout.size());
-        // SAFETY: the caller's promises are the ones that `System` asks for.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: `block` came from `System`, with this layout.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-fn bytes_allocated(work: impl FnOnce()) -> usize {
-    let before = BYTES.get();
-    work();
-    BYTES.get() - before
-}
-
 /// Looks for one clean run: a thread's first read registers it with the epoch collector,
 /// which also takes a block now and then while other tests' threads retire entries.
 #[track_caller]
 fn allocates_nothing(hit: impl Fn()) {
-    assert!((0..20).any(|_| bytes_allocated(|| (0..300).for_each(|_| hit())) == 0));
+    assert!((0..20).any(|_| measure(|| (0..300).for_each(|_| hit())).bytes_total == 0));
 }
 
 type Named = herdless::Builder<String, u32>;
@@ -95,10 +64,11 @@ fn a_stale_hit_allocates_nothing() {
 #[test]
 fn memory_follows_use_and_not_the_capacity() {
     for capacity in [1_000_000, u64::MAX] {
-        let bytes = bytes_allocated(|| {
+        let bytes = measure(|| {
             let cache = Cache::new(capacity);
             (0..100u64).for_each(|key| cache.insert(key, key));
-        });
+        })
+        .bytes_total;
         assert!((1_600..1_000_000).contains(&bytes), "{bytes} bytes for {capacity}");
     }
 }

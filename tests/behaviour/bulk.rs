@@ -80,7 +80,7 @@ with_callers_loader! {
         assert_eq!(batch.join(), [Err(LoadError::Timeout), Err(LoadError::Timeout), Ok(Some(33))]);
     }
 
-    fn a_batch_takes_one_place_under_the_cap(mode) {
+    fn a_batch_takes_one_permit(mode) {
         let rig = mode.rig(|cache| cache.max_concurrent_loads(1).max_queued_loads(1));
         let (_running, query) = rig.lead(0);
         let batch = rig.queueing(|| rig.call_many(&[1, 2, 3]));
@@ -90,7 +90,7 @@ with_callers_loader! {
         assert!(batch.join().iter().all(Result::is_ok));
     }
 
-    fn an_invalidation_fences_one_key_of_a_batch(mode) {
+    fn an_invalidation_supersedes_one_key_of_a_batch(mode) {
         let rig = mode.rig(|cache| cache);
         let batch = rig.call_many(&[1, 2]);
         let queries = [rig.query(), rig.query()];

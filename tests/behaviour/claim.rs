@@ -65,10 +65,10 @@ fn a_renewed_lease_stays_exclusive_until_it_is_lost() {
         assert!(held.renew());
     }
     clock.advance(DEFAULT_LEASE);
-    let heir = lease(&cache, KEY);
-    assert!(!held.renew() && heir.renew());
+    let successor = lease(&cache, KEY);
+    assert!(!held.renew() && successor.renew());
     cache.invalidate(&KEY);
-    assert!(!heir.renew());
+    assert!(!successor.renew());
 }
 
 #[test]
@@ -78,10 +78,10 @@ fn a_lost_lease_cannot_end_its_heirs() {
     cache.invalidate(&KEY);
     let failing = lease(&cache, KEY);
     clock.advance(DEFAULT_LEASE);
-    let (heir, waiting) = (lease(&cache, KEY), waiter(&cache, KEY));
+    let (successor, waiting) = (lease(&cache, KEY), waiter(&cache, KEY));
     drop(dropped);
     failing.fail(Down);
-    assert!(heir.publish(1));
+    assert!(successor.publish(1));
     assert_eq!(waiting.wait(), Some(1));
 }
 

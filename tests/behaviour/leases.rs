@@ -91,13 +91,13 @@ in_modes! {
         let rig = mode.rig(|cache| cache);
         let (mut leader, mut query) = rig.lead(KEY);
         for _ in 0..3 {
-            let heir = rig.follow(KEY, 1).remove(0);
+            let successor = rig.follow(KEY, 1).remove(0);
             leader.cancel();
             assert!(query.is_cancelled());
             // Only the first is handed on without a pause.
             until("a load or a pause", || rig.cache.stats().loads_in_flight + rig.cache.stats().loads_queued > 0);
             rig.clock.advance(millis(400));
-            (leader, query) = (heir, rig.query());
+            (leader, query) = (successor, rig.query());
         }
         let waiters = rig.follow(KEY, 100);
         rig.queueing(|| leader.cancel());

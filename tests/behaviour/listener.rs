@@ -70,9 +70,9 @@ fn a_value_past_its_windows_has_expired_whoever_removes_it() {
 #[test]
 fn what_never_entered_or_never_left_is_not_reported() {
     let (cache, _, heard) = listening(|cache| cache);
-    let fenced = lease(&cache, KEY);
+    let superseded = lease(&cache, KEY);
     cache.invalidate(&KEY);
-    fenced.publish(9);
+    superseded.publish(9);
     lease(&cache, KEY).fail(Down);
     cache.insert(KEY, 1);
     cache.insert_if_absent(KEY, 9);

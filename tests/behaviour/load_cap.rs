@@ -113,17 +113,17 @@ with_either_loader! {
 }
 
 with_callers_loader! {
-    fn a_hung_loader_keeps_its_place_after_it_is_taken_over(mode) {
+    fn a_hung_loader_keeps_its_permit_after_it_is_taken_over(mode) {
         let rig = mode.rig(one_at_a_time);
         let (_leader, hung) = rig.lead(KEY);
         rig.clock.advance(DEFAULT_LEASE);
-        let heir = rig.queueing(|| rig.call(KEY));
+        let successor = rig.queueing(|| rig.call(KEY));
         hung.answer(1);
         rig.query().answer(2);
-        assert_eq!((heir.join(), rig.most_at_once()), (Ok(2), 1));
+        assert_eq!((successor.join(), rig.most_at_once()), (Ok(2), 1));
     }
 
-    fn a_loaders_own_loads_use_its_place_even_for_a_key_that_is_queued(mode) {
+    fn a_loaders_own_loads_use_its_permit_even_for_a_key_that_is_queued(mode) {
         let rig = mode.rig(one_at_a_time);
         let mut queued = None;
         let sum = rig.cache.get_or_load(&0, || {

@@ -21,7 +21,7 @@ fn cancel_a_load(cache: &Numbers) {
 }
 
 /// Which of the waiters with these timeouts runs the next loader.
-fn heir(mode: Mode, timeouts: [u64; 4]) -> Vec<usize> {
+fn successor(mode: Mode, timeouts: [u64; 4]) -> Vec<usize> {
     let rig = mode.rig(|cache| cache);
     let lease = lease(&rig.cache, KEY);
     let calls = timeouts.map(|timeout| {
@@ -39,13 +39,13 @@ fn heir(mode: Mode, timeouts: [u64; 4]) -> Vec<usize> {
 }
 
 with_callers_loader! {
-    fn the_waiter_with_most_time_left_is_the_heir(mode) {
-        assert_eq!(heir(mode, [1, 4, 2, 3]), [1]);
-        assert_eq!(heir(mode, [4, 3, 2, 1]), [0]);
+    fn the_waiter_with_most_time_left_is_the_successor(mode) {
+        assert_eq!(successor(mode, [1, 4, 2, 3]), [1]);
+        assert_eq!(successor(mode, [4, 3, 2, 1]), [0]);
     }
 
-    fn among_equals_the_newest_waiter_is_the_heir(mode) {
-        assert_eq!(heir(mode, [2, 2, 2, 1]), [2]);
+    fn among_equals_the_newest_waiter_is_the_successor(mode) {
+        assert_eq!(successor(mode, [2, 2, 2, 1]), [2]);
     }
 
     fn a_bulk_call_waits_out_a_pause_and_loads_its_other_keys_first(mode) {
@@ -116,11 +116,11 @@ fn without_backoff_there_is_no_pause() {
 fn an_heir_that_is_never_polled_holds_the_others_up_only_briefly() {
     let (cache, clock) = mocked(|cache| cache);
     let lease = lease(&cache, KEY);
-    let [mut older, mut heir] = [1, 2]
+    let [mut older, mut successor] = [1, 2]
         .map(|value| Box::pin(cache.get_or_load_async(&KEY, move || async move { ok(value) })));
-    assert_eq!(((&mut older).now_or_never(), (&mut heir).now_or_never()), (None, None));
+    assert_eq!(((&mut older).now_or_never(), (&mut successor).now_or_never()), (None, None));
     drop(lease);
     assert_eq!((&mut older).now_or_never(), None);
     clock.advance(millis(50));
-    assert_eq!((older.now_or_never(), heir.now_or_never()), (Some(Ok(1)), Some(Ok(1))));
+    assert_eq!((older.now_or_never(), successor.now_or_never()), (Some(Ok(1)), Some(Ok(1))));
 }

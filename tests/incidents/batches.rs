@@ -93,7 +93,7 @@ with_owned_loader! {
         assert_eq!(second(), [Ok(Some(20)), Ok(Some(10)), Ok(None)]);
     }
 
-    fn a_batch_takes_one_place_and_fills_while_it_queues(mode) {
+    fn a_batch_takes_one_permit_and_fills_while_it_queues(mode) {
         let rig = Batching::new(mode, 3, |cache| cache.max_concurrent_loads(1));
         let (_first, running) = (rig.ask(&[1, 2, 3]), rig.next());
         let _second = rig.ask(&[4]);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 
+use allocation_counter::measure;
 use futures::FutureExt;
 use herdless::{Cache, Item, LoadError, LoadOptions, MockClock};
 
@@ -94,7 +95,7 @@ fn a_call_that_joins_many_loads_does_a_fixed_amount_of_work_for_each() {
         let waker = Waker::from(wakes.clone());
         let mut poll = || {
             let context = &mut Context::from_waker(&waker);
-            allocations += crate::counting::allocations(|| results = call.poll_unpin(context));
+            allocations += measure(|| results = call.poll_unpin(context)).count_total;
         };
         poll();
         for lease in leases.into_iter().rev() {
@@ -103,6 +104,6 @@ fn a_call_that_joins_many_loads_does_a_fixed_amount_of_work_for_each() {
         }
         assert_eq!(results, Poll::Ready(keys.iter().map(|_| Ok(Some(1))).collect()));
         assert_eq!(wakes.0.load(Relaxed), loads);
-        assert!(allocations <= 10 * loads, "{allocations} allocations for {loads} loads");
+        assert!(allocations <= 10 * loads as u64, "{allocations} allocations for {loads} loads");
     }
 }

@@ -2,10 +2,10 @@
 
 use std::future::pending;
 
+use allocation_counter::measure;
 use futures::FutureExt;
 use herdless::LoadOptions;
 
-use crate::counting::allocations;
 use crate::support::*;
 
 with_either_loader! {
@@ -41,14 +41,7 @@ with_either_loader! {
     }
 
     fn a_hot_key_is_refreshed_though_cold_keys_keep_the_cap_full(mode) {
-        let rig = mode.rig(|cache| serving_stale(cache).max_concurrent_loads(1));
-        rig.expire_a_value();
-        rig.clock.advance(secs(1));
-        let (cold, query) = rig.lead(1);
-        let queued = rig.queueing(|| rig.call(2));
-        (0..2).for_each(|_| rig.expect_all(KEY, 1, Ok(1)));
-        query.answer(10);
-        assert_eq!(cold.join(), Ok(10));
+        let (rig, queued) = with_a_permit_kept_for_a_refresh(mode);
         let (_, refresh) = rig.lead(KEY);
         refresh.answer(2);
         rig.query().answer(20);
@@ -56,19 +49,26 @@ with_either_loader! {
         until("the refresh", || rig.cache.get(&KEY) == Some(2));
     }
 
-    fn a_place_that_was_kept_in_vain_goes_back_to_the_queue(mode) {
-        let rig = mode.rig(|cache| serving_stale(cache).max_concurrent_loads(1));
-        rig.expire_a_value();
-        rig.clock.advance(secs(1));
-        let (cold, query) = rig.lead(1);
-        let queued = rig.queueing(|| rig.call(2));
-        (0..2).for_each(|_| rig.expect_all(KEY, 1, Ok(1)));
-        query.answer(10);
-        assert_eq!((cold.join(), rig.queries()), (Ok(10), 1));
+    fn a_permit_that_was_kept_in_vain_goes_back_to_the_queue(mode) {
+        let (rig, queued) = with_a_permit_kept_for_a_refresh(mode);
+        assert_eq!(rig.queries(), 1);
         rig.clock.advance(millis(100));
         rig.query().answer(20);
         assert_eq!(queued.join(), Ok(20));
     }
+}
+
+/// The only permit has come free. `KEY` is stale and hot, and the call for another key is queued.
+fn with_a_permit_kept_for_a_refresh(mode: Mode) -> (Rig, Call<Value>) {
+    let rig = mode.rig(|cache| serving_stale(cache).max_concurrent_loads(1));
+    rig.expire_a_value();
+    rig.clock.advance(secs(1));
+    let (cold, query) = rig.lead(1);
+    let queued = rig.queueing(|| rig.call(2));
+    (0..2).for_each(|_| rig.expect_all(KEY, 1, Ok(1)));
+    query.answer(10);
+    assert_eq!(cold.join(), Ok(10));
+    (rig, queued)
 }
 
 /// Gives up on a background load after a second. A caller's own loader is not to be cancelled.
@@ -98,7 +98,7 @@ fn a_soft_timeout_goes_on_waiting_if_the_old_value_has_gone_idle() {
     assert_eq!(((&mut running).now_or_never(), (&mut call).now_or_never()), (None, None));
     clock.advance(secs(2));
     // Each claim allocates, so this shows a call that claims in a loop.
-    assert!(allocations(|| assert_eq!((&mut call).now_or_never(), None)) < 100);
+    assert!(measure(|| assert_eq!((&mut call).now_or_never(), None)).count_total < 100);
     drop(running);
     assert_eq!(call.now_or_never().unwrap().unwrap().value, 5);
 }

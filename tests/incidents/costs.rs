@@ -3,10 +3,10 @@
 use std::future::ready;
 use std::hint::black_box;
 
+use allocation_counter::measure;
 use futures::FutureExt;
 use herdless::{Cache, Item, LoadOptions, Loader, MockClock};
 
-use crate::counting::allocations;
 use crate::support::*;
 
 const MOST_ADDED: usize = 256;
@@ -83,6 +83,6 @@ fn a_tasks_hit_allocates_nothing_whether_fresh_or_stale() {
         };
         let run = || (0..100).for_each(|_| assert_eq!(hits().now_or_never(), Some([1; 5])));
         // The epoch collector takes a block now and then while other tests' threads retire entries.
-        assert!((0..20).any(|_| allocations(run) == 0), "{key}");
+        assert!((0..20).any(|_| measure(run).count_total == 0), "{key}");
     }
 }

@@ -13,7 +13,6 @@ mod batches;
 mod bulk;
 mod cap;
 mod costs;
-mod counting;
 mod failures;
 mod nesting;
 mod races;

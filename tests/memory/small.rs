@@ -1,43 +1,11 @@
 //! A small, short-lived cache is cheap.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use crate::support::turn;
 
-thread_local! {
-    /// This thread's allocations, and their bytes.
-    static ASKED: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
-}
-
-struct Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let (count, bytes) = ASKED.get();
-        ASKED.set((count + 1, bytes + layout.size()));
-        // SAFETY: the caller's promises are the ones that `System` asks for.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: `block` came from `System`, with this layout.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
 /// The least of a few runs, since the first also starts threads and joins a collector.
-fn cost(build_and_use: impl Fn()) -> (usize, usize) {
-    let once = |_| {
-        ASKED.take();
-        build_and_use();
-        ASKED.take()
-    };
-    (0..5).map(once).min().unwrap()
+fn cost(build_and_use: impl Fn()) -> (u64, u64) {
+    let runs = (0..5).map(|_| allocation_counter::measure(&build_and_use));
+    runs.map(|run| (run.count_total, run.bytes_total)).min().unwrap()
 }
 
 #[test]

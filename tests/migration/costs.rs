@@ -1,7 +1,5 @@
 //! What the calls on an entry allocate, and how large their futures are.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::future::ready;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,27 +8,6 @@ use std::task::{Context, Waker};
 use herdless::{Cache, Item, Loader, MockClock, Update};
 
 use crate::support::*;
-
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: it forwards to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 fn at_once(call: impl Future + Send) {
     assert!(pin!(call).poll(&mut Context::from_waker(Waker::noop())).is_ready());
@@ -43,7 +20,7 @@ fn a_hit_allocates_nothing() {
     let (cache, key) = (loading.cache(), ("ann", "home", 7));
     cache.entry(key).get_or_insert_with(|| 1);
     let hits = || {
-        let (before, entry) = (ALLOCATIONS.get(), || cache.entry(key));
+        let entry = || cache.entry(key);
         assert_eq!((entry().get(), entry().get_or_insert_with(|| 0)), (Some(1), 1));
         assert_eq!((entry().get_or_load(|| ok(0)), loading.entry(key).get()), (Ok(1), Ok(1)));
         assert_eq!(entry().get_or_load_optional(|| ok(None)), Ok(Some(1)));
@@ -54,10 +31,9 @@ fn a_hit_allocates_nothing() {
         at_once(entry().get_or_spawn(drop, |_| ready(ok(Item::new(0)))));
         at_once(loading.entry(key).get_async());
         at_once(loading.entry(key).get_served_async());
-        ALLOCATIONS.get() - before
     };
     // A pin now and then helps other threads' epochs along, which may allocate.
-    assert_eq!((0..20).map(|_| hits()).min(), Some(0));
+    assert_eq!((0..20).map(|_| allocation_counter::measure(hits).count_total).min(), Some(0));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::history::{Event, History, State, Step};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Eviction {
     Never,
-    /// A value may vanish at any moment, and its refresh is then fenced.
+    /// A value may vanish at any moment, and its refresh is then superseded.
     AnyTime,
 }
 
@@ -47,10 +47,10 @@ pub fn linearize(history: &History, eviction: Eviction) -> Result<(), Vec<Event>
 
 /// Finds a claim, a write that began after it, and a call that began after that write
 /// returned and still saw the claim's load.
-pub fn unfenced_load(history: &History) -> Option<[Event; 3]> {
+pub fn load_that_outlived_a_write(history: &History) -> Option<[Event; 3]> {
     let events = || history.iter().flatten().copied();
     let writes: Vec<_> = events().filter(|event| event.step.outdates()).collect();
-    let fenced_claims: HashMap<_, _> = events()
+    let superseded_claims: HashMap<_, _> = events()
         .filter_map(|claim| {
             let Step::Claim { lease, .. } = claim.step else { return None };
             let later = writes.iter().filter(|write| write.start > claim.end);
@@ -58,7 +58,7 @@ pub fn unfenced_load(history: &History) -> Option<[Event; 3]> {
         })
         .collect();
     events().find_map(|call| {
-        let (claim, write) = *fenced_claims.get(&call.step.seen()?)?;
+        let (claim, write) = *superseded_claims.get(&call.step.seen()?)?;
         (call.start > write.end).then_some([claim, write, call])
     })
 }
@@ -121,7 +121,10 @@ mod tests {
         };
         for (end, is_good) in [(3, false), (8, true)] {
             assert_eq!(passes(&with_clear_until(end)), [is_good; 2]);
-            assert_eq!(unfenced_load(&history(&with_clear_until(end))).is_none(), is_good);
+            assert_eq!(
+                load_that_outlived_a_write(&history(&with_clear_until(end))).is_none(),
+                is_good
+            );
         }
     }
 }

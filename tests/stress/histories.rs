@@ -10,7 +10,7 @@ use fastrand::Rng;
 use futures::executor::block_on;
 use herdless::{Cache, Claim, LoadError, LoadOptions, MockClock, Previous, Source, Update};
 
-use crate::checker::{Eviction, linearize, unfenced_load};
+use crate::checker::{Eviction, linearize, load_that_outlived_a_write};
 use crate::history::{Event, History, Id, Step};
 
 const THREADS: u64 = 4;
@@ -214,7 +214,7 @@ fn check_rounds(eviction: Eviction) {
     let (mut events, mut overlapped) = (0, 0);
     for seed in crate::seeds() {
         for history in race(seed, eviction) {
-            if let Some(events) = unfenced_load(&history) {
+            if let Some(events) = load_that_outlived_a_write(&history) {
                 panic!("seed {seed}: a load outlived a write: {events:#?}");
             }
             if let Err(stuck) = linearize(&history, eviction) {

@@ -34,7 +34,7 @@ const INVALIDATIONS: [Change; 9] = [
 ];
 
 with_either_loader! {
-    fn a_write_fences_a_load_and_answers_its_waiters(mode) {
+    fn a_write_supersedes_a_load_and_answers_its_waiters(mode) {
         for (name, write) in WRITES {
             let rig = mode.rig(|cache| cache);
             let (leader, query) = rig.lead(KEY);
@@ -48,7 +48,7 @@ with_either_loader! {
         }
     }
 
-    fn an_invalidation_fences_a_load_whose_waiters_still_get_it(mode) {
+    fn an_invalidation_supersedes_a_load_whose_waiters_still_get_it(mode) {
         for (name, invalidate) in INVALIDATIONS {
             let rig = mode.rig(|cache| cache);
             let (leader, old) = rig.lead(KEY);
@@ -68,7 +68,7 @@ with_either_loader! {
         }
     }
 
-    fn every_change_fences_a_refresh(mode) {
+    fn every_change_supersedes_a_refresh(mode) {
         let conditional: Change = ("invalidate_if", |c| assert!(c.invalidate_if(&KEY, |v| *v == 1)));
         let writes = WRITES.map(|write| (write, Some(WRITTEN)));
         let removals = INVALIDATIONS.into_iter().chain([conditional]).map(|change| (change, None));
@@ -83,7 +83,7 @@ with_either_loader! {
         }
     }
 
-    fn a_fenced_loads_error_reaches_its_waiters_and_is_not_remembered(mode) {
+    fn a_superseded_loads_error_reaches_its_waiters_and_is_not_remembered(mode) {
         let rig = mode.rig(|cache| cache);
         lease(&rig.cache, KEY).fail(Down);
         let (leader, query) = rig.lead(KEY);
@@ -94,7 +94,7 @@ with_either_loader! {
         drop(lease(&rig.cache, KEY));
     }
 
-    fn the_waiters_of_a_fenced_load_that_hangs_move_on_after_its_lease(mode) {
+    fn the_waiters_of_a_superseded_load_that_hangs_move_on_after_its_lease(mode) {
         let rig = mode.rig(|cache| cache);
         let (_leader, _hung) = rig.lead(KEY);
         let waiters = rig.follow(KEY, 4);
@@ -121,7 +121,7 @@ with_either_loader! {
 }
 
 #[test]
-fn calls_that_change_nothing_fence_nothing() {
+fn calls_that_change_nothing_supersede_nothing() {
     let (cache, _) = mocked(|cache| cache.ttl(TTL));
     cache.insert(KEY, 1);
     cache.mark_stale(&KEY);
