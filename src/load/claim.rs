@@ -19,11 +19,14 @@ use crate::value::item::Source;
 pub enum Claim<K, V> {
     /// A value within its TTL.
     Fresh(V),
-    /// A value within a stale window. Another caller is reloading it, or the key is backing off.
+    /// A value that is past its TTL but may still be served. Another caller is reloading it, or the
+    /// key is in its [backoff](crate::Builder::backoff).
     Stale(V),
-    /// The key needs loading, and this caller is the one to do it.
+    /// The key needs loading, and this caller is the one to do it. [`Lease::previous`] has its old
+    /// value, if any.
     Lease(Lease<K, V>),
-    /// There is nothing to serve. Another caller is loading, or the key is backing off.
+    /// There is no value to serve yet. Another caller is loading the key, or it is in its
+    /// [backoff](crate::Builder::backoff).
     Wait(Waiter<V>),
 }
 
@@ -53,13 +56,15 @@ enum Awaited<V> {
 impl<V: Clone> Waiter<V> {
     /// Blocks until the load ends, and returns its value if it brought one.
     ///
-    /// `None` means "claim again": the load failed or was given up, or the lease,
-    /// the backoff or the cache's `wait_timeout` ran out.
+    /// After `None`, call [`claim`](crate::Cache::claim) again, or look at [`error`](Self::error).
+    /// It means that the load failed, found no value, was given up or was overtaken by a write, or
+    /// that its lease, the key's backoff or the cache's
+    /// [`wait_timeout`](crate::Builder::wait_timeout) ran out.
     pub fn wait(&self) -> Option<V> {
         block_on(self.wait_as(Caller::Thread))
     }
 
-    /// As [`wait`](Self::wait), for a task.
+    /// As [`wait`](Self::wait), for async code.
     pub async fn wait_async(&self) -> Option<V> {
         self.wait_as(Caller::Task).await
     }
@@ -77,7 +82,8 @@ impl<V: Clone> Waiter<V> {
         }
     }
 
-    /// The error that the load ended with or that the key is backing off from, if it is an `E`.
+    /// The error that the load ended with, or the key's last one during a backoff. `None` if there
+    /// is no such error, or if its type is not `E`.
     pub fn error<E: Send + Sync + 'static>(&self) -> Option<Arc<E>> {
         let fault = match &self.awaited {
             Awaited::Retry(fault) => fault.as_ref()?,

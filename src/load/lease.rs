@@ -9,13 +9,15 @@ use crate::value::flight::{Fault, Outcome};
 use crate::value::item::{Item, Previous};
 
 /// The right to load one key, which one caller has at a time. From
-/// [`Cache::claim`](crate::Cache::claim).
+/// [`Cache::claim`](crate::Cache::claim). End it with [`publish`](Self::publish) or
+/// [`fail`](Self::fail).
 ///
-/// It ends early if the key is written or invalidated, or if its time runs out and another caller
-/// takes over. Its result is then not stored. A lease does not keep the cache alive.
+/// It stops being valid if the key is written or invalidated, or if its
+/// [time](crate::Builder::lease) runs out and another caller takes over. Its result is then not
+/// stored. A lease does not keep the cache alive.
 ///
-/// Dropping it hands the load to one waiting caller at once. If leases that callers wait for are
-/// dropped twice in a row, the key [pauses](crate::Builder::backoff) first.
+/// Dropping it lets one waiting caller load the key at once. If that happens twice in a row while
+/// callers wait, the key [pauses](crate::Builder::backoff) before its next load.
 #[must_use = "dropping a lease gives up the load"]
 pub struct Lease<K, V> {
     pub(super) holder: Holder<K, V, Detached<K, V>>,
@@ -48,12 +50,14 @@ impl<K, V> Lease<K, V> {
         }
     }
 
-    /// Shares `error` with the waiters, and counts it towards the key's backoff.
+    /// Ends the load with `error`. The waiting callers get it, and it counts towards the key's
+    /// [backoff](crate::Builder::backoff).
     pub fn fail<E: Send + Sync + 'static>(self, error: E) {
         self.holder.fail(Fault::Error(Arc::new(error)), true);
     }
 
-    /// Starts the lease's time anew. Returns false if it is no longer valid.
+    /// Gives the lease its full [time](crate::Builder::lease) again, so that nobody takes over a
+    /// long load. Returns false if the lease is no longer valid.
     pub fn renew(&self) -> bool {
         self.holder.lease.renew(0)
     }

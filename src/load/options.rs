@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::engine::Accept;
 use crate::runtime::time::{Nanos, nanos};
 
-/// Settings for one call, which override the cache's.
+/// Settings for one loading call, which override the cache's.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -32,26 +32,31 @@ impl LoadOptions {
         Self { accept: Accept::Stale, timeout: None, soft_timeout: None, reload_grace: 0 }
     }
 
-    /// Gives up after `timeout`, in place of the cache's `wait_timeout`.
+    /// Gives up after `timeout`, in place of the cache's
+    /// [`wait_timeout`](crate::Builder::wait_timeout). The call then returns a stale value if it
+    /// may, and otherwise [`LoadError::Timeout`](crate::LoadError::Timeout).
     ///
-    /// It also cancels this call's own async loader, and a waiter takes over.
-    /// A blocking loader cannot be interrupted, and a background load goes on.
+    /// If the call is running its own async loader, that is cancelled, and a waiting caller runs
+    /// its loader instead. A blocking call ignores this timeout while it runs its own loader. A
+    /// background load goes on after the call has given up.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(nanos(timeout));
         self
     }
 
-    /// Waits this long for a new value before it takes a stale one. With no
-    /// stale value it goes on waiting.
+    /// Prefers a new value to a stale one, and waits up to `timeout` for it. After that the call
+    /// returns the stale value, from either stale window. If there is none, it goes on waiting.
     ///
     /// A call ignores this timeout while it runs its own loader. With a
-    /// [`LoadingCache`](crate::LoadingCache) it always applies.
+    /// [`LoadingCache`](crate::LoadingCache) or [`get_or_spawn`](crate::Cache::get_or_spawn) it
+    /// always applies.
     pub fn soft_timeout(mut self, timeout: Duration) -> Self {
         self.soft_timeout = Some(nanos(timeout));
         self
     }
 
-    /// Never takes a stale value, not even after an error.
+    /// Never returns a stale value. The call waits for the reload instead, and returns the error if
+    /// that fails.
     pub fn fresh_only(mut self) -> Self {
         if self.accept == Accept::Stale {
             self.accept = Accept::Fresh;
@@ -59,9 +64,11 @@ impl LoadOptions {
         self
     }
 
-    /// Refreshes the key now. It ends any backoff, keeps a running load from being stored, and
-    /// takes only a value whose load begins after this call does. Other callers get the old value
-    /// meanwhile.
+    /// Loads the key now, even if its value is fresh. The call returns only a value that was loaded
+    /// or written after it began, and never the old one, even if the load fails.
+    ///
+    /// It ends any [backoff](crate::Builder::backoff), and a load that is already running is not
+    /// stored. Other callers get the old value meanwhile.
     pub fn reload(mut self) -> Self {
         self.accept = Accept::Reloaded;
         self

@@ -6,9 +6,11 @@ use std::time::Duration;
 use crate::runtime::time::nanos;
 use crate::value::lifetime::{Overrides, Tags};
 
-/// A value with its own TTL, stale windows or tags. These override the cache's settings.
+/// A value with settings of its own, such as a TTL, stale windows or tags. These override the
+/// cache's settings.
 ///
-/// A plain value converts with `.into()`.
+/// Loaders return one, and [`Cache::insert_item`](crate::Cache::insert_item) takes one. A plain
+/// value converts to it with `.into()`.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -42,14 +44,18 @@ impl<V> Item<V> {
         Self { value: Some(value), overrides: Overrides::default(), mode: StoreMode::Store }
     }
 
-    /// A loader's answer that the key has no value, such as a row that does not exist.
+    /// A loader's answer that the key has no value, such as for a row that does not exist.
     ///
-    /// Nothing is stored, any old value is removed, and no backoff starts, so the next call
-    /// loads again. The call gets [`LoadError::NotFound`](crate::LoadError::NotFound), or `None`
-    /// if it returns an `Option`. So do the callers that waited, except those of `get_or_load`
-    /// and `get_or_insert_with`: one of them runs its own loader.
+    /// Nothing is stored, and any old value is removed. It is not a failure, so the next call loads
+    /// again at once. The call gets [`LoadError::NotFound`](crate::LoadError::NotFound), or `None`
+    /// if it returns an `Option`.
     ///
-    /// A TTL, tag or pin on it has no effect. Inserting it removes the key.
+    /// Callers that waited for this load get the same answer. The exceptions are `get_or_load`,
+    /// `get_or_insert_with` and their async forms, whose loaders always bring a value: one of those
+    /// callers then runs its own loader.
+    ///
+    /// A TTL, a tag or [`pinned`](Self::pinned) has no effect on an absent item. Inserting one
+    /// removes the key.
     ///
     /// ```
     /// use herdless::{Cache, Item, LoadError, Loader};
@@ -65,26 +71,30 @@ impl<V> Item<V> {
         Self { value: None, overrides: Overrides::default(), mode: StoreMode::Store }
     }
 
-    /// How long the value is fresh. Jitter may shorten this, but never lengthens it.
+    /// How long the value is fresh. [Jitter](crate::Builder::jitter) may shorten this, but never
+    /// lengthens it.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.overrides.ttl = Some(nanos(ttl));
         self.overrides.has_own_ttl = true;
         self
     }
 
-    /// This value's [revalidation window](crate::Builder::stale_while_revalidate).
+    /// For how long after its TTL this value is still served while it is being reloaded. See
+    /// [`Builder::stale_while_revalidate`](crate::Builder::stale_while_revalidate).
     pub fn stale_while_revalidate(mut self, window: Duration) -> Self {
         self.overrides.revalidate = Some(nanos(window));
         self
     }
 
-    /// This value's [window for errors](crate::Builder::stale_if_error).
+    /// For how long after its TTL this value is still served if it cannot be reloaded. See
+    /// [`Builder::stale_if_error`](crate::Builder::stale_if_error).
     pub fn stale_if_error(mut self, window: Duration) -> Self {
         self.overrides.if_error = Some(nanos(window));
         self
     }
 
-    /// Adds a tag for [`Cache::invalidate_tag`](crate::Cache::invalidate_tag).
+    /// Adds a tag, by which [`Cache::invalidate_tag`](crate::Cache::invalidate_tag) finds the
+    /// value. An item may have several.
     pub fn tag(mut self, tag: impl Into<String>) -> Self {
         Arc::make_mut(self.overrides.tags.get_or_insert_default()).push(tag.into().into());
         self
@@ -109,8 +119,8 @@ impl<V> Item<V> {
         self
     }
 
-    /// Use the value, but do not store it. It reaches the callers that wait for
-    /// this load, and the key's old value is removed.
+    /// Has a loader's value returned but not stored. The callers that wait for this load get it
+    /// too, and the key's old value is removed.
     pub fn transient(mut self) -> Self {
         self.mode = StoreMode::Transient;
         self
@@ -128,7 +138,7 @@ impl<V> From<V> for Item<V> {
     }
 }
 
-/// The value that a load is about to replace. It may be past every stale window.
+/// The key's old value, as a loader gets it. It may be too old to serve, even as a stale value.
 #[derive(Clone, Debug)]
 pub struct Previous<V> {
     pub(crate) value: V,
@@ -148,14 +158,17 @@ impl<V> Previous<V> {
         self.value
     }
 
-    /// The time from when it was stored until this load was claimed.
+    /// How old the value was when this load won the right to run. Any wait for the [load
+    /// cap](crate::Builder::max_concurrent_loads) after that is not included.
     pub fn age(&self) -> Duration {
         self.age
     }
 
-    /// The answer "not modified": the old value is fresh again, and keeps its tags and pin. Its TTL
-    /// and stale windows are the cache's, unless you set them on the result. The removal listener
-    /// is not called.
+    /// A loader's answer that the old value is still right, like HTTP's "304 Not Modified".
+    ///
+    /// The value becomes fresh again. It keeps its tags, and stays [pinned](Item::pinned) if it
+    /// was. Its TTL and stale windows are the cache's, unless you set them on the returned item.
+    /// The removal listener is not called.
     pub fn unchanged(self) -> Item<V> {
         let overrides =
             Overrides { tags: self.tags, is_pinned: self.is_pinned, ..Overrides::default() };
@@ -171,9 +184,9 @@ pub struct Served<V> {
     pub value: V,
     /// Whether it was fresh, stale or loaded.
     pub source: Source,
-    /// The time since it was stored; zero if it was loaded.
+    /// The time since it was stored. Zero if it was just loaded.
     pub age: Duration,
-    /// Whether it was loaded, and this call waited for a load that another caller started.
+    /// Whether it came from a load that another caller started, and that this call waited for.
     pub coalesced: bool,
 }
 
@@ -187,10 +200,10 @@ impl<V> Served<V> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Source {
-    /// The cache, within the value's TTL.
+    /// It was in the cache, and within its TTL.
     Fresh,
-    /// The cache, within a stale window.
+    /// It was in the cache, but past its TTL or [marked stale](crate::Cache::mark_stale).
     Stale,
-    /// A load that this call ran or waited for.
+    /// It came from a load that this call ran or waited for.
     Loaded,
 }

@@ -13,11 +13,14 @@ type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u32 + Send + Sync>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum EvictionPolicy {
-    /// Weighs how often and how recently an entry was used against its weight, and adapts to
-    /// the workload. Scans and loops do not flush the cache.
+    /// Prefers to keep entries that are used often or recently and that weigh little, and adapts to
+    /// the workload. A scan, or a loop over more keys than fit, does not flush the cache.
     #[default]
     Adaptive,
-    /// Evicts the least recently used entry (LRU), whatever its weight or popularity.
+    /// Evicts roughly the least recently used entry (LRU), whatever its weight or popularity.
+    ///
+    /// The order is not exact, because hits take no lock. The cache measures time in keys added, so
+    /// hits that have few or no new keys between them count as simultaneous.
     Recency,
 }
 

@@ -21,12 +21,13 @@ use crate::value::lifetime::{Overrides, Stamp};
 pub enum Update<V> {
     /// Change nothing.
     Keep,
-    /// Store this value, and start the TTL again. The entry keeps what it was given as an
-    /// [`Item`]: its own TTL and stale windows, its tags and its pin.
+    /// Store this value, and start its TTL again. If the old value was stored as an [`Item`], the
+    /// new one gets the same TTL, stale windows and tags, and is [pinned](Item::pinned) if that
+    /// was.
     Set(V),
     /// Invalidate the key.
     Remove,
-    /// As `Set`, but the entry expires when it would have, and its age goes on counting.
+    /// As `Set`, but the new value expires when the old one would have, and has its age.
     ///
     /// ```
     /// # use std::time::Duration;

@@ -58,21 +58,22 @@ static COARSE: LazyLock<Arc<Timekeeper>> =
 pub struct Clock(Arc<Timekeeper>);
 
 impl Clock {
-    /// The default: a tick that one shared thread advances about every
-    /// millisecond while any cache is in use.
+    /// The default, and the fastest. One thread for the whole process stores the time about every
+    /// millisecond while any cache is in use, and calls read that stored time.
     ///
-    /// A value can outlive its TTL by as long as the tick lags, which is longer
-    /// than a millisecond when the machine is starved of CPU.
+    /// A value can therefore outlive its TTL by about a millisecond, and by longer if the machine
+    /// is so busy that this thread cannot run.
     pub fn coarse() -> Self {
         ticker::start();
         Self(COARSE.clone())
     }
 
-    /// Reads the processor's clock on every call. Use it where a TTL is a hard
-    /// deadline, and in a child process after `fork`, where the default clock's thread is gone.
+    /// Reads the processor's clock on every call. Use it where a TTL is a hard deadline, and in a
+    /// child process after `fork`, where the default clock's thread is gone.
     ///
-    /// If the parent had started the timer thread, the child lacks that too. Async calls, bulk
-    /// calls and background loads in the child then never time out.
+    /// Async calls, bulk calls and background loads get their timeouts from another shared thread,
+    /// which starts when it is first needed. If the parent had started it before the `fork`, they
+    /// never time out in the child.
     pub fn precise() -> Self {
         ticker::calibrate();
         Self(Timekeeper::new(ClockKind::Precise, NO_TICK, REAL_ALARMS.clone()))
