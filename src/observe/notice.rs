@@ -42,7 +42,7 @@ impl RefreshWarning {
         };
         let line = format!(
             "herdless: a background refresh of cache {:?} {how} (failures so far: {failures}). \
-             Set Loader::on_failure to get the key and the error instead of this line.\n",
+             A LoadingCache can give the key and the error to Loader::on_failure instead.\n",
             self.cache
         );
         // Not `eprint!`, which panics if standard error is a closed pipe.
