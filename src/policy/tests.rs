@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 /// Entries by handle, with switches for the ways a real shard can be awkward.
 #[derive(Default)]
-struct Table {
+struct FakeTable {
     entries: HashMap<u64, Access>,
     keys: HashMap<(u32, u16), u64>,
     loading: Vec<u64>,
@@ -15,7 +15,7 @@ struct Table {
     finds: usize,
 }
 
-impl Residents for Table {
+impl Residents for FakeTable {
     type Entry = u64;
 
     const IS_PLAIN: bool = false;
@@ -60,19 +60,19 @@ impl Residents for Table {
     fn prefetch(&self, _: Handle) {}
 }
 
-struct Shard {
+struct FakeShard {
     policy: Policy,
-    table: Table,
+    table: FakeTable,
     handles: HashMap<u64, Handle>,
     admissions: u16,
     capacity: usize,
 }
 
-impl Shard {
-    fn new(capacity: usize) -> Shard {
-        Shard {
+impl FakeShard {
+    fn new(capacity: usize) -> FakeShard {
+        FakeShard {
             policy: Policy::adaptive(),
-            table: Table::default(),
+            table: FakeTable::default(),
             handles: HashMap::new(),
             admissions: 0,
             capacity,
@@ -80,8 +80,8 @@ impl Shard {
     }
 
     /// A shard that holds the keys below `capacity`.
-    fn full(capacity: usize) -> Shard {
-        let mut shard = Shard::new(capacity);
+    fn full(capacity: usize) -> FakeShard {
+        let mut shard = FakeShard::new(capacity);
         shard.hit_ratio(0..capacity as u64);
         shard
     }
@@ -199,7 +199,7 @@ fn a_node_keeps_its_weight_to_within_a_sixteenth() {
 #[test]
 fn regrouping_keeps_every_handle_and_the_order() {
     for new in [Policy::adaptive, Policy::recency] {
-        let mut table = Table::default();
+        let mut table = FakeTable::default();
         let mut policies = [(); 4].map(|()| new());
         for key in 0..400 {
             let handle = Handle { hash: key, id: 0 };
@@ -219,7 +219,7 @@ fn regrouping_keeps_every_handle_and_the_order() {
 
 #[test]
 fn a_scan_leaves_the_working_set_alone() {
-    let mut shard = Shard::new(500);
+    let mut shard = FakeShard::new(500);
     shard.hit_ratio(laps(0..400, 3));
     shard.hit_ratio(1_000..11_000);
     assert!(shard.hit_ratio(0..400) > 0.97);
@@ -227,7 +227,7 @@ fn a_scan_leaves_the_working_set_alone() {
 
 #[test]
 fn a_scan_that_reads_each_key_twice_does_too() {
-    let mut shard = Shard::new(500);
+    let mut shard = FakeShard::new(500);
     shard.hit_ratio(laps(0..400, 3));
     shard.hit_ratio((1_000..3_000).flat_map(|key| [key, key]));
     assert!(shard.hit_ratio(0..400) > 0.97);
@@ -237,7 +237,7 @@ fn a_scan_that_reads_each_key_twice_does_too() {
 fn a_loop_keeps_a_resident_part() {
     for length in [510, 600, 1_000, 2_500] {
         // The shard starts full of other keys, which the loop has to displace.
-        let mut shard = Shard::full(500);
+        let mut shard = FakeShard::full(500);
         let keys = 10_000..10_000 + length;
         shard.hit_ratio(laps(keys.clone(), 12));
         let (ratio, best) = (shard.hit_ratio(laps(keys, 3)), 500.0 / length as f64);
@@ -247,7 +247,7 @@ fn a_loop_keeps_a_resident_part() {
 
 #[test]
 fn a_new_working_set_replaces_a_hot_one() {
-    let mut shard = Shard::new(500);
+    let mut shard = FakeShard::new(500);
     for start in [0, 1_000, 2_000, 3_000] {
         shard.hit_ratio(laps(start..start + 400, 5));
         assert!(shard.hit_ratio(laps(start..start + 400, 3)) > 0.97);
@@ -258,7 +258,7 @@ fn a_new_working_set_replaces_a_hot_one() {
 fn probation_grows_for_recency_and_shrinks_for_a_loop() {
     // Each key is used twice, with 300 other keys in between.
     let pairs = |keys: std::ops::Range<u64>| keys.flat_map(|key| [key, key - 150]);
-    let mut shard = Shard::new(500);
+    let mut shard = FakeShard::new(500);
     shard.hit_ratio(pairs(1_000..11_000));
     assert!(shard.hit_ratio(pairs(11_000..13_000)) > 0.48);
 
@@ -269,7 +269,7 @@ fn probation_grows_for_recency_and_shrinks_for_a_loop() {
 #[test]
 fn popular_keys_stay_at_any_capacity() {
     for capacity in (1..=10).chain([100, 1_000]) {
-        let mut shard = Shard::new(capacity);
+        let mut shard = FakeShard::new(capacity);
         let ratio = shard.hit_ratio(skewed(10_000, 10_000));
         assert_eq!(shard.policy.len(), capacity);
         let best = (capacity as f64 + 1.0).ln() / 10_000f64.ln();
@@ -284,7 +284,7 @@ fn popular_keys_stay_at_any_capacity() {
 
 #[test]
 fn loops_survive_the_wrapping_of_eras() {
-    let mut shard = Shard::new(100);
+    let mut shard = FakeShard::new(100);
     let mut wraps = 0;
     shard.hit_ratio(laps(0..200, 2));
     for _ in 0..400 {
@@ -297,7 +297,7 @@ fn loops_survive_the_wrapping_of_eras() {
 
 #[test]
 fn dead_handles_are_skipped_and_forgotten() {
-    let mut shard = Shard::full(1_000);
+    let mut shard = FakeShard::full(1_000);
     (0..1_000).filter(|&key| key != 700).for_each(|key| shard.remove(key));
     assert_eq!(shard.policy.len(), 1_000);
     assert_eq!(shard.evict(), Some(700));
@@ -308,7 +308,7 @@ fn dead_handles_are_skipped_and_forgotten() {
 #[test]
 fn no_live_handle_is_ever_lost() {
     let mut rng = Rng::with_seed(3);
-    let mut shard = Shard::new(200);
+    let mut shard = FakeShard::new(200);
     for _ in 0..30_000 {
         match rng.u32(..1_000) {
             0 => shard.capacity = rng.usize(1..400),
@@ -327,7 +327,7 @@ fn no_live_handle_is_ever_lost() {
 #[test]
 fn duplicate_handles_each_yield_a_victim() {
     let handle = Handle { hash: 0, id: 0 };
-    let (mut policy, mut table) = (Policy::adaptive(), Table::default());
+    let (mut policy, mut table) = (Policy::adaptive(), FakeTable::default());
     table.keys.insert((0, 0), 7);
     table.entries.insert(7, Access::new(policy.era()));
     for admitted in 0..1_000 {
@@ -341,7 +341,7 @@ fn duplicate_handles_each_yield_a_victim() {
 
 #[test]
 fn work_is_bounded_while_readers_hit_everything() {
-    let mut shard = Shard::full(2_000);
+    let mut shard = FakeShard::full(2_000);
     for key in 2_000..2_300 {
         shard.table.hammered = Some(shard.policy.era());
         shard.table.finds = 0;
@@ -354,7 +354,7 @@ fn work_is_bounded_while_readers_hit_everything() {
 fn loading_entries_go_last_but_do_go() {
     for capacity in [2, 10, 50] {
         for idle in 0..capacity {
-            let mut shard = Shard::full(capacity as usize);
+            let mut shard = FakeShard::full(capacity as usize);
             shard.table.loading = (0..capacity).filter(|&key| key != idle).collect();
             assert_eq!(shard.evict(), Some(idle));
             shard.table.finds = 0;
@@ -366,8 +366,8 @@ fn loading_entries_go_last_but_do_go() {
 
 #[test]
 fn memory_follows_the_length() {
-    assert_eq!(Shard::new(10_000).heap_bytes(), 0);
-    let mut shard = Shard::full(10_000);
+    assert_eq!(FakeShard::new(10_000).heap_bytes(), 0);
+    let mut shard = FakeShard::full(10_000);
     assert_eq!(shard.policy.adaptive.heap_bytes()[1], 0);
     shard.hit_ratio(skewed(10_000_000, 60_000));
     assert!(shard.heap_bytes() <= 20 * 10_000, "{}", shard.heap_bytes());
