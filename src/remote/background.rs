@@ -1,8 +1,11 @@
 //! The threads and timers of the shared tier. They run in real time, as the server does,
 //! whatever clock a cache has.
 
+use std::future::pending;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::runtime::park::Caller;
 use crate::runtime::pool::Pool;
@@ -18,9 +21,29 @@ pub(super) fn spawn(work: impl Future<Output = ()> + Send + 'static) {
     POOL.spawn(Task::new(work));
 }
 
-pub(super) async fn sleep(span: Duration) {
+/// Runs `work` until it ends, or gives `None` after `span`.
+pub(super) async fn timeout<T>(span: Duration, work: impl Future<Output = T>) -> Option<T> {
     static CLOCK: LazyLock<Clock> = LazyLock::new(Clock::precise);
-    Caller::Task.sleep(&CLOCK, CLOCK.exact() + nanos(span)).await;
+    Caller::Task.timeout(&CLOCK, CLOCK.exact() + nanos(span), work).await
+}
+
+pub(super) async fn sleep(span: Duration) {
+    timeout(span, pending::<()>()).await;
+}
+
+/// Lets something happen at most once in an interval.
+#[derive(Default)]
+pub(super) struct Throttle(Mutex<Option<Instant>>);
+
+impl Throttle {
+    pub fn allows(&self, interval: Duration) -> bool {
+        let mut last = self.0.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() >= interval);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
+    }
 }
 
 /// From half of `span` to all of it, so that processes do not act in step.

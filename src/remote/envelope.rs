@@ -8,7 +8,6 @@ const VERSION: u8 = 1;
 /// The length of a placeholder. So many bytes also tell any two loads' envelopes apart.
 pub(super) const HEAD_LENGTH: usize = 67;
 /// The length of the magic, the version and the deadlines.
-#[cfg(any(feature = "redis", feature = "memcached"))]
 pub(super) const DEADLINES_END: usize = 43;
 
 /// Nanoseconds since the Unix epoch.
@@ -18,19 +17,18 @@ pub(super) fn unix_now() -> UnixNanos {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as UnixNanos
 }
 
+/// The first bytes of a stored value, which stand for it in comparisons on the server.
 pub(super) fn head(stored: &[u8]) -> &[u8] {
     &stored[..stored.len().min(HEAD_LENGTH)]
 }
 
 /// What a claim stores under a name that has no value, so that an invalidation has something to
 /// remove and can be told from a lease that merely ran out. Any reader finds it long expired.
-#[cfg(any(feature = "redis", feature = "memcached"))]
 pub(super) fn placeholder(owner: u128) -> Vec<u8> {
     Envelope { value: &owner.to_be_bytes(), ..Envelope::default() }.to_bytes()
 }
 
 /// Whether all deadlines are zero, as in a placeholder.
-#[cfg(any(feature = "redis", feature = "memcached"))]
 pub(super) fn is_blank(stored: &[u8]) -> bool {
     stored.starts_with(&placeholder(0)[..DEADLINES_END])
 }

@@ -1,6 +1,7 @@
 //! What goes wrong between a process and the shared store.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 /// A failure of the shared tier. Its message never holds a URL or a password.
@@ -16,10 +17,12 @@ pub struct Error {
 pub enum ErrorKind {
     /// A URL or a setting is not valid.
     Config,
-    /// The server gave no answer in time. The request may or may not have taken effect.
-    /// Only this kind counts towards the circuit breaker.
+    /// The server could not be reached, or gave no answer in time. The request may or may not
+    /// have taken effect. Return this kind from a [`Store`](super::Store) of your own to count a
+    /// failure towards the circuit breaker.
     Unavailable,
-    /// The server answered with a refusal: a value too large, no memory, no permission.
+    /// The server answered with a refusal: for example, the value is too large, memory is full,
+    /// or a load's lease had been lost.
     Refused,
     /// A key or a value could not be encoded or decoded.
     Codec,
@@ -56,6 +59,16 @@ impl Error {
     pub(super) fn codec(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Codec, message)
     }
+}
+
+/// Runs a user's codec or store, and makes its panic an error of `kind`.
+pub(super) fn catch_panic<T>(
+    kind: ErrorKind,
+    subject: &str,
+    call: impl FnOnce() -> Result<T, Error>,
+) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|_| Err(Error::new(kind, format_args!("{subject} panicked"))))
 }
 
 impl fmt::Display for Error {

@@ -53,10 +53,10 @@ impl Fleet {
         }
     }
 
-    /// The latest failure of the store or a codec, however long ago.
+    /// The latest failure of the store or a codec. A later success does not clear it.
     ///
-    /// Loads hide such failures by falling back to their own loader. This is where a wrong
-    /// password shows.
+    /// A loading call never returns such a failure: it runs its own loader instead. So look here
+    /// for the cause, such as a wrong password, when nothing is being shared.
     pub fn last_error(&self) -> Option<Error> {
         self.transport.last_error()
     }
@@ -81,14 +81,17 @@ pub struct FleetBuilder {
 }
 
 impl FleetBuilder {
-    /// How long a server may take to accept a connection, or stay silent while it owes an
-    /// answer: 1 ms to 1 hour. Default 500 ms. Time in this process's own queue does not count.
+    /// How long to wait for a server to accept a connection, or to answer: 1 ms to 1 hour. Default
+    /// 500 ms. The time that a request waits in this process before it is sent does not count.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
     }
 
-    /// How long a shared lease outlives a holder that dies: 10 ms to 24 hours. Default 5 s.
+    /// How long a shared lease lasts without renewal: 10 ms to 24 hours. Default 5 s.
+    ///
+    /// A shared lease is one process's right to load a key for the whole fleet, and a running load
+    /// renews it. If that process dies, the others wait up to this long before one of them loads.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.lease = lease;
         self
@@ -102,28 +105,28 @@ impl FleetBuilder {
         self
     }
 
-    /// The longest that a local copy is fresh before the store is asked again, which bounds how
-    /// long it can miss an invalidation.
+    /// The longest that this process's copy of a shared value stays fresh. The next loading call
+    /// then reads the store again, so this bounds how long a copy can outlive an invalidation.
     ///
-    /// Default: no limit while notices of invalidations arrive, and 10 s where they do not, as
-    /// on memcached.
+    /// By default there is no limit while the process receives notices of invalidations, as on
+    /// Redis. Where it does not, as on memcached, the default is 10 s.
     pub fn local_ttl(mut self, ttl: Duration) -> Self {
         self.local_ttl = Some(ttl);
         self
     }
 
-    /// The time over which local copies are marked stale when notices may have been missed: up
-    /// to 24 hours. Default 10 s.
+    /// How long this process takes to mark all its copies stale, after it may have missed notices
+    /// of invalidations: up to 24 hours. Default 10 s.
     ///
-    /// A longer one spreads the reloads after an outage more thinly. A shorter one drops a copy
-    /// that missed its invalidation sooner.
+    /// A longer window spreads the reloads after an outage over more time. With a shorter one, a
+    /// copy that missed its invalidation is replaced sooner.
     pub fn recheck_window(mut self, window: Duration) -> Self {
         self.recheck_window = window;
         self
     }
 
     /// How many threads talk to each server at once, each on its own connection: 1 to 1024. Two
-    /// more are kept in reserve for leases and invalidations.
+    /// more are kept in reserve for renewing leases, storing values and invalidating.
     ///
     /// Default 4 on the built-in stores, where a thread sends hundreds of requests at a time,
     /// and 8 on a store of your own, where it makes one call at a time.
@@ -136,12 +139,18 @@ impl FleetBuilder {
     /// [`open_store`](super::open_store) lists.
     ///
     /// Nothing connects yet, so a process can start while the server is down.
+    ///
+    /// # Errors
+    /// If the URL is not valid or needs a feature that is off, or a setting is out of range.
     pub fn open(self, url: &str) -> Result<Fleet, Error> {
         let store = stores::open_store(url, self.timeout)?;
         self.with_store(store)
     }
 
     /// Builds a fleet on a store of your own.
+    ///
+    /// # Errors
+    /// If a setting is out of range.
     pub fn with_store(self, store: Arc<dyn Store>) -> Result<Fleet, Error> {
         check_range("timeout", self.timeout, TIMEOUT_RANGE)?;
         check_range("lease", self.lease, LEASE_RANGE)?;

@@ -67,7 +67,7 @@ impl ServerLease {
             (Op::Claim { owner: self.owner, lease: self.term, seen }, renewer.clone());
         self.send(batch, op, priority, move |lease, outcome| {
             // An unbatched claim knows how far it got, and cleans up after itself.
-            let is_settled = outcome.is_err() && !lease.transport.is_pipelined();
+            let is_settled = outcome.is_err() && !lease.transport.driver.is_pipelined();
             *lease.may_be_held.lock() = may_have_won(outcome) && !is_settled;
             if let Ok(Reply::Won { .. }) = outcome {
                 renewer.schedule(lease, Instant::now());

@@ -21,8 +21,11 @@ use crate::runtime::park::block_on;
 pub struct Lock(Arc<ServerLease>);
 
 impl Fleet {
-    /// Takes the lock `name` for `timeout` (10 ms to 24 hours), or returns `None` if others
-    /// have held it for all of `wait`. A zero `wait` tries once. Waiters are not queued in order.
+    /// Takes the lock `name`, which the server frees after `timeout` (10 ms to 24 hours) unless
+    /// it is renewed.
+    ///
+    /// While another holds the lock, this keeps trying for up to `wait`, and then returns `None`.
+    /// A zero `wait` tries once. Waiters get the lock in no particular order.
     ///
     /// ```no_run
     /// # use std::time::Duration;

@@ -3,6 +3,9 @@
 //! Open a [`Fleet`], and [`share`](Fleet::share) a cache with it. The
 //! [guide](crate::manual::fleet) gives the guarantees, each failure mode and the stored formats.
 
+// Requests flow down from `tier` (one cache) and `lock`, through `lease`, to `transport` (a queue
+// and a circuit breaker for each server), and then to one of the `stores` or to the user's.
+
 mod background;
 mod codec;
 mod envelope;

@@ -15,12 +15,12 @@ use super::transport::Driver;
 /// - Names and channels are at most 200 bytes of printable ASCII, with no spaces.
 /// - An owner is a random, nonzero token that stands for one attempt to hold one lease.
 /// - A lease lasts between 10 ms and 24 hours. It may be rounded up, never down.
-/// - A store may forget any value or lease at any time, which costs a load. It should forget
-///   last what it was asked to keep longest, because the record of a tag's invalidation is such
-///   a value.
+/// - A store may forget any value or lease at any time, which usually costs only a load. But the
+///   record of a tag's or namespace's invalidation is a value too, published with a `keep` of
+///   `Duration::MAX`. If it is forgotten before the values that it covers, they are served again.
 ///
-/// Each request takes one of the fleet's [threads](super::FleetBuilder::threads) while it runs.
-/// Only the built-in stores are pipelined, and only while no other store wraps them.
+/// Each call occupies one of the fleet's [threads](super::FleetBuilder::threads) until it returns.
+/// Only the built-in stores send requests in batches, and not when another store wraps them.
 pub trait Store: Send + Sync + 'static {
     /// Reads the value, whether or not somebody holds the lease.
     fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error>;
@@ -43,14 +43,16 @@ pub trait Store: Send + Sync + 'static {
     -> Result<bool, Error>;
 
     /// Removes the value and the lease, whoever holds it, and then sends `notice` to the
-    /// listeners of `channel`, if this store has any.
+    /// listeners of `channel`, if this store has any. The notice must be sent even if there was
+    /// nothing to remove.
     fn invalidate(&self, name: &str, channel: &str, notice: &[u8]) -> Result<(), Error>;
 
-    /// Reports the notices on `channel` until `listener` breaks or the subscription fails.
+    /// Passes the notices on `channel` to `listener`, until that returns `Break` or the
+    /// subscription fails. Each shared cache calls this on a thread of its own.
     ///
-    /// Return an error as soon as a notice may have been missed: local copies are then checked
-    /// again and the method is called again. Returning `Ok` ends the listening for good, which
-    /// is what the default does, for stores that have no notices.
+    /// Return an error as soon as a notice may have been missed. The cache then marks its copies
+    /// stale, and calls this again after a pause. Once it returns `Ok` it is not called again. The
+    /// default does so at once, which suits a store that has no notices.
     fn listen(
         &self,
         channel: &str,
@@ -75,8 +77,8 @@ pub struct BuiltInDriver(pub(super) Arc<dyn Driver>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// No notice will be missed from now on. Report it first, and again every second or so
-    /// while the channel is quiet, which lets the listener stop.
+    /// The subscription is in place, and no notice will be missed from now on. Report this first.
+    /// Repeat it about once a second while no notice comes, so that the listener can ask to stop.
     Listening,
     /// The notice of one [`Store::invalidate`].
     Notice(&'a [u8]),

@@ -1,13 +1,14 @@
 //! What the shared tier tells `fleet_stats`, the `metrics` recorder and the `tracing` subscriber.
 #![cfg_attr(not(all(feature = "metrics", feature = "tracing")), allow(unused_variables, dead_code))]
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::Error;
+use super::background::Throttle;
 
-/// A burst fails 10,000 keys for one cause, and one line tells it.
+/// One cause can fail 10,000 keys at once, and one warning is enough for them all.
 const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 macro_rules! trace {
@@ -17,7 +18,7 @@ macro_rules! trace {
     };
 }
 
-/// What came of one cache's trips to the shared store. See
+/// Counts of one cache's use of the shared store. See
 /// [`Cache::fleet_stats`](crate::Cache::fleet_stats).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -26,18 +27,18 @@ pub struct FleetStats {
     pub hits: u64,
     /// Shared leases won for a load.
     pub leases: u64,
-    /// Times that another process held the shared lease.
+    /// Times that this process wanted to load a key, and found its shared lease held by another.
     pub contended: u64,
     /// Loads that ran with no shared lease, because the store or the key's codec failed.
     pub fallbacks: u64,
-    /// Stored values that were a miss because they could not be read.
+    /// Values in the store that were ignored because they could not be decoded.
     pub unreadable: u64,
     /// Loaded values that the codec or the store did not take, and that stayed in this process.
     pub unshared: u64,
-    /// Loads that ended to find their shared lease gone: run out, evicted or invalidated.
+    /// Loads whose shared lease had run out, or been evicted or invalidated, when they ended.
     pub lost_leases: u64,
-    /// Invalidations that the store has not confirmed yet, and that are being retried. Unlike
-    /// the others, this count falls again.
+    /// Invalidations and writes that failed and are being retried. Unlike the other counts, this
+    /// one falls, as the store confirms them.
     pub unconfirmed: u64,
 }
 
@@ -64,28 +65,14 @@ const COUNTERS: [(&str, &str); 7] = [
     ("herdless_fleet_lost_leases_total", "shared lease lost"),
 ];
 
-#[derive(Default)]
-struct Throttle(Mutex<Option<Instant>>);
-
-impl Throttle {
-    fn allows(&self) -> bool {
-        let mut last = self.0.lock();
-        let is_due = last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
-        if is_due {
-            *last = Some(Instant::now());
-        }
-        is_due
-    }
-}
-
 /// A gauge that is sent only changes, so that all who share its labels add up.
-struct Level {
+struct SummedGauge {
     level: Mutex<u64>,
     #[cfg(feature = "metrics")]
     gauge: metrics::Gauge,
 }
 
-impl Level {
+impl SummedGauge {
     fn new(name: &'static str, description: &'static str, label: &Label) -> Self {
         #[cfg(feature = "metrics")]
         metrics::describe_gauge!(name, description);
@@ -103,7 +90,7 @@ impl Level {
     }
 }
 
-impl Drop for Level {
+impl Drop for SummedGauge {
     fn drop(&mut self) {
         self.set(0);
     }
@@ -117,9 +104,9 @@ pub(super) struct CacheTelemetry {
     warnings: [Throttle; COUNTERS.len()],
     #[cfg(feature = "metrics")]
     counters: [metrics::Counter; COUNTERS.len()],
-    unconfirmed: Level,
+    unconfirmed: SummedGauge,
     unconfirmed_warning: Throttle,
-    subscribed: Level,
+    subscribed: SummedGauge,
 }
 
 impl CacheTelemetry {
@@ -134,9 +121,17 @@ impl CacheTelemetry {
                 metrics::describe_counter!(name, metrics::Unit::Count, description);
                 metrics::counter!(name, label)
             }),
-            unconfirmed: Level::new("herdless_fleet_unconfirmed", "invalidations to retry", label),
+            unconfirmed: SummedGauge::new(
+                "herdless_fleet_unconfirmed",
+                "invalidations to retry",
+                label,
+            ),
             unconfirmed_warning: Throttle::default(),
-            subscribed: Level::new("herdless_fleet_subscribed", "1 while notices arrive", label),
+            subscribed: SummedGauge::new(
+                "herdless_fleet_subscribed",
+                "1 while notices arrive",
+                label,
+            ),
         }
     }
 
@@ -149,7 +144,7 @@ impl CacheTelemetry {
 
     pub fn warn(&self, event: Counted, cause: &Error) {
         self.count(event);
-        if cfg!(feature = "tracing") && self.warnings[event as usize].allows() {
+        if cfg!(feature = "tracing") && self.warnings[event as usize].allows(WARNING_INTERVAL) {
             trace!(warn, namespace = self.namespace, %cause, "{}", COUNTERS[event as usize].1);
         }
     }
@@ -159,7 +154,7 @@ impl CacheTelemetry {
     }
 
     pub fn not_confirmed(&self, cause: &Error) {
-        if cfg!(feature = "tracing") && self.unconfirmed_warning.allows() {
+        if cfg!(feature = "tracing") && self.unconfirmed_warning.allows(WARNING_INTERVAL) {
             trace!(warn, namespace = self.namespace, %cause, "invalidation not confirmed");
         }
     }
@@ -195,7 +190,7 @@ impl CacheTelemetry {
 
 pub(super) struct ServerTelemetry {
     server: String,
-    breaker_open: Level,
+    breaker_open: SummedGauge,
     warning: Throttle,
     #[cfg(feature = "metrics")]
     latency: metrics::Histogram,
@@ -214,7 +209,8 @@ impl ServerTelemetry {
             metrics::describe_histogram!(LATENCY, Seconds, "requests' time, queueing included");
             metrics::describe_counter!(ERRORS, Count, "requests refused or not answered");
         }
-        let breaker_open = Level::new("herdless_fleet_breaker_open", "1 while it is open", label);
+        let breaker_open =
+            SummedGauge::new("herdless_fleet_breaker_open", "1 while it is open", label);
         Self {
             server,
             breaker_open,
@@ -236,7 +232,7 @@ impl ServerTelemetry {
     }
 
     pub fn request_failed(&self, cause: &Error) {
-        if cfg!(feature = "tracing") && self.warning.allows() {
+        if cfg!(feature = "tracing") && self.warning.allows(WARNING_INTERVAL) {
             trace!(warn, server = self.server, %cause, "request failed");
         }
     }

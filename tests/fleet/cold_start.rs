@@ -1,14 +1,14 @@
 //! Many keys at once, through a relay that delays every answer.
 
 use std::process::Command;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{env, thread};
 
-use herdless::remote::{Error, Fleet, Store};
+use herdless::remote::Fleet;
 
 use crate::replica::{bulk_loads_for, loads_for, numbers};
 use crate::servers::Backend;
+use crate::wrapped::wrap;
 
 const DELAY: Duration = Duration::from_millis(20);
 
@@ -61,44 +61,18 @@ fn ten_thousand_leases_stay_renewed(backend: Backend) {
     assert_eq!((stats.leases, stats.lost_leases, cache.len()), (10_000, 0, 10_000));
 }
 
-/// A store of the user's that wraps another, and makes each read slow.
-struct Slow(Arc<dyn Store>);
-
-impl Store for Slow {
-    fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
-        thread::sleep(DELAY);
-        self.0.get(name)
-    }
-    fn acquire(&self, name: &str, owner: u128, lease: Duration) -> Result<bool, Error> {
-        self.0.acquire(name, owner, lease)
-    }
-    fn renew(&self, name: &str, owner: u128, lease: Duration) -> Result<bool, Error> {
-        self.0.renew(name, owner, lease)
-    }
-    fn release(&self, name: &str, owner: u128) -> Result<bool, Error> {
-        self.0.release(name, owner)
-    }
-    fn publish(
-        &self,
-        name: &str,
-        owner: u128,
-        value: &[u8],
-        keep: Duration,
-    ) -> Result<bool, Error> {
-        self.0.publish(name, owner, value, keep)
-    }
-    fn invalidate(&self, name: &str, channel: &str, notice: &[u8]) -> Result<(), Error> {
-        self.0.invalidate(name, channel, notice)
-    }
-}
-
 #[test]
 #[ignore = "slow: run .ci/fleet"]
 fn a_backlog_of_many_timeouts_sends_nobody_to_the_backend() {
     let backend = Backend::memory();
     assert_eq!(loads_for(&numbers(&backend.fleet()), 0..300), 300);
     // The last read waits for twelve default timeouts, and longer than a local lease.
-    let fleet = Fleet::builder().threads(1).with_store(Arc::new(Slow(backend.store()))).unwrap();
+    let slow = wrap(&backend, |method| {
+        if method == "get" {
+            thread::sleep(DELAY);
+        }
+    });
+    let fleet = Fleet::builder().threads(1).with_store(slow).unwrap();
     assert_eq!(loads_for(&numbers(&fleet), 0..300), 0);
 }
 

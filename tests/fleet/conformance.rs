@@ -17,8 +17,8 @@ const SHORT: Duration = Duration::from_millis(300);
 on_backends!([memory, redis, memcached, cluster, twemproxy]:
     only_the_owner_can_use_a_lease,
     one_of_many_racers_wins,
-    a_lease_runs_out_no_sooner_than_asked_and_fences_its_owner,
-    invalidating_removes_the_value_and_fences_the_owner,
+    a_lease_runs_out_no_sooner_than_asked_and_supersedes_its_owner,
+    invalidating_removes_the_value_and_supersedes_the_owner,
     values_are_kept_whole_for_any_time,
 );
 on_backends!([memory, redis, memcached]:
@@ -79,7 +79,7 @@ fn one_of_many_racers_wins(backend: Backend) {
     }
 }
 
-fn a_lease_runs_out_no_sooner_than_asked_and_fences_its_owner(backend: Backend) {
+fn a_lease_runs_out_no_sooner_than_asked_and_supersedes_its_owner(backend: Backend) {
     let store = &*backend.store();
     put(store, NAME, b"old", Duration::MAX);
     let start = Instant::now();
@@ -111,7 +111,7 @@ fn a_value_expires_without_taking_a_lease_with_it(backend: Backend) {
     assert!(store.publish(NAME, 1, b"new", LONG).unwrap());
 }
 
-fn invalidating_removes_the_value_and_fences_the_owner(backend: Backend) {
+fn invalidating_removes_the_value_and_supersedes_the_owner(backend: Backend) {
     let store = &*backend.store();
     store.invalidate(NAME, "channel", b"missing is fine").unwrap();
     put(store, NAME, b"old", LONG);

@@ -1,15 +1,15 @@
 //! What each kind of invalidation reaches.
 
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::executor::block_on;
 use herdless::{Cache, LoadOptions, MockClock, Update};
 
-use crate::eventually;
 use crate::replica::{Held, KEY, Replica, item, join, offer, offer_at, offer_with};
 use crate::servers::Backend;
+use crate::{PATIENCE, eventually};
 
 on_backends!([redis, cluster]: a_notice_removes_that_key_from_every_replica);
 on_backends!([memory, memcached]: without_notices_the_local_ttl_bounds_the_delay);
@@ -21,6 +21,7 @@ on_backends!([redis]:
     dropping_a_cache_ends_its_subscription,
     dropping_the_fleet_too_closes_every_connection,
     a_cancelled_invalidation_still_takes_effect,
+    the_listeners_of_cancelled_invalidations_hold_up_no_request,
 );
 on_backends!([redis, memcached]: a_listener_may_invalidate_another_key_everywhere);
 on_backends!([memory]:
@@ -97,6 +98,26 @@ fn a_cancelled_invalidation_still_takes_effect(backend: Backend) {
     backend.servers[0].signal("-CONT");
     eventually("the copy is gone", || here.is_empty());
     assert_eq!(offer(&here, "new"), "new");
+}
+
+fn the_listeners_of_cancelled_invalidations_hold_up_no_request(backend: Backend) {
+    let fleet = backend.fleet_with(|fleet| fleet.threads(1).timeout(PATIENCE));
+    let (gate, (report, reports)) = (Arc::new(Mutex::new(())), mpsc::channel());
+    let own_gate = gate.clone();
+    let wait_at_gate = move |_: &_, _: &_, _| drop((report.send(()), own_gate.lock()));
+    let here = join(&fleet, |cache| cache.removal_listener(wait_at_gate));
+    let keys = ["a", "b", "c"];
+    keys.iter().for_each(|key| _ = offer_at(&here, key, "old"));
+    let closed = gate.lock().unwrap();
+    backend.servers[0].signal("-STOP");
+    for key in keys {
+        assert!(here.invalidate_everywhere_async(key).now_or_never().is_none());
+    }
+    backend.servers[0].signal("-CONT");
+    reports.recv_timeout(PATIENCE).unwrap();
+    assert_eq!(offer(&here, "loaded"), "loaded");
+    drop(closed);
+    eventually("the copies are gone", || keys.iter().all(|key| here.get(*key).is_none()));
 }
 
 fn copies_go_stale_after(backend: &Backend, upset: impl FnOnce()) {

@@ -229,7 +229,7 @@ fn claim_and_insert_stay_local(backend: Backend) {
     assert!(lease.publish("claimed".to_owned()));
     let held = Held::start(&there);
     there.insert(KEY.into(), "inserted".into());
-    held.give("fenced");
+    held.give("superseded");
     assert_eq!(offer_with(&later, PLAIN, item("loaded")).unwrap().value, "loaded");
     assert_eq!([offer(&here, "mine"), offer(&there, "mine")], ["claimed", "inserted"]);
 }

@@ -48,6 +48,7 @@ mod servers;
 mod telemetry;
 mod urls;
 mod values;
+mod wrapped;
 
 /// How long a test waits for something that must happen.
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -20,7 +20,7 @@ on_backends!([redis, memcached, cluster]:
     the_example_measures_one_load,
     a_killed_holder_is_replaced_when_its_lease_ends,
     a_holder_paused_past_its_lease_stores_nothing,
-    an_invalidation_fences_a_load_in_another_process,
+    an_invalidation_supersedes_a_load_in_another_process,
 );
 on_backends!([redis, memcached]:
     a_live_holder_keeps_its_lease,
@@ -52,7 +52,7 @@ fn a_holder_paused_past_its_lease_stores_nothing(backend: Backend) {
     assert_eq!([holder.tell("get"), holder.tell("load")], ["none", "new"]);
 }
 
-fn an_invalidation_fences_a_load_in_another_process(backend: Backend) {
+fn an_invalidation_supersedes_a_load_in_another_process(backend: Backend) {
     let (mut holder, [here]) = (Peer::loading(&backend, LONG), backend.replicas());
     here.invalidate_everywhere(KEY).unwrap();
     assert_eq!([holder.tell("old"), holder.tell("get")], ["old", "none"]);

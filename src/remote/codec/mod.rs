@@ -2,12 +2,11 @@
 
 mod round_trip;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use super::Error;
+use super::error::catch_panic;
+use super::{Error, ErrorKind};
 
 /// Turns keys or values into bytes and back, the same way in every process.
 ///
@@ -16,19 +15,21 @@ pub trait Codec<T>: Send + Sync + 'static {
     /// Encodes `value`. After an error the value is cached in this process only.
     fn encode(&self, value: &T) -> Result<Vec<u8>, Error>;
 
-    /// Decodes bytes that any version of your program may have written. An error is a miss.
+    /// Decodes bytes that any version of your program may have written. After an error the
+    /// shared value is ignored, and the key is loaded again.
     fn decode(&self, bytes: &[u8]) -> Result<T, Error>;
 }
 
 /// The serde codec: MessagePack, with struct fields stored by name.
 ///
-/// Names let two versions of a program share values: an unknown field is skipped, and a missing
-/// one is a miss unless it has a default. As in JSON, `Some(None)` and `Some(())` read back as
-/// `None`. Data that is nested more than 127 deep is a miss.
+/// Names let two versions of a program share values. An unknown field is skipped. A value that
+/// lacks a field with no default cannot be decoded, so its key is loaded again, and the same goes
+/// for data nested more than 127 deep. As in JSON, `Some(None)` and `Some(())` read back as `None`.
 ///
 /// Under serde's `flatten`, `tag` or `untagged`, a type with a compact binary form (`IpAddr`,
-/// `Uuid`) cannot be read back, and neither can a 128-bit integer. Such a value is an error to
-/// encode, so it stays in this process. Share it with the `Json` codec instead.
+/// `Uuid`) cannot be read back. Encoding such a value fails, so it is cached in this process only.
+/// Share it with the `Json` codec instead. Neither codec can read a 128-bit integer under those
+/// attributes, so store it as a string.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MessagePack;
 
@@ -61,9 +62,9 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for MessagePack {
 
 /// The serde codec for values that [`MessagePack`] cannot read back. Needs the `json` feature.
 ///
-/// It is larger and slower. A map's keys must be strings, numbers or the like, and a value that
-/// would not come back as it was, such as one that holds a NaN, is an error to encode. The rules
-/// for added fields, `Some(None)` and nesting are those of `MessagePack`.
+/// It takes more space and time. A map's keys must be strings, numbers or booleans. Encoding fails
+/// for a value that would not read back as it was, such as one that holds a NaN. Added fields,
+/// `Some(None)` and deep nesting behave as with `MessagePack`.
 ///
 /// ```
 /// use std::net::IpAddr;
@@ -103,14 +104,12 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
 
 /// Encodes for a caller whose load has succeeded, and should not be lost to a codec's panic.
 pub(super) fn encode<T: 'static>(codec: &dyn Codec<T>, value: &T) -> Result<Vec<u8>, Error> {
-    catch_unwind(AssertUnwindSafe(|| codec.encode(value)))
-        .unwrap_or_else(|_| Err(Error::codec("encoding panicked")))
+    catch_panic(ErrorKind::Codec, "encoding", || codec.encode(value))
 }
 
 /// Decodes bytes from the server, which must not be able to panic a caller.
 pub(super) fn decode_foreign<T: 'static>(codec: &dyn Codec<T>, bytes: &[u8]) -> Result<T, Error> {
-    catch_unwind(AssertUnwindSafe(|| codec.decode(bytes)))
-        .unwrap_or_else(|_| Err(Error::codec("decoding panicked")))
+    catch_panic(ErrorKind::Codec, "decoding", || codec.decode(bytes))
 }
 
 /// Encodes a key. Of all the keys that a lossy codec maps to the same bytes, only one reads back

@@ -1,35 +1,25 @@
 //! A driver as a [`Store`], for users who call or wrap a built-in store themselves.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::remote::store::BuiltInDriver;
 use crate::remote::transport::{
-    Driver, MAX_MOVES, Notice, Op, Reply, Request, RequestResult, Watch,
+    Driver, MAX_MOVES, Notice, OnEvent, Op, Reply, Request, RequestResult, Watch,
 };
-use crate::remote::{Error, Event, Store};
+use crate::remote::{Error, Store};
 
 /// How long a dead holder's placeholder stays. Longer than most values, so that a server that
 /// evicts by TTL takes those first.
 pub(super) const PLACEHOLDER_KEEP: Duration = Duration::from_hours(24);
 
-pub(super) type OnEvent<'a> = &'a mut dyn FnMut(Event<'_>) -> ControlFlow<()>;
-
-pub(super) trait BuiltIn: Driver {
-    /// As [`Store::listen`].
-    fn listen(&self, _channel: &str, _listener: OnEvent<'_>) -> Result<(), Error> {
-        Ok(())
-    }
-}
-
-pub(super) fn store(driver: impl BuiltIn) -> Arc<dyn Store> {
+pub(super) fn store(driver: impl Driver) -> Arc<dyn Store> {
     Arc::new(DriverStore(Arc::new(driver)))
 }
 
-struct DriverStore<D>(Arc<D>);
+struct DriverStore(Arc<dyn Driver>);
 
-impl<D: BuiltIn> DriverStore<D> {
+impl DriverStore {
     fn run(&self, name: &str, op: Op) -> RequestResult {
         let request = Request::new(&name.into(), op);
         for _ in 0..MAX_MOVES {
@@ -42,7 +32,7 @@ impl<D: BuiltIn> DriverStore<D> {
     }
 }
 
-impl<D: BuiltIn> Store for DriverStore<D> {
+impl Store for DriverStore {
     fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
         Ok(self.run(name, Op::Get)?.into_value())
     }
@@ -75,8 +65,8 @@ impl<D: BuiltIn> Store for DriverStore<D> {
         self.run(name, Op::Invalidate { notice }).map(drop)
     }
 
-    fn listen(&self, channel: &str, listener: OnEvent<'_>) -> Result<(), Error> {
-        self.0.listen(channel, listener)
+    fn listen(&self, channel: &str, on_event: OnEvent<'_>) -> Result<(), Error> {
+        self.0.listen(channel, on_event)
     }
 
     fn built_in_driver(&self) -> Option<BuiltInDriver> {

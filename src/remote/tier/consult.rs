@@ -153,7 +153,7 @@ impl<V> Consultation<V> {
     fn ask(&self, attempt: &KeyInquiry, batch: &mut Batch, marks: &mut Marks) -> Pending {
         let (KeyInquiry { wanted, lease, seen, .. }, fleet) = (attempt, &self.namespace.fleet);
         // In a pipeline it costs no time, and saves a hit its second round trip.
-        if fleet.transport.is_pipelined() {
+        if fleet.transport.driver.is_pipelined() {
             marks.request(&self.namespace, batch, &wanted.name, []);
         }
         if self.round.claims {

@@ -14,20 +14,21 @@ use crate::api::cache::Cache;
 use crate::api::hash::short_hash;
 use crate::load::tier::Change;
 use crate::remote::envelope::unix_now;
-use crate::remote::transport::{Op, Pending, Request};
+use crate::remote::transport::{Op, Request};
 use crate::remote::{Error, FleetStats, name};
 use crate::runtime::park::block_on;
+use crate::runtime::task::Task;
 use crate::value::item::{Item, StoreMode};
 
-/// The calls of a cache that is [shared](crate::remote::Fleet::share) with a fleet. On a cache
-/// that is not, each changes only this process.
+/// Calls that change a cache in every process that [shares](crate::remote::Fleet::share) it. On a
+/// cache that is not shared, they change only this process.
 ///
 /// On Redis the other processes drop their copies as the notice reaches them. On memcached they
 /// keep them until their [local TTL](crate::remote::FleetBuilder::local_ttl) ends. A process that
-/// starts later never sees what was invalidated.
+/// starts later does not take an invalidated value from the store.
 ///
 /// **An error** means that the server did not confirm the change, or that the codec failed. This
-/// process has made the change all the same. An unconfirmed one is retried in the background
+/// process has still made the change locally. An unconfirmed change is retried in the background
 /// until it is confirmed, or the fleet and its caches are dropped.
 ///
 /// Once an `_async` call has been polled, its request goes out even if the future is dropped.
@@ -61,8 +62,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
 
     /// As [`invalidate_tag`](Self::invalidate_tag), in every process and in the shared store.
     ///
-    /// It covers each value whose load began before this call by the loading process's clock, so
-    /// keep the fleet's clocks in step.
+    /// It covers each value with the tag whose load began before this call. That compares this
+    /// process's wall clock with the loading process's, so keep the fleet's clocks in step.
     pub fn invalidate_tag_everywhere(&self, tag: &str) -> Result<(), Error> {
         block_on(self.invalidate_tag_everywhere_async(tag))
     }
@@ -90,15 +91,15 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
             None => self.invalidate_all(),
         }
         let Some(tier) = self.core().tier.get() else { return Ok(()) };
-        let namespace @ Namespace { fleet, name, sender, retries, .. } = &**namespace_of(&**tier);
+        let Namespace { fleet, name, notices, retries, .. } = &**namespace_of(&**tier);
         let mut batch = fleet.transport.batch();
-        let requests = marks::raise(&fleet.transport, name, sender, tag).into_iter();
+        let requests = marks::raise(&fleet.transport, name, notices, tag).into_iter();
         let sent: Vec<_> =
             requests.map(|request| retries.send(&mut batch, request, |_| ())).collect();
         drop(batch);
         let mut result = Ok(());
-        for pending in sent {
-            result = result.and(namespace.confirmation(pending).await);
+        for confirmed in sent {
+            result = result.and(confirmed.await);
         }
         result
     }
@@ -107,7 +108,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// their copies, and their next loading call takes this value. A load that is running in any
     /// process does not replace it.
     ///
-    /// If the value cannot be stored there, the key is invalidated there instead.
+    /// If the value cannot be encoded or the store refuses it, this returns an error. The value is
+    /// then kept in this process only, and the key is invalidated everywhere else.
     pub fn insert_everywhere(&self, key: K, value: impl Into<Item<V>>) -> Result<(), Error> {
         block_on(self.insert_everywhere_async(key, value))
     }
@@ -153,16 +155,10 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         encoded.map(drop)
     }
 
-    /// The counts of this cache's trips to the shared store. All zero if it is not shared.
+    /// Counts of this cache's use of the shared store. All are zero if it is not shared.
     pub fn fleet_stats(&self) -> FleetStats {
         let tier = self.core().tier.get();
         tier.map(|tier| namespace_of(&**tier).telemetry.stats()).unwrap_or_default()
-    }
-}
-
-impl Namespace {
-    async fn confirmation(&self, pending: Pending) -> Result<(), Error> {
-        pending.await.map(drop).inspect_err(|error| self.telemetry.not_confirmed(error))
     }
 }
 
@@ -205,10 +201,12 @@ impl WritesInFlight {
     }
 }
 
-/// A write or an invalidation of one key. It removes a local copy that may be wrong, once both
-/// the request and its caller are done: before the server has answered, a load could bring the
-/// old value back. A caller that still waits is the last, which keeps its removal listener off
-/// the threads that requests need.
+/// A write or an invalidation of one key, shared by the request and its caller. Dropping it removes
+/// a local copy that may be wrong. That must wait for the server's answer, since until then a load
+/// could bring the old value back.
+///
+/// The removal runs the user's listener, which may block, so it is never done on a thread that
+/// sends requests. The caller does it, or [`Namespace::cleanup`] if the caller has gone.
 struct KeyChange {
     namespace: Arc<Namespace>,
     hash: u32,
@@ -225,20 +223,23 @@ impl KeyChange {
     }
 
     async fn send(self: Arc<Self>, sealed: Option<(Vec<u8>, Duration)>) -> Result<(), Error> {
-        let Namespace { fleet, name, sender, retries, cutoffs, .. } = &*self.namespace;
-        let notice = sender.about_key(&self.key);
+        let Namespace { fleet, name, notices, retries, cutoffs, .. } = &*self.namespace;
+        let notice = notices.about_key(&self.key);
         let op = match sealed {
             Some((value, keep)) => Op::Write { value, keep, notice },
             None => Op::Invalidate { notice },
         };
         let request = Request::new(&name::entry(name, &self.key).into(), op);
         let (own, cutoff) = (self.clone(), Change::Key { hash: self.hash, grace: 0 });
-        let pending = retries.send(&mut fleet.transport.batch(), request, move |is_confirmed| {
+        let confirmed = retries.send(&mut fleet.transport.batch(), request, move |is_confirmed| {
             if !is_confirmed {
                 own.namespace.cutoffs.record(cutoff);
             }
+            if let Some(last) = Arc::into_inner(own) {
+                last.namespace.cleanup.clone().spawn(Task::new(async move { drop(last) }));
+            }
         });
-        let result = self.namespace.confirmation(pending).await;
+        let result = confirmed.await;
         // The request may be stuck in the store, and still hold its share of this.
         if result.is_err() && !self.is_write {
             cutoffs.record(cutoff);

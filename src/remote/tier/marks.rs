@@ -3,10 +3,8 @@
 
 use std::collections::HashMap;
 
-use futures_util::future::select_ok;
-
 use super::Namespace;
-use super::notices::Sender;
+use super::notices::NoticeComposer;
 use crate::remote::envelope::{UnixNanos, unix_now};
 use crate::remote::transport::{Batch, Op, Pending, Priority, Request, RequestResult, Transport};
 use crate::remote::{Error, name};
@@ -15,7 +13,7 @@ use crate::remote::{Error, name};
 pub(super) fn raise(
     transport: &Transport,
     namespace: &str,
-    sender: &Sender,
+    notices: &NoticeComposer,
     tag: Option<&str>,
 ) -> Vec<Request> {
     // Of one length, so that the server can compare them as text.
@@ -25,7 +23,7 @@ pub(super) fn raise(
         op: Op::Raise { mark: mark.clone(), notice },
         server,
     };
-    let main = |server| request(name::mark(namespace, tag), server, Some(sender.about_tag(tag)));
+    let main = |server| request(name::mark(namespace, tag), server, Some(notices.about_tag(tag)));
     let mut requests: Vec<_> = transport.mark_servers().into_iter().map(main).collect();
     if has_spares(transport, tag) {
         requests.extend(name::spare_marks(namespace).map(|name| request(name, None, None)));
@@ -36,15 +34,24 @@ pub(super) fn raise(
 /// Every shared hit needs the namespace's mark. On a Cluster it has copies in other slots, so that
 /// the failure of its node does not cost the other nodes' keys.
 fn has_spares(transport: &Transport, tag: Option<&str>) -> bool {
-    tag.is_none() && transport.is_cluster()
+    tag.is_none() && transport.driver.is_cluster()
 }
 
-async fn read_spare(namespace: &Namespace) -> RequestResult {
-    let mut batch = namespace.fleet.transport.batch();
-    let read = |name: String| batch.add(Request::new(&name.into(), Op::Get), Priority::FollowUp);
-    let reads: Vec<_> = name::spare_marks(&namespace.name).map(read).collect();
+/// Reads a copy of the namespace's mark from a node other than the one that failed with `error`.
+async fn read_spare(namespace: &Namespace, error: Error) -> RequestResult {
+    let transport = &namespace.fleet.transport;
+    let (mut batch, failed) = (transport.batch(), transport.driver.server_of(&namespace.mark_name));
+    let reads: Vec<_> = name::spare_marks(&namespace.name)
+        .filter(|name| transport.driver.server_of(name) != failed)
+        .map(|name| batch.add(Request::new(&name.into(), Op::Get), Priority::FollowUp))
+        .collect();
     drop(batch);
-    select_ok(reads).await.map(|(first, _)| first)
+    for read in reads {
+        if let Ok(reply) = read.await {
+            return Ok(reply);
+        }
+    }
+    Err(error)
 }
 
 /// The server to ask, and the tag if there is one.
@@ -96,10 +103,12 @@ impl Marks {
         let mut latest = 0;
         for id in &ids.0 {
             if let Some(pending) = self.pending.remove(id) {
-                let mut outcome = pending.await;
-                if outcome.is_err() && has_spares(&namespace.fleet.transport, id.1.as_deref()) {
-                    outcome = read_spare(namespace).await;
-                }
+                let outcome = match pending.await {
+                    Err(error) if has_spares(&namespace.fleet.transport, id.1.as_deref()) => {
+                        read_spare(namespace, error).await
+                    }
+                    outcome => outcome,
+                };
                 self.read.insert(id.clone(), outcome.map(|reply| parse(reply.into_value())));
             }
             latest = latest.max(self.read[id].clone()?);

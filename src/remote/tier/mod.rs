@@ -1,4 +1,8 @@
 //! One cache's part in a fleet.
+//!
+//! A load goes through `consult` before its loader and `report` after it. A change goes through
+//! `everywhere`, and reaches the other processes as one of the `notices`. Two kinds of time keep an
+//! old shared value out: this process's own `cutoffs`, and the fleet's `marks` in the store.
 
 mod consult;
 mod copies;
@@ -23,12 +27,13 @@ use self::consult::{Consultation, Wanted};
 use self::copies::{CacheCopies, Copies};
 use self::cutoffs::Cutoffs;
 use self::everywhere::WritesInFlight;
-use self::notices::{Reception, Sender, Subscription};
+use self::notices::{NoticeComposer, Reception, Subscription};
 use self::retries::Retries;
 use super::telemetry::{CacheTelemetry, Counted};
 use super::{Codec, Error, Fleet, MessagePack, codec, name};
 use crate::api::cache::Cache;
 use crate::load::tier::{Advice, Change, Inquiry, Keep, Report, Round, SharedTier};
+use crate::runtime::pool::Pool;
 use crate::runtime::task::Boxed;
 use crate::runtime::time::{FOREVER, Nanos, nanos};
 use crate::value::lifetime::Expiry;
@@ -56,10 +61,12 @@ struct Namespace {
     mark_name: Arc<str>,
     /// The number of keys that are waiting to ask again for a busy lease.
     polling: AtomicUsize,
-    sender: Sender,
+    notices: NoticeComposer,
     subscription: Arc<Subscription>,
     retries: Arc<Retries>,
     writes: WritesInFlight,
+    /// A thread, started on need, that ends the changes whose callers have gone.
+    cleanup: Arc<Pool>,
     telemetry: Arc<CacheTelemetry>,
 }
 
@@ -67,13 +74,13 @@ impl Fleet {
     /// Makes `cache` load each key once for all the processes that share `namespace`. Call it
     /// before the first load. For a `LoadingCache`, pass [its cache](crate::LoadingCache::cache).
     ///
-    /// - **Every call that runs a loader** goes through the store when it wins the key's local
-    ///   lease: blocking, async, bulk and background loads alike.
+    /// - **Every call that would run a loader** first asks the store for the value, or for the
+    ///   right to load it. That goes for blocking, async, bulk and background loads alike.
     /// - **[`Cache::invalidate_everywhere`]** and the other calls named `…_everywhere` change the
     ///   whole fleet.
-    /// - **`insert`, `invalidate` and their kin change this process only.** It takes no shared
-    ///   value whose load began before the call, but the other processes keep theirs, and one
-    ///   that starts later takes the old value from the store.
+    /// - **`insert`, `invalidate` and the other writes change this process only.** Afterwards it
+    ///   ignores a shared value whose load began before the call. The other processes keep their
+    ///   copies, and one that starts later takes the old value from the store.
     /// - **`get` and `claim`** never reach the store.
     ///
     /// Keys and values are stored as [`MessagePack`].
@@ -89,7 +96,7 @@ impl Fleet {
         self.share_with(cache, namespace, MessagePack, MessagePack)
     }
 
-    /// As [`share`](Self::share), with codecs of your own.
+    /// As [`share`](Self::share), with the given codecs for keys and for values.
     pub fn share_with<K, V, S>(
         &self,
         cache: &Cache<K, V, S>,
@@ -129,7 +136,8 @@ impl Namespace {
         expiry: Expiry,
         copies: Arc<dyn Copies>,
     ) -> Result<Self, Error> {
-        let (sender, telemetry) = (Sender::new(name)?, Arc::new(CacheTelemetry::new(name)));
+        let (notices, telemetry) =
+            (NoticeComposer::new(name)?, Arc::new(CacheTelemetry::new(name)));
         Ok(Self {
             fleet: fleet.clone(),
             name: name.to_owned(),
@@ -139,19 +147,21 @@ impl Namespace {
             polling: AtomicUsize::new(0),
             subscription: Subscription::start(
                 fleet,
-                sender.clone(),
+                notices.clone(),
                 copies.clone(),
                 telemetry.clone(),
             )?,
-            retries: Retries::new(&fleet.transport, name, sender.clone(), telemetry.clone()),
+            retries: Retries::new(&fleet.transport, name, notices.clone(), telemetry.clone()),
             writes: WritesInFlight::default(),
+            cleanup: Pool::new(1),
             copies,
-            sender,
+            notices,
             telemetry,
         })
     }
 
-    /// An outage silences notices too, but a short TTL would then only multiply the loads.
+    /// The longest that a copy made now may be fresh. While the store is down there are no notices
+    /// either, but a short TTL would then only multiply the loads.
     fn local_ttl(&self, store_answers: bool) -> Nanos {
         let is_limited = match self.subscription.reception() {
             Reception::Listening => false,

@@ -1,22 +1,20 @@
 //! Hearing of other processes' invalidations, and knowing when some may have been missed.
 
 use std::ops::ControlFlow;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, thread};
 
-use futures_channel::oneshot;
-use futures_util::future::{FutureExt, Shared};
 use parking_lot::Mutex;
 
 use super::copies::{Copies, Recheck};
-use crate::remote::background::{jittered, sleep};
+use crate::remote::background::{jittered, timeout};
+use crate::remote::error::catch_panic;
 use crate::remote::lease::random_token;
 use crate::remote::telemetry::CacheTelemetry;
 use crate::remote::transport::{Notice, Transport};
 use crate::remote::{Error, ErrorKind, Event, Fleet, name};
-use crate::runtime::park::unless;
+use crate::runtime::signal::Signal;
 
 const KEY: u8 = 1;
 const TAG: u8 = 2;
@@ -27,13 +25,13 @@ const RESUBSCRIBE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
 
 /// Composes one cache's notices.
 #[derive(Clone)]
-pub(super) struct Sender {
+pub(super) struct NoticeComposer {
     channel: Arc<str>,
     /// Tells this cache's own notices from the others'.
     origin: [u8; 16],
 }
 
-impl Sender {
+impl NoticeComposer {
     pub fn new(namespace: &str) -> Result<Self, Error> {
         Ok(Self { channel: name::channel(namespace).into(), origin: random_token()?.to_be_bytes() })
     }
@@ -68,11 +66,10 @@ pub(super) enum Reception {
 }
 
 pub(super) struct Subscription {
-    sender: Sender,
+    notices: NoticeComposer,
     reception: Mutex<Reception>,
-    first_attempt: Shared<oneshot::Receiver<()>>,
-    /// Dropped when the first attempt ends.
-    attempting: Mutex<Option<oneshot::Sender<()>>>,
+    /// Finished when the first attempt to subscribe has ended, either way.
+    first_attempt: Signal<()>,
     copies: Arc<dyn Copies>,
     recheck: Arc<Recheck>,
     telemetry: Arc<CacheTelemetry>,
@@ -82,16 +79,14 @@ impl Subscription {
     /// Starts the thread that listens for as long as `copies` exist.
     pub fn start(
         fleet: &Fleet,
-        sender: Sender,
+        notices: NoticeComposer,
         copies: Arc<dyn Copies>,
         telemetry: Arc<CacheTelemetry>,
     ) -> Result<Arc<Self>, Error> {
-        let (attempting, first_attempt) = oneshot::channel();
         let subscription = Arc::new(Self {
-            sender,
+            notices,
             reception: Mutex::new(Reception::Starting),
-            first_attempt: first_attempt.shared(),
-            attempting: Mutex::new(Some(attempting)),
+            first_attempt: Signal::new(),
             recheck: Recheck::new(copies.clone(), fleet.settings.recheck_window),
             copies,
             telemetry,
@@ -106,11 +101,11 @@ impl Subscription {
         *self.reception.lock()
     }
 
-    /// The first loads wait for the first attempt to subscribe, or its success would have to
-    /// recheck their values.
+    /// Waits for the first attempt to subscribe. A value that was loaded before it could miss a
+    /// notice, and would have to be rechecked.
     pub async fn first_attempt(&self, patience: Duration) {
         if self.reception() == Reception::Starting {
-            unless(sleep(patience), self.first_attempt.clone()).await;
+            timeout(patience, self.first_attempt.finished()).await;
             let mut reception = self.reception.lock();
             if *reception == Reception::Starting {
                 *reception = Reception::Interrupted;
@@ -138,10 +133,9 @@ impl Subscription {
                     ControlFlow::Continue(())
                 }
             };
-            let listen = || transport.store.listen(&self.sender.channel, &mut listener);
-            let ended = catch_unwind(AssertUnwindSafe(listen))
-                .unwrap_or_else(|_| Err(Error::unavailable("listening for notices panicked")));
-            let Err(error) = ended else {
+            let listen = || transport.driver.listen(&self.notices.channel, &mut listener);
+            let Err(error) = catch_panic(ErrorKind::Unavailable, "listening for notices", listen)
+            else {
                 self.enter(Reception::Absent);
                 return self.telemetry.unsubscribed(None);
             };
@@ -160,8 +154,7 @@ impl Subscription {
     /// copies from before it, the second for those loaded during it.
     fn enter(&self, next: Reception) -> bool {
         let previous = mem::replace(&mut *self.reception.lock(), next);
-        let attempting = self.attempting.lock().take();
-        drop(attempting);
+        self.first_attempt.finish(());
         if previous != next && previous != Reception::Starting {
             self.recheck.start();
         }
@@ -174,7 +167,7 @@ impl Subscription {
             return false;
         };
         match (kind, str::from_utf8(subject)) {
-            _ if *origin == self.sender.origin => {}
+            _ if *origin == self.notices.origin => {}
             (KEY, _) => return self.copies.remove(subject),
             (TAG, Ok(tag)) => self.copies.remove_tagged(Some(tag)),
             (ALL, _) => self.copies.remove_tagged(None),

@@ -8,12 +8,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::marks;
-use super::notices::Sender;
+use super::notices::NoticeComposer;
+use crate::remote::Error;
 use crate::remote::background::{jittered, sleep, spawn};
 use crate::remote::telemetry::CacheTelemetry;
 use crate::remote::transport::{Batch, Op, Pending, Priority, Request, Transport};
 
-/// Beyond so many, one invalidation of the whole namespace stands for them all.
+/// More than this many are replaced by one invalidation of the whole namespace.
 const MOST_UNCONFIRMED: usize = 100_000;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -24,14 +25,14 @@ type RetryTarget = (Arc<str>, Option<usize>);
 pub(super) struct Retries {
     transport: Weak<Transport>,
     namespace: String,
-    sender: Sender,
+    notices: NoticeComposer,
     telemetry: Arc<CacheTelemetry>,
     backlog: Mutex<Unconfirmed>,
 }
 
 #[derive(Default)]
 struct Unconfirmed {
-    /// Each with the count of failures up to its own.
+    /// Each with the value of `failures` when it last failed.
     requests: HashMap<RetryTarget, (Op, u64)>,
     failures: u64,
     has_task: bool,
@@ -55,39 +56,52 @@ impl Retries {
     pub fn new(
         transport: &Arc<Transport>,
         namespace: &str,
-        sender: Sender,
+        notices: NoticeComposer,
         telemetry: Arc<CacheTelemetry>,
     ) -> Arc<Self> {
         let (transport, namespace) = (Arc::downgrade(transport), namespace.to_owned());
-        Arc::new(Self { transport, namespace, sender, telemetry, backlog: Mutex::default() })
+        Arc::new(Self { transport, namespace, notices, telemetry, backlog: Mutex::default() })
     }
 
-    /// Sends a change, and retries it if it fails. `ended` is told whether it was confirmed.
-    pub fn send(
+    /// Sends a change, and retries it if it fails, whether or not the future is polled. `ended` is
+    /// told whether it was confirmed.
+    pub fn send<F: FnOnce(bool) + Send + 'static>(
         self: &Arc<Self>,
         batch: &mut Batch,
         request: Request,
-        ended: impl FnOnce(bool) + Send + 'static,
-    ) -> Pending {
-        // A write that landed late could replace a newer value, so it is retried as an invalidation.
+        ended: F,
+    ) -> impl Future<Output = Result<(), Error>> + use<F> {
+        // A late write could replace a newer value, so it is retried as an invalidation.
         let op = match &request.op {
             Op::Write { notice, .. } => Op::Invalidate { notice: notice.clone() },
             op => op.clone(),
         };
-        let retry = Request { name: request.name.clone(), op, server: request.server };
-        let (retries, failures_before) = (self.clone(), self.backlog.lock().failures);
-        batch.add_then(request, Priority::Change, move |outcome| {
+        let retry = Arc::new(Request { name: request.name.clone(), op, server: request.server });
+        let (unanswered, failures_before) = (Arc::downgrade(&retry), self.backlog.lock().failures);
+        let retries = self.clone();
+        let pending = batch.add_then(request, Priority::Change, move |outcome| {
             let is_confirmed = matches!(outcome, Some(Ok(_)));
             if is_confirmed {
-                retries.confirmed(&(retry.name, retry.server), failures_before);
+                retries.confirmed(&(retry.name.clone(), retry.server), failures_before);
             } else {
-                retries.failed(retry);
+                retries.failed(Request::clone(&retry));
             }
             ended(is_confirmed);
-        })
+        });
+        let retries = self.clone();
+        async move {
+            let Err(error) = pending.await else { return Ok(()) };
+            retries.telemetry.not_confirmed(&error);
+            // The watchdog has given up on a call that may never return to run the callback.
+            if let Some(retry) = unanswered.upgrade() {
+                retries.failed(Request::clone(&retry));
+            }
+            Err(error)
+        }
     }
 
-    /// It stands for any on the same name that had failed before it was sent.
+    /// A confirmed change also settles an earlier one on the same name, if that had failed before
+    /// this one was sent.
     fn confirmed(&self, target: &RetryTarget, failures_before: u64) {
         let requests = &mut self.backlog.lock().requests;
         if requests.get(target).is_some_and(|(_, failure)| *failure <= failures_before) {
@@ -102,7 +116,7 @@ impl Retries {
         backlog.add(request);
         if backlog.requests.len() > MOST_UNCONFIRMED {
             backlog.requests = HashMap::new();
-            let all = marks::raise(&transport, &self.namespace, &self.sender, None);
+            let all = marks::raise(&transport, &self.namespace, &self.notices, None);
             all.into_iter().for_each(|request| backlog.add(request));
         }
         self.telemetry.set_unconfirmed(backlog.requests.len());

@@ -15,24 +15,23 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
-#[cfg(feature = "redis")]
-pub(super) use self::queue::BATCH_BYTES;
-use self::queue::QueuedRequest;
-pub(super) use self::queue::{Callback, Priority};
+pub(super) use self::queue::Priority;
+use self::queue::{Callback, QueuedRequest};
 pub(super) use self::request::{Driver, Notice, Op, Reply, Request, RequestResult};
 #[cfg(any(feature = "redis", feature = "memcached"))]
-pub(super) use self::request::{MAX_MOVES, Watch};
+pub(super) use self::request::{MAX_MOVES, OnEvent, Watch};
 use self::server::Server;
 use self::unbatched::Unbatched;
+#[cfg(feature = "redis")]
+pub(super) use self::{queue::BATCH_BYTES, request::claim_in_steps};
 use super::{Error, Store};
 
 const PIPELINED_THREADS: usize = 4;
 const UNBATCHED_THREADS: usize = 8;
 
 pub(super) struct Transport {
-    pub store: Arc<dyn Store>,
     pub timeout: Duration,
-    driver: Arc<dyn Driver>,
+    pub driver: Arc<dyn Driver>,
     /// For each server.
     threads: usize,
     servers: Mutex<HashMap<usize, Arc<Server>>>,
@@ -43,23 +42,15 @@ impl Transport {
     pub fn new(store: Arc<dyn Store>, timeout: Duration, threads: Option<usize>) -> Arc<Self> {
         let (driver, usual_threads): (Arc<dyn Driver>, _) = match store.built_in_driver() {
             Some(built_in) => (built_in.0, PIPELINED_THREADS),
-            None => (Arc::new(Unbatched { store: store.clone(), timeout }), UNBATCHED_THREADS),
+            None => (Arc::new(Unbatched { store, timeout }), UNBATCHED_THREADS),
         };
         let threads = threads.unwrap_or(usual_threads);
         let (servers, last_error) = Default::default();
-        Arc::new(Self { store, timeout, driver, threads, servers, last_error })
+        Arc::new(Self { timeout, driver, threads, servers, last_error })
     }
 
     pub fn batch(self: &Arc<Self>) -> Batch {
         Batch { transport: self.clone(), jobs: Vec::new() }
-    }
-
-    pub fn is_pipelined(&self) -> bool {
-        self.driver.is_pipelined()
-    }
-
-    pub fn is_cluster(&self) -> bool {
-        self.driver.is_cluster()
     }
 
     /// The [`Request::server`] from which to read a mark that concerns the entry `name`.

@@ -27,9 +27,9 @@ pub(in crate::remote) enum Priority {
     New,
 }
 
-/// Runs once, before any waiter is told, and even if there is none. It is given `None` if the
-/// request was never sent.
-pub(in crate::remote) type Callback = Box<dyn FnOnce(Option<&RequestResult>) + Send>;
+/// Runs when the request has ended, before its waiters are told. It is given `None` if the request
+/// was never sent, and is dropped without running if an optional request is abandoned.
+pub(super) type Callback = Box<dyn FnOnce(Option<&RequestResult>) + Send>;
 
 pub(super) struct QueuedRequest {
     pub request: Request,

@@ -2,12 +2,14 @@
 // Only the built-in stores use all of it.
 #![cfg_attr(not(any(feature = "redis", feature = "memcached")), allow(dead_code))]
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::remote::Error;
+use crate::remote::envelope::{head, is_blank};
+use crate::remote::{Error, Event};
 
 #[derive(Clone)]
 pub(in crate::remote) struct Request {
@@ -22,8 +24,8 @@ pub(in crate::remote) struct Request {
 pub(in crate::remote) enum Op {
     /// Gives `Value`.
     Get,
-    /// Gives the `Value` if there is one whose head is not `seen`. Otherwise tries for the
-    /// lease, and gives `Won` or `Done(false)`.
+    /// Gives the stored `Value`, unless its [`head`] is `seen`: the caller has found that one of
+    /// no use. Otherwise tries for the lease, and gives `Won`, or `Done(false)` if it is held.
     Claim {
         owner: u128,
         lease: Duration,
@@ -80,6 +82,7 @@ pub(in crate::remote) enum Reply {
     Won {
         witness: Vec<u8>,
     },
+    /// The value was stored, though its lease had been lost.
     Late,
     /// Not carried out: the name belongs to another server, which the driver now knows.
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]
@@ -128,7 +131,7 @@ pub(in crate::remote) trait Driver: Send + Sync + 'static {
     /// Does not block.
     fn server_of(&self, name: &str) -> usize;
 
-    /// For operators.
+    /// The server's label in metrics and traces.
     fn address(&self, server: usize) -> String;
 
     /// The number of servers that fail and restart without replicas or any knowledge of each
@@ -151,9 +154,40 @@ pub(in crate::remote) trait Driver: Send + Sync + 'static {
         batch: &[&Request],
         watch: &Watch,
     ) -> Result<Vec<RequestResult>, Error>;
+
+    /// As [`Store::listen`](crate::remote::Store::listen).
+    fn listen(&self, _channel: &str, _on_event: OnEvent<'_>) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
-/// Lets the transport give up on a call that has no timeout of its own.
+pub(in crate::remote) type OnEvent<'a> = &'a mut dyn FnMut(Event<'_>) -> ControlFlow<()>;
+
+/// Carries out an [`Op::Claim`] as separate steps, where the store cannot do it as one. It stores
+/// no placeholder, and frees the lease again unless it gives `Won`.
+pub(in crate::remote) fn claim_in_steps(
+    owner: u128,
+    lease: Duration,
+    seen: &[u8],
+    step: &dyn Fn(Op) -> RequestResult,
+) -> RequestResult {
+    let is_unseen = |value: &Vec<u8>| !is_blank(value) && head(value) != seen;
+    let unseen = || Ok::<_, Error>(step(Op::Get)?.into_value().filter(is_unseen));
+    let release = || step(Op::Release { owner });
+    if let Some(value) = unseen()? {
+        return Ok(Reply::Value(Some(value)));
+    }
+    if !step(Op::Acquire { owner, lease }).inspect_err(|_| _ = release())?.is_done() {
+        return Ok(Reply::Done(false));
+    }
+    // The last holder may have published between the read and the lease.
+    match unseen() {
+        Ok(None) => Ok(Reply::Won { witness: Vec::new() }),
+        found => release().and(found).map(Reply::Value),
+    }
+}
+
+/// When a call that has no timeout of its own began, so that the watchdog can give up on it.
 #[derive(Default)]
 pub(in crate::remote) struct Watch(Mutex<Option<Instant>>);
 

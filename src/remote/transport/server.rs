@@ -5,7 +5,6 @@
 //! is never held against a request or the server.
 
 use std::mem;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -15,9 +14,10 @@ use super::Transport;
 use super::breaker::Breaker;
 use super::queue::{Priority, QueuedRequest, RequestQueue};
 use super::request::{Reply, RequestResult, Watch};
-use crate::remote::Error;
 use crate::remote::background::{sleep, spawn};
+use crate::remote::error::catch_panic;
 use crate::remote::telemetry::ServerTelemetry;
+use crate::remote::{Error, ErrorKind};
 
 /// Small enough that a batch of reads fits a socket's buffers while the server is busy answering.
 const BATCH_REQUESTS: usize = 512;
@@ -94,14 +94,14 @@ impl Server {
 
     fn exchange(&self, transport: &Arc<Transport>, exchange: &Arc<Exchange>) {
         let requests: Vec<_> = exchange.jobs.iter().map(|job| &job.request).collect();
-        let run = AssertUnwindSafe(|| transport.driver.run(self.index, &requests, &exchange.watch));
-        let answers =
-            catch_unwind(run).unwrap_or_else(|_| Err(Error::unavailable("the store panicked")));
+        let run = || transport.driver.run(self.index, &requests, &exchange.watch);
+        let answers = catch_panic(ErrorKind::Unavailable, "the store", run);
         // A panic leaves the watch running.
         exchange.watch.stop();
 
         let mut state = self.state.lock();
-        let is_judged = remove(&mut state.stuck, exchange);
+        // The watchdog has counted a stuck batch against the breaker already.
+        let is_counted = remove(&mut state.stuck, exchange);
         let outcomes = match answers {
             Ok(outcomes) => {
                 let was_open = state.breaker.is_open();
@@ -114,7 +114,7 @@ impl Server {
                 outcomes
             }
             Err(error) => {
-                if is_judged {
+                if is_counted {
                     drop(state);
                 } else {
                     self.failed(transport, state, &error);
@@ -164,7 +164,8 @@ impl Server {
         refuse(queued, error);
     }
 
-    /// Answers for workers that are stuck in a store of the user's, or in a name lookup.
+    /// Fails the requests of workers that are stuck in a user's store or in a DNS lookup, so that
+    /// their callers need not wait.
     async fn watchdog(self: Arc<Self>, transport: Weak<Transport>, timeout: Duration) {
         loop {
             sleep(timeout / 8).await;

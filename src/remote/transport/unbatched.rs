@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::request::{Driver, Notice, Op, Reply, Request, RequestResult, Watch};
+use super::request::{
+    Driver, Notice, OnEvent, Op, Reply, Request, RequestResult, Watch, claim_in_steps,
+};
 use crate::remote::background::poll_pause;
-use crate::remote::envelope::head;
 use crate::remote::lease::{LEASE_RANGE, random_token};
 use crate::remote::{Error, ErrorKind, Store};
 
@@ -34,16 +35,20 @@ impl Driver for Unbatched {
         batch: &[&Request],
         watch: &Watch,
     ) -> Result<Vec<RequestResult>, Error> {
-        let run = |request: &&Request| match self.run_one(request, watch) {
+        let run = |request: &&Request| match self.run_one(&request.name, &request.op, watch) {
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
             outcome => Ok(outcome),
         };
         batch.iter().map(run).collect()
     }
+
+    fn listen(&self, channel: &str, on_event: OnEvent<'_>) -> Result<(), Error> {
+        self.store.listen(channel, on_event)
+    }
 }
 
 impl Unbatched {
-    fn run_one(&self, Request { name, op, .. }: &Request, watch: &Watch) -> RequestResult {
+    fn run_one(&self, name: &str, op: &Op, watch: &Watch) -> RequestResult {
         let store = &*self.store;
         let get = || watch.during(|| store.get(name));
         let acquire = |owner, lease| watch.during(|| store.acquire(name, owner, lease));
@@ -53,33 +58,28 @@ impl Unbatched {
         let invalidate = |name: &str, notice: &Notice| {
             watch.during(|| store.invalidate(name, &notice.channel, &notice.bytes))
         };
+        // A store sends a notice only with an invalidation, so this invalidates an unused name.
+        let announce = |notice: &Notice| invalidate(&notice.channel, notice);
         Ok(Reply::Done(match op {
             Op::Get => return get().map(Reply::Value),
             Op::Claim { owner, lease, seen } => {
-                let unseen = || Ok::<_, Error>(get()?.filter(|value| head(value) != seen));
-                if let Some(value) = unseen()? {
-                    return Ok(Reply::Value(Some(value)));
-                }
-                if !acquire(*owner, *lease).inspect_err(|_| _ = release(*owner))? {
-                    return Ok(Reply::Done(false));
-                }
-                // The last holder may have published between the read and the lease.
-                return match unseen() {
-                    Ok(None) => Ok(Reply::Won { witness: Vec::new() }),
-                    found => release(*owner).and(found).map(Reply::Value),
-                };
+                return claim_in_steps(*owner, *lease, seen, &|op| self.run_one(name, &op, watch));
             }
             Op::Acquire { owner, lease } => acquire(*owner, *lease)?,
             Op::Renew { owner, lease } => watch.during(|| store.renew(name, *owner, *lease))?,
             Op::Release { owner } => release(*owner)?,
             Op::Publish { owner, value, keep, .. } => publish(*owner, value, *keep)?,
             Op::Invalidate { notice } => invalidate(name, notice).map(|()| true)?,
-            // The second invalidation of a contended write stops the load that got in between.
-            Op::Write { value, keep, notice } => self.retry(|owner, lease| {
-                invalidate(name, notice)?;
-                Ok(acquire(owner, lease)?
-                    && publish(owner, value, *keep).inspect_err(|_| _ = release(owner))?)
-            })?,
+            Op::Write { value, keep, notice } => {
+                // If a load takes the lease between these steps, the next round invalidates it.
+                self.retry(|owner, lease| {
+                    invalidate(name, notice)?;
+                    Ok(acquire(owner, lease)?
+                        && publish(owner, value, *keep).inspect_err(|_| _ = release(owner))?)
+                })?;
+                // A whole load may have run between them, and its process has kept a copy.
+                announce(notice).map(|()| true)?
+            }
             Op::Raise { mark, notice } => {
                 self.retry(|owner, lease| {
                     let raise = || {
@@ -88,15 +88,13 @@ impl Unbatched {
                     };
                     Ok(acquire(owner, lease)? && raise().inspect_err(|_| _ = release(owner))?)
                 })?;
-                // A notice can only be sent with an invalidation, so this one removes nothing.
-                notice.iter().try_for_each(|notice| invalidate(&notice.channel, notice))?;
-                true
+                notice.iter().try_for_each(announce).map(|()| true)?
             }
         }))
     }
 
     /// Repeats a change that needs the lease for a moment, while others have it.
-    fn retry(&self, change: impl Fn(u128, Duration) -> Result<bool, Error>) -> Result<bool, Error> {
+    fn retry(&self, change: impl Fn(u128, Duration) -> Result<bool, Error>) -> Result<(), Error> {
         let lease = (self.timeout * 4).clamp(*LEASE_RANGE.start(), *LEASE_RANGE.end());
         let (start, mut times_busy) = (Instant::now(), 0);
         while !change(random_token()?, lease)? {
@@ -106,6 +104,6 @@ impl Unbatched {
             times_busy += 1;
             thread::sleep(poll_pause(times_busy));
         }
-        Ok(true)
+        Ok(())
     }
 }

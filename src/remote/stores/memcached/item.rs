@@ -1,9 +1,9 @@
 //! A value and its lease in one item, and what each request makes of it.
 //!
 //! memcached has no transaction across items, so only a single item lets a store be conditional
-//! on a lease, and lets one `delete` both remove a value and fence its loader. The item outlives
-//! the lease, so the lease's end is written as the TTL that the item will have left by then.
-//! That measures it by the server's clock, whatever the clients' clocks say.
+//! on a lease, and lets one `delete` both remove a value and supersede its load. The item
+//! outlives the lease, so the lease's end is written as the TTL that the item will have left by
+//! then. That measures it by the server's clock, whatever the clients' clocks say.
 
 use std::time::Duration;
 

@@ -13,7 +13,6 @@ use url::Url;
 
 use self::connection::Connections;
 use self::item::StoredItem;
-use super::built_in::BuiltIn;
 use crate::remote::Error;
 use crate::remote::transport::{Driver, Op, Reply, Request, RequestResult, Watch};
 
@@ -40,8 +39,6 @@ impl Memcached {
         Ok(Self { servers: super::nodes(url, 11211, &["node"])?.into_iter().map(server).collect() })
     }
 }
-
-impl BuiltIn for Memcached {}
 
 impl Driver for Memcached {
     fn server_of(&self, name: &str) -> usize {

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use redis::cluster_routing::Slot;
@@ -14,7 +14,7 @@ use redis::{Cmd, RedisError, RedisResult, Value};
 use super::commands::{self, run_key_by_key};
 use super::nodes::{Nodes, RedisNode, convert};
 use crate::remote::Error;
-use crate::remote::background::spawn;
+use crate::remote::background::{Throttle, spawn};
 use crate::remote::transport::{MAX_MOVES, Reply, Request, RequestResult, Watch};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
@@ -22,16 +22,15 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 pub(super) struct Cluster {
     nodes: Arc<Nodes>,
     owners: RwLock<HashMap<Slot, usize>>,
-    /// When the last background refresh began.
-    refreshed: Mutex<Option<Instant>>,
+    background_refresh: Throttle,
     /// The node to ask first. It moves on from one that fails.
     informant: Mutex<usize>,
 }
 
 impl Cluster {
     pub fn new(nodes: Arc<Nodes>) -> Arc<Self> {
-        let (owners, refreshed, informant) = Default::default();
-        Arc::new(Self { nodes, owners, refreshed, informant })
+        let (owners, background_refresh, informant) = Default::default();
+        Arc::new(Self { nodes, owners, background_refresh, informant })
     }
 
     pub fn owner(&self, name: &str) -> Option<usize> {
@@ -68,7 +67,6 @@ impl Cluster {
     }
 
     fn learn(&self, informant: &RedisNode, slots: Value) -> RedisResult<()> {
-        let malformed = || RedisError::from((redis::ErrorKind::Client, "no slots are assigned"));
         let mut owners = HashMap::new();
         for range in redis::from_redis_value::<Vec<Vec<Value>>>(slots)? {
             let [first, last, Value::Array(primary), ..] = &range[..] else { continue };
@@ -83,7 +81,7 @@ impl Cluster {
             owners.extend(slots.filter_map(Slot::new).map(|slot| (slot, owner)));
         }
         if owners.is_empty() {
-            return Err(malformed());
+            return Err((redis::ErrorKind::Client, "no slots are assigned").into());
         }
         *self.owners.write() = owners;
         Ok(())
@@ -95,9 +93,7 @@ impl Cluster {
     }
 
     fn refresh_soon(self: &Arc<Self>) {
-        let mut refreshed = self.refreshed.lock();
-        if refreshed.is_none_or(|last| last.elapsed() >= REFRESH_INTERVAL) {
-            *refreshed = Some(Instant::now());
+        if self.background_refresh.allows(REFRESH_INTERVAL) {
             let cluster = self.clone();
             spawn(async move { _ = cluster.refresh(&Watch::default()) });
         }
@@ -119,7 +115,7 @@ impl Cluster {
                 Ok(Reply::Moved)
             }
             Some("ASK" | "TRYAGAIN") => {
-                run_key_by_key(request, |command| self.follow(node, &command, watch))
+                run_key_by_key(request, &|command| self.follow(node, &command, watch))
             }
             Some("CLUSTERDOWN") => {
                 self.refresh_soon();

@@ -8,9 +8,9 @@ use std::time::Duration;
 use redis::{Cmd, Value};
 
 use crate::remote::Error;
-use crate::remote::envelope::{DEADLINES_END, HEAD_LENGTH, head, is_blank, placeholder};
+use crate::remote::envelope::{DEADLINES_END, HEAD_LENGTH, placeholder};
 use crate::remote::stores::built_in::PLACEHOLDER_KEEP;
-use crate::remote::transport::{Notice, Op, Reply, Request, RequestResult};
+use crate::remote::transport::{Notice, Op, Reply, Request, RequestResult, claim_in_steps};
 
 /// ARGV: owner, lease, seen, placeholder, its keep.
 const CLAIM: &str = "\
@@ -46,8 +46,8 @@ if redis.call('GET', KEYS[2]) ~= ARGV[1] then return 0 end
 if redis.call('GET', KEYS[1]) == ARGV[2] then redis.call('DEL', KEYS[1]) end
 return redis.call('DEL', KEYS[2])";
 
-/// ARGV: owner, value, keep, witness. A full server refuses only a script's first write, so in
-/// this and the next that is the value.
+/// ARGV: owner, value, keep, witness. A full server can refuse only a script's first write, so
+/// this script and `WRITE` store the value first.
 const PUBLISH: &str = "\
 local held = redis.call('GET', KEYS[2]) == ARGV[1]
 if not held then
@@ -58,7 +58,7 @@ end
 redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
 return held and redis.call('DEL', KEYS[2]) or 2";
 
-/// ARGV: channel, notice, value, keep. The lease's key is optional in this and the next.
+/// ARGV: channel, notice, value, keep. The lease's key is optional, as in `INVALIDATE`.
 const WRITE: &str = "\
 redis.call('SET', KEYS[1], ARGV[3], 'PX', ARGV[4])
 if KEYS[2] then redis.call('DEL', KEYS[2]) end
@@ -163,27 +163,14 @@ pub(super) fn reply(value: Value) -> RequestResult {
 /// after it has stored a placeholder, and then replaces only that.
 pub(super) fn run_key_by_key(
     request: &Request,
-    run: impl Fn(Cmd) -> RequestResult,
+    run: &dyn Fn(Cmd) -> RequestResult,
 ) -> RequestResult {
     let (name, lease_key) = (&*request.name, &*format!("{}:lease", request.name));
-    let step = |op| run(command(&Request::new(&request.name, op)));
+    let step = |op| run_key_by_key(&Request::new(&request.name, op), run);
     let release = |owner| run(script(SWAP, &[lease_key]).arg(token(owner)).take());
     let remove_lease = || run(redis::cmd("DEL").arg(lease_key).take());
     match request.op {
-        Op::Claim { owner, lease, ref seen } => {
-            let is_unseen = |value: &Vec<u8>| !is_blank(value) && head(value) != seen;
-            let unseen = || Ok::<_, Error>(step(Op::Get)?.into_value().filter(is_unseen));
-            if let Some(value) = unseen()? {
-                return Ok(Reply::Value(Some(value)));
-            }
-            if !step(Op::Acquire { owner, lease })?.is_done() {
-                return Ok(Reply::Done(false));
-            }
-            match unseen() {
-                Ok(None) => Ok(Reply::Won { witness: Vec::new() }),
-                found => release(owner).and(found).map(Reply::Value),
-            }
-        }
+        Op::Claim { owner, lease, ref seen } => claim_in_steps(owner, lease, seen, &step),
         Op::Release { owner } => release(owner),
         Op::Publish { owner, ref value, keep, .. } => {
             let own = Reply::Value(Some(token(owner).into_bytes()));

@@ -12,8 +12,9 @@ use url::Url;
 
 use self::cluster::Cluster;
 use self::nodes::{Nodes, RedisNode, convert};
-use super::built_in::{BuiltIn, OnEvent};
-use crate::remote::transport::{BATCH_BYTES, Driver, Reply, Request, RequestResult, Watch};
+use crate::remote::transport::{
+    BATCH_BYTES, Driver, OnEvent, Reply, Request, RequestResult, Watch,
+};
 use crate::remote::{Error, ErrorKind, Event};
 
 /// How long a subscription may be silent before it is pinged, and then before it counts as lost.
@@ -35,12 +36,12 @@ impl Redis {
         Ok(Self { nodes, cluster, heartbeat: HEARTBEAT.max(timeout) })
     }
 
-    fn relay(&self, subscription: &mut PubSub<'_>, listener: OnEvent<'_>) -> RedisResult<()> {
+    fn relay(&self, subscription: &mut PubSub<'_>, on_event: OnEvent<'_>) -> RedisResult<()> {
         subscription.set_read_timeout(Some(self.heartbeat))?;
-        while listener(Event::Listening).is_continue() {
+        while on_event(Event::Listening).is_continue() {
             match subscription.get_message() {
                 Ok(message) => {
-                    if listener(Event::Notice(message.get_payload_bytes())).is_break() {
+                    if on_event(Event::Notice(message.get_payload_bytes())).is_break() {
                         break;
                     }
                 }
@@ -64,9 +65,9 @@ fn subscribe(node: &RedisNode, channel: &str) -> Result<Connection, Error> {
     Err(convert(error))
 }
 
-impl BuiltIn for Redis {
+impl Driver for Redis {
     /// Any node will do, since a cluster passes notices to all of them.
-    fn listen(&self, channel: &str, listener: OnEvent<'_>) -> Result<(), Error> {
+    fn listen(&self, channel: &str, on_event: OnEvent<'_>) -> Result<(), Error> {
         let nodes = self.nodes.all();
         let mut connection =
             nodes[1..].iter().fold(subscribe(&nodes[0], channel), |last, node| match last {
@@ -74,14 +75,12 @@ impl BuiltIn for Redis {
                 settled => settled,
             })?;
         let mut subscription = connection.as_pubsub();
-        let outcome = self.relay(&mut subscription, listener);
+        let outcome = self.relay(&mut subscription, on_event);
         // Dropping a subscription waits for the server's farewell, which would delay the report.
         let _ = subscription.set_read_timeout(Some(Duration::from_millis(1)));
         outcome.map_err(convert)
     }
-}
 
-impl Driver for Redis {
     fn server_of(&self, name: &str) -> usize {
         self.cluster.as_ref().map_or(0, |cluster| cluster.owner(name).unwrap_or(UNKNOWN))
     }
@@ -116,7 +115,8 @@ impl Driver for Redis {
             .for_each(|request| commands::command(request).write_packed_command(&mut packed));
         let answers = match node.pipeline(&packed, batch.len(), watch) {
             Ok(answers) => answers,
-            // So it treats a value above its `proto-max-bulk-len`, which is at least this.
+            // Redis hangs up on a value above its `proto-max-bulk-len`, which is at least 1 MiB.
+            // So large a value is alone in its batch.
             Err(unanswered) if unanswered.hung_up && batch[0].bytes() > BATCH_BYTES => {
                 return Ok(vec![Err(Error::refused("the server hung up on a large value"))]);
             }
