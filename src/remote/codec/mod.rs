@@ -62,7 +62,7 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for MessagePack {
 
 /// The serde codec for values that [`MessagePack`] cannot read back. Needs the `json` feature.
 ///
-/// It takes more space and time. A map's keys must be strings, numbers or booleans. Encoding fails
+/// It takes more space and time. A map's keys must serialize as strings or numbers. Encoding fails
 /// for a value that would not read back as it was, such as one that holds a NaN. Added fields,
 /// `Some(None)` and deep nesting behave as with `MessagePack`.
 ///
