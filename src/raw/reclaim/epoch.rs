@@ -26,10 +26,10 @@ thread_local! {
 struct GroupBlock {
     /// One bit for each thread that may be pinned, and so one byte for each group.
     members: AtomicU64,
-    groups: [Lazy<Group>; GROUPS_IN_A_BLOCK],
+    groups: [Lazy<ThreadGroup>; GROUPS_IN_A_BLOCK],
 }
 
-struct Group {
+struct ThreadGroup {
     collector: Collector,
     /// For the threads of other groups, which move this one's epoch on while it sleeps.
     shared: Mutex<Option<SharedHandle>>,
@@ -41,13 +41,13 @@ struct SharedHandle(LocalHandle);
 // group's lock, and its guards are dropped before that lock is.
 unsafe impl Send for SharedHandle {}
 
-impl Default for Group {
+impl Default for ThreadGroup {
     fn default() -> Self {
         Self { collector: Collector::new(), shared: Mutex::new(None) }
     }
 }
 
-impl Group {
+impl ThreadGroup {
     /// Every grace period waits for this group, so a thread may pin it without joining.
     fn first() -> &'static Self {
         BLOCKS.get(0).groups[0].get_or_default()
@@ -82,7 +82,7 @@ impl Group {
 /// A thread's membership of a group.
 struct GroupMember {
     handle: LocalHandle,
-    group: &'static Group,
+    group: &'static ThreadGroup,
     block: &'static GroupBlock,
     bit: u32,
 }
@@ -112,7 +112,7 @@ impl Drop for GroupMember {
     fn drop(&mut self) {
         // A pin that another thread-local still holds keeps the bit set for good.
         if !self.handle.is_pinned() {
-            // Release: see `Group::in_use`.
+            // Release: see `ThreadGroup::in_use`.
             self.block.members.fetch_and(!(1 << self.bit), Ordering::Release);
         }
     }
@@ -128,7 +128,7 @@ pub(crate) fn pin() -> Pin {
 
 #[cold]
 fn pin_during_thread_exit() -> Guard {
-    Group::first().collector.register().pin()
+    ThreadGroup::first().collector.register().pin()
 }
 
 /// Whether a grace period may be waiting for the calling thread itself.
@@ -141,7 +141,7 @@ pub(super) fn may_be_pinned() -> bool {
 pub(super) struct GracePeriod(Arc<[AwaitedGroup]>);
 
 struct AwaitedGroup {
-    group: &'static Group,
+    group: &'static ThreadGroup,
     has_passed: AtomicBool,
 }
 
@@ -150,7 +150,7 @@ impl GracePeriod {
         // See `GroupMember::join`.
         fence(Ordering::SeqCst);
         let awaited = |group| AwaitedGroup { group, has_passed: AtomicBool::new(false) };
-        let period = Self(Group::in_use().map(awaited).collect());
+        let period = Self(ThreadGroup::in_use().map(awaited).collect());
         for (index, AwaitedGroup { group, .. }) in period.0.iter().enumerate() {
             let defer = |handle: &LocalHandle, is_own: bool| {
                 let (period, guard) = (period.clone(), handle.pin());

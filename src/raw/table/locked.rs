@@ -47,7 +47,7 @@ impl<K, V, L> Table<K, V, L> {
             #[inline(always)]
             |stripe| {
                 let shard = self.shard(hash);
-                let _lock = shard.acquire();
+                let _lock = shard.lock();
                 // SAFETY: only the holder of the lock replaces a generation, or retires it.
                 // Relaxed: for the same reason.
                 let generation = unsafe { &*self.current(hash).load(Ordering::Relaxed) };
@@ -74,7 +74,7 @@ impl<K, V, L> Table<K, V, L> {
 
 impl<L> Shard<L> {
     #[inline(always)]
-    fn acquire(&self) -> MutexGuard<'_, L> {
+    fn lock(&self) -> MutexGuard<'_, L> {
         self.lock.try_lock().unwrap_or_else(|| spin_then_lock(&self.lock))
     }
 
@@ -92,7 +92,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     #[inline(always)]
     pub fn lock(self, hash: u32) -> Locked<'g, K, V, L> {
         let shard = self.table.shard(hash);
-        Locked { writer: self, hash, shard, guard: shard.acquire() }
+        Locked { writer: self, hash, shard, guard: shard.lock() }
     }
 
     pub fn try_lock(self, hash: u32) -> Option<Locked<'g, K, V, L>> {
