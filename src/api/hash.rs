@@ -9,7 +9,7 @@ pub struct RandomState(ahash::RandomState);
 impl BuildHasher for RandomState {
     type Hasher = DefaultHasher;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn build_hasher(&self) -> DefaultHasher {
         DefaultHasher(self.0.build_hasher())
     }
@@ -21,7 +21,7 @@ pub struct DefaultHasher(ahash::AHasher);
 
 macro_rules! forward {
     ($($write:ident: $input:ty),*) => {$(
-        #[inline(always)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         fn $write(&mut self, input: $input) {
             self.0.$write(input);
         }
@@ -34,7 +34,7 @@ impl Hasher for DefaultHasher {
         write_u128: u128, write_usize: usize
     );
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn finish(&self) -> u64 {
         self.0.finish()
     }
@@ -45,7 +45,7 @@ impl Hasher for DefaultHasher {
 ///
 /// It avoids `hash_one`, whose result may depend on the type that the key is given as. That of
 /// ahash does on a nightly compiler.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 #[expect(clippy::manual_hash_one)]
 pub(crate) fn short_hash<Q: Hash + ?Sized>(builder: &impl BuildHasher, key: &Q) -> u32 {
     let mut hasher = builder.build_hasher();

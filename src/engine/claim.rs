@@ -39,7 +39,7 @@ enum Decision<V> {
 
 impl<K, V: Clone> Engine<K, V> {
     /// Never waits for a load. Only a key with no entry at all takes the shard's lock.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn claim<Q, C>(&self, hash: u32, key: &Q, claimant: &mut C) -> Verdict<V>
     where
         Q: LoadKey<K> + ?Sized,
@@ -104,7 +104,7 @@ impl<K, V: Clone> Engine<K, V> {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn decide<C: Claimant>(
         &self,
         found: Found<'_, K, V>,
@@ -193,7 +193,7 @@ impl<K, V: Clone> Engine<K, V> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn decide_to_serve(
         &self,
         found: Found<'_, K, V>,
@@ -237,7 +237,7 @@ impl<K, V: Clone> Engine<K, V> {
     }
 
     /// The caller counts the read, once for its whole call.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serve(
         &self,
         found: Found<'_, K, V>,
@@ -260,7 +260,7 @@ impl<K, V: Clone> Engine<K, V> {
 }
 
 /// All that a decision on an entry depends on, if it has no tail and is in the fresh phase.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn plain_deadline<K, V>(found: Found<'_, K, V>) -> Option<Nanos> {
     match found.state() {
         State::Fresh { until } if found.entry().detail().is_none() => Some(until),

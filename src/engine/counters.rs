@@ -42,12 +42,12 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn bump(&self, count: Count) {
         self.add(count, 1);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn add(&self, count: Count, amount: u64) {
         match self.rows.get_near(NUMBER.get()) {
             Some(row) => add_alone(&row[count as usize], amount),
@@ -95,13 +95,13 @@ impl Counters {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn add_alone(cell: &AtomicU64, amount: u64) {
     cell.store(cell.load(Ordering::Relaxed).wrapping_add(amount), Ordering::Relaxed);
 }
 
 /// A small number that no other living thread has, once this one has counted anything.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn thread_number() -> usize {
     NUMBER.get()
 }

@@ -24,7 +24,7 @@ pub(crate) struct Won<V> {
 }
 
 impl<V> Won<V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn first(flight: Arc<Flight<V>>, Grant { is_queued, .. }: Grant) -> Self {
         Self { flight, previous: None, servable_as: None, is_queued, is_takeover: false }
     }
@@ -32,7 +32,7 @@ impl<V> Won<V> {
 
 impl<K, V> Engine<K, V> {
     /// The lease of a key that a look has just found absent. `None` if it may be there by now.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn claim_absent(&self, hash: u32, key: K, id: u64, now: Nanos) -> Option<Arc<Flight<V>>> {
         let lease_end = now + self.settings.lease_after(0);
         let grant = Grant {
@@ -46,7 +46,7 @@ impl<K, V> Engine<K, V> {
         let added = self.table.try_add_placeholder(
             hash,
             key,
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |spare| Flight::new(spare, grant, History::default()),
         );
         added.map_or_else(|key| self.claim_absent_pinned(hash, key, grant), Some)
@@ -66,7 +66,7 @@ impl<K, V> Engine<K, V> {
     }
 
     /// Gives the key back if it has to be looked up again.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn add_placeholder(
         &self,
         writer: Writer<'_, K, V>,
@@ -145,13 +145,13 @@ impl<K, V> Engine<K, V> {
     }
 
     /// The time by which loads are timed. The tick will do where a lag of it cannot matter.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn load_clock(&self) -> Nanos {
         if self.times_loads_exactly { self.clock.exact() } else { self.clock.now() }
     }
 
     /// When a lease that starts now will end.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn lease_end(&self, takeovers: u32) -> Nanos {
         self.load_clock() + self.settings.lease_after(takeovers)
     }

@@ -11,7 +11,7 @@ use crate::runtime::time::Nanos;
 use crate::value::flight::Flight;
 
 /// The holder keeps `flight` allocated, so its address cannot have been reused.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn names<K, V>(live: Live<'_, K, V>, flight: &Flight<V>) -> bool {
     matches!(live.state(), State::Loading(named) if ptr::eq(named, flight))
 }
@@ -26,7 +26,7 @@ pub(super) fn leased<'g, K, V>(
 }
 
 /// As `leased`, with the likeliest slot tried in line.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn leased_at_once<'g, K, V>(
     reader: Reader<'g, K, V>,
     hash: u32,

@@ -19,7 +19,7 @@ pub(crate) enum Lookup<V> {
 impl<K, V: Clone> Engine<K, V> {
     /// A hit, if the state word alone shows one. Also the old value of a key that is being refreshed,
     /// if the caller `takes_stale` from the flight with that id.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn look<Q: Equivalent<K> + ?Sized>(
         &self,
         hash: u32,

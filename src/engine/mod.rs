@@ -67,7 +67,7 @@ pub(crate) trait LoadKey<K>: Equivalent<K> {
 }
 
 impl<K: Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> LoadKey<K> for Q {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn to_key(&self) -> K {
         self.to_owned()
     }
@@ -152,7 +152,7 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn stamped_life(&self, live: Live<'_, K, V>) -> Option<Lifetime> {
         let (entry, expiry) = (live.entry(), &self.settings.expiry);
         match live.state() {
@@ -170,7 +170,7 @@ impl<K, V> Engine<K, V> {
         Some(self.unless_used(live, self.stamped_life(live)?))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn unless_used(&self, live: Live<'_, K, V>, stamped: Lifetime) -> Lifetime {
         match self.settings.expiry.idle {
             Some(idle) if let Some(used) = live.entry().last_used() => {
@@ -198,7 +198,7 @@ impl<K, V> Engine<K, V> {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn find<'g, K, V, Q>(reader: Reader<'g, K, V>, hash: u32, key: &Q) -> Option<Found<'g, K, V>>
 where
     Q: Equivalent<K> + ?Sized,

@@ -9,7 +9,7 @@ use crate::value::item::StoreMode;
 use crate::value::lifetime::{Plain, Stamp};
 
 impl<K: Eq, V> Engine<K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn insert(&self, hash: u32, key: K, value: V) {
         let (Some(plain), true) = (&self.plain, self.is_always_plain) else {
             return self.insert_item(hash, key, value.into());
@@ -17,7 +17,7 @@ impl<K: Eq, V> Engine<K, V> {
         self.table.prefetch_before_pin(hash);
         let now = self.clock.now();
         self.table.write(
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |writer| {
                 let rest = match writer.quick_lookup(hash) {
                     QuickLookup::Candidate(likely) => {
@@ -35,7 +35,7 @@ impl<K: Eq, V> Engine<K, V> {
 
     /// The usual overwrite: one plain, fresh value gives way to another, so the budget does
     /// not have to know. Gives back any other.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn overwrite_plain<'g>(
         &self,
         writer: Writer<'g, K, V>,

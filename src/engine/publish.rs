@@ -29,7 +29,7 @@ pub(crate) struct Publication<V> {
 impl<K, V> Engine<K, V> {
     /// The usual end of a key's first load: a value with no overrides goes into its
     /// placeholder. Gives it back if that will not do, for [`publish`](Self::publish).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn publish_in_place(&self, hash: u32, flight: &Flight<V>, value: V) -> Result<(), V> {
         let (Some(plain), true) = (&self.plain, self.publishes_in_place) else { return Err(value) };
         let stamp = plain.stamp(self.clock.now(), hash);
@@ -37,7 +37,7 @@ impl<K, V> Engine<K, V> {
             return Err(value);
         }
         self.table.write(
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |writer| {
                 let Some(found) = leased_at_once(*writer, hash, flight) else { return Err(value) };
                 let mut locked = writer.lock(hash);
@@ -53,7 +53,7 @@ impl<K, V> Engine<K, V> {
 
     /// The usual end of a refresh: one plain entry takes the place of another, so the budget does
     /// not have to know. Gives the pair back if that will not do, for [`publish`](Self::publish).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn publish_over_plain(
         &self,
         hash: u32,
@@ -64,7 +64,7 @@ impl<K, V> Engine<K, V> {
         let (Some(plain), true) = (&self.plain, self.publishes_in_place) else { return Err(pair) };
         let stamp = plain.stamp(self.clock.now(), hash);
         self.table.write(
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |writer| {
                 let is_plain = |found: &Found<'_, K, V>| {
                     !found.is_placeholder() && found.entry().detail().is_none()

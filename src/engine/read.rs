@@ -14,7 +14,7 @@ use crate::raw::table::{Candidate, Found, QuickLookup};
 
 impl<K, V> Engine<K, V> {
     /// The key's value, if it is fresh.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get<'g, Q>(&'g self, pin: &'g Pin, hash: u32, key: &Q) -> Option<&'g V>
     where
         Q: Equivalent<K> + ?Sized,
@@ -29,7 +29,7 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn hit_on<'g, Q>(&self, likely: &Candidate<'g, K, V>, key: &Q) -> Option<&'g V>
     where
         Q: Equivalent<K> + ?Sized,
@@ -56,13 +56,13 @@ impl<K, V> Engine<K, V> {
     }
 
     /// The entry's value, if it is fresh, for a call that gives it to the user.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn use_fresh<'g>(&self, found: Found<'g, K, V>) -> Option<&'g V> {
         self.fresh_value(found.live()).inspect(|_| self.record_use(found))
     }
 
     /// Tells the eviction policy and time-to-idle that the user was given this value.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn record_use(&self, found: Found<'_, K, V>) {
         note_use(found.entry(), found.era());
         self.postpone_idleness(found.entry());
@@ -76,7 +76,7 @@ impl<K, V> Engine<K, V> {
         self.fresh_value(find(self.table.read(pin), hash, key)?.live())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn fresh_value<'g>(&self, live: Live<'g, K, V>) -> Option<&'g V> {
         let now = self.clock.now();
         if live.word().is_fresh_at(now) || self.life(live)?.is_fresh(now) {
@@ -86,32 +86,32 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn postpone_idleness(&self, entry: EntryRef<'_, K, V>) {
         if self.settings.expiry.idle.is_some() {
             entry.use_at(self.clock.now());
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn count_read(&self, count: Count) {
         if self.settings.counts_hits {
             self.counters.bump(count);
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn miss<T>(&self) -> Option<T> {
         self.count_read(Count::Misses);
         None
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn prefetch_bucket(&self, pin: &Pin, hash: u32) {
         self.table.read(pin).prefetch_bucket(hash);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn prefetch_entry(&self, pin: &Pin, hash: u32) {
         if let QuickLookup::Candidate(likely) = self.table.read(pin).quick_lookup(hash) {
             prefetch(likely.entry().cell().as_ptr());
@@ -163,7 +163,7 @@ impl<K, V> Engine<K, V> {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn note_use<K, V>(entry: EntryRef<'_, K, V>, era: u16) {
     if let Some(access) = Access(entry.access()).after_hit(Era(era)) {
         entry.set_access(access.0);

@@ -18,7 +18,7 @@ impl<K, V> Default for Removals<K, V> {
 }
 
 impl<K, V> Engine<K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn has_listener(&self) -> bool {
         self.table.listener().is_some()
     }

@@ -35,7 +35,7 @@ impl<K, V> Default for Settings<K, V> {
 
 impl<K, V> Settings<K, V> {
     /// How long a lease lasts after `takeovers` in a row.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn lease_after(&self, takeovers: u32) -> Nanos {
         if takeovers == 0 { self.lease } else { doubled(self.lease, takeovers) }
     }

@@ -47,14 +47,14 @@ pub(crate) enum Obstacle {
 impl<K, V> Engine<K, V> {
     /// Must come before a CAS that takes a flight out of the word. Returns the flight if its
     /// loader will never run, so that the winner of the CAS has to tell its waiters.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn before_superseding<'g>(&self, found: Found<'g, K, V>) -> Option<&'g Flight<V>> {
         let State::Loading(flight) = found.state() else { return None };
         self.superseded.stop_or_list(found.entry().hash(), flight).then_some(flight)
     }
 
     /// Records that the flight's loader has returned, or will never run. Once for each flight.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn end_loader(&self, hash: u32, flight: &Flight<V>) {
         if flight.end() {
             self.superseded.remove(hash, ptr::from_ref(flight).addr());
@@ -62,7 +62,7 @@ impl<K, V> Engine<K, V> {
     }
 
     /// Whether a key with this hash may have an [`Obstacle`].
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn has_superseded_loads(&self, hash: u32) -> bool {
         self.superseded.count(hash).load(Ordering::Relaxed) > 0
     }
@@ -101,7 +101,7 @@ impl<K, V> Engine<K, V> {
 }
 
 impl SupersededLoads {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn count(&self, hash: u32) -> &AtomicUsize {
         &self.counts[(hash >> 27) as usize]
     }

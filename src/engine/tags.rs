@@ -75,7 +75,7 @@ impl TaggedEntry {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn stamp_tags(stamp: &Stamp) -> Option<&Arc<Tags>> {
     stamp.tail.as_ref()?.1.as_ref()?.tags.as_ref()
 }
@@ -141,14 +141,14 @@ impl TagIndex {
 }
 
 impl<K, V> Engine<K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn tag_generation(&self) -> u64 {
         // Acquire: a loader that notes a generation sees what its invalidations were for.
         self.tags.generation.load(Ordering::Acquire)
     }
 
     /// Must come before the entry is stored. Does nothing the second time for an attempt.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn index_tags(&self, stamp: &Stamp, flight: u64, attempt: &mut WriteAttempt) {
         if let Some(tags) = stamp_tags(stamp)
             && std::mem::replace(&mut attempt.indexed, Arc::downgrade(tags)).as_ptr()

@@ -27,7 +27,7 @@ pub(super) struct WriteAttempt {
 }
 
 impl WriteAttempt {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(hash: u32, mode: StoreMode) -> Self {
         let absence = Absence::default();
         Self {
@@ -76,7 +76,7 @@ impl<K: Eq, V> Engine<K, V> {
     }
 
     /// Fails only without patience.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn put(
         &self,
         writer: Writer<'_, K, V>,
@@ -122,13 +122,13 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn can_hold(&self, stamp: &Stamp) -> bool {
         u64::from(stamp.weight) <= self.budget.capacity()
     }
 
     /// Puts the pair in place of exactly what was `found`, or gives it back.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn store<'g>(
         &self,
         writer: Writer<'g, K, V>,
@@ -170,7 +170,7 @@ impl<K, V> Engine<K, V> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn overwrite<'g>(
         &self,
         writer: Writer<'g, K, V>,
@@ -218,7 +218,7 @@ impl<K, V> Engine<K, V> {
     }
 
     /// Gives a value to a key that has none, and hands it to the policy.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn admit<'g>(
         &self,
         writer: Writer<'g, K, V>,
@@ -252,7 +252,7 @@ impl<K, V> Engine<K, V> {
 }
 
 /// Whether a plain, fresh entry gives way to a plain one that ends no sooner.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn only_postpones<K, V>(old: Found<'_, K, V>, stamp: &Stamp) -> bool {
     let word = old.live().word();
     word.is_fresh_at(stamp.born)
@@ -261,20 +261,20 @@ fn only_postpones<K, V>(old: Found<'_, K, V>, stamp: &Stamp) -> bool {
         && stamp.tail.is_none()
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn access_after_load<K, V>(old: Found<'_, K, V>, is_use: bool) -> u16 {
     if is_use { access_after_overwrite(old.entry(), old.era()) } else { old.entry().access() }
 }
 
 /// An overwrite counts as a use.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn access_after_overwrite<K, V>(old: EntryRef<'_, K, V>, era: u16) -> u16 {
     let access = Access(old.access());
     access.after_hit(Era(era)).unwrap_or(access).0
 }
 
 /// Sends the waiters of a load that a write has superseded to the written value.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn supersede<K, V>(found: Option<Found<'_, K, V>>) {
     if let Some(found) = found
         && !found.live().word().is_fresh_at(0)

@@ -53,7 +53,7 @@ where
     V: Clone + Send + Sync + 'static,
 {
     /// The answer of a call if there is one at once, and otherwise the rest of the call, boxed.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get_in_background<Q, E>(
         mut self,
         mut target: Target<'_, Q>,

@@ -30,7 +30,7 @@ pub(crate) struct Target<'k, Q: ?Sized> {
 }
 
 impl<'k, Q: ?Sized> Target<'k, Q> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(hash: u32, key: &'k Q, seems_absent: bool) -> Self {
         Self { hash, key, is_counted: false, has_followed: false, seems_absent }
     }
@@ -93,7 +93,7 @@ pub(crate) struct Call<'c, K, V> {
 
 impl<'c, K, V: Clone> Call<'c, K, V> {
     /// For a loader that is shown the old value, and may answer that there is no new one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(core: &'c Core<K, V>, caller: Caller, options: LoadOptions) -> Self {
         Self {
             core,
@@ -115,14 +115,14 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     }
 
     /// For a loader that is not shown the old value.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn plain(mut self, absence: AcceptedAbsence) -> Self {
         (self.absence, self.wants_previous) = (absence, false);
         self
     }
 
     /// For a loader that cannot fail. The only error left is `Recursive`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn infallible(mut self) -> Self {
         (self.is_infallible, self.options.timeout) = (true, None);
         self.plain(AcceptedAbsence::None)
@@ -154,7 +154,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     }
 
     /// Must come before the first claim.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn prepare<Q: LoadKey<K> + ?Sized, E>(
         &self,
         target: &Target<'_, Q>,
@@ -240,7 +240,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     }
 
     /// Counts the read, as a miss if nothing was served at once.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn count<Q: ?Sized>(&self, target: &mut Target<'_, Q>, served: Option<Source>) {
         if !std::mem::replace(&mut target.is_counted, true) && self.is_use {
             self.core.engine.count_read(match served {
@@ -274,7 +274,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     }
 
     /// Whether the call needs nothing of the driver, if its key and the cap let its loader begin.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn suits_short_path(&self) -> bool {
         self.runner == Runner::Caller
             && (self.options.timeout.is_none() || self.caller == Caller::Thread)
@@ -282,7 +282,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     }
 
     /// Whether the caller's loader may begin at once, as far as the call and the cap go.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_clear_to_run(&mut self) -> bool {
         let needs_no_driver = self.suits_short_path();
         if let Some(limiter) = &self.core.services.limiter
@@ -306,7 +306,7 @@ struct CallClaimant<'a, 'c, K, V, U> {
 impl<K, V: Clone, U: Fn(&Fault) -> bool> Claimant for CallClaimant<'_, '_, K, V, U> {
     const IS_MANUAL: bool = false;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn accept(&self) -> Accept {
         let LoadOptions { accept, soft_timeout, .. } = self.call.options;
         // With a soft timeout the call waits for a new value first.
@@ -337,7 +337,7 @@ impl<K, V: Clone, U: Fn(&Fault) -> bool> Claimant for CallClaimant<'_, '_, K, V,
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn prepare_to_lead(&mut self) -> (u64, bool) {
         let id = if self.call.runner == Runner::BulkCaller {
             self.call.round_id
@@ -347,12 +347,12 @@ impl<K, V: Clone, U: Fn(&Fault) -> bool> Claimant for CallClaimant<'_, '_, K, V,
         (id, !self.call.is_clear_to_run())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_use(&self) -> bool {
         self.call.is_use
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn wants_previous(&self) -> bool {
         self.call.wants_previous
     }
@@ -365,7 +365,7 @@ impl<K, V: Clone, U: Fn(&Fault) -> bool> Claimant for CallClaimant<'_, '_, K, V,
         self.call.is_nested && self.call.core.services.limiter.is_some()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_running(&self, id: u64) -> bool {
         running::is_running(id)
     }

@@ -301,7 +301,7 @@ impl<K: Eq, V: Clone, H: Host<K, V>, T> LoaderRun<'_, K, V, H, T> {
 }
 
 /// Ends a lease with what its loader brought, and returns the value if there is one.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn complete<K, V: Clone, H: Host<K, V>>(
     holder: Holder<K, V, H>,
     key: impl FnOnce() -> K,

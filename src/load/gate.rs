@@ -76,7 +76,7 @@ impl Gate {
     }
 
     /// Takes a free permit without the lock. It may miss one that is freed meanwhile.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_enter(&self, home: usize) -> Option<StripeIndex> {
         let home = home & (self.free.len() - 1);
         if self.take(home) { Some(home) } else { self.try_every_stripe() }
@@ -87,7 +87,7 @@ impl Gate {
         (0..self.free.len()).find(|&stripe| self.take(stripe))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take(&self, stripe: StripeIndex) -> bool {
         let less = |free: usize| (1..WAITERS).contains(&free).then(|| free - 1);
         self.free[stripe].try_update(Ordering::Acquire, Ordering::Relaxed, less).is_ok()
@@ -127,7 +127,7 @@ impl Gate {
         stripe
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[must_use]
     pub fn leave(&self, stripe: StripeIndex) -> Option<Reservation> {
         let more = |free: usize| (free & WAITERS == 0).then(|| free + 1);

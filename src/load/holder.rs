@@ -44,14 +44,14 @@ pub(super) struct LoadStart {
 
 impl LoadStart {
     /// Counts the load as in flight.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn at<K, V>(at: Nanos, engine: &Engine<K, V>) -> Self {
         engine.counters.bump(Count::LoadsBegun);
         Self { at, tag_generation: engine.tag_generation() }
     }
 
     /// A load within one tick counts as taking no time, and reads no exact time.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn load_time<K, V>(self, engine: &Engine<K, V>) -> Nanos {
         if engine.clock.tick() == self.at {
             0
@@ -60,7 +60,7 @@ impl LoadStart {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn count_end<K, V>(self, engine: &Engine<K, V>, services: &Services<K, V>) {
         let load_time = self.load_time(engine);
         if load_time > 0 {
@@ -115,7 +115,7 @@ impl<K, V, H: Host<K, V>> LeaseRef<K, V, H> {
 }
 
 impl<K, V, H: Host<K, V>> Holder<K, V, H> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(host: H, hash: u32, flight: Arc<Flight<V>>) -> Self {
         let span = LoadSpan::default();
         let lease = LeaseRef { host, hash, flight, span, is_background: false, key: PhantomData };
@@ -123,7 +123,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     }
 
     /// For a lease whose loader has begun.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn running(
         host: H,
         hash: u32,
@@ -135,7 +135,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
         Self { lease, stage: Stage::Running, start }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn flight(&self) -> &Arc<Flight<V>> {
         &self.lease.flight
     }
@@ -161,7 +161,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     }
 
     /// Counts the load as in flight. The lease is not queued.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn begin(&mut self) {
         self.start = self
             .lease
@@ -172,7 +172,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     }
 
     /// Lets the key's next loader begin. Returns whether the load counts as in flight.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn loader_returned(&mut self) -> bool {
         if matches!(self.stage, Stage::Claimed | Stage::Running) {
             let LeaseRef { host, hash, flight, .. } = &self.lease;
@@ -186,7 +186,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
         is_counted
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn count_end(&mut self, is_counted: bool) {
         self.stage = Stage::Ended;
         if is_counted {
@@ -204,7 +204,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
     }
 
     /// Stores the value and gives it to the waiters. Returns it, and whether it was stored.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn complete(
         mut self,
         key: impl FnOnce() -> K,
@@ -220,7 +220,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
         let is_usual = mode == StoreMode::Store && overrides.is_empty();
         let LeaseRef { host, hash, flight, span, is_background, .. } = &self.lease;
         let published = host.engine(
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |engine| {
                 let (copy, is_use) = (value.clone(), !is_background || flight.has_user());
                 let rest = match flight.history.life {
@@ -347,7 +347,7 @@ impl<K, V, H: Host<K, V>> Holder<K, V, H> {
 }
 
 /// Gives the waiters a copy, if there are any.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn share<V>(flight: &Flight<V>, value: &V, good_through: u64)
 where
     V: Clone,
@@ -376,7 +376,7 @@ fn abandon<K, V, H: Host<K, V>>(LeaseRef { host, hash, flight, span, .. }: &Leas
 }
 
 impl<K, V, H: Host<K, V>> Drop for Holder<K, V, H> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop(&mut self) {
         if self.stage != Stage::Ended {
             self.give_up();

@@ -63,18 +63,18 @@ impl Limiter {
         if self.permits == 1 { usize::MAX } else { self.permits / 2 }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn permit(self: &Arc<Self>, stripe: StripeIndex, turn: Option<Turn>) -> Permit<'_> {
         Permit { limiter: Cow::Borrowed(self), stripe, turn, is_running: false }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_enter(self: &Arc<Self>) -> Option<Permit<'_>> {
         Some(self.permit(self.try_take()?, None))
     }
 
     /// As `try_enter`, for a caller that will itself [`leave`](Self::leave) the stripe.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_take(&self) -> Option<StripeIndex> {
         self.gate.try_enter(thread_number())
     }
@@ -114,7 +114,7 @@ impl Limiter {
         self.gate.enter_to_refresh(life.stale_until.saturating_sub(now).min(LONGEST_HOLD))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn leave(self: &Arc<Self>, stripe: StripeIndex) {
         if let Some(reservation) = self.gate.leave(stripe) {
             self.end_later(reservation);
@@ -185,7 +185,7 @@ impl Permit<'_> {
 const NOTHING: StripeIndex = StripeIndex::MAX;
 
 impl Drop for Permit<'_> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop(&mut self) {
         match &self.turn {
             Some(turn) => self.end_turn(turn),

@@ -99,14 +99,14 @@ impl<K, V> Core<K, V> {
     }
 
     /// Must come before the change that it protects from a shared tier's older values.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn before_change(&self, change: tier::Change<'_>) {
         if let Some(tier) = self.tier.get() {
             tier.before_change(change);
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn before_key_change(&self, hash: u32) {
         self.before_change(tier::Change::Key { hash, grace: 0 });
     }
@@ -115,7 +115,7 @@ impl<K, V> Core<K, V> {
 impl<K, V> Deref for Core<K, V> {
     type Target = Services<K, V>;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref(&self) -> &Services<K, V> {
         &self.services
     }
@@ -156,7 +156,7 @@ impl<K, V> Services<K, V> {
     }
 
     /// Tells the caches apart that a thread is loading for.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
@@ -171,12 +171,12 @@ pub(crate) trait Host<K, V>: Clone {
 }
 
 impl<K, V> Host<K, V> for &Core<K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn services(&self) -> &Services<K, V> {
         &self.services
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn engine<R>(&self, work: impl FnOnce(&Engine<K, V>) -> R) -> Option<R> {
         Some(work(&self.engine))
     }

@@ -30,7 +30,7 @@ thread_local! {
     static OTHERS: RefCell<Vec<LoaderId>> = const { RefCell::new(Vec::new()) };
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn new_id() -> u64 {
     static NEXT_BLOCK: AtomicU64 = AtomicU64::new(IDS_PER_BLOCK);
     let mut id = NEXT_ID.get();
@@ -47,24 +47,24 @@ fn with_others<R: Default>(look: impl FnOnce(&mut Vec<LoaderId>) -> R) -> R {
     OTHERS.try_with(|others| look(&mut others.borrow_mut())).unwrap_or_default()
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn any(matches: impl Fn(&LoaderId) -> bool) -> bool {
     let first = FIRST.get();
     first.id != 0 && (matches(&first) || with_others(|others| others.iter().any(matches)))
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn is_running(id: u64) -> bool {
     any(|loader| loader.id == id)
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn is_loading_for(cache: usize) -> bool {
     any(|loader| loader.cache == cache)
 }
 
 /// Runs `work` as the loader of the flight with this id, and catches its panic.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn inside_one<T>(cache: usize, id: u64, work: impl FnOnce() -> T) -> thread::Result<T> {
     let is_outermost = FIRST.get().id == 0;
     if is_outermost {

@@ -25,7 +25,7 @@ pub(super) type BorrowedHolder<'c, K, V> = Holder<K, V, &'c Core<K, V>>;
 pub(super) struct BarePermit<'c>(Option<&'c Arc<Limiter>>, StripeIndex);
 
 impl<'c> BarePermit<'c> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn of<K, V>(core: &'c Core<K, V>, permit: Option<Permit<'c>>) -> Self {
         permit.map_or(Self(None, 0), |permit| {
             Self(core.services.limiter.as_ref(), permit.into_stripe())
@@ -34,7 +34,7 @@ impl<'c> BarePermit<'c> {
 }
 
 impl Drop for BarePermit<'_> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop(&mut self) {
         if let Some(limiter) = self.0 {
             limiter.leave(self.1);
@@ -43,7 +43,7 @@ impl Drop for BarePermit<'_> {
 }
 
 /// Claims a key that the call has just found absent, if nothing holds its loader up.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn claim_absent<'c, K, V, Q>(
     core: &'c Core<K, V>,
     target: &Target<'_, Q>,
@@ -86,7 +86,7 @@ fn is_clear<K, V>(core: &Core<K, V>, hash: u32, flight: &Arc<Flight<V>>) -> bool
 ///
 /// Its steps are those of a [`ShortLoad`]. But a blocking loader cannot be cancelled and its panic
 /// is caught, so the lease needs no [`Holder`] unless something unusual happens.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn load_absent<K: Eq, V: Clone, Q, E, L>(
     core: &Core<K, V>,
     target: &Target<'_, Q>,
@@ -149,7 +149,7 @@ pub(super) struct ShortLoad<'c, K, V> {
 
 impl<'c, K: Eq, V: Clone> ShortLoad<'c, K, V> {
     /// `None` if the call has to make a full claim.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn of_absent<Q: LoadKey<K> + ?Sized>(
         core: &'c Core<K, V>,
         target: &Target<'_, Q>,
@@ -160,7 +160,7 @@ impl<'c, K: Eq, V: Clone> ShortLoad<'c, K, V> {
     }
 
     /// Gives the lease back if it has to wait for the key's earlier loaders.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn begin(
         permit: BarePermit<'c>,
         mut holder: BorrowedHolder<'c, K, V>,
@@ -177,19 +177,19 @@ impl<'c, K: Eq, V: Clone> ShortLoad<'c, K, V> {
         Ok(Self { permit, holder })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn inside<T>(&self, work: impl FnOnce() -> T) -> thread::Result<T> {
         let lease = &self.holder.lease;
         running::inside_one(lease.host.address(), lease.flight.id, || lease.span.in_scope(work))
     }
 
     /// One poll of an async loader, which is not to be polled again after a panic.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll_inside<T>(&self, poll: impl FnOnce() -> Poll<T>) -> Poll<thread::Result<T>> {
         self.inside(poll).map_or_else(|panic| Poll::Ready(Err(panic)), |polled| polled.map(Ok))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn run<Q, E>(
         self,
         key: &Q,
@@ -204,7 +204,7 @@ impl<'c, K: Eq, V: Clone> ShortLoad<'c, K, V> {
         self.end_leases(key, accept, result)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn end_leases<Q, E>(
         self,
         key: &Q,

@@ -50,7 +50,7 @@ impl<'c, K, V> NextStep<'c, K, V> {
 
 impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
     /// The whole of a blocking call.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get_or_load<Q, E>(
         self,
         target: Target<'_, Q>,
@@ -71,7 +71,7 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
     }
 
     /// As `get_or_load`, for a key that is known not to be a usual miss.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get_or_load_by_claim<Q, E>(
         mut self,
         mut target: Target<'_, Q>,
@@ -106,7 +106,7 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
 
     /// The answer of a task's call if there is one at once, and otherwise the rest of the call.
     /// That is boxed, so that the caller's future has no room to make for it or for the loader's.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get_or_load_async<Q, E, F: Future>(
         self,
         mut target: Target<'_, Q>,
@@ -157,12 +157,12 @@ impl<'c, K: Eq, V: Clone> Call<'c, K, V> {
         }))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn may_lead_absent(&self) -> bool {
         !self.options.reloads() && (self.options.timeout.is_none() || self.caller == Caller::Thread)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn first_claim<Q, E>(&mut self, target: &mut Target<'_, Q>) -> FirstStep<'c, K, V, E>
     where
         Q: LoadKey<K> + ?Sized,

@@ -15,6 +15,6 @@ impl Meter {
 
     pub fn close(&self, _stats: impl FnOnce() -> Stats) {}
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn load_ended(&self, _load_time: Nanos) {}
 }

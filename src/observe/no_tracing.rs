@@ -8,7 +8,7 @@ pub(crate) struct Tracer;
 pub(crate) struct LoadSpan {}
 
 impl LoadSpan {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn in_scope<R>(&self, work: impl FnOnce() -> R) -> R {
         work()
     }
@@ -23,7 +23,7 @@ impl Tracer {
         false
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn span(&self, _keys: usize) -> LoadSpan {
         LoadSpan {}
     }

@@ -22,7 +22,7 @@ impl Default for LoadSpan {
 }
 
 impl LoadSpan {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn in_scope<R>(&self, work: impl FnOnce() -> R) -> R {
         self.0.in_scope(work)
     }

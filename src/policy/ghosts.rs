@@ -84,17 +84,17 @@ impl Ghosts {
         !self.sets.is_empty() && entries.abs_diff(self.sized_for) <= smaller / 2 + 8
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn index(&self, hash: u32) -> usize {
         ((u64::from(hash) * self.sets.len() as u64) >> 32) as usize
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn set(&mut self, hash: u32) -> Option<&mut [u32; WAYS]> {
         Some(&mut self.sets.get_mut(self.index(hash))?.0)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn prefetch(&self, hash: u32) {
         prefetch_to_write(self.sets.as_ptr().wrapping_add(self.index(hash)));
     }
@@ -105,7 +105,7 @@ impl Ghosts {
     }
 
     /// Remembers an entry that was last used `idle` eras before `now`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn record(
         &mut self,
         hash: u32,
@@ -135,7 +135,7 @@ impl Ghosts {
     }
 
     /// False if `hash` has no ghost, as most have not.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn may_hold(&mut self, hash: u32) -> bool {
         let fingerprint = fingerprint(hash);
         // Without branches, so that it is vectorised.

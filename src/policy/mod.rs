@@ -113,7 +113,7 @@ impl Policy {
     }
 
     /// Handles that wait their turn for eviction. `is_plain` is as [`Residents::IS_PLAIN`].
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn candidates(&self, is_plain: bool) -> usize {
         match &self.recency {
             Some(recency) if !is_plain => recency.len(),
@@ -133,13 +133,13 @@ impl Policy {
     }
 
     /// Starts to fetch what admitting `hash` will write, and names the likely victim.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn prefetch_for(&self, hash: u32) -> Option<Handle> {
         self.adaptive.prefetch_for(hash)
     }
 
     /// Takes charge of a new entry. If the cache is full, evict first. True if a new era began.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn admit<R: Residents>(
         &mut self,
         handle: Handle,
@@ -159,7 +159,7 @@ impl Policy {
     /// those set aside. `just_written` is the weight of an entry that the caller will not evict.
     ///
     /// It passes over a bounded number of live entries, whatever readers do meanwhile.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn victim<R: Residents>(
         &mut self,
         just_written: u32,
@@ -172,7 +172,7 @@ impl Policy {
     }
 
     /// As [`victim`](Self::victim), if the case is the usual one. The entry has no pin.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn usual_victim<R: Residents>(&mut self, residents: &mut R) -> Option<R::Entry> {
         if R::IS_PLAIN { self.adaptive.usual_victim(self.era, residents) } else { None }
     }
@@ -213,7 +213,7 @@ impl Policy {
         self.set_aside.shrink_to_fit();
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn enqueue<R: Residents>(&mut self, handle: Handle, weight: u32, residents: &mut R) {
         match &mut self.recency {
             Some(recency) if !R::IS_PLAIN => recency.push(handle, 0),

@@ -104,7 +104,7 @@ impl Queue {
         self.len
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn push(&mut self, pool: &mut Chunks, node: Node) {
         let Some(slot) = pool.slots.get_mut(self.tail as usize) else {
             return self.push_first(pool, node);
@@ -124,13 +124,13 @@ impl Queue {
         *self = Queue { head, tail: head + 1, len: 1 };
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn front(&self, pool: &Chunks) -> Option<Node> {
         if self.len == 0 { None } else { pool.slots.get(self.head as usize).copied() }
     }
 
     /// Removes the node that [`front`](Self::front) has just returned.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn drop_front(&mut self, pool: &mut Chunks) {
         self.head += 1;
         self.len -= 1;
@@ -139,7 +139,7 @@ impl Queue {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn pop(&mut self, pool: &mut Chunks) -> Option<Node> {
         self.front(pool).inspect(|_| self.drop_front(pool))
     }

@@ -38,54 +38,54 @@ const LOADING: u64 = 1;
 pub(crate) struct Word(u64);
 
 impl Word {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn fresh(until: Nanos) -> Self {
         // The mask keeps any deadline from reading as an address.
         Self(until & !NOT_FRESH)
     }
 
     /// The first word of an entry that has no value.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn placeholder(flight: usize) -> Self {
         Self::with_address(LOADING | PLACEHOLDER, flight)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn with_address(flags: u64, address: usize) -> Self {
         debug_assert_eq!(address % (1 << ALIGN_SHIFT), 0);
         Self(NOT_FRESH | flags | address as u64 >> ALIGN_SHIFT)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn address(self) -> usize {
         ((self.0 & PAYLOAD) << ALIGN_SHIFT) as usize
     }
 
     /// The deadline, if the word is fresh.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn until(self) -> Option<Nanos> {
         (self.0 & NOT_FRESH == 0).then_some(self.0)
     }
 
     /// Of a word that is stale or loading: whether it is loading.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn names_a_flight(self) -> bool {
         self.0 & LOADING != 0
     }
 
     /// Of a word that is stale or loading: the address of its history or flight.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn record(self) -> usize {
         self.address() & !(RECORD_ALIGN - 1)
     }
 
     /// Of a terminal word: the address of the key's next entry, or 0 if it was removed.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn successor(self) -> usize {
         self.address()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_placeholder(self) -> bool {
         self.0 & (NOT_FRESH | PLACEHOLDER) == NOT_FRESH | PLACEHOLDER
     }

@@ -36,7 +36,7 @@ impl<T> Owner<T> {
 impl<T> Deref for Owner<T> {
     type Target = T;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref(&self) -> &T {
         &self.value
     }

@@ -43,14 +43,14 @@ impl<T> Signal<T> {
     }
 
     /// Whether nobody has asked for a result, and none has been set.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn is_unwanted(&self) -> bool {
         // Relaxed: whoever acts on this has waited for every possible joiner by other means.
         self.flags.load(Ordering::Relaxed) & !CLOSED == 0
     }
 
     /// Makes a signal that [is unwanted](Self::is_unwanted) as new.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn reopen(&mut self) {
         self.flags = AtomicU8::new(0);
     }
@@ -75,7 +75,7 @@ impl<T> Signal<T> {
     }
 
     /// As `finish`, but sets no result if nobody has joined. `result` must not panic.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn finish_if_wanted(&self, result: impl FnOnce() -> T) {
         if self.close() & (CLOSED | JOINED) == JOINED {
             self.deliver(result);
@@ -83,7 +83,7 @@ impl<T> Signal<T> {
     }
 
     /// Returns the flags from before.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn close(&self) -> u8 {
         // Release: see `join`.
         self.flags.fetch_or(CLOSED, Ordering::Release)

@@ -25,7 +25,7 @@ mod real {
     pub(crate) const CAN_SLEEP: bool = true;
 
     /// False in the models that free nothing, since the fences would hide weak orderings.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn frees_memory() -> bool {
         true
     }
@@ -38,7 +38,7 @@ mod real {
             Self
         }
 
-        #[inline(always)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         pub(crate) fn write(&self) {}
     }
 }

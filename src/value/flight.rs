@@ -79,7 +79,7 @@ pub(crate) struct Flight<V> {
 
 impl<V> Flight<V> {
     /// Builds it in `spare` if that is free, and so without allocating.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(spare: Option<Arc<Self>>, grant: Grant, history: History) -> Arc<Self> {
         let Some(mut spare) = spare else { return Self::allocate(grant, history) };
         let Some(flight) = Arc::get_mut(&mut spare).filter(|flight| flight.is_reusable()) else {
@@ -109,7 +109,7 @@ impl<V> Flight<V> {
     }
 
     /// Whether it holds nothing of the user's: no error, and no result for a waiter.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn is_reusable(&self) -> bool {
         self.history.retries.is_none() && self.outcome.is_unwanted()
     }
@@ -180,7 +180,7 @@ impl<V> Flight<V> {
     }
 
     /// Records that its loader has returned. True if it has to be taken off the list.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn end(&self) -> bool {
         !self.is_manual && self.flags.fetch_add(ENDED, Ordering::Acquire) & LISTED != 0
     }
@@ -207,7 +207,7 @@ impl<V> Flight<V> {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn encode(lease_end: Nanos, is_queued: bool) -> u64 {
     (lease_end + 1) | if is_queued { QUEUED } else { 0 }
 }

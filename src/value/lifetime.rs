@@ -143,7 +143,7 @@ pub(crate) struct Overrides {
 }
 
 impl Overrides {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn is_empty(&self) -> bool {
         matches!(
             self,
@@ -216,14 +216,14 @@ pub(crate) struct Plain {
 
 impl Plain {
     /// The stamp owns nothing. Saying so lets the compiler keep it in registers.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn stamp(&self, born: Nanos, hash: u32) -> ManuallyDrop<Stamp> {
         let until = born + self.until + self.delay(born + self.until, hash);
         let gone_at = until + self.lingers;
         ManuallyDrop::new(Stamp { born, until, gone_at, weight: 1, tail: None })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn delay(&self, until: Nanos, hash: u32) -> Nanos {
         if self.jitter_steps == 0 {
             return 0;

@@ -178,7 +178,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
     }
 
     /// The value on a plain hit, and otherwise what a [`Call`] needs of the key.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn look<'k, Q>(&self, key: &'k Q) -> Result<V, Target<'k, Q>>
     where
         Q: Hash + Equivalent<K> + ?Sized,
@@ -187,7 +187,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
     }
 
     /// As `look`, for a call with no options. It also takes a stale value during its refresh.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn look_plainly<'k, Q>(&self, key: &'k Q) -> Result<V, Target<'k, Q>>
     where
         Q: Hash + Equivalent<K> + ?Sized,
@@ -195,7 +195,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         self.look_with(key, |flight| !is_running(flight))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn look_with<'k, Q>(
         &self,
         key: &'k Q,
@@ -211,7 +211,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn target<'k, Q: Hash + ?Sized>(&self, key: &'k Q) -> Target<'k, Q> {
         Target::new(self.hash(key), key, false)
     }

@@ -117,17 +117,17 @@ impl<K, V, S> Cache<K, V, S> {
         Self { shared: Arc::new(Shared { hasher, _upkeep: upkeep, core }) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn core(&self) -> &Core<K, V> {
         &self.shared.core
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn engine(&self) -> &Engine<K, V> {
         &self.shared.core.engine
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u32
     where
         S: BuildHasher,
@@ -136,7 +136,7 @@ impl<K, V, S> Cache<K, V, S> {
     }
 
     /// Also keeps a fleet's store from undoing the write that follows.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn hash_to_write<Q: Hash + ?Sized>(&self, key: &Q) -> u32
     where
         S: BuildHasher,

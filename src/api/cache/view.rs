@@ -96,7 +96,7 @@ where
     I: Iterator<Item = &'k Q>,
 {
     /// Takes in one key, and gives out the oldest.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn advance(&mut self) -> Option<(&'k Q, u32)> {
         let Pinned { cache, pin } = self.view;
         let newest = self.keys.next().map(|key| (key, cache.hash(key)));
@@ -122,7 +122,7 @@ where
 {
     type Item = Option<&'v V>;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn next(&mut self) -> Option<Self::Item> {
         let (key, hash) = self.advance()?;
         self.held -= 1;

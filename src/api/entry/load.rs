@@ -165,7 +165,7 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
     }
 
     /// The value on a plain hit that the options allow.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn look(&self) -> Result<V, Target<'_, GivenKey<Q>>> {
         if self.options.reloads() {
             return Err(self.cache.target(&self.key));
@@ -173,7 +173,7 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
         self.cache.look(&self.key)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn call(&self, caller: Caller, returns: Returns) -> Call<'c, K, V> {
         let call = Call::new(self.cache.core(), caller, self.options);
         match returns {
@@ -183,7 +183,7 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn load<E: Send + Sync + 'static>(
         &self,
         returns: Returns,
@@ -203,7 +203,7 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
         answer.map(|served| served.value)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn load_async<E: Send + Sync + 'static, F: Future, R>(
         self,
         returns: Returns,

@@ -14,7 +14,7 @@ const HEAVY: i128 = 8;
 
 /// Asks for the lines that an admission writes all at once. Each atomic step
 /// would otherwise wait for one of them.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(in crate::engine) fn prefetch_for_admission<'g, K, V>(
     reader: Reader<'g, K, V>,
     locked: &mut Locked<'g, K, V>,
@@ -27,7 +27,7 @@ pub(in crate::engine) fn prefetch_for_admission<'g, K, V>(
 
 impl<K, V> Engine<K, V> {
     /// Hands a new entry to the policy and makes room for it. `locked` is the entry's shard.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::engine) fn add_to_policy<'g>(
         &self,
         writer: Writer<'g, K, V>,
@@ -88,7 +88,7 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn announce_eviction<'g>(&self, writer: Writer<'g, K, V>, victim: Found<'g, K, V>, now: Nanos) {
         if !self.has_listener() && victim.live().word().is_fresh_at(now) {
             self.counters.bump(Count::Evictions);
@@ -159,7 +159,7 @@ impl<K, V> Engine<K, V> {
 
     /// Locks the shard that leads the group of `hash`, unless that is the shard's `own`.
     /// `None` if that would mean waiting, and there is no patience.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn lock_leader<'g>(
         &self,
         writer: Writer<'g, K, V>,
@@ -179,7 +179,7 @@ impl<K, V> Engine<K, V> {
     }
 
     /// Whether the newcomer's own policy is a fair place to find its room.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn may_evict_nearby(&self, weight: u32, groups: usize) -> bool {
         let (entries, total) = (self.budget.entries(), self.budget.weight());
         (groups == 1 || i128::from(weight) * i128::from(entries) <= HEAVY * i128::from(total))
@@ -203,7 +203,7 @@ impl<K, V> Engine<K, V> {
 }
 
 /// Whether one of so many `groups` holds at least three quarters of an even share of `entries`.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn has_its_share(held: usize, groups: usize, entries: i64) -> bool {
     (held * groups) as i64 * 4 >= entries * 3
 }

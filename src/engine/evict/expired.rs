@@ -27,7 +27,7 @@ impl ExpiredSearch {
         Self { due_at: AtomicU64::new(0), shard: AtomicUsize::new(NO_PASS) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_due(&self, now: Nanos) -> bool {
         now >= self.due_at.load(Ordering::Relaxed)
     }

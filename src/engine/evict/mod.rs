@@ -56,7 +56,7 @@ pub(super) enum LockMode {
 }
 
 impl LockMode {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn lock<'g, K, V>(self, writer: Writer<'g, K, V>, hash: u32) -> Option<Locked<'g, K, V>> {
         match self {
             Self::Wait => Some(writer.lock(hash)),
@@ -68,7 +68,7 @@ impl LockMode {
 impl<K, V> Engine<K, V> {
     /// Removes the policy's next victim, other than the entry `just_written`. The caller charges and
     /// announces it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn evict<'g, const IS_PLAIN: bool>(
         &self,
         writer: Writer<'g, K, V>,
@@ -109,7 +109,7 @@ impl<K, V> Engine<K, V> {
     }
 
     /// Keeps the totals of pinned entries, as `old` leaves and `new` comes.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn charge_pins(
         &self,
         old: Option<EntryRef<'_, K, V>>,

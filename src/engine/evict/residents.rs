@@ -6,12 +6,12 @@ use crate::raw::entry::{EntryRef, State};
 use crate::raw::table::{Found, QuickLookup};
 use crate::runtime::time::Nanos;
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(in crate::engine) fn handle<K, V>(entry: EntryRef<'_, K, V>) -> Handle {
     Handle { hash: entry.hash(), id: entry.id() }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn is_pinned<K, V>(entry: EntryRef<'_, K, V>) -> bool {
     entry.extras().is_some_and(|extras| extras.is_pinned)
 }
@@ -26,7 +26,7 @@ pub(super) type PlainEntries<'e, 'g, K, V> = Entries<'e, 'g, K, V, true>;
 pub(super) type AnyEntries<'e, 'g, K, V> = Entries<'e, 'g, K, V, false>;
 
 impl<'e, 'g, K, V, const IS_PLAIN: bool> Entries<'e, 'g, K, V, IS_PLAIN> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(engine: &'e Engine<K, V>, reader: Reader<'g, K, V>) -> Self {
         Self { engine, reader }
     }
@@ -37,12 +37,12 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'_, 'g, K, V, IS_PLAI
 
     const IS_PLAIN: bool = IS_PLAIN;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn find(&mut self, handle: Handle) -> Option<Self::Entry> {
         self.find_fresh(handle).or_else(|| search(self.reader, handle))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn find_fresh(&mut self, handle: Handle) -> Option<Self::Entry> {
         let QuickLookup::Candidate(likely) = self.reader.quick_lookup(handle.hash) else {
             return None;
@@ -50,27 +50,27 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'_, 'g, K, V, IS_PLAI
         likely.fresh_to_write().filter(|found| self::handle(found.entry()) == handle)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn access(&self, found: Self::Entry) -> Access {
         Access(found.entry().access())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn set_access(&mut self, found: Self::Entry, access: Access) {
         found.entry().set_access(access.0);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn weight(&self, found: Self::Entry) -> u32 {
         found.entry().weight()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_loading(&self, found: Self::Entry) -> bool {
         matches!(found.state(), State::Loading(_))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_pinned(&self, found: Self::Entry) -> bool {
         is_pinned(found.entry())
     }
@@ -83,7 +83,7 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'_, 'g, K, V, IS_PLAI
         self.engine.clock.now()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch(&self, handle: Handle) {
         self.reader.prefetch_bucket(handle.hash);
     }

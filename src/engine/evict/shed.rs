@@ -23,7 +23,7 @@ enum Eviction<'g, K, V> {
 
 impl<K, V> Engine<K, V> {
     /// Evicts `excess` weight, or less if that is enough for the cache to fit.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::engine) fn evict_excess(
         &self,
         writer: Writer<'_, K, V>,

@@ -94,7 +94,7 @@ impl Adaptive {
         queued.chain(self.scouts.kept.iter().map(|scout| scout.node)).map(Node::handle)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn prefetch_for(&self, hash: u32) -> Option<Handle> {
         self.ghosts.prefetch(hash);
         let victim = self.queues[PROBATION].front(&self.chunks)?.handle();
@@ -102,7 +102,7 @@ impl Adaptive {
         Some(victim)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn admit<R: Residents>(&mut self, node: Node, now: Era, residents: &mut R) {
         if !R::IS_PLAIN {
             self.incoming_weight += (node.weight() as f32 - self.incoming_weight) / INCOMING_SPAN;
@@ -137,7 +137,7 @@ impl Adaptive {
 
     /// The usual [`victim`](Self::victim) where every weight is 1: the front of a full probation,
     /// never hit. In any other case it changes nothing.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn usual_victim<R: Residents>(
         &mut self,
         now: Era,
@@ -159,7 +159,7 @@ impl Adaptive {
         Some(entry)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn victim<R: Residents>(
         &mut self,
         just_written: u32,
@@ -285,7 +285,7 @@ impl Adaptive {
         (if_all_were_new / 2).clamp(size, size.saturating_add(MAX_EXTRA_GHOSTS))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_probation_short(&self, just_written: u32, is_plain: bool) -> bool {
         if is_plain {
             return self.len(PROBATION) < self.target();
@@ -301,7 +301,7 @@ impl Adaptive {
         (total as f64 * f64::from(self.target()) / f64::from(self.size().max(1))) as u64
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn len(&self, queue: usize) -> u32 {
         self.queues[queue].len()
     }
@@ -314,7 +314,7 @@ impl Adaptive {
         self.weight(PROBATION) + self.weight(MAIN)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn push(&mut self, queue: usize, node: Node, is_plain: bool) {
         if !is_plain {
             self.extra_weight[queue] += node.weight() - 1;
@@ -322,7 +322,7 @@ impl Adaptive {
         self.queues[queue].push(&mut self.chunks, node);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn pop(&mut self, queue: usize, is_plain: bool) -> Option<Node> {
         let node = self.queues[queue].pop(&mut self.chunks)?;
         if !is_plain {
@@ -331,7 +331,7 @@ impl Adaptive {
         Some(node)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch_probation(&self, residents: &impl Residents) {
         if self.len(MAIN) >= LARGE_MAIN
             && let Some(soon) = self.queues[PROBATION].peek(&self.chunks, LOOKAHEAD)
@@ -340,7 +340,7 @@ impl Adaptive {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn pop_main<R: Residents>(&mut self, residents: &R) -> Option<Node> {
         // An entry with credit is passed without a lookup.
         if let Some(soon) = self.queues[MAIN].peek(&self.chunks, LOOKAHEAD)

@@ -19,7 +19,7 @@ const MAX_PROMISE: f32 = 0.125;
 
 impl Adaptive {
     /// The node as it goes to the back of main, if its hits are worth its weight.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn reprieve(
         &self,
         node: Node,

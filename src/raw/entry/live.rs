@@ -32,7 +32,7 @@ pub(crate) enum State<'g, V> {
 impl<'g, K, V> Live<'g, K, V> {
     /// # Safety
     /// `word` was loaded through `entry`, and is not terminal.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn new(entry: EntryRef<'g, K, V>, word: Word) -> Self {
         Self { entry, word }
     }
@@ -62,7 +62,7 @@ impl<'g, K, V> Live<'g, K, V> {
     ///
     /// # Safety
     /// The caller holds the lock of the entry's shard.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::raw) unsafe fn fill(self, value: V, until: Nanos) -> Result<(), V> {
         let Entry { state, value: cell, .. } = self.entry.get();
         // The snapshot may be from before another thread filled it.

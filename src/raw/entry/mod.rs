@@ -78,7 +78,7 @@ pub(crate) enum Content<'a, V> {
 }
 
 impl<V> Content<'_, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn size(&self) -> usize {
         match self {
             Self::Value(_, Stamp { tail: Some((_, Some(_))), .. }) => EXTENDED,
@@ -96,7 +96,7 @@ impl<K, V> Entry<K, V> {
     ///
     /// # Safety
     /// `cell` is unshared memory of `LAYOUTS[content.size()]`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn write(
         cell: NonNull<Self>,
         identity: Identity,

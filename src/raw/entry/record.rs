@@ -12,7 +12,7 @@ pub(in crate::raw) enum Record<V> {
 }
 
 /// The address by which a state word owns this count of a history or flight.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(in crate::raw) fn into_record<T>(record: Arc<T>) -> usize {
     const { assert!(align_of::<T>() >= RECORD_ALIGN) };
     Arc::into_raw(record).expose_provenance()
@@ -23,7 +23,7 @@ pub(in crate::raw) fn into_record<T>(record: Arc<T>) -> usize {
 /// # Safety
 /// `word` is stale or loading, and came from an entry with values `V`. The caller displaced it,
 /// or is dropping its table, and calls this once.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(in crate::raw) unsafe fn take_record<V>(word: Word) -> Record<V> {
     // SAFETY: the caller's. The address came from `into_record`.
     unsafe {

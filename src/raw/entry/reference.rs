@@ -74,7 +74,7 @@ impl<'g, K, V> EntryRef<'g, K, V> {
 
     /// The value, if the state word alone shows it fresh at the clock's tick. The tick is read
     /// after the word, so it is never older than the entry.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fresh_at_tick(self, clock: &Clock) -> Option<&'g V> {
         let word = self.get().state.load();
         let tick = clock.tick();
@@ -145,7 +145,7 @@ impl<'g, K, V> EntryRef<'g, K, V> {
     }
 
     /// This entry, if nobody has claimed, marked, replaced or removed it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::raw) fn if_fresh(self) -> Option<Live<'g, K, V>> {
         let word = self.get().state.load();
         // SAFETY: our own word, and a fresh one is not terminal.

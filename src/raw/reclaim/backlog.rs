@@ -66,7 +66,7 @@ impl Backlog {
         self.size_batches();
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn batch_len(&self) -> usize {
         self.batch_len.load(Relaxed)
     }

@@ -121,7 +121,7 @@ impl Drop for GroupMember {
 /// While this lives, nothing retired after its start is freed.
 pub(crate) struct Pin(#[expect(dead_code, reason = "held for its drop")] Guard);
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn pin() -> Pin {
     Pin(MEMBER.try_with(|member| member.handle.pin()).unwrap_or_else(|_| pin_during_thread_exit()))
 }

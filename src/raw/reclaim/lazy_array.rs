@@ -33,7 +33,7 @@ impl<T: Default> LazyArray<T> {
 
 impl<T> LazyArray<T> {
     /// The element, if it exists and is among the first few.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get_near(&self, index: usize) -> Option<&T> {
         self.elements.get(index)?.get()
     }

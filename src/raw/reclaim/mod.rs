@@ -29,7 +29,7 @@ pub(super) use notice::RemovalNotice;
 pub(super) use stripe::StripeRef;
 
 /// Asks the processor to fetch the line at `address`, which need not be valid.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and every x86-64 has SSE.
@@ -43,7 +43,7 @@ pub(crate) fn prefetch<T>(address: *const T) {
 
 /// As [`prefetch`], but takes the line from other cores at once. A load and then
 /// a CAS would make that journey twice.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn prefetch_to_write<T>(address: *const T) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
     // SAFETY: a prefetch changes nothing that a program can see, and never faults.

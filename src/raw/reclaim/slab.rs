@@ -108,13 +108,13 @@ impl Slab {
 }
 
 /// Under AddressSanitizer, makes any access to a free cell an error.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn poison(_cell: CellPtr, _size: usize) {
     #[cfg(herdless_asan)]
     __asan_poison_memory_region(_cell, _size);
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn unpoison(_cell: CellPtr, _size: usize) {
     #[cfg(herdless_asan)]
     __asan_unpoison_memory_region(_cell, _size);

@@ -50,7 +50,7 @@ pub(super) struct Stripe<K, V> {
 
 impl<K, V> Stripe<K, V> {
     /// Whether the write that is ending has more to do than to unpin.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn needs_attention(&self, backlog: &Backlog) -> bool {
         self.pending >= backlog.batch_len()
     }
@@ -227,7 +227,7 @@ impl<K, V> Default for StripeLock<K, V> {
 }
 
 impl<K, V> StripeLock<K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_take(&self) -> Option<StripeGuard<'_, K, V>> {
         // Acquire: pairs with the last holder's Release.
         if self.is_taken.swap(true, Ordering::Acquire) {
@@ -242,7 +242,7 @@ impl<K, V> StripeLock<K, V> {
 pub(super) struct StripeGuard<'a, K, V>(&'a StripeLock<K, V>);
 
 impl<'a, K, V> StripeGuard<'a, K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn share(&mut self) -> StripeRef<'_, K, V> {
         StripeRef(&self.0.stripe)
     }
@@ -256,7 +256,7 @@ impl<'a, K, V> StripeGuard<'a, K, V> {
 impl<K, V> Deref for StripeGuard<'_, K, V> {
     type Target = Stripe<K, V>;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref(&self) -> &Self::Target {
         // SAFETY: we hold the lock, and a `StripeRef` would borrow us mutably.
         unsafe { &*self.0.stripe.get() }
@@ -264,7 +264,7 @@ impl<K, V> Deref for StripeGuard<'_, K, V> {
 }
 
 impl<K, V> DerefMut for StripeGuard<'_, K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref_mut(&mut self) -> &mut Self::Target {
         // SAFETY: as in `deref`.
         unsafe { &mut *self.0.stripe.get() }
@@ -272,7 +272,7 @@ impl<K, V> DerefMut for StripeGuard<'_, K, V> {
 }
 
 impl<K, V> Drop for StripeGuard<'_, K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop(&mut self) {
         self.0.memory.write();
         // Release: hands the stripe to the next holder.
@@ -293,17 +293,17 @@ impl<K, V> Copy for StripeRef<'_, K, V> {}
 
 impl<K, V> StripeRef<'_, K, V> {
     /// For the methods below, none of which calls another or drops anything of the user's.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn with<R>(self, change: impl FnOnce(&mut Stripe<K, V>) -> R) -> R {
         // SAFETY: the guard is borrowed, and no other copy is in use until `change` returns.
         change(unsafe { &mut *self.0.get() })
     }
 
     /// An unshared cell for an entry of `size`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn allocate(self, size: usize, shared: &SharedSlabs) -> NonNull<Entry<K, V>> {
         self.with(
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |stripe| {
                 let cell =
                     stripe.slabs[size].free.pop().unwrap_or_else(|| stripe.refill(size, shared));
@@ -325,10 +325,10 @@ impl<K, V> StripeRef<'_, K, V> {
 
     /// # Safety
     /// As for [`Arena::retire`](super::Arena::retire).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn retire(self, entry: EntryRef<'_, K, V>, size: usize, backlog: &Backlog) {
         self.with(
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |stripe| {
                 stripe.pending += 1;
                 if size == PLAIN {
@@ -350,10 +350,10 @@ impl<K, V> StripeRef<'_, K, V> {
         });
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn retire_flight(self, flight: Arc<Flight<V>>, backlog: &Backlog) {
         self.with(
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |stripe| {
                 let may_hold_a_value = !flight.is_reusable();
                 stripe.open.flights.push(flight);
@@ -374,7 +374,7 @@ impl<K, V> StripeRef<'_, K, V> {
         self.with(|stripe| stripe.typical_cost = cost::<K, V>(weight));
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn spare_flight(self) -> Option<Arc<Flight<V>>> {
         self.with(|stripe| stripe.spare_flights.pop())
     }

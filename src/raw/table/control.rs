@@ -29,7 +29,7 @@ const TAGS: &[Tag; 256] = &{
 };
 
 impl Tag {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn of(hash: u32) -> Self {
         TAGS[usize::from((hash >> super::SHARD_BITS) as u8)]
     }
@@ -39,7 +39,7 @@ impl Tag {
 pub(super) struct Control(u64);
 
 impl Control {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn matching(self, tag: Tag) -> Lanes {
         Lanes::equal(self.0, tag.0)
     }
@@ -49,12 +49,12 @@ impl Control {
         Lanes::equal(self.0, 0).next()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn has_overflowed(self) -> bool {
         self.overflow() != 0
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn overflow(self) -> u64 {
         self.0 >> OVERFLOW_SHIFT
     }
@@ -81,7 +81,7 @@ impl AtomicControl {
         Self(AtomicU64::new(0))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn load(&self) -> Control {
         // Acquire: a clear tag shows its slot emptied, and a new tag shows no older entry.
         Control(self.0.load(Ordering::Acquire))

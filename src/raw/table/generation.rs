@@ -37,7 +37,7 @@ impl<K, V> SlotValue<K, V> {
 
     /// # Safety
     /// `cell` holds an entry, so it is aligned and no bit of its address reads as a flag.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn to(cell: NonNull<Entry<K, V>>) -> Self {
         Self(cell.as_ptr())
     }
@@ -48,20 +48,20 @@ impl<K, V> SlotValue<K, V> {
     }
 
     /// The entry, frozen or not.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn cell(self) -> Option<NonNull<Entry<K, V>>> {
         Self(self.0.map_addr(|address| address & !FROZEN)).unfrozen_cell()
     }
 
     /// The entry, unless it is frozen: one test.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn unfrozen_cell(self) -> Option<NonNull<Entry<K, V>>> {
         // SAFETY: a link without flags was made by `to`, from a `NonNull`.
         (self.0.addr() & (FROZEN | NO_ENTRY) == 0)
             .then(|| unsafe { NonNull::new_unchecked(self.0) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn is_moved(self) -> bool {
         self.0.addr() == MOVED
     }
@@ -72,7 +72,7 @@ impl<K, V> SlotValue<K, V> {
 pub(super) struct Slot<K, V>(AtomicPtr<Entry<K, V>>);
 
 impl<K, V> Slot<K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn load(&self) -> SlotValue<K, V> {
         SlotValue(self.0.load(Ordering::Acquire))
     }
@@ -89,7 +89,7 @@ impl<K, V> Slot<K, V> {
     /// # Safety
     /// `from` links an entry, and `to` is one of: the same link; that link frozen, if the caller
     /// is resizing; or what the entry's terminal word leads to, if `from` is not frozen.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn swing(&self, from: SlotValue<K, V>, to: SlotValue<K, V>) -> bool {
         self.0.compare_exchange(from.0, to.0, Ordering::AcqRel, Ordering::Acquire).is_ok()
     }
@@ -133,7 +133,7 @@ impl Hint {
         self.buckets.store(generation.buckets.len() as u64, Ordering::Relaxed);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn home_bucket(&self, hash: u32) -> *const () {
         let home = (u64::from(hash) * self.buckets.load(Ordering::Relaxed)) >> 32;
         let first = ptr::without_provenance::<Bucket<(), ()>>(self.first.load(Ordering::Relaxed));
@@ -158,7 +158,7 @@ impl<K, V> Copy for SlotRef<'_, K, V> {}
 impl<K, V> Deref for SlotRef<'_, K, V> {
     type Target = Slot<K, V>;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref(&self) -> &Self::Target {
         self.slot
     }
@@ -189,30 +189,30 @@ impl<K, V> Generation<K, V> {
         Self { room: if shards == 1 { first.room } else { 0 }, ..first }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn buckets(&self) -> &[Bucket<K, V>] {
         &self.buckets
     }
 
     /// Scales the hash's top bits, so any number of buckets works.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn home(&self, hash: u32) -> usize {
         ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn home_bucket(&self, hash: u32) -> &Bucket<K, V> {
         // SAFETY: the hash is below 2^32 and the length is not zero, so the
         // scaled index is below the length.
         unsafe { self.buckets.get_unchecked(self.home(hash)) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn after(&self, index: usize) -> usize {
         if index + 1 == self.buckets.len() { 0 } else { index + 1 }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn next(&self) -> Option<&Self> {
         // SAFETY: null, or a generation that is retired after this one is.
         // Acquire pairs with the Release that linked it.
@@ -220,7 +220,7 @@ impl<K, V> Generation<K, V> {
     }
 
     /// Shows `visit` each slot that may hold `hash`, until it breaks.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn probe<'g, B>(
         &'g self,
         hash: u32,
@@ -295,7 +295,7 @@ impl<K, V> Generation<K, V> {
 
 impl<K, V> SlotRef<'_, K, V> {
     /// Undoes `fill` for a slot that the caller has just emptied.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn vacate(self, hash: u32) {
         let Self { generation, slot } = self;
         let offset = ptr::from_ref(slot).addr() - generation.buckets.as_ptr().addr();

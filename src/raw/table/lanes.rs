@@ -10,7 +10,7 @@ pub(super) struct Lanes(u32);
 
 impl Lanes {
     /// The lanes in which the low seven bytes of two words are the same.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn equal(left: u64, right: u64) -> Self {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: every x86-64 has SSE2, and these touch no memory.
@@ -26,7 +26,7 @@ impl Lanes {
 }
 
 #[cfg(any(test, not(target_arch = "x86_64")))]
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn equal_by_arithmetic(left: u64, right: u64) -> u32 {
     const LOW_SEVEN: u64 = u64::from_le_bytes([0x7f; 8]);
     // Moves the top bit of each byte into the word's top byte.
@@ -39,7 +39,7 @@ fn equal_by_arithmetic(left: u64, right: u64) -> u32 {
 impl Iterator for Lanes {
     type Item = usize;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn next(&mut self) -> Option<usize> {
         let lanes = NonZero::new(self.0 & ALL)?;
         self.0 &= self.0 - 1;

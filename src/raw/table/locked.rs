@@ -36,7 +36,7 @@ impl<K, V, L> Table<K, V, L> {
     /// Adds a placeholder, whose flight `new_flight` makes from a spare one, under the shard's
     /// lock. It gives the key back unless the tags alone show that the key is absent, and the
     /// shard has room. So it reads no entry, and needs no pin.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_add_placeholder(
         &self,
         hash: u32,
@@ -44,7 +44,7 @@ impl<K, V, L> Table<K, V, L> {
         new_flight: impl FnOnce(Option<Arc<Flight<V>>>) -> Arc<Flight<V>>,
     ) -> Result<Arc<Flight<V>>, K> {
         self.arena.add(
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |stripe| {
                 let shard = self.shard(hash);
                 let _lock = shard.lock();
@@ -73,13 +73,13 @@ impl<K, V, L> Table<K, V, L> {
 }
 
 impl<L> Shard<L> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn lock(&self) -> MutexGuard<'_, L> {
         self.lock.try_lock().unwrap_or_else(|| spin_then_lock(&self.lock))
     }
 
     /// For the holder of the lock. Returns the new entry's id.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn count_admission(&self) -> u16 {
         let admissions = self.admissions.load(Ordering::Relaxed) + 1;
         self.admissions.store(admissions, Ordering::Relaxed);
@@ -89,7 +89,7 @@ impl<L> Shard<L> {
 
 impl<'g, K, V, L> Writer<'g, K, V, L> {
     /// Locks the shard of `hash`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn lock(self, hash: u32) -> Locked<'g, K, V, L> {
         let shard = self.table.shard(hash);
         Locked { writer: self, hash, shard, guard: shard.lock() }
@@ -113,25 +113,25 @@ fn spin_then_lock<T>(lock: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl<'g, K, V, L> Locked<'g, K, V, L> {
     /// What else the shard keeps under its lock.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn extra(&mut self) -> &mut L {
         &mut self.guard
     }
 
     /// As [`Table::occupied`](super::Table::occupied).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn occupied(&self) -> usize {
         self.shard.occupied()
     }
 
     /// Whether the key is still absent. If not sure, look it up again.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn confirm(&self, absence: &mut Absence) -> bool {
         matches!(self.writer.quick_lookup(self.hash), QuickLookup::Absent)
             || self.confirm_by_search(absence)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn confirm_by_search(&self, absence: &mut Absence) -> bool {
         let admissions = Some(self.shard.admissions.load(Ordering::Relaxed));
         std::mem::replace(&mut absence.as_of_admission, admissions) == admissions
@@ -139,7 +139,7 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
     }
 
     /// Adds a key whose absence was confirmed, to be looked at by a sweep at `due`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn admit(
         &mut self,
         key: K,
@@ -166,7 +166,7 @@ impl<'g, K, V, L> Locked<'g, K, V, L> {
 
     /// Writes a placeholder's first value into the entry itself, or gives the value back if
     /// the word has changed. The entry then has no tail, and a sweep looks at it at `due`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fill(
         &mut self,
         placeholder: Found<'g, K, V>,

@@ -74,7 +74,7 @@ struct Shard<L> {
 
 impl<L> Shard<L> {
     /// Under the lock, never less than the number of tags set in the current generation.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn occupied(&self) -> usize {
         // Acquire: a departure comes with its cleared tag, and with its admission.
         let departures = self.departures.load(Ordering::Acquire);
@@ -111,13 +111,13 @@ impl<K, V, L> Table<K, V, L> {
         self
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn listener(&self) -> Option<&RemovalListener<K, V>> {
         self.arena.listener.as_ref()
     }
 
     /// A change through another table's entry would link memory that this table frees.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn assert_owns(&self, found: Found<'_, K, V>) {
         // No other living table has its shards at this address.
         assert!(found.slot.generation.table == self.shards.as_ptr().addr());
@@ -135,19 +135,19 @@ impl<K, V, L> Table<K, V, L> {
         self.arena.set_capacity(capacity);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn shard_count(&self) -> usize {
         self.shards.len()
     }
 
     /// Shards are named by hash; the hashes `0..shard_count()` name each once.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn shard(&self, hash: u32) -> &Shard<L> {
         // SAFETY: the mask is below the length.
         unsafe { self.shards.get_unchecked((hash & self.shard_mask) as usize) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn current(&self, hash: u32) -> &AtomicPtr<Generation<K, V>> {
         // SAFETY: the mask is below the number of shards, which `new` checked.
         unsafe { self.current.get_unchecked((hash & self.shard_mask) as usize) }
@@ -159,19 +159,19 @@ impl<K, V, L> Table<K, V, L> {
         self.shard(hash).occupied()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn hint(&self, hash: u32) -> &Hint {
         &self.hints[(hash & self.shard_mask) as usize % MAX_SHARDS]
     }
 
     /// Starts to fetch the home bucket of `hash`. Needs no pin, so it can overlap one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn prefetch_before_pin(&self, hash: u32) {
         prefetch_to_write(self.hint(hash).home_bucket(hash));
     }
 
     /// Starts to fetch the lock of the shard of `hash`, and what lies beside it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn prefetch_lock(&self, hash: u32) {
         let lines = ptr::from_ref(self.shard(hash)).cast::<[u8; 64]>();
         prefetch_to_write(lines);
@@ -183,14 +183,14 @@ impl<K, V, L> Table<K, V, L> {
         look(&self.shard(hash).lock.lock())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn read<'g>(&'g self, pin: &'g Pin) -> Reader<'g, K, V, L> {
         Reader::new(self, pin)
     }
 
     /// Runs `write` under a pin. After that pin come the listener, the destructors of older
     /// garbage, and a sleep if too much garbage cannot be freed yet.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn write<R>(&self, write: impl FnOnce(Writer<'_, K, V, L>) -> R) -> R {
         self.write_with(Backpressure::Sleep, write)
     }
@@ -200,7 +200,7 @@ impl<K, V, L> Table<K, V, L> {
         self.write_with(Backpressure::Skip, write)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn write_with<R>(
         &self,
         backpressure: Backpressure,
@@ -208,7 +208,7 @@ impl<K, V, L> Table<K, V, L> {
     ) -> R {
         self.arena.write(
             backpressure,
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             // SAFETY: the stripe is of this table's arena.
             |pin, stripe| write(unsafe { Writer::new(self.read(pin), stripe) }),
         )

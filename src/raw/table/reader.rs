@@ -37,33 +37,33 @@ impl<K, V> Clone for Found<'_, K, V> {
 impl<K, V> Copy for Found<'_, K, V> {}
 
 impl<'g, K, V> Found<'g, K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn live(self) -> Live<'g, K, V> {
         self.live
     }
 
     /// As [`Reader::era`].
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn era(self) -> u16 {
         self.slot.generation.era.load(Ordering::Relaxed)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn entry(self) -> EntryRef<'g, K, V> {
         self.live.entry()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn state(self) -> State<'g, V> {
         self.live.state()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn is_placeholder(self) -> bool {
         self.live.is_placeholder()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn value(self) -> Option<&'g V> {
         self.live.value()
     }
@@ -88,25 +88,25 @@ pub(crate) struct Candidate<'g, K, V> {
 }
 
 impl<'g, K, V> Candidate<'g, K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn entry(&self) -> EntryRef<'g, K, V> {
         self.entry
     }
 
     /// As [`Reader::era`].
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn era(&self) -> u16 {
         self.slot.generation.era.load(Ordering::Relaxed)
     }
 
     /// The key's current entry, or `None` if it was removed.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn resolve(&self) -> Option<Found<'g, K, V>> {
         Some(Found { live: self.entry.resolve()?, slot: self.slot })
     }
 
     /// The entry, if its state word is fresh, for a caller that will change it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fresh_to_write(&self) -> Option<Found<'g, K, V>> {
         prefetch_to_write(self.entry.cell().as_ptr());
         Some(Found { live: self.entry.if_fresh()?, slot: self.slot })
@@ -114,12 +114,12 @@ impl<'g, K, V> Candidate<'g, K, V> {
 }
 
 impl<'g, K, V, L> Reader<'g, K, V, L> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn new(table: &'g Table<K, V, L>, _pin: &'g Pin) -> Self {
         Self { table }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn generation(self, hash: u32) -> &'g Generation<K, V> {
         // SAFETY: a generation is retired only after it stops being current,
         // and we are pinned. Acquire pairs with the Release that made it current.
@@ -127,7 +127,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
     }
 
     /// What the slot holds now, and the entry that it links, frozen or not.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn load(
         self,
         slot: SlotRef<'g, K, V>,
@@ -138,7 +138,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
     }
 
     /// As `load`, but follows the chain to the key's current entry.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn resolve(
         self,
         slot: SlotRef<'g, K, V>,
@@ -147,7 +147,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         (link, entry.and_then(EntryRef::resolve).map(|live| Found { live, slot }))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn quick_lookup(self, hash: u32) -> QuickLookup<'g, K, V> {
         let generation = self.generation(hash);
         let bucket = generation.home_bucket(hash);
@@ -167,7 +167,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
     }
 
     /// The live entry with this hash that `matches`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn find(
         self,
         hash: u32,
@@ -178,7 +178,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
             let mut moved = false;
             let search = generation.probe(
                 hash,
-                #[inline(always)]
+                #[cfg_attr(not(debug_assertions), inline(always))]
                 |slot| {
                     let (link, found) = self.resolve(slot);
                     match found {
@@ -199,7 +199,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
     }
 
     /// The era of the shard of `hash`, as [`show_era`](Self::show_era) left it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn era(self, hash: u32) -> u16 {
         self.generation(hash).era.load(Ordering::Relaxed)
     }
@@ -211,12 +211,12 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         self.generation(hash).era.store(era, Ordering::Relaxed);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn prefetch_bucket(self, hash: u32) {
         prefetch(self.generation(hash).home_bucket(hash));
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn prefetch_bucket_to_write(self, hash: u32) {
         prefetch_to_write(self.generation(hash).home_bucket(hash));
     }

@@ -35,7 +35,7 @@ impl<K, V, L> Copy for Writer<'_, K, V, L> {}
 impl<'g, K, V, L> Deref for Writer<'g, K, V, L> {
     type Target = Reader<'g, K, V, L>;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref(&self) -> &Self::Target {
         &self.reader
     }
@@ -44,7 +44,7 @@ impl<'g, K, V, L> Deref for Writer<'g, K, V, L> {
 impl<'g, K, V, L> Writer<'g, K, V, L> {
     /// # Safety
     /// `stripe` is of the arena of the reader's table.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn new(reader: Reader<'g, K, V, L>, stripe: StripeRef<'g, K, V>) -> Self {
         Self { reader, stripe }
     }
@@ -63,7 +63,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
 
     /// # Safety
     /// `transition` leads to the kind of word that names a `T`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn install<T>(
         self,
         found: Found<'g, K, V>,
@@ -84,7 +84,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     }
 
     /// Gives the key a new entry, or the key and value back if the word changed.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn replace(
         self,
         found: Found<'g, K, V>,
@@ -114,7 +114,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn remove(self, found: Found<'g, K, V>) -> Result<(), Raced> {
         self.table.assert_owns(found);
         found.live.state_word().transition_to_removed(found.live.word())?;
@@ -146,7 +146,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     }
 
     /// A new entry that nothing links yet.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn create(
         self,
         identity: Identity,
@@ -164,14 +164,14 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     }
 
     /// A load record that no reader can see any more, though a lease may still hold it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn spare_flight(self) -> Option<Arc<Flight<V>>> {
         self.stripe.spare_flight()
     }
 
     /// # Safety
     /// The caller's CAS displaced `word` from an entry of this table, and it calls this once.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn retire_record(self, word: Word) {
         /// # Safety
         /// As for `retire_record`.
@@ -188,7 +188,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
 
     /// # Safety
     /// As for `retire_record`, and `word` is not fresh.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn retire_named_by(self, word: Word) {
         // SAFETY: the caller's.
         match unsafe { take_record::<V>(word) } {
@@ -204,7 +204,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     ///
     /// # Safety
     /// As for `try_unlink`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn unlink(self, found: Found<'g, K, V>, size: usize, next: SlotValue<K, V>) {
         // SAFETY: the caller's.
         unsafe {
@@ -217,7 +217,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     /// # Safety
     /// `slot` and `entry` are of this table. The entry is of `size`, and its word is terminal
     /// and leads to `next`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn try_unlink(
         self,
         slot: SlotRef<'g, K, V>,

@@ -65,7 +65,7 @@ impl<K, V> Arena<K, V> {
     }
 
     /// Runs `write` with a pin and a stripe. Listeners and destructors run after that pin.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn write<R>(
         &self,
         backpressure: Backpressure,
@@ -83,7 +83,7 @@ impl<K, V> Arena<K, V> {
     }
 
     /// Runs `add` with a stripe and no pin, so it can allocate but has nothing to retire.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn add<R>(&self, add: impl FnOnce(StripeRef<'_, K, V>) -> R) -> R {
         add(self.take_stripe().share())
     }
@@ -92,7 +92,7 @@ impl<K, V> Arena<K, V> {
     ///
     /// # Safety
     /// `stripe` is of this arena, or it would be left with cells that this one frees.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn allocate(
         &self,
         stripe: StripeRef<'_, K, V>,
@@ -106,7 +106,7 @@ impl<K, V> Arena<K, V> {
     /// # Safety
     /// `stripe` and `entry` are of this arena. The entry is of `size`, no later pin can reach
     /// it, and it is retired once.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn retire(
         &self,
         stripe: StripeRef<'_, K, V>,
@@ -118,7 +118,7 @@ impl<K, V> Arena<K, V> {
     }
 
     /// Drops or reuses a load's record once the pins that exist now have ended.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn retire_flight(&self, stripe: StripeRef<'_, K, V>, flight: Arc<Flight<V>>) {
         stripe.retire_flight(flight, &self.backlog);
     }
@@ -133,7 +133,7 @@ impl<K, V> Arena<K, V> {
         ptr::from_ref(self).addr()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take_stripe(&self) -> StripeGuard<'_, K, V> {
         let usual = self.stripes.get_near(LAST_STRIPE.get()).and_then(StripeLock::try_take);
         usual.unwrap_or_else(|| self.take_another())
@@ -183,7 +183,7 @@ struct OpenWrite<'a, K, V> {
 }
 
 impl<'a, K, V> OpenWrite<'a, K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn into_parts(self) -> (StripeGuard<'a, K, V>, Pin) {
         // SAFETY: `self` is not dropped, so they are taken once.
         unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).parts) }
@@ -191,7 +191,7 @@ impl<'a, K, V> OpenWrite<'a, K, V> {
 }
 
 impl<K, V> Drop for OpenWrite<'_, K, V> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop(&mut self) {
         // SAFETY: `self` is not used again.
         let (stripe, pin) = unsafe { ManuallyDrop::take(&mut self.parts) };
