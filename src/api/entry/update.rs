@@ -67,6 +67,8 @@ impl<Q: ToKey<K>, K: Eq, V: Clone, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
     /// - [`retain`](crate::Cache::retain) was called, whichever keys it removed.
     /// - `decide` outlasted the cache's [`lease`](crate::Builder::lease), and a load took the key
     ///   over.
+    ///
+    /// [`Update::Keep`] has nothing to apply, so it never gives `Superseded`.
     pub async fn update_async<F: Future<Output = Update<V>>>(
         self,
         decide: impl FnOnce(Option<V>) -> F,
