@@ -14,6 +14,7 @@ guide!(loading);
 guide!(eviction);
 guide!(memory);
 guide!(migrating);
+guide!(upgrading);
 guide!(observability);
 #[cfg(feature = "remote")]
 guide!(fleet);
