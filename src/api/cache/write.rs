@@ -34,7 +34,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// lock, and this call gives up if another thread holds it.
     ///
     /// # Errors
-    /// If it gave up. Nothing was stored, and the error holds the key and the value.
+    /// If it gave up. Nothing was stored, and the error holds the key and the value. The call may
+    /// already have evicted other entries to make room.
     pub fn try_insert(&self, key: K, value: V) -> Result<(), (K, V)> {
         self.engine().try_insert(self.hash_to_write(&key), key, value)
     }
