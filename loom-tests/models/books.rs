@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use herdless::Item;
 use herdless_shim::race;
 
 use crate::Model;
@@ -12,6 +13,8 @@ const KEY: u32 = 0;
 /// Has the hash of `KEY`.
 const TWIN: u32 = 1;
 const OTHER_KEYS: [u32; 2] = [100, 200];
+const TRIED: u32 = 14;
+const PINNED: u32 = 15;
 
 thread_local! {
     static STORED: RefCell<Vec<u32>> = const { RefCell::new(Vec::new()) };
@@ -24,6 +27,15 @@ struct Race {
     capacity: u64,
     residents: &'static [u32],
     calls: [fn(&Cache); 2],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Setup {
+    Counted,
+    /// A weigher sends every write down the general path, instead of the fast ones.
+    Weighted,
+    /// So heavy that there are several shards, which share one policy.
+    Grouped,
 }
 
 const RACES: [Race; 8] = [
@@ -59,23 +71,35 @@ const RACES: [Race; 8] = [
 ];
 
 /// Too long to explore without a bound.
-const LONG_RACE: Race = Race {
-    name: "invalidate and admit a twin | admit",
-    capacity: 1,
-    residents: &[KEY],
-    calls: [replace_with_twin, ADMIT[0]],
-};
+const LONG_RACES: [Race; 2] = [
+    Race {
+        name: "invalidate and admit a twin | admit",
+        capacity: 1,
+        residents: &[KEY],
+        calls: [replace_with_twin, ADMIT[0]],
+    },
+    PIN,
+];
+
+const PIN: Race =
+    Race { name: "pin | admit", capacity: 1, residents: &[KEY], calls: [pin, ADMIT[0]] };
 
 const ADMIT: [fn(&Cache); 2] =
     [|cache| store(cache, OTHER_KEYS[0], 10), |cache| store(cache, OTHER_KEYS[1], 11)];
 
 pub fn models() -> Vec<Model> {
-    let model = |race: Race, is_weighted| {
-        let name = format!("books{}: {}", if is_weighted { ", weighted" } else { "" }, race.name);
-        Model::showing(name, [()], move || run(race, is_weighted))
+    let model = |race: Race, setup| {
+        let suffix = match setup {
+            Setup::Counted => "",
+            Setup::Weighted => ", weighted",
+            Setup::Grouped => ", grouped",
+        };
+        Model::showing(format!("books{suffix}: {}", race.name), [()], move || run(race, setup))
     };
-    let both = |race| [model(race, false), model(race, true)];
-    RACES.into_iter().flat_map(both).chain(both(LONG_RACE).map(|model| model.bounded(3))).collect()
+    let in_one_shard = |race| [model(race, Setup::Counted), model(race, Setup::Weighted)];
+    let grouped = RACES.into_iter().chain([PIN]).map(|race| model(race, Setup::Grouped).bounded(2));
+    let long = LONG_RACES.into_iter().flat_map(in_one_shard).map(|model| model.bounded(3));
+    RACES.into_iter().flat_map(in_one_shard).chain(long).chain(grouped).collect()
 }
 
 fn store(cache: &Cache, key: u32, value: u32) {
@@ -85,6 +109,11 @@ fn store(cache: &Cache, key: u32, value: u32) {
 
 fn overwrite(cache: &Cache) {
     store(cache, KEY, 12);
+}
+
+fn pin(cache: &Cache) {
+    STORED.with_borrow_mut(|stored| stored.push(PINNED));
+    cache.insert_item(Token::new(KEY), Item::new(Token::new(PINNED)).pinned());
 }
 
 fn invalidate(cache: &Cache) {
@@ -97,26 +126,37 @@ fn replace_with_twin(cache: &Cache) {
 }
 
 fn attempt(cache: &Cache) {
-    if cache.try_insert(Token::new(OTHER_KEYS[1]), Token::new(14)).is_ok() {
-        STORED.with_borrow_mut(|stored| stored.push(14));
+    if cache.try_insert(Token::new(OTHER_KEYS[1]), Token::new(TRIED)).is_ok() {
+        STORED.with_borrow_mut(|stored| stored.push(TRIED));
     }
 }
 
-/// A weigher sends every write down the general path, instead of the fast ones.
-fn run(Race { capacity, residents, calls, .. }: Race, is_weighted: bool) -> Option<()> {
+fn run(Race { name, capacity, residents, calls }: Race, setup: Setup) -> Option<()> {
     let report = |_: &Token, value: &Token, _| REPORTED.with_borrow_mut(|r| r.push(value.label()));
-    let weight = if is_weighted { 3 } else { 1 };
+    let weight = match setup {
+        Setup::Counted => 1,
+        Setup::Weighted => 3,
+        Setup::Grouped => 1 << 17,
+    };
     let builder = fixture::builder(capacity * u64::from(weight)).removal_listener(report);
-    let builder = if is_weighted { builder.weigher(move |_, _| weight) } else { builder };
+    let builder = if weight > 1 { builder.weigher(move |_, _| weight) } else { builder };
     let (cache, _) = fixture::warm(builder.ttl(seconds(10)), 2);
     STORED.take();
     REPORTED.take();
     residents.iter().for_each(|&key| store(&cache, key, key));
     race(2, |thread| calls[thread](&cache))?;
+    let tries_two_locks = setup == Setup::Grouped && name.contains("try_insert");
+    if tries_two_locks {
+        // It cannot wait for the policy's lock, so it may leave its eviction to the upkeep.
+        cache.maintain();
+    }
 
     let (mut stored, mut accounted) = (STORED.take(), REPORTED.take());
-    let all_fit = stored.len() as u64 <= capacity;
+    // It may also make room for its value, and then find a lock taken.
+    let was_refused = tries_two_locks && !stored.contains(&TRIED);
+    let all_fit = stored.len() as u64 + u64::from(was_refused) <= capacity;
     assert!(!all_fit || accounted.is_empty(), "an eviction while the contents fit");
+    assert!(!accounted.contains(&PINNED), "a pinned value was evicted");
     assert!(cache.len() as u64 <= capacity, "over capacity at rest");
     cache.check_invariants(|_, value| accounted.extend(value.map(Token::label)));
     stored.sort_unstable();

@@ -9,15 +9,15 @@ use crate::Model;
 use crate::fixture::{Bell, run_task};
 use crate::gate::{Entered, Gate, StripeIndex, Turn};
 
-/// How long a place is kept for a refresh. The gate only passes it on.
+/// How long a permit is kept for a refresh. The gate only passes it on.
 const HOLD: u64 = 1;
 
 pub fn models() -> Vec<Model> {
     vec![
-        Model::showing("gate: 2 loads, 1 place", [2], || crowd(2, 1, 1)),
-        Model::showing("gate: 3 loads, 1 place", [3], || crowd(3, 1, 2)).bounded(2),
+        Model::showing("gate: 2 loads, 1 permit", [2], || crowd(2, 1, 1)),
+        Model::showing("gate: 3 loads, 1 permit", [3], || crowd(3, 1, 2)).bounded(2),
         Model::showing("gate: 3 loads, 2 stripes", [3], || crowd(3, 2, 1)).bounded(2),
-        Model::showing("gate: 3 loads, 1 place, a queue of 1", [2, 3], || crowd(3, 1, 1))
+        Model::showing("gate: 3 loads, 1 permit, a queue of 1", [2, 3], || crowd(3, 1, 1))
             .bounded(2),
         Model::showing("gate: leave either stripe | enter", [0, 1], either_stripe).bounded(2),
         Model::showing("gate: leave | give up the queue", [()], cancelled),
@@ -27,9 +27,9 @@ pub fn models() -> Vec<Model> {
     ]
 }
 
-/// A gate with a stripe for each place.
-fn gate(places: usize, longest_queue: usize) -> Gate {
-    Gate::new(places, longest_queue, places)
+/// A gate with a stripe for each permit.
+fn gate(permits: usize, longest_queue: usize) -> Gate {
+    Gate::new(permits, longest_queue, permits)
 }
 
 fn queue(gate: &Gate) -> Turn {
@@ -44,40 +44,40 @@ fn enter(gate: &Gate, home: usize) -> Option<StripeIndex> {
         Entered::QueueFull => None,
         Entered::Queued(turn) => {
             run_task(turn.granted.finished());
-            Some(gate.end_turn(&turn).expect("a granted turn has a place"))
+            Some(gate.end_turn(&turn).expect("a granted turn has a permit"))
         }
     })
 }
 
 fn leave(gate: &Gate, stripe: StripeIndex) {
-    assert!(gate.leave(stripe).is_none(), "a place was kept, and nobody asked");
+    assert!(gate.leave(stripe).is_none(), "a permit was kept, and nobody asked");
 }
 
 fn give_up(gate: &Gate, turn: &Turn) {
     gate.end_turn(turn).into_iter().for_each(|stripe| leave(gate, stripe));
 }
 
-fn assert_has_free(gate: &Gate, places: usize) {
+fn assert_has_free(gate: &Gate, permits: usize) {
     assert_eq!(gate.queued(), 0);
     let taken = std::iter::from_fn(|| gate.try_enter(0)).count();
-    assert_eq!(taken, places, "a place was lost or made");
+    assert_eq!(taken, permits, "a permit was lost or made");
 }
 
 /// Returns how many loads ran.
-fn crowd(loads: usize, places: usize, longest_queue: usize) -> Option<usize> {
-    let (gate, running) = (gate(places, longest_queue), AtomicU64::new(0));
+fn crowd(loads: usize, permits: usize, longest_queue: usize) -> Option<usize> {
+    let (gate, running) = (gate(permits, longest_queue), AtomicU64::new(0));
     let ran = race(loads, |thread| {
         let stripe = enter(&gate, thread)?;
-        assert!(running.fetch_add(1, Ordering::Relaxed) < places as u64, "the cap was exceeded");
+        assert!(running.fetch_add(1, Ordering::Relaxed) < permits as u64, "the cap was exceeded");
         running.fetch_sub(1, Ordering::Relaxed);
         leave(&gate, stripe);
         Some(())
     })?;
-    assert_has_free(&gate, places);
+    assert_has_free(&gate, permits);
     Some(ran.into_iter().flatten().count())
 }
 
-/// A caller gets a place whichever stripe it is freed in, and follows the load that had it.
+/// A caller gets a permit whichever stripe it is freed in, and follows the load that had it.
 fn either_stripe() -> Option<StripeIndex> {
     let (gate, backend) = (gate(2, 1), [PlainMemory::new(), PlainMemory::new()]);
     let held = [0, 1].map(|home| gate.try_enter(home).unwrap());
@@ -93,7 +93,7 @@ fn either_stripe() -> Option<StripeIndex> {
     Some(stripes[2])
 }
 
-/// A place that is handed to a caller just as it gives up goes on to the next.
+/// A permit that is handed to a caller just as it gives up goes on to the next.
 fn cancelled() -> Option<()> {
     let (gate, (bell, waker)) = (gate(1, 2), Bell::new());
     let running = gate.try_enter(0).unwrap();
@@ -118,7 +118,7 @@ fn refresh() -> Option<bool> {
     Some(entered[0])
 }
 
-/// Returns whether the place was kept for the refresh. If not, the caller in the queue has it.
+/// Returns whether the permit was kept for the refresh. If not, the caller in the queue has it.
 fn reserving() -> Option<bool> {
     let (gate, reservation) = (gate(1, 1), Cell::new(None));
     let (running, queued) = (gate.try_enter(0).unwrap(), queue(&gate));
@@ -130,7 +130,7 @@ fn reserving() -> Option<bool> {
     assert_eq!(queued.granted.result().is_none(), is_kept);
     if is_kept {
         // The next turn is the queue's, even if another refresh asks.
-        let stripe = gate.enter_to_refresh(HOLD).expect("the place was kept");
+        let stripe = gate.enter_to_refresh(HOLD).expect("the permit was kept");
         assert!(gate.enter_to_refresh(HOLD).is_none());
         leave(&gate, stripe);
     }
@@ -138,17 +138,17 @@ fn reserving() -> Option<bool> {
     Some(is_kept)
 }
 
-/// Returns whether the refresh got the place that was kept. Otherwise the queue does.
+/// Returns whether the refresh got the permit that was kept. Otherwise the queue does.
 fn expiring() -> Option<bool> {
     let gate = gate(1, 1);
     let (running, queued) = (gate.try_enter(0).unwrap(), queue(&gate));
     assert!(gate.enter_to_refresh(HOLD).is_none());
     let serial = gate.leave(running).expect("a reservation").serial;
-    let places = race(2, |thread| match thread {
+    let permits = race(2, |thread| match thread {
         0 => gate.enter_to_refresh(HOLD),
         _ => gate.expire(serial).inspect(|&stripe| leave(&gate, stripe)),
     })?;
-    assert!(places[0].xor(places[1]).is_some(), "a place was lost or made");
-    assert_eq!(queued.granted.result().is_some(), places[1].is_some());
-    Some(places[0].is_some())
+    assert!(permits[0].xor(permits[1]).is_some(), "a permit was lost or made");
+    assert_eq!(queued.granted.result().is_some(), permits[1].is_some());
+    Some(permits[0].is_some())
 }

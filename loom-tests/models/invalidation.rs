@@ -19,6 +19,14 @@ const OLD: u32 = 10;
 const NEW: u32 = 11;
 const TAG: &str = "red";
 
+/// Where a lookup finds another key with the hash and the tag of the one that is loading.
+#[derive(Clone, Copy, PartialEq)]
+enum Twin {
+    None,
+    Behind,
+    Ahead,
+}
+
 type Change = fn(&Cache);
 
 pub fn models() -> Vec<Model> {
@@ -41,14 +49,15 @@ pub fn models() -> Vec<Model> {
         ]);
     }
     let joined = [None, Some(None)];
+    let publishing = |calls, twin| {
+        Model::showing(format!("tag: {calls} | publish"), [false, true], move || tagged(twin))
+    };
     models.extend([
-        Model::showing("tag: invalidate | publish", [false, true], || tagged(false)).bounded(3),
-        Model::showing(
-            "tag: insert a key of the same hash, invalidate | publish",
-            [false, true],
-            || tagged(true),
-        )
-        .bounded(2),
+        publishing("invalidate", Twin::None).bounded(3),
+        publishing("insert a key of the same hash, invalidate", Twin::Behind).bounded(2),
+        publishing("overwrite a key of the same hash, invalidate", Twin::Ahead).bounded(2),
+        Model::showing("tag: invalidate | overwrite", [None, Some(NEW)], overwritten).bounded(2),
+        Model::showing("tag: maintain | insert", [()], purged).bounded(2),
         Model::showing("tag: invalidate, join | publish", joined, || late_joiner(TAG)).bounded(2),
         Model::showing("tag: invalidate another, join | publish", [Some(Some(OLD))], || {
             late_joiner("blue")
@@ -93,7 +102,7 @@ fn miss(change: Change) -> Option<Option<u32>> {
     Some(fixture::get(&cache, KEY))
 }
 
-/// The load has just been given its place, and is spared unless it has begun.
+/// The load has just been given its permit, and is spared unless it has begun.
 fn queued(change: Change) -> Option<Option<u32>> {
     let (cache, _) = fixture::warm(fixture::builder(1000).max_concurrent_loads(1), 2);
     let (row, keys) = (Row::new(), [OTHER_KEY, KEY].map(Token::new));
@@ -119,14 +128,17 @@ fn old_item() -> Item<Token> {
 }
 
 /// Returns whether the value was stored for a while.
-fn tagged(has_neighbour: bool) -> Option<bool> {
+fn tagged(twin: Twin) -> Option<bool> {
     let cache = cache();
+    if twin == Twin::Ahead {
+        fixture::insert(&cache, SAME_HASH, NEW);
+    }
     let lease = Cell::new(Some(fixture::lease(&cache, KEY)));
     let was_stored = race(2, |thread| {
         if thread == 0 {
             return lease.take().unwrap().publish(old_item());
         }
-        if has_neighbour {
+        if twin != Twin::None {
             cache.insert_item(Token::new(SAME_HASH), old_item());
         }
         cache.invalidate_tag(TAG);
@@ -134,6 +146,32 @@ fn tagged(has_neighbour: bool) -> Option<bool> {
     })?[0];
     assert_eq!(cache.len(), 0, "a value outlived the invalidation of its tag");
     Some(was_stored)
+}
+
+/// Returns what the key is left with. A value that is left is still in the index.
+fn overwritten() -> Option<Option<u32>> {
+    let cache = cache();
+    cache.insert_item(Token::new(KEY), old_item());
+    race(2, |thread| match thread {
+        0 => cache.invalidate_tag(TAG),
+        _ => cache.insert_item(Token::new(KEY), Item::new(Token::new(NEW)).tag(TAG)),
+    })?;
+    let left = fixture::get(&cache, KEY);
+    cache.invalidate_tag(TAG);
+    assert_eq!(cache.len(), 0, "a value is missing from the index");
+    Some(left)
+}
+
+/// The upkeep purges the index, but not of an entry that is about to be stored.
+fn purged() -> Option<()> {
+    let cache = cache();
+    race(2, |thread| match thread {
+        0 => cache.maintain(),
+        _ => cache.insert_item(Token::new(KEY), old_item()),
+    })?;
+    cache.invalidate_tag(TAG);
+    assert_eq!(cache.len(), 0, "a value is missing from the index");
+    Some(())
 }
 
 /// Returns what a claim after the invalidation came to. `None` is a lease of its own.

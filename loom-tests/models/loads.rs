@@ -32,7 +32,8 @@ pub fn models() -> Vec<Model> {
             Model::showing(name("thread"), [[a, a], [b, b]], move || cold(is_task)).bounded(3),
             Model::showing(name("cancel the leading task"), [a], move || cancelled(is_task)),
             Model::showing(name("the lease runs out"), [a], move || hung(is_task)),
-            Model::showing(name("invalidate, publish"), [a, b], move || fenced(is_task)).bounded(3),
+            Model::showing(name("invalidate, publish"), [a, b], move || superseded(is_task))
+                .bounded(3),
         ]);
     }
     models
@@ -101,7 +102,7 @@ fn beside(cache: &Cache, is_task: bool, other: impl Fn()) -> Option<u32> {
         other();
         0
     })?;
-    // The result of a fenced load reaches its waiters, but not the cache.
+    // The result of a superseded load reaches its waiters, but not the cache.
     assert_eq!(fixture::get(cache, KEY), (values[0] == NEW[0]).then_some(NEW[0]));
     Some(values[0])
 }
@@ -118,11 +119,11 @@ fn hung(is_task: bool) -> Option<u32> {
     let (cache, clock) = cache();
     let lease = fixture::lease(&cache, KEY);
     let value = beside(&cache, is_task, || clock.advance(seconds(1)))?;
-    assert!(!lease.publish(Token::new(NEW[1])), "the old holder is fenced");
+    assert!(!lease.publish(Token::new(NEW[1])), "the old holder is superseded");
     Some(value)
 }
 
-fn fenced(is_task: bool) -> Option<u32> {
+fn superseded(is_task: bool) -> Option<u32> {
     let (cache, _) = cache();
     let lease = Cell::new(Some(fixture::lease(&cache, KEY)));
     beside(&cache, is_task, || {

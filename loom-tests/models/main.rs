@@ -4,23 +4,33 @@ mod books;
 mod cap;
 mod checker;
 mod fixture;
-mod heirs;
 mod invalidation;
 mod lease_word;
 mod loads;
 mod model;
 mod orders;
+mod parts;
 mod polled;
 mod reclaim;
 mod short_path;
+#[cfg(target_os = "linux")]
+mod stacks;
 mod state;
+mod successors;
 mod superseded;
 mod table;
 mod token;
+mod updates;
 mod upkeep;
 mod waiting;
 
 // These parts are private, so their shipped files are compiled here again.
+#[allow(dead_code)]
+#[path = "../../src/raw/reclaim/backlog.rs"]
+mod backlog;
+#[allow(dead_code)]
+#[path = "../../src/engine/counters.rs"]
+mod counters;
 #[allow(dead_code)]
 #[path = "../../src/value/flight.rs"]
 mod flight;
@@ -31,8 +41,20 @@ mod gate;
 #[path = "../../src/value/history.rs"]
 mod history;
 #[allow(dead_code)]
+#[path = "../../src/raw/reclaim/lazy_array.rs"]
+mod lazy_array;
+#[allow(dead_code)]
+#[path = "../../src/engine/update/queues.rs"]
+mod queues;
+#[allow(dead_code)]
 #[path = "../../src/runtime/signal.rs"]
 mod signal;
+#[allow(dead_code)]
+#[path = "../../src/value/stats.rs"]
+mod stats;
+#[allow(dead_code)]
+#[path = "../../src/engine/striped.rs"]
+mod striped;
 #[allow(dead_code)]
 #[path = "../../src/runtime/succession.rs"]
 mod succession;
@@ -51,6 +73,21 @@ mod runtime {
     pub(crate) mod time {
         pub type Nanos = u64;
     }
+}
+
+mod raw {
+    pub(crate) mod reclaim {
+        pub(crate) use crate::lazy_array::LazyArray;
+    }
+
+    /// The backlog only asks for an entry's size.
+    pub(crate) mod entry {
+        pub type Entry<K, V> = (K, V);
+    }
+}
+
+mod value {
+    pub(crate) use crate::stats;
 }
 
 /// A flight only carries a value's deadlines, so those compiled here need none.
@@ -82,9 +119,11 @@ fn main() {
         invalidation::models,
         superseded::models,
         waiting::models,
-        heirs::models,
+        successors::models,
         lease_word::models,
         cap::models,
+        parts::models,
+        updates::models,
         books::models,
         upkeep::models,
         state::models,

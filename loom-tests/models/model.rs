@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use herdless_shim::{Pins, explore};
 
@@ -68,6 +69,7 @@ impl Model {
 
     pub fn check(self) -> u64 {
         RUNNING.set(self.name.clone());
+        let began = Instant::now();
         let executions = explore(self.preemptions, self.pins, move || {
             fastrand::seed(0);
             (self.run)();
@@ -75,7 +77,8 @@ impl Model {
         });
         (self.conclude)();
         let bound = self.preemptions.map_or("exhaustive".into(), |bound| format!("bound {bound}"));
-        println!("{executions:>8} executions  {bound:<10}  {}", self.name);
+        let seconds = began.elapsed().as_secs_f32();
+        println!("{executions:>8} executions {seconds:>5.1} s  {bound:<10}  {}", self.name);
         executions
     }
 }

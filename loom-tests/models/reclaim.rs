@@ -1,7 +1,7 @@
 //! Reclamation: a value may be dropped, and its memory reused, only after its last reader.
 
 use herdless::Claim;
-use herdless_shim::{Pins, as_thread, race};
+use herdless_shim::{Pins, as_thread, exit_thread, race};
 
 use crate::Model;
 use crate::fixture::{self, Cache};
@@ -42,7 +42,7 @@ fn freeing(name: &str, run: impl Fn() -> Option<bool> + Send + Sync + 'static) -
 }
 
 /// The reader's collector is not the writer's.
-fn across_groups() -> [Model; 4] {
+fn across_groups() -> [Model; 5] {
     [
         freeing("reclaim, two groups, eager: get | overwrite", || in_two_groups(overwrite, true))
             .with_pins(Pins::Eager)
@@ -57,14 +57,39 @@ fn across_groups() -> [Model; 4] {
             in_two_groups(invalidate, false)
         })
         .with_pins(Pins::Eager),
+        freeing("reclaim, a group ends, eager: get, exit | remove", leaving_group)
+            .with_pins(Pins::Eager)
+            .bounded(2),
     ]
 }
 
-fn in_two_groups(write: Call, has_reader_joined: bool) -> Option<bool> {
+/// No grace period waits for a group whose last member has left.
+fn leaving_group() -> Option<bool> {
+    let cache = with_full_group();
+    as_thread(1, || get(&cache));
+    race(2, |thread| {
+        if thread == 0 {
+            return remove(&cache);
+        }
+        get(&cache);
+        exit_thread();
+    })?;
+    Some(token::is_dropped(FIRST))
+}
+
+/// Seven threads that take no part fill the writer's group.
+fn with_full_group() -> Cache {
     let (cache, _) = fixture::warm(fixture::builder(CAPACITY), 1);
     fixture::insert(&cache, KEY, FIRST);
-    // Seven threads that take no part fill the writer's group.
-    (10..17).chain(has_reader_joined.then_some(1)).for_each(|it| as_thread(it, || get(&cache)));
+    (10..17).for_each(|thread| as_thread(thread, || get(&cache)));
+    cache
+}
+
+fn in_two_groups(write: Call, has_reader_joined: bool) -> Option<bool> {
+    let cache = with_full_group();
+    if has_reader_joined {
+        as_thread(1, || get(&cache));
+    }
     race(2, |thread| [write, get][thread](&cache))?;
     Some(token::is_dropped(FIRST))
 }
@@ -101,7 +126,8 @@ fn growth() -> [Model; 1] {
             fixture::insert(cache, 400, 9);
             overwrite(cache);
         };
-        race(2, |thread| [view, grow][thread](&cache))?;
+        let find: Call = |cache| assert!(read_twice(cache).is_some(), "a lookup lost its key");
+        race(2, |thread| [find, grow][thread](&cache))?;
         assert!(herdless_shim::atomics_made_in_race() > 24, "the table did not grow");
         Some(token::is_dropped(FIRST))
     };
@@ -131,11 +157,16 @@ fn get(cache: &Cache) {
 }
 
 fn view(cache: &Cache) {
+    read_twice(cache);
+}
+
+fn read_twice(cache: &Cache) -> Option<[u32; 2]> {
     let view = cache.pin();
     let first = view.get(&Token::new(KEY));
     let second = view.get(&Token::new(KEY));
     let labels = first.zip(second).map(|(first, second)| [first.label(), second.label()]);
     assert!(labels.is_none_or(|labels| labels.is_sorted()), "a read went back in time");
+    labels
 }
 
 fn claim(cache: &Cache) {

@@ -18,7 +18,7 @@ const TTL: u64 = 10;
 type Call = fn(&Cache);
 
 pub fn models() -> Vec<Model> {
-    let fences: [(&str, Call); 3] = [
+    let invalidations: [(&str, Call); 3] = [
         ("invalidate_all", Cache::invalidate_all),
         ("retain", |cache| cache.retain(|_, _| false)),
         ("invalidate_tag", |cache| cache.invalidate_tag("tag")),
@@ -30,11 +30,20 @@ pub fn models() -> Vec<Model> {
         Model::showing("upkeep: sweep | shorten a TTL", [()], shortened),
         Model::showing("upkeep: sweep | drop a lease", [()], released),
         Model::showing("upkeep: invalidate_if | overwrite", [false, true], conditional),
+        Model::showing("upkeep: sweep | read a key that is nearly idle", [false, true], idle)
+            .bounded(2),
+        Model::showing("upkeep: forget errors | fail", [()], forgotten).bounded(2),
+        Model::showing("upkeep: admit | admit, when full of expired keys", [()], making_room)
+            .bounded(2),
+        Model::showing("upkeep: lower the capacity | admit", [()], || lowered(2)),
+        Model::showing("upkeep: merge the shards' policies | admit", [()], || lowered(2048))
+            .bounded(2),
     ];
-    for (name, fence) in fences {
+    for (name, invalidate) in invalidations {
         for (key, has_value) in [("cold", false), ("stale", true)] {
             let title = format!("upkeep: {name} | publish on a {key} key");
-            let model = Model::showing(title, [false, true], move || fenced(fence, has_value));
+            let model =
+                Model::showing(title, [false, true], move || superseded(invalidate, has_value));
             // The log and the index of tags add too many steps to try every order.
             models.push(if name == "invalidate_tag" { model.bounded(3) } else { model });
         }
@@ -98,6 +107,63 @@ fn released() -> Option<()> {
     Some(())
 }
 
+/// Returns whether the read came in time. A key that is left still goes once it is idle.
+fn idle() -> Option<bool> {
+    let (cache, clock) = fixture::warm(fixture::builder(1000).time_to_idle(seconds(TTL)), 2);
+    fixture::insert(&cache, KEY, OLD);
+    clock.advance(seconds(TTL - 1));
+    let was_read = race(2, |thread| {
+        if thread == 0 {
+            clock.advance(seconds(1));
+            cache.maintain();
+        }
+        thread == 1 && fixture::get(&cache, KEY).is_some()
+    })?[1];
+    cache.check_invariants(|_, _| ());
+    assert!(was_read || cache.is_empty(), "an idle key was left");
+    assert_eq!(left(&cache, &clock, TTL), 0);
+    Some(was_read)
+}
+
+/// The upkeep drops its records of keys that failed and have gone, but not that of a new failure.
+fn forgotten() -> Option<()> {
+    let (cache, _) = fixture::warm(fixture::builder(1000), 2);
+    for key in [200, 300, 400] {
+        fixture::lease(&cache, key).fail(());
+        cache.invalidate(&Token::new(key));
+    }
+    let lease = Cell::new(Some(fixture::lease(&cache, KEY)));
+    beside_sweep(&cache, || lease.take().unwrap().fail(()))
+}
+
+/// Two writers share one pass over the deadlines, and neither evicts a live key.
+fn making_room() -> Option<()> {
+    let (cache, clock) = fixture::warm(fixture::builder(3).ttl(seconds(TTL)), 2);
+    cache.insert_with_ttl(Token::new(KEY), Token::new(OLD), seconds(2 * TTL));
+    [200, 300].into_iter().for_each(|key| fixture::insert(&cache, key, OLD));
+    clock.advance(seconds(TTL));
+    race(2, |thread| fixture::insert(&cache, [400, 500][thread], NEW))?;
+    cache.check_invariants(|_, _| ());
+    let values = [KEY, 400, 500].map(|key| fixture::get(&cache, key));
+    assert_eq!(values, [OLD, NEW, NEW].map(Some), "a live key made way");
+    Some(())
+}
+
+/// A writer that went by the old capacity leaves its excess to the upkeep. From 2048 there are two
+/// shards, which then come to share one policy.
+fn lowered(from: u64) -> Option<()> {
+    let (cache, _) = fixture::warm(fixture::builder(from), 2);
+    fixture::insert(&cache, KEY, OLD);
+    race(2, |thread| match thread {
+        0 => cache.set_capacity(1),
+        _ => fixture::insert(&cache, OTHER_KEY, NEW),
+    })?;
+    cache.maintain();
+    cache.check_invariants(|_, _| ());
+    assert!(cache.len() <= 1, "over capacity after the upkeep");
+    Some(())
+}
+
 fn conditional() -> Option<bool> {
     let (cache, _) = fixture::warm(fixture::builder(1000), 2);
     fixture::insert(&cache, KEY, OLD);
@@ -112,14 +178,14 @@ fn conditional() -> Option<bool> {
 }
 
 /// Whichever comes first, the loaded value is not there afterwards.
-fn fenced(fence: Call, has_value: bool) -> Option<bool> {
+fn superseded(invalidate: Call, has_value: bool) -> Option<bool> {
     let (cache, _) = if has_value { expired() } else { fixture::warm(fixture::builder(1000), 2) };
     let lease = Cell::new(Some(fixture::lease(&cache, KEY)));
     let was_stored = race(2, |thread| {
         if thread == 1 {
             return lease.take().unwrap().publish(Item::new(Token::new(NEW)).tag("tag"));
         }
-        fence(&cache);
+        invalidate(&cache);
         fixture::get(&cache, KEY).is_some()
     })?;
     assert!(!was_stored[0] && fixture::get(&cache, KEY).is_none());

@@ -7,7 +7,7 @@ mod start;
 
 use oracle::model;
 use spec::{Age, Name, Op};
-use start::{FENCED, HOLDER, JOINED, Load, Start};
+use start::{HOLDER, JOINED, Load, SUPERSEDED, Start};
 
 use crate::Model;
 
@@ -44,7 +44,7 @@ fn calls(start: Start, thread: usize) -> Vec<Op> {
     let mut ops =
         vec![Op::Get, Op::Claim(caller), Op::Mark, Op::Insert(caller), Op::Invalidate, Op::Evict];
     ops.extend(start.has_waiters().then_some(Op::Wait(JOINED[thread])));
-    for lease in start.has_holder().then_some(HOLDER).into_iter().chain([FENCED[thread]]) {
+    for lease in start.has_holder().then_some(HOLDER).into_iter().chain([SUPERSEDED[thread]]) {
         ops.extend([Op::Publish, Op::Fail, Op::Drop, Op::Renew].map(|op| op(lease)));
     }
     ops
@@ -107,9 +107,9 @@ fn sequences() -> Vec<Model> {
         add(Load::Loading, &[Claim(a), Publish(a)], &[Drop(HOLDER)]);
         add(Load::Loading, &[Claim(a), Fail(a)], &[Fail(HOLDER)]);
         add(Load::Loading, &[Get, Get], &[Publish(HOLDER)]);
-        for fence in [Invalidate, Mark, Insert(a)] {
-            add(Load::Loading, &[fence, Get], &[Publish(HOLDER)]);
-            add(Load::Loading, &[fence, Claim(a)], &[Publish(HOLDER)]);
+        for change in [Invalidate, Mark, Insert(a)] {
+            add(Load::Loading, &[change, Get], &[Publish(HOLDER)]);
+            add(Load::Loading, &[change, Claim(a)], &[Publish(HOLDER)]);
         }
     }
     models

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use herdless_shim::race;
 
 use super::spec::{Answer, Name, News, Op, Spec};
-use super::start::{FENCED, HOLDER, Start};
+use super::start::{HOLDER, SUPERSEDED, Start};
 use crate::Model;
 use crate::orders::interleavings;
 
@@ -82,6 +82,6 @@ impl Race {
 fn describe(op: &Op) -> String {
     let text = format!("{op:?}").to_lowercase();
     let verb = text.split('(').next().unwrap_or_default();
-    let is_fenced = op.name().is_some_and(|name| FENCED.contains(&name));
-    format!("{}{verb}", if is_fenced { "fenced " } else { "" })
+    let is_superseded = op.name().is_some_and(|name| SUPERSEDED.contains(&name));
+    format!("{}{verb}", if is_superseded { "superseded " } else { "" })
 }

@@ -105,9 +105,9 @@ impl Spec {
                 Answer::Bool(servable.is_some())
             }
             Op::Insert(value) => {
-                let fenced = key.valid_lease;
+                let superseded = key.valid_lease;
                 self.store(value);
-                return (Answer::Done, fenced.map(|load| (load, News::ClaimAgain)));
+                return (Answer::Done, superseded.map(|load| (load, News::ClaimAgain)));
             }
             Op::Invalidate => {
                 *key = Key::default();

@@ -10,8 +10,8 @@ use crate::fixture::{self, seconds};
 const FIRST: Name = 1;
 /// The lease that is valid at the start, if any is.
 pub const HOLDER: Name = 2;
-/// Leases that were fenced before the start.
-pub const FENCED: [Name; 2] = [3, 4];
+/// Leases that were superseded before the start.
+pub const SUPERSEDED: [Name; 2] = [3, 4];
 /// Callers that have joined the holder's load, if it has nothing to serve.
 pub const JOINED: [Name; 2] = [5, 6];
 
@@ -73,7 +73,7 @@ impl Start {
         named(JOINED, ops).chain((self.1 == Load::Inherited).then_some(PATIENT))
     }
 
-    /// Fenced leases and waiters are there only if one of `ops` names them.
+    /// Superseded leases and waiters are there only if one of `ops` names them.
     pub fn spec(self, ops: &[Op]) -> Spec {
         let valid_lease = self.has_holder().then_some(HOLDER);
         let key = Key {
@@ -83,7 +83,7 @@ impl Start {
             failures: self.failures(),
             abandonments: self.abandonments(),
         };
-        let held = named(FENCED, ops).chain(valid_lease).collect();
+        let held = named(SUPERSEDED, ops).chain(valid_lease).collect();
         let waiters = self.waiters(ops).map(|name| (name, valid_lease)).collect();
         Spec { key, held, waiters, ..Spec::default() }
     }
@@ -96,7 +96,7 @@ impl Start {
             .lease(seconds(LEASE));
         let real = Real::new(fixture::warm(builder, threads));
         let win = |name| assert!(matches!(real.claim(name), Answer::Lease { .. }));
-        for name in named(FENCED, ops) {
+        for name in named(SUPERSEDED, ops) {
             win(name);
             real.call(Op::Invalidate);
         }

@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
 pub use loom::cell::UnsafeCell;
 
@@ -19,10 +19,21 @@ const MOST_STEPS: usize = 10_000;
 thread_local! {
     static RACING: Cell<bool> = const { Cell::new(false) };
     static IMPERSONATED: Cell<usize> = const { Cell::new(0) };
+    static EXPLORING: Cell<bool> = const { Cell::new(false) };
+    /// An address near the top of each racer's stack.
+    static STACKS: Cell<[usize; THREADS]> = const { Cell::new([0; THREADS]) };
 }
 
-loom::thread_local! {
-    static RACER: Cell<usize> = Cell::new(0);
+/// Whether this thread is inside [`explore`].
+pub fn is_exploring() -> bool {
+    EXPLORING.get()
+}
+
+/// Whether `mutants` has turned on the fault with this number.
+pub fn is_planted(fault: usize) -> bool {
+    static PLANTED: LazyLock<Option<usize>> =
+        LazyLock::new(|| std::env::var("HERDLESS_FAULT").ok()?.parse().ok());
+    *PLANTED == Some(fault)
 }
 
 pub(super) fn is_racing() -> bool {
@@ -35,7 +46,23 @@ pub fn is_watching() -> bool {
 }
 
 pub(super) fn current_thread() -> usize {
-    if is_racing() { RACER.with(Cell::get) } else { IMPERSONATED.get() }
+    if !is_racing() {
+        return IMPERSONATED.get();
+    }
+    // Every step asks, and loom's thread-locals are a hash table. Stacks grow downwards.
+    let (here, stacks) = (stack_address(), STACKS.get());
+    (0..THREADS).min_by_key(|&thread| stacks[thread].wrapping_sub(here)).unwrap_or(0)
+}
+
+#[inline(always)]
+fn stack_address() -> usize {
+    let local = 0u8;
+    std::hint::black_box(&raw const local).addr()
+}
+
+/// Drops the calling racer's thread-locals, as its exit would.
+pub fn exit_thread() {
+    statics::drop_locals(current_thread());
 }
 
 /// Runs `model` in every execution with at most `preemptions`, and counts them.
@@ -53,6 +80,7 @@ pub fn explore(
     // The environment can set these, and each would cut a model short in silence.
     (builder.max_duration, builder.max_permutations, builder.checkpoint_file) = (None, None, None);
 
+    EXPLORING.set(true);
     epoch::PINS.set(pins);
     word::start_model(preemptions.is_none());
     let model = Arc::new(model);
@@ -63,10 +91,13 @@ pub fn explore(
         builder.check(move || {
             model();
             statics::drop_all();
-            word::end_execution();
+            if word::end_execution() {
+                steps::SEARCH.with_borrow_mut(|search| search.as_mut().map(Search::wind_down));
+            }
             counted.fetch_add(1, Ordering::Relaxed);
         });
         if word::end_pass() {
+            EXPLORING.set(false);
             return executions.load(Ordering::Relaxed);
         }
     }
@@ -92,14 +123,15 @@ pub fn race<R>(threads: usize, racer: impl Fn(usize) -> R) -> Option<Vec<R>> {
     super::prepare_fences();
     steps::restart();
     word::start_race();
+    STACKS.take();
     RACING.set(true);
     for thread in 0..threads {
         let (running, judge) = (running.clone(), loom::thread::current());
         loom::thread::spawn(move || {
-            RACER.with(|number| number.set(thread));
-            steps::record(Event::Resume);
-            racer(thread);
-            steps::record(Event::Stop);
+            let mut stacks = STACKS.get();
+            stacks[thread] = stack_address();
+            STACKS.set(stacks);
+            run_racer(thread, racer);
             running.set(running.get() - 1);
             judge.unpark();
         });
@@ -110,6 +142,15 @@ pub fn race<R>(threads: usize, racer: impl Fn(usize) -> R) -> Option<Vec<R>> {
     }
     RACING.set(false);
     answers.iter().map(Cell::take).collect::<Option<_>>().filter(|_| !steps::is_cut())
+}
+
+/// A frame of its own, so that all of it lies below the address in `STACKS`.
+#[inline(never)]
+fn run_racer(thread: usize, racer: &dyn Fn(usize)) {
+    assert_eq!(current_thread(), thread);
+    steps::record(Event::Resume);
+    racer(thread);
+    steps::record(Event::Stop);
 }
 
 /// How many atomics the racers of this execution have made.

@@ -14,6 +14,9 @@ pub type History = u32;
 /// The first value of a word, which no step wrote.
 pub const UNWRITTEN: History = 0;
 
+/// How long a pass that will be repeated goes on looking for more contended words.
+const MOST_IN_VAIN: usize = 50;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Event {
     /// The thread starts or wakes.
@@ -34,6 +37,8 @@ pub struct Search {
     depth: usize,
     state: State,
     preemptions: usize,
+    /// The executions since it became known that this pass will be repeated.
+    spent_in_vain: usize,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -51,6 +56,11 @@ impl Search {
     pub fn restart(&mut self) {
         (self.depth, self.preemptions) = (0, 0);
         self.state = State { threads: std::array::from_fn(|t| t as History + 1), running: None };
+    }
+
+    /// Notes the end of an execution in a pass that will be repeated.
+    pub fn wind_down(&mut self) {
+        self.spent_in_vain += 1;
     }
 
     pub fn history(&self, thread: usize) -> History {
@@ -81,6 +91,6 @@ impl Search {
         let fewest = self.explored.entry(self.state).or_insert(usize::MAX);
         let is_new = self.preemptions < *fewest;
         *fewest = self.preemptions.min(*fewest);
-        is_new
+        is_new && self.spent_in_vain < MOST_IN_VAIN
     }
 }

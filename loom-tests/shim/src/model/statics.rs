@@ -34,6 +34,17 @@ pub(super) fn drop_all() {
     }
 }
 
+/// Newest first, until their destructors have made no more.
+pub(super) fn drop_locals(thread: usize) {
+    let newest = |values: &mut Vec<(Name, _)>| {
+        let index = values.iter().rposition(|((_, owner), _)| *owner == Some(thread))?;
+        Some(values.remove(index))
+    };
+    while let Some(value) = VALUES.with_borrow_mut(newest) {
+        drop(value);
+    }
+}
+
 pub struct LazyLock<T>(fn() -> T);
 
 impl<T> LazyLock<T> {

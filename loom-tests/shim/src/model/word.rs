@@ -19,6 +19,8 @@ use crate::atomic::Operation;
 /// An index, so that a word in freed memory is a panic and not a wild pointer.
 pub struct Word(usize);
 
+const FREED: &str = "an atomic in freed memory";
+
 /// The same in every execution: who made the word, and how many it had made before.
 type Name = (usize, usize);
 /// The maker of the words that are older than the race.
@@ -65,11 +67,13 @@ pub(super) fn start_race() {
     });
 }
 
-pub(super) fn end_execution() {
+/// True if this pass has found a contended word, and so will be repeated.
+pub(super) fn end_execution() -> bool {
     MEMORY.with_borrow_mut(|memory| {
         memory.words.clear();
         memory.made = Default::default();
-    });
+        !memory.newly_contended.is_empty()
+    })
 }
 
 pub(super) fn made_in_race() -> usize {
@@ -93,10 +97,10 @@ impl State {
 }
 
 impl Memory {
-    /// Notes a use of a word, and returns the word if it is loom's.
+    /// Notes a racer's use of a word, and returns the word if it is loom's.
     fn touch(&mut self, index: usize, may_write: bool) -> Option<Rc<Modelled>> {
-        let word = self.words.get_mut(index).expect("an atomic in freed memory");
-        if is_racing() && word.modelled.is_none() {
+        let word = self.words.get_mut(index).expect(FREED);
+        if word.modelled.is_none() {
             word.users |= 1 << current_thread();
             word.is_written |= may_write;
             if word.is_written && word.users.count_ones() > 1 {
@@ -104,7 +108,7 @@ impl Memory {
                 steps::cut();
             }
         }
-        word.modelled.clone().filter(|_| is_racing())
+        word.modelled.clone()
     }
 }
 
@@ -127,11 +131,11 @@ impl Word {
     }
 
     fn touch(&self, may_write: bool) -> Option<Rc<Modelled>> {
-        MEMORY.with_borrow_mut(|memory| memory.touch(self.0, may_write))
+        is_racing().then(|| MEMORY.with_borrow_mut(|memory| memory.touch(self.0, may_write)))?
     }
 
     fn latest(&self) -> u64 {
-        MEMORY.with_borrow(|memory| memory.words[self.0].latest)
+        MEMORY.with_borrow(|memory| memory.words.get(self.0).expect(FREED).latest)
     }
 
     pub fn load(&self, order: Ordering) -> u64 {

@@ -17,10 +17,10 @@ const KEY: u32 = 0;
 
 pub fn models() -> Vec<Model> {
     vec![
-        Model::showing("heir: three waiters", [2], || in_turn(None)).bounded(3),
-        Model::showing("heir: three waiters, the first gives up", [1], || in_turn(Some(2)))
+        Model::showing("successor: three waiters", [2], || in_turn(None)).bounded(3),
+        Model::showing("successor: three waiters, the first gives up", [1], || in_turn(Some(2)))
             .bounded(3),
-        Model::showing("heir: cancel the leading task | two callers", [2], callers).bounded(2),
+        Model::showing("successor: cancel the leading task | two callers", [2], callers).bounded(2),
     ]
 }
 
