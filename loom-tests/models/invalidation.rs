@@ -58,6 +58,7 @@ pub fn models() -> Vec<Model> {
         publishing("overwrite a key of the same hash, invalidate", Twin::Ahead).bounded(2),
         Model::showing("tag: invalidate | overwrite", [None, Some(NEW)], overwritten).bounded(2),
         Model::showing("tag: maintain | insert", [()], purged).bounded(2),
+        Model::showing("tag: age the log | invalidate", [()], aged).bounded(2),
         Model::showing("tag: invalidate, join | publish", joined, || late_joiner(TAG)).bounded(2),
         Model::showing("tag: invalidate another, join | publish", [Some(Some(OLD))], || {
             late_joiner("blue")
@@ -171,6 +172,17 @@ fn purged() -> Option<()> {
     })?;
     cache.invalidate_tag(TAG);
     assert_eq!(cache.len(), 0, "a value is missing from the index");
+    Some(())
+}
+
+/// The upkeep drops what is old in the log, but a load still learns of a new invalidation.
+fn aged() -> Option<()> {
+    let (cache, clock) = fixture::warm(fixture::builder(1000), 2);
+    cache.invalidate_tag("blue");
+    clock.advance(fixture::seconds(3600));
+    let lease = fixture::lease(&cache, KEY);
+    race(2, |thread| if thread == 0 { cache.maintain() } else { cache.invalidate_tag(TAG) })?;
+    assert!(!lease.publish(old_item()), "the log lost an invalidation");
     Some(())
 }
 

@@ -17,6 +17,7 @@ pub fn models() -> Vec<Model> {
         Model::showing("striped: add | visit", [false, true], visitor),
         Model::showing("counters: two new threads", [[0, 1], [1, 0]], newcomers),
         Model::showing("counters: count, exit | a new thread", [0, 1], successor),
+        Model::showing("counters: count | total", [0, 1], totalled),
         Model::showing("backlog: two waiting writers", [[true, false], [false, true]], turns),
         Model::showing("backlog: seal, free | seal, free", [()], totals),
     ]
@@ -89,6 +90,19 @@ fn successor() -> Option<usize> {
     })?;
     assert_eq!(counters.total(Count::Hits), 3, "a count was lost");
     Some(numbers[1])
+}
+
+/// A total may be taken while a thread makes its row.
+fn totalled() -> Option<u64> {
+    let counters = Counters::default();
+    let totals = race(2, |thread| {
+        if thread == 1 {
+            count(&counters);
+        }
+        counters.total(Count::Hits)
+    })?;
+    assert_eq!(totals[1], 1);
+    Some(totals[0])
 }
 
 /// Returns which of them is to try to free.

@@ -41,7 +41,22 @@ pub fn models() -> Vec<Model> {
     let pooled =
         Model::showing("short path: join | publish, reuse the flight", [false, true], reuse);
     models.push(pooled.with_pins(Pins::Eager).bounded(2));
+    let growth = Model::showing("short path: a miss | growth", [()], growing);
+    models.push(growth.with_pins(Pins::Eager).bounded(2));
     models
+}
+
+/// The miss adds its placeholder under no pin, to buckets that the other thread replaces and frees.
+fn growing() -> Option<()> {
+    let (cache, _) = fixture::warm(fixture::builder(16), 2);
+    [100, 200, 300].into_iter().for_each(|key| _ = insert(&cache, key));
+    race(2, |thread| match thread {
+        0 => assert_eq!(miss(&cache, KEY, LOADED), Some(LOADED)),
+        _ => [400, 500].into_iter().for_each(|key| _ = insert(&cache, key)),
+    })?;
+    cache.check_invariants(|_, _| ());
+    assert_eq!((fixture::get(&cache, KEY), cache.len()), (Some(LOADED), 6));
+    Some(())
 }
 
 fn insert(cache: &Cache, key: u32) -> Option<u32> {

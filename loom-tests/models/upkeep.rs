@@ -36,6 +36,7 @@ pub fn models() -> Vec<Model> {
         Model::showing("upkeep: admit | admit, when full of expired keys", [()], making_room)
             .bounded(2),
         Model::showing("upkeep: lower the capacity | admit", [()], || lowered(2)),
+        Model::showing("upkeep: shed an excess | lower the capacity", [()], shedding).bounded(2),
         Model::showing("upkeep: merge the shards' policies | admit", [()], || lowered(2048))
             .bounded(2),
     ];
@@ -161,6 +162,17 @@ fn lowered(from: u64) -> Option<()> {
     cache.maintain();
     cache.check_invariants(|_, _| ());
     assert!(cache.len() <= 1, "over capacity after the upkeep");
+    Some(())
+}
+
+/// Each may evict for the new capacity, but together they evict no more than it takes.
+fn shedding() -> Option<()> {
+    let (cache, _) = fixture::warm(fixture::builder(3), 2);
+    [KEY, OTHER_KEY].into_iter().for_each(|key| fixture::insert(&cache, key, OLD));
+    // This leaves the upkeep a note to look for an excess.
+    cache.set_capacity(2);
+    beside_sweep(&cache, || cache.set_capacity(1))?;
+    assert_eq!(cache.len(), 1);
     Some(())
 }
 
