@@ -52,7 +52,7 @@ impl<K, V> Engine<K, V> {
         added.map_or_else(|key| self.claim_absent_pinned(hash, key, grant), Some)
     }
 
-    /// For when the shard has to grow, or another key has the same tag.
+    /// For when the shard has to grow, or another key has the same fingerprint.
     #[cold]
     fn claim_absent_pinned(&self, hash: u32, key: K, grant: Grant) -> Option<Arc<Flight<V>>> {
         let absence = &mut Absence::default();

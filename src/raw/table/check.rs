@@ -1,6 +1,6 @@
 //! What must hold of a shard whenever no call is in progress.
 
-use super::control::{LANES, Tag};
+use super::control::{Fingerprint, LANES};
 use super::generation::GROUP;
 use super::{Found, Reader};
 use crate::raw::entry::ChainStep;
@@ -24,8 +24,11 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
                 let (link, entry) = self.load(slot);
                 assert!(!link.is_moved(), "a slot of the current generation has moved");
                 assert!(link.cell() == link.unfrozen_cell(), "a slot was left frozen");
-                let tag = entry.map(|entry| Tag::of(entry.hash()));
-                assert!(control.lane_holds(lane, tag), "a tag does not match its slot");
+                let fingerprint = entry.map(|entry| Fingerprint::of(entry.hash()));
+                assert!(
+                    control.lane_holds(lane, fingerprint),
+                    "a fingerprint does not match its slot"
+                );
 
                 let Some(entry) = entry else { continue };
                 let ChainStep::Live(live) = entry.step() else {

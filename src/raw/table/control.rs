@@ -1,4 +1,4 @@
-//! A bucket's control word: seven one-byte tags and an overflow count.
+//! A bucket's control word: seven one-byte fingerprints and an overflow count.
 //!
 //! The count says how many entries were placed beyond this bucket on their way
 //! from it or from an earlier one. Removal lowers it again, so churn leaves no
@@ -13,25 +13,25 @@ const STUCK: u64 = 0xff;
 
 /// Eight bits of a hash, above those that pick the shard. Never zero.
 #[derive(Clone, Copy)]
-pub(super) struct Tag(
+pub(super) struct Fingerprint(
     /// The same byte eight times.
     u64,
 );
 
 /// A load from here takes fewer instructions than the arithmetic.
-const TAGS: &[Tag; 256] = &{
-    let (mut tags, mut byte) = ([Tag(u64::from_le_bytes([1; 8])); 256], 1);
+const FINGERPRINTS: &[Fingerprint; 256] = &{
+    let (mut fingerprints, mut byte) = ([Fingerprint(u64::from_le_bytes([1; 8])); 256], 1);
     while byte < 256 {
-        tags[byte] = Tag(u64::from_le_bytes([byte as u8; 8]));
+        fingerprints[byte] = Fingerprint(u64::from_le_bytes([byte as u8; 8]));
         byte += 1;
     }
-    tags
+    fingerprints
 };
 
-impl Tag {
+impl Fingerprint {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn of(hash: u32) -> Self {
-        TAGS[usize::from((hash >> super::SHARD_BITS) as u8)]
+        FINGERPRINTS[usize::from((hash >> super::SHARD_BITS) as u8)]
     }
 }
 
@@ -40,8 +40,8 @@ pub(super) struct Control(u64);
 
 impl Control {
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn matching(self, tag: Tag) -> Lanes {
-        Lanes::equal(self.0, tag.0)
+    pub fn matching(self, fingerprint: Fingerprint) -> Lanes {
+        Lanes::equal(self.0, fingerprint.0)
     }
 
     #[inline]
@@ -62,8 +62,8 @@ impl Control {
 
 #[cfg(feature = "internals")]
 impl Control {
-    pub fn lane_holds(self, lane: usize, tag: Option<Tag>) -> bool {
-        self.0.to_le_bytes()[lane] == tag.map_or(0, |tag| tag.0 as u8)
+    pub fn lane_holds(self, lane: usize, fingerprint: Option<Fingerprint>) -> bool {
+        self.0.to_le_bytes()[lane] == fingerprint.map_or(0, |fingerprint| fingerprint.0 as u8)
     }
 
     /// Whether the count is right for a bucket that so many entries have `passed`.
@@ -72,8 +72,8 @@ impl Control {
     }
 }
 
-/// Only the holder of the shard's lock sets tags and raises the count. Any
-/// thread may clear a tag and lower the count.
+/// Only the holder of the shard's lock sets fingerprints and raises the count. Any
+/// thread may clear a fingerprint and lower the count.
 pub(super) struct AtomicControl(AtomicU64);
 
 impl AtomicControl {
@@ -83,14 +83,14 @@ impl AtomicControl {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn load(&self) -> Control {
-        // Acquire: a clear tag shows its slot emptied, and a new tag shows no older entry.
+        // Acquire: a clear fingerprint shows its slot emptied, and a new fingerprint shows no older entry.
         Control(self.0.load(Ordering::Acquire))
     }
 
     #[inline]
-    pub fn set(&self, lane: usize, tag: Tag) {
+    pub fn set(&self, lane: usize, fingerprint: Fingerprint) {
         // Release: see `load`.
-        self.0.fetch_or((tag.0 & 0xff) << (lane * 8), Ordering::Release);
+        self.0.fetch_or((fingerprint.0 & 0xff) << (lane * 8), Ordering::Release);
     }
 
     #[inline]
@@ -122,13 +122,13 @@ mod tests {
 
     #[test]
     fn every_tag_is_found_in_every_lane_and_never_in_the_count() {
-        for &tag in TAGS {
+        for &fingerprint in FINGERPRINTS {
             let control = AtomicControl::new();
-            (0..tag.0 as u8).for_each(|_| control.raise_overflow());
+            (0..fingerprint.0 as u8).for_each(|_| control.raise_overflow());
             for lane in 0..LANES {
                 assert_eq!(control.load().first_vacant(), Some(lane));
-                control.set(lane, tag);
-                assert!(control.load().matching(tag).eq(0..=lane));
+                control.set(lane, fingerprint);
+                assert!(control.load().matching(fingerprint).eq(0..=lane));
             }
             assert_eq!(control.load().first_vacant(), None);
             control.clear(3);

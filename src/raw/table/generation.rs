@@ -3,7 +3,7 @@
 use std::ops::{ControlFlow, Deref, Range};
 use std::ptr::{self, NonNull};
 
-use super::control::{AtomicControl, LANES, Tag};
+use super::control::{AtomicControl, Fingerprint, LANES};
 use crate::raw::entry::Entry;
 use crate::runtime::sync::{AtomicPtr, AtomicU16, AtomicU64, Ordering};
 use crate::runtime::time::Nanos;
@@ -226,11 +226,11 @@ impl<K, V> Generation<K, V> {
         hash: u32,
         mut visit: impl FnMut(SlotRef<'g, K, V>) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
-        let (home, tag) = (self.home(hash), Tag::of(hash));
+        let (home, fingerprint) = (self.home(hash), Fingerprint::of(hash));
         let (mut index, mut bucket) = (home, self.home_bucket(hash));
         loop {
             let control = bucket.control.load();
-            for lane in control.matching(tag) {
+            for lane in control.matching(fingerprint) {
                 visit(SlotRef { generation: self, slot: &bucket.slots[lane] })?;
             }
             if !control.has_overflowed() {
@@ -280,9 +280,9 @@ impl<K, V> Generation<K, V> {
         let (mut index, mut bucket) = (self.home(hash), self.home_bucket(hash));
         loop {
             if let Some(lane) = bucket.control.load().first_vacant() {
-                // The tag first: a scan, or a lookup that saw the lane's last
-                // tag, may remove the entry and clear the tag as soon as it is linked.
-                bucket.control.set(lane, Tag::of(hash));
+                // The fingerprint first: a scan, or a lookup that saw the lane's last
+                // fingerprint, may remove the entry and clear the fingerprint as soon as it is linked.
+                bucket.control.set(lane, Fingerprint::of(hash));
                 bucket.slots[lane].0.store(link.0, Ordering::Release);
                 return SlotRef { generation: self, slot: &bucket.slots[lane] };
             }

@@ -34,7 +34,7 @@ pub(crate) struct Absence {
 
 impl<K, V, L> Table<K, V, L> {
     /// Adds a placeholder, whose flight `new_flight` makes from a spare one, under the shard's
-    /// lock. It gives the key back unless the tags alone show that the key is absent, and the
+    /// lock. It gives the key back unless the fingerprints alone show that the key is absent, and the
     /// shard has room. So it reads no entry, and needs no pin.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_add_placeholder(

@@ -67,16 +67,16 @@ pub(crate) struct Table<K, V, L> {
 struct Shard<L> {
     /// Slots filled so far. Relaxed: written under the lock, before the slot is.
     admissions: AtomicU64,
-    /// Slots emptied so far, each counted after its tag is cleared.
+    /// Slots emptied so far, each counted after its fingerprint is cleared.
     departures: AtomicU64,
     lock: Mutex<L>,
 }
 
 impl<L> Shard<L> {
-    /// Under the lock, never less than the number of tags set in the current generation.
+    /// Under the lock, never less than the number of fingerprints set in the current generation.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn occupied(&self) -> usize {
-        // Acquire: a departure comes with its cleared tag, and with its admission.
+        // Acquire: a departure comes with its cleared fingerprint, and with its admission.
         let departures = self.departures.load(Ordering::Acquire);
         (self.admissions.load(Ordering::Relaxed) - departures) as usize
     }

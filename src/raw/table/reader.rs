@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::Table;
-use super::control::Tag;
+use super::control::Fingerprint;
 use super::generation::{Generation, SlotRef, SlotValue};
 use crate::raw::entry::{EntryRef, Live, State};
 use crate::raw::reclaim::{Pin, prefetch, prefetch_to_write};
@@ -152,7 +152,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         let generation = self.generation(hash);
         let bucket = generation.home_bucket(hash);
         let control = bucket.control.load();
-        let Some(lane) = control.matching(Tag::of(hash)).next() else {
+        let Some(lane) = control.matching(Fingerprint::of(hash)).next() else {
             return if control.has_overflowed() {
                 QuickLookup::Unsure
             } else {
