@@ -50,10 +50,7 @@ with_either_loader! {
 
     fn an_insert_answers_the_callers_that_wait_for_earlier_loaders(mode) {
         let rig = mode.rig(|cache| cache);
-        let _running = two_superseded(&rig, |cache| {
-            cache.insert(KEY, 0);
-            cache.invalidate(&KEY);
-        });
+        let _running = two_superseded(&rig, |cache| _ = cache.invalidate(&KEY));
         let mut later = vec![rig.queueing(|| rig.call(KEY))];
         later.extend(rig.follow(KEY, 2));
         rig.cache.insert(KEY, 5);
