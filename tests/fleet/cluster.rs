@@ -184,6 +184,27 @@ fn a_dead_primary_costs_only_its_own_keys_until_its_replica_takes_over() {
 
 #[test]
 #[ignore = "needs a server: run .ci/fleet"]
+fn a_node_that_has_lost_its_slots_is_left_no_connection() {
+    let backend = Backend::cluster_of(4, &["--repl-diskless-sync-delay", "0"]);
+    let [.., old, new] = &backend.servers[..] else { unreachable!() };
+    eventually("it replicates", || new.cli(&["cluster", "replicate", &id(old)]) == "OK\n");
+    let cache = numbers(&backend.fleet());
+    assert_eq!(loads_for(&cache, 0..100), 100);
+    // One of them is the connection that asks.
+    let connections = || old.cli(&["client", "list", "type", "normal"]).trim().lines().count();
+    assert!(connections() > 1);
+
+    new.cli(&["cluster", "failover", "takeover"]);
+    let has_heard = |node: &Server| node.cli(&["cluster", "replicas", &id(new)]).contains(&id(old));
+    eventually("the roles have changed", || {
+        old.cli(&["role"]).starts_with("slave") && backend.servers.iter().all(has_heard)
+    });
+    assert_eq!(loads_for(&cache, 100..200), 100);
+    eventually("its connections are closed", || connections() == 1);
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/fleet"]
 fn a_new_process_needs_no_one_node_to_honour_an_invalidation_of_all() {
     let mut backend = Backend::cluster_of(3, &["--cluster-require-full-coverage", "no"]);
     let first = numbers(&backend.fleet());

@@ -3,7 +3,7 @@
 //! The `redis` crate's blocking cluster client fails a whole pipeline when one node is down, and
 //! waits for that node. Routing here lets each node have its own queue and its own breaker.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,6 +83,10 @@ impl Cluster {
         if owners.is_empty() {
             return Err((redis::ErrorKind::Client, "no slots are assigned").into());
         }
+        let primaries: HashSet<usize> = owners.values().copied().collect();
+        for (index, node) in self.nodes.all().iter().enumerate() {
+            node.set_in_use(primaries.contains(&index));
+        }
         *self.owners.write() = owners;
         Ok(())
     }
@@ -154,6 +158,8 @@ impl Cluster {
         let address = error.redirect_node().and_then(|(address, _)| address.rsplit_once(':'));
         let target =
             address.and_then(|(host, port)| self.node_at(from, host, port.parse().ok()?).ok());
-        target.ok_or_else(|| Error::unavailable(error))
+        let target = target.ok_or_else(|| Error::unavailable(error))?;
+        self.nodes.get(target).set_in_use(true);
+        Ok(target)
     }
 }

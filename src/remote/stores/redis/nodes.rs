@@ -77,7 +77,8 @@ impl Nodes {
         let client =
             self.client(server.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
         let (host, timeout) = (host.to_owned(), self.timeout);
-        all.push(Arc::new(RedisNode { host, address, client, timeout, idle: Mutex::default() }));
+        let idle = Mutex::new(Some(Vec::new()));
+        all.push(Arc::new(RedisNode { host, address, client, timeout, idle }));
         Ok(all.len() - 1)
     }
 
@@ -95,8 +96,8 @@ pub(super) struct RedisNode {
     pub address: String,
     client: redis::Client,
     timeout: Duration,
-    /// Each with the time at which it was made.
-    idle: Mutex<Vec<(Connection, Instant)>>,
+    /// Each with the time at which it was made. `None` while it keeps none.
+    idle: Mutex<Option<Vec<(Connection, Instant)>>>,
 }
 
 /// Why a pipeline got no answers.
@@ -124,7 +125,7 @@ impl RedisNode {
             hung_up: is_connected && !error.is_timeout(),
             error: Error::unavailable(describe(&error)),
         };
-        let pooled = self.idle.lock().pop();
+        let pooled = self.idle.lock().as_mut().and_then(Vec::pop);
         if let Some(pooled) = pooled {
             match self.exchange(pooled, packed, count) {
                 // The server may have restarted, or closed a connection that sat idle.
@@ -154,10 +155,18 @@ impl RedisNode {
                 || error.detail().is_some_and(|it| it.contains("READONLY"))
         };
         let mut errors = answers.iter().filter_map(|answer| answer.as_ref().err());
-        if made.elapsed() < READ_ONLY_RECONNECT || !errors.any(is_read_only) {
-            self.idle.lock().push((connection, made));
+        if (made.elapsed() < READ_ONLY_RECONNECT || !errors.any(is_read_only))
+            && let Some(idle) = &mut *self.idle.lock()
+        {
+            idle.push((connection, made));
         }
         Ok(answers)
+    }
+
+    /// A node that is not in use may have left its cluster, so it keeps no connections open.
+    pub fn set_in_use(&self, is_in_use: bool) {
+        let mut idle = self.idle.lock();
+        *idle = is_in_use.then(|| idle.take().unwrap_or_default());
     }
 
     pub fn connect(&self) -> RedisResult<Connection> {
