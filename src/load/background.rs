@@ -99,10 +99,15 @@ where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        match self.claim(target) {
-            ClaimResult::Done(answer) => Err(answer),
-            ClaimResult::Follow(follower) => Ok(follower),
-            ClaimResult::Lead(won) => self.send_to_background(target, won, background),
+        loop {
+            let next = match self.claim(target) {
+                ClaimResult::Done(answer) => Some(Err(answer)),
+                ClaimResult::Follow(follower) => Some(Ok(follower)),
+                ClaimResult::Lead(won) => self.send_to_background(target, won, background),
+            };
+            if let Some(next) = next {
+                return next;
+            }
         }
     }
 
@@ -122,13 +127,14 @@ where
         }
     }
 
-    /// Starts the load. The error is the call's answer, if it need not wait.
+    /// Starts the load. The error is the call's answer, if it need not wait. `None` means: claim
+    /// again.
     pub(super) fn send_to_background<Q, E>(
         &mut self,
         target: &mut Target<'_, Q>,
         won: Won<V>,
         background: &impl Background<K, V, E>,
-    ) -> Result<Follower<V>, Answer<V, E>>
+    ) -> Option<Result<Follower<V>, Answer<V, E>>>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
@@ -144,14 +150,18 @@ where
                 if self.is_use {
                     job.holder.flight().note_user();
                 }
-                job.holder.flight().outcome.join();
+                // A write has superseded the flight already, so it may never have an outcome.
+                if !job.holder.flight().outcome.join() {
+                    drop(job.stop(NotRun::LookAgain));
+                    return None;
+                }
                 // Before the loader can run, so that it is the one to find a cycle.
                 Follower::new(job.holder.flight().clone(), self.deadline(), true)
                     .ok_or(Err(LoadError::Recursive))
             }
         };
         self.submit(job, is_awaited, background);
-        next
+        Some(next)
     }
 
     fn job<Q: LoadKey<K> + ?Sized, E>(

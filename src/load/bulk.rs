@@ -201,8 +201,9 @@ where
         while !keys.are_answered() {
             keys.claim(&mut self, |keys, call, index, won| {
                 match call.send_to_background(keys.target(index), won, background) {
-                    Ok(follower) => keys.watch(call, index, follower),
-                    Err(answer) => keys.answer(index, Some(answer)),
+                    Some(Ok(follower)) => keys.watch(call, index, follower),
+                    Some(Err(answer)) => keys.answer(index, Some(answer)),
+                    None => keys.answer(index, None),
                 }
             });
             self.permit = None;

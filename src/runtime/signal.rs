@@ -37,6 +37,7 @@ impl<T> Signal<T> {
     }
 
     /// Asks for the result. False if it is too late: the finisher saw nobody.
+    #[must_use]
     pub fn join(&self) -> bool {
         // Acquire: a late joiner sees what the finisher did before it closed.
         self.flags.fetch_or(JOINED, Ordering::Acquire) & CLOSED == 0

@@ -13,6 +13,7 @@ mod batches;
 mod bulk;
 mod cap;
 mod costs;
+mod early_write;
 mod failures;
 mod nesting;
 mod races;

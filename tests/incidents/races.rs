@@ -1,6 +1,6 @@
 //! Real threads that load, change and invalidate a few rows as fast as they can.
 //!
-//! The clock stands still, so no lease runs out, and a lost wake-up or place is a hang.
+//! The clock stands still, so no lease runs out, and a lost wake-up or permit is a hang.
 
 use std::future::pending;
 use std::sync::Arc;
