@@ -73,6 +73,8 @@ pub(crate) struct Streak {
 impl RetryState {
     pub fn add_fault(&mut self, fault: &Fault) {
         self.faults.retain(|older| !older.is_same_kind(fault));
+        // Most keys only ever have one, and a cache remembers many keys.
+        self.faults.reserve_exact(1);
         self.faults.insert(0, fault.clone());
     }
 

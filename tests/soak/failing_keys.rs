@@ -7,6 +7,8 @@ use crate::{Gauge, MEBIBYTE};
 /// The cache remembers up to twice this many errors.
 const CAPACITY: u64 = 10_000;
 const BOUND: usize = 8 * MEBIBYTE;
+/// Forgotten errors wait to be freed while the upkeep thread is pinned and has lost its core.
+const PEAK_BOUND: usize = 2 * BOUND;
 
 fn fail(keys: u64) {
     let gauge = Gauge::new();
@@ -18,8 +20,10 @@ fn fail(keys: u64) {
         assert!(cache.get_or_load(&key, || Err(key)).is_err());
         peak = peak.max(gauge.bytes());
     }
-    println!("{keys} failing keys: the heap peaked at {peak} bytes");
-    assert!(peak <= BOUND);
+    cache.maintain();
+    let kept = gauge.bytes();
+    println!("{keys} failing keys: the heap peaked at {peak} bytes, and {kept} are kept");
+    assert!(kept <= BOUND && peak <= PEAK_BOUND);
     assert_eq!((cache.len(), cache.get(&u64::MAX)), (1, Some(1)), "errors displace no value");
     assert_eq!(cache.stats().load_failures, keys);
 }
