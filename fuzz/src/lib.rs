@@ -65,7 +65,7 @@ impl Mint {
 }
 
 /// A hasher whose output varies only in the bits of `varying`. The table takes the shard, the
-/// tag and the bucket from different bits, so any of them can be made to collide.
+/// fingerprint and the bucket from different bits, so any of them can be made to collide.
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub struct Collider {
     varying: u32,

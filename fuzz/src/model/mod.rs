@@ -324,10 +324,13 @@ impl World<'_> {
         let mut held = BTreeMap::new();
         cache.check_invariants(|key, value| _ = held.insert(*key, value.map(|value| value.id)));
 
-        let mut heaviest_victim = None;
+        let (mut heaviest_victim, mut heaviest_missed) = (None, None);
         for key in (0..KEYS).filter(|key| !held.contains_key(key)) {
             // A full cache first clears out what the upkeep would.
             if model.is_spent(key) {
+                if model.has_just_expired(key) {
+                    heaviest_missed = heaviest_missed.max(model.value(key).map(|old| old.weight));
+                }
                 model.remove(key, Expired);
             } else if let Some(victim) = model.value(key) {
                 assert!(!victim.terms.is_pinned, "a pinned value was evicted");
@@ -342,6 +345,8 @@ impl World<'_> {
         let is_all_pinned = (0..KEYS).filter_map(|key| model.value(key)).all(|v| v.terms.is_pinned);
         assert!(model.weight() <= model.capacity || is_all_pinned, "over capacity");
         if let Some(victim) = heaviest_victim {
+            // A value that the search for expired ones missed may be evicted after a live one.
+            let victim = victim.max(heaviest_missed.unwrap_or(0));
             assert!(model.weight() + victim > model.capacity, "evicted while the contents fit");
         }
 

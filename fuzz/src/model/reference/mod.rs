@@ -11,7 +11,7 @@ use herdless::RemovalCause;
 pub use leases::{Accept, Claimant, Verdict};
 use leases::{Load, Setbacks};
 
-use super::setup::{FOREVER, Nanos, Setup, Share, Span, Terms};
+use super::setup::{FOREVER, MILLISECOND, Nanos, Setup, Share, Span, Terms};
 use crate::{Key, Value};
 
 /// The mock clock stops here.
@@ -266,6 +266,13 @@ impl Reference {
     pub fn is_spent(&self, key: Key) -> bool {
         let is_spent = |slot: &Slot| slot.lease.is_none() && slot.is_spent(self.now, self.setup);
         self.slots.get(&key).is_some_and(is_spent)
+    }
+
+    /// Whether a spent key was not yet spent when a writer may last have searched for such keys.
+    pub fn has_just_expired(&self, key: Key) -> bool {
+        let searched_at = self.now.checked_sub(MILLISECOND);
+        let was_spent = |slot: &Slot| searched_at.is_some_and(|at| slot.is_spent(at, self.setup));
+        !self.slots.get(&key).is_some_and(was_spent)
     }
 
     pub fn sweep(&mut self) {
