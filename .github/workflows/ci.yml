@@ -19,7 +19,7 @@ jobs:
           fetch-depth: 0
       - name: Install Rust, and nightly for fuzzing under AddressSanitizer
         run: |
-          rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
+          rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt,rust-src
           rustup toolchain install nightly --profile minimal
           rustup default 1.95
       - run: bash .ci/run
