@@ -1,8 +1,9 @@
 //! What the fuzz targets have found.
 
+use std::hash::{BuildHasherDefault, Hasher};
 use std::time::Duration;
 
-use herdless::{Cache, MockClock};
+use herdless::{Cache, Item, MockClock};
 
 #[test]
 fn early_refresh_goes_by_the_ttl_and_not_by_the_idle_time() {
@@ -18,4 +19,24 @@ fn early_refresh_goes_by_the_ttl_and_not_by_the_idle_time() {
         clock.advance(seconds(9));
     }
     assert_eq!(cache.stats().loads, 1);
+}
+
+#[test]
+fn a_pinned_value_gets_all_its_room_from_keys_of_the_same_hash() {
+    #[derive(Default)]
+    struct Constant;
+
+    impl Hasher for Constant {
+        fn write(&mut self, _: &[u8]) {}
+
+        fn finish(&self) -> u64 {
+            0
+        }
+    }
+
+    let builder = Cache::<u32, u32>::builder(3).weigher(|_, weight| *weight);
+    let cache = builder.hasher(BuildHasherDefault::<Constant>::default()).build().unwrap();
+    (0..3).for_each(|key| cache.insert(key, 1));
+    cache.insert_item(2, Item::new(3).pinned());
+    assert_eq!((cache.weight(), cache.get(&2)), (3, Some(3)));
 }

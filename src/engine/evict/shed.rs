@@ -54,14 +54,19 @@ impl<K, V> Engine<K, V> {
         if more > 0 && !self.fits_beside_pins(writer, more, lock_mode) {
             return false;
         }
+        let (mut spared, mut limit) = (written.map(Found::entry), limit);
         if let Some(found) = written
             && self.budget.excess_with(0) > 0
             && !self.fits_beside_pins(writer, found.entry().weight().into(), lock_mode)
             && self.discard(writer, found, RemovalCause::Evicted).is_ok()
         {
-            return more == 0;
+            if more > 0 {
+                return false;
+            }
+            // That is all that the write added, unless it was another key of the same hash.
+            (spared, limit) = (None, limit - i64::from(found.entry().weight()));
         }
-        let fits = self.shed(writer, written.map(Found::entry), more, limit, lock_mode);
+        let fits = self.shed(writer, spared, more, limit, lock_mode);
         if !fits && more == 0 {
             self.budget.note_leftover_excess();
         }
