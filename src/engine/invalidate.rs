@@ -151,19 +151,21 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    /// Removes exactly what was `found`, charges it and tells the listener.
+    /// Removes exactly what was `found`, and charges it. With a `cause`, tells the listener.
     pub(super) fn discard<'g>(
         &self,
         writer: Writer<'g, K, V>,
         found: Found<'g, K, V>,
-        cause: RemovalCause,
+        cause: impl Into<Option<RemovalCause>>,
     ) -> Result<(), Raced> {
         let stopped = self.before_superseding(found);
         writer.remove(found)?;
         if !found.is_placeholder() {
             self.charge_pins(Some(found.entry()), None);
             self.budget.charge(-i64::from(found.entry().weight()), -1);
-            self.announce_removal(writer, found, cause);
+            if let Some(cause) = cause.into() {
+                self.announce_removal(writer, found, cause);
+            }
         }
         stopped.inspect(|flight| flight.supersede());
         Ok(())

@@ -160,7 +160,9 @@ impl<K, V> Engine<K, V> {
         pair: (K, V),
         mode: StoreMode,
     ) -> Result<(), (K, V)> {
-        if found.is_some_and(|found| self.discard(writer, found, RemovalCause::Replaced).is_err()) {
+        // An unchanged value is reported once, as the pair.
+        let cause = (mode != StoreMode::Unchanged).then_some(RemovalCause::Replaced);
+        if found.is_some_and(|found| self.discard(writer, found, cause).is_err()) {
             return Err(pair);
         }
         match mode {

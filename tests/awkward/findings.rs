@@ -1,9 +1,10 @@
 //! What the fuzz targets have found.
 
 use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::mpsc;
 use std::time::Duration;
 
-use herdless::{Cache, Item, MockClock};
+use herdless::{Cache, Claim, Item, MockClock, RemovalCause};
 
 #[test]
 fn early_refresh_goes_by_the_ttl_and_not_by_the_idle_time() {
@@ -39,4 +40,18 @@ fn a_pinned_value_gets_all_its_room_from_keys_of_the_same_hash() {
     (0..3).for_each(|key| cache.insert(key, 1));
     cache.insert_item(2, Item::new(3).pinned());
     assert_eq!((cache.weight(), cache.get(&2)), (3, Some(3)));
+}
+
+#[test]
+fn an_unchanged_value_that_no_longer_fits_is_reported_once() {
+    let (tell, heard) = mpsc::channel();
+    let builder = Cache::builder(1).removal_listener(move |_, _, cause| tell.send(cause).unwrap());
+    let cache = builder.build().unwrap();
+    cache.insert_item(1, Item::new(1).pinned());
+    cache.set_capacity(0);
+    cache.mark_stale(&1);
+    let Claim::Lease(lease) = cache.claim(&1) else { panic!("the value is stale") };
+    let unchanged = lease.previous().unwrap().clone().unchanged();
+    lease.publish(unchanged);
+    assert_eq!(Vec::from_iter(heard.try_iter()), [RemovalCause::Evicted]);
 }
