@@ -23,7 +23,7 @@ fn early_refresh_goes_by_the_ttl_and_not_by_the_idle_time() {
 }
 
 #[test]
-fn a_pinned_value_gets_all_its_room_from_keys_of_the_same_hash() {
+fn the_capacity_holds_beside_pinned_values_of_the_same_hash() {
     #[derive(Default)]
     struct Constant;
 
@@ -40,6 +40,14 @@ fn a_pinned_value_gets_all_its_room_from_keys_of_the_same_hash() {
     (0..3).for_each(|key| cache.insert(key, 1));
     cache.insert_item(2, Item::new(3).pinned());
     assert_eq!((cache.weight(), cache.get(&2)), (3, Some(3)));
+
+    // Either order of the two in their bucket.
+    for (unpinned, pinned) in [(2, 0), (0, 2)] {
+        cache.invalidate_all();
+        [2, 0].into_iter().for_each(|key| cache.insert_item(key, Item::new(3).pinned()));
+        cache.insert(unpinned, 1);
+        assert_eq!((cache.weight(), cache.get(&pinned)), (3, Some(3)));
+    }
 }
 
 #[test]

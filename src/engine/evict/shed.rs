@@ -48,8 +48,7 @@ impl<K, V> Engine<K, V> {
         limit: i64,
         lock_mode: LockMode,
     ) -> bool {
-        let written = writer.find(hash, |live| !live.is_placeholder());
-        let written = written.filter(|found| !is_pinned(found.entry()));
+        let written = writer.find(hash, |live| !live.is_placeholder() && !is_pinned(live.entry()));
         // What cannot fit beside the pinned entries is not worth the others' room.
         if more > 0 && !self.fits_beside_pins(writer, more, lock_mode) {
             return false;
