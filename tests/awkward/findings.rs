@@ -1,10 +1,12 @@
 //! What the fuzz targets have found.
 
-use std::hash::{BuildHasherDefault, Hasher};
+use std::hash::BuildHasherDefault;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use herdless::{Cache, Claim, Item, MockClock, RemovalCause};
+
+use crate::hashing::Constant;
 
 #[test]
 fn early_refresh_goes_by_the_ttl_and_not_by_the_idle_time() {
@@ -24,17 +26,6 @@ fn early_refresh_goes_by_the_ttl_and_not_by_the_idle_time() {
 
 #[test]
 fn the_capacity_holds_beside_pinned_values_of_the_same_hash() {
-    #[derive(Default)]
-    struct Constant;
-
-    impl Hasher for Constant {
-        fn write(&mut self, _: &[u8]) {}
-
-        fn finish(&self) -> u64 {
-            0
-        }
-    }
-
     let builder = Cache::<u32, u32>::builder(3).weigher(|_, weight| *weight);
     let cache = builder.hasher(BuildHasherDefault::<Constant>::default()).build().unwrap();
     (0..3).for_each(|key| cache.insert(key, 1));

@@ -8,7 +8,7 @@ use crate::assert_sound;
 use crate::census::{Census, Token};
 
 #[derive(Default)]
-struct Constant;
+pub struct Constant;
 
 impl Hasher for Constant {
     fn write(&mut self, _: &[u8]) {}
