@@ -14,7 +14,6 @@ guide!(loading);
 guide!(eviction);
 guide!(memory);
 guide!(migrating);
-guide!(upgrading);
 guide!(observability);
 #[cfg(feature = "remote")]
 guide!(fleet);
