@@ -70,6 +70,8 @@
 #![deny(unsafe_code)]
 
 mod api;
+#[cfg(feature = "remote")]
+mod codec;
 mod engine;
 mod load;
 #[cfg(any(doc, doctest))]

@@ -1,45 +1,11 @@
 //! What goes wrong between a process and the shared store.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
-/// A failure of the shared tier. Its message never holds a URL or a password.
-#[derive(Clone, Debug)]
-pub struct Error {
-    kind: ErrorKind,
-    message: Arc<str>,
-}
-
-/// The class of an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// A URL or a setting is not valid.
-    Config,
-    /// The server could not be reached, or gave no answer in time. The request may or may not
-    /// have taken effect. Return this kind from a [`Store`](super::Store) of your own to count a
-    /// failure towards the circuit breaker.
-    Unavailable,
-    /// The server answered with a refusal: for example, the value is too large, memory is full,
-    /// or a load's lease had been lost.
-    Refused,
-    /// A key or a value could not be encoded or decoded.
-    Codec,
-}
+pub(super) use crate::codec::error::catch_panic;
+pub use crate::codec::error::{Error, ErrorKind};
 
 impl Error {
-    /// Makes an error, for a [`Store`](super::Store) or [`Codec`](super::Codec) of your own.
-    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        let message = message.to_string().into();
-        Self { kind, message }
-    }
-
-    /// The class of this error.
-    pub fn kind(&self) -> ErrorKind {
-        self.kind
-    }
-
     pub(super) fn config(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Config, message)
     }
@@ -55,32 +21,4 @@ impl Error {
     pub(super) fn endless_redirection() -> Self {
         Self::unavailable("the cluster's nodes keep redirecting a request")
     }
-
-    pub(super) fn codec(message: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::Codec, message)
-    }
 }
-
-/// Runs a user's codec or store, and makes its panic an error of `kind`.
-pub(super) fn catch_panic<T>(
-    kind: ErrorKind,
-    subject: &str,
-    call: impl FnOnce() -> Result<T, Error>,
-) -> Result<T, Error> {
-    catch_unwind(AssertUnwindSafe(call))
-        .unwrap_or_else(|_| Err(Error::new(kind, format_args!("{subject} panicked"))))
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let class = match self.kind {
-            ErrorKind::Config => "invalid fleet setting",
-            ErrorKind::Unavailable => "the shared store is unavailable",
-            ErrorKind::Refused => "the shared store refused",
-            ErrorKind::Codec => "the codec failed",
-        };
-        write!(f, "{class}: {}", self.message)
-    }
-}
-
-impl std::error::Error for Error {}

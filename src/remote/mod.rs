@@ -7,7 +7,6 @@
 // and a circuit breaker for each server), and then to one of the `stores` or to the user's.
 
 mod background;
-mod codec;
 mod envelope;
 mod error;
 mod fleet;
@@ -20,6 +19,7 @@ mod telemetry;
 mod tier;
 mod transport;
 
+use crate::codec;
 #[cfg(feature = "json")]
 pub use codec::Json;
 pub use codec::{Codec, MessagePack};

@@ -9,7 +9,7 @@ use std::cell::Cell;
 
 use serde::ser::{self, Serialize, Serializer};
 
-use crate::remote::Error;
+use super::Error;
 
 pub(super) fn check<T: Serialize>(
     value: &T,

@@ -1,12 +1,12 @@
-//! Keys and values as bytes.
+//! Keys and values as bytes, for the shared tier and for snapshots.
 
+pub(crate) mod error;
 mod round_trip;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use super::error::catch_panic;
-use super::{Error, ErrorKind};
+use error::{Error, ErrorKind, catch_panic};
 
 /// Turns keys or values into bytes and back, the same way in every process.
 ///
@@ -103,18 +103,18 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
 }
 
 /// Encodes for a caller whose load has succeeded, and should not be lost to a codec's panic.
-pub(super) fn encode<T: 'static>(codec: &dyn Codec<T>, value: &T) -> Result<Vec<u8>, Error> {
+pub(crate) fn encode<T: 'static>(codec: &dyn Codec<T>, value: &T) -> Result<Vec<u8>, Error> {
     catch_panic(ErrorKind::Codec, "encoding", || codec.encode(value))
 }
 
 /// Decodes bytes from the server, which must not be able to panic a caller.
-pub(super) fn decode_foreign<T: 'static>(codec: &dyn Codec<T>, bytes: &[u8]) -> Result<T, Error> {
+pub(crate) fn decode_foreign<T: 'static>(codec: &dyn Codec<T>, bytes: &[u8]) -> Result<T, Error> {
     catch_panic(ErrorKind::Codec, "decoding", || codec.decode(bytes))
 }
 
 /// Encodes a key. Of all the keys that a lossy codec maps to the same bytes, only one reads back
 /// as itself, so refusing the others rules out collisions.
-pub(super) fn encode_key<K: Eq + 'static>(codec: &dyn Codec<K>, key: &K) -> Result<Vec<u8>, Error> {
+pub(crate) fn encode_key<K: Eq + 'static>(codec: &dyn Codec<K>, key: &K) -> Result<Vec<u8>, Error> {
     let bytes = encode(codec, key)?;
     if decode_foreign(codec, &bytes)? != *key {
         return Err(Error::codec("a key did not decode to itself"));
