@@ -111,7 +111,7 @@ impl<K, V: Clone> Engine<K, V> {
         claimant: &mut C,
         draw: &mut Option<f64>,
     ) -> Decision<V> {
-        let (now, accept, state) = (self.clock.now(), claimant.accept(), found.state());
+        let (now, accept, state) = (self.clock.checked(), claimant.accept(), found.state());
         if matches!(state, State::Loading(flight) if claimant.is_running(flight.id)) {
             return Decision::Done(Verdict::Recursive);
         }
@@ -227,7 +227,7 @@ impl<K, V: Clone> Engine<K, V> {
     {
         let pin = pin();
         let found = find(self.table.read(&pin), hash, key)?;
-        let now = self.clock.now();
+        let now = self.clock.checked();
         self.serve(
             found,
             is_use,

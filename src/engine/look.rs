@@ -52,11 +52,12 @@ impl<K, V: Clone> Engine<K, V> {
         Q: Equivalent<K> + ?Sized,
     {
         let Some(found) = find(reader, hash, key) else { return Lookup::Absent };
-        let (now, Some(value)) = (self.clock.now(), found.value()) else { return Lookup::Unsure };
+        let Some(value) = found.value() else { return Lookup::Unsure };
         let count = match found.state() {
-            State::Fresh { until } if now < until => Count::Hits,
+            State::Fresh { until } if self.clock.now_for(until) < until => Count::Hits,
             State::Loading(flight)
                 if let Some(life) = &flight.history.life
+                    && let now = self.clock.now_for(life.stale_until)
                     && life.may_revalidate(now)
                     && self.settings.expiry.idle.is_none()
                     && !flight.can_be_taken(now, false)

@@ -11,6 +11,7 @@ use crate::policy::{Access, Era};
 use crate::raw::entry::{EntryRef, Live};
 use crate::raw::reclaim::{Pin, prefetch};
 use crate::raw::table::{Candidate, Found, QuickLookup};
+use crate::value::lifetime::Lifetime;
 
 impl<K, V> Engine<K, V> {
     /// The key's value, if it is fresh.
@@ -78,8 +79,8 @@ impl<K, V> Engine<K, V> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn fresh_value<'g>(&self, live: Live<'g, K, V>) -> Option<&'g V> {
-        let now = self.clock.now();
-        if live.word().is_fresh_at(now) || self.life(live)?.is_fresh(now) {
+        let is_fresh = |life: Lifetime| life.is_fresh(self.clock.now_for(life.expires));
+        if live.word().is_fresh_at(self.clock.horizon()) || is_fresh(self.life(live)?) {
             live.value()
         } else {
             None

@@ -4,7 +4,8 @@
 //! Each invalidation is a new *generation*. A load notes the generation when its loader begins,
 //! and its result is not stored if the log shows a later one for any of its tags.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
 use std::sync::{Arc, Weak};
 
 use super::striped::Striped;
@@ -12,6 +13,7 @@ use super::write::WriteAttempt;
 use super::{Engine, RemovalCause, Writer};
 use crate::raw::entry::{Live, State};
 use crate::raw::reclaim::pin;
+use crate::runtime::housekeeper::note_progress;
 use crate::runtime::sync::{AtomicU64, Mutex, Ordering, fence};
 use crate::runtime::time::Nanos;
 use crate::value::lifetime::{Stamp, Tags};
@@ -22,8 +24,11 @@ const LOGGED_TAGS: usize = 200_000;
 const LOGGED_FOR: Nanos = 600_000_000_000;
 /// How many entries an invalidation removes under one pin.
 const REMOVALS_PER_PIN: usize = 64;
-/// An index that does not grow is purged once in so many upkeeps.
-const UPKEEPS_PER_PURGE: u32 = 60;
+/// The members of entries that have gone are purged in steps of this many, so that no call is
+/// held up for long. Writers take a step for every half as many that they add.
+const PURGE_STEP: usize = 128;
+/// The upkeep goes through an index once in so many rounds, and faster while it finds much.
+const UPKEEPS_PER_PURGE: usize = 60;
 
 #[derive(Default)]
 pub(crate) struct TagIndex {
@@ -32,11 +37,12 @@ pub(crate) struct TagIndex {
     generation: AtomicU64,
     log: Mutex<Option<Box<InvalidationLog>>>,
     index: Striped<IndexStripe>,
+    /// Tags are known by their hashes. A collision can only remove too much.
+    hasher: ahash::RandomState,
 }
 
 #[derive(Default)]
 struct InvalidationLog {
-    hasher: ahash::RandomState,
     /// The latest generation of each tag's hash, in a newer and an older half.
     halves: [HashMap<u64, u64, ahash::RandomState>; 2],
     /// When the newer half was begun, and the generation then.
@@ -52,13 +58,35 @@ impl InvalidationLog {
     }
 }
 
+/// A tag's hash, and a serial number.
+type MemberKey = (u64, u64);
+
 #[derive(Default)]
 struct IndexStripe {
-    members: HashMap<Box<str>, Vec<TaggedEntry>, ahash::RandomState>,
-    /// Members that the last purge kept, and members and upkeeps since.
-    kept: usize,
-    added: usize,
-    upkeeps: u32,
+    /// A tree, since that grows a node at a time where a hash map or a list is copied whole.
+    members: BTreeMap<MemberKey, TaggedEntry>,
+    serial: u64,
+    /// Where the next step of the purge begins.
+    purge_from: MemberKey,
+}
+
+impl IndexStripe {
+    fn add(&mut self, tag_hash: u64, member: TaggedEntry) {
+        self.serial += 1;
+        self.members.insert((tag_hash, self.serial), member);
+        if self.serial.is_multiple_of(PURGE_STEP as u64 / 2) {
+            self.purge_step();
+        }
+    }
+
+    /// Returns how many it removed.
+    fn purge_step(&mut self) -> usize {
+        let next = self.members.range(self.purge_from..).nth(PURGE_STEP).map(|(key, _)| *key);
+        let step =
+            (Bound::Included(self.purge_from), next.map_or(Bound::Unbounded, Bound::Excluded));
+        self.purge_from = next.unwrap_or_default();
+        self.members.extract_if(step, |_, member| !member.is_alive()).count()
+    }
 }
 
 struct TaggedEntry {
@@ -91,7 +119,7 @@ impl TagIndex {
         }
         self.log.lock().as_ref().is_some_and(|log| {
             let latest =
-                |tag| log.halves.iter().find_map(|half| half.get(&log.hasher.hash_one(tag)));
+                |tag| log.halves.iter().find_map(|half| half.get(&self.hasher.hash_one(tag)));
             generation < log.forgotten
                 || tags.iter().filter_map(|tag| latest(&**tag)).any(|&at| at > generation)
         })
@@ -100,19 +128,9 @@ impl TagIndex {
     #[inline(never)]
     fn add(&self, hash: u32, flight: u64, tags: &Arc<Tags>) {
         self.index.with_any(|index| {
-            index.added += tags.len();
             for tag in tags.iter() {
                 let member = TaggedEntry { hash, flight, tags: Arc::downgrade(tags) };
-                let Some(members) = index.members.get_mut(tag) else {
-                    index.members.insert(tag.clone(), vec![member]);
-                    continue;
-                };
-                if members.len() == members.capacity() {
-                    members.retain(TaggedEntry::is_alive);
-                    // Room for half as many again, which pays for the next pass.
-                    members.reserve(members.len() / 2);
-                }
-                members.push(member);
+                index.add(self.hasher.hash_one(&**tag), member);
             }
         });
     }
@@ -124,19 +142,16 @@ impl TagIndex {
         {
             log.turn(now, self.generation.load(Ordering::Relaxed));
         }
-        self.index.for_each(|index| {
-            index.upkeeps += 1;
-            if index.added > index.kept / 2 || index.upkeeps >= UPKEEPS_PER_PURGE {
-                (index.kept, index.added, index.upkeeps) = (0, 0, 0);
-                index.members.retain(|_, members| {
-                    members.retain(TaggedEntry::is_alive);
-                    members.shrink_to(2 * members.len());
-                    index.kept += members.len();
-                    !members.is_empty()
-                });
-                index.members.shrink_to(2 * index.members.len());
-            }
-        });
+        // The lock is let go between the steps, for an invalidation that may be waiting.
+        let (mut step, mut has_more) = (0, true);
+        while std::mem::take(&mut has_more) {
+            note_progress();
+            self.index.for_each(|index| {
+                let steps = index.members.len().div_ceil(PURGE_STEP * UPKEEPS_PER_PURGE);
+                has_more |= index.purge_step() > PURGE_STEP / 4 || step + 1 < steps;
+            });
+            step += 1;
+        }
     }
 }
 
@@ -159,6 +174,7 @@ impl<K, V> Engine<K, V> {
     }
 
     pub fn invalidate_tag(&self, tag: &str) {
+        let tag_hash = self.tags.hasher.hash_one(tag);
         {
             let (now, mut log) = (self.clock.now(), self.tags.log.lock());
             let log = log.get_or_insert_with(|| {
@@ -168,7 +184,7 @@ impl<K, V> Engine<K, V> {
             if log.halves[0].len() >= LOGGED_TAGS {
                 log.turn(now, generation);
             }
-            log.halves[0].insert(log.hasher.hash_one(tag), generation + 1);
+            log.halves[0].insert(tag_hash, generation + 1);
             // Release: see `tag_generation`.
             self.tags.generation.store(generation + 1, Ordering::Release);
         }
@@ -180,10 +196,12 @@ impl<K, V> Engine<K, V> {
         // its successor may go into a stripe that we have passed.
         let pinned = pin();
         self.tags.index.for_each(|index| {
-            if let Some(listed) = index.members.get_mut(tag) {
-                listed.retain(TaggedEntry::is_alive);
-                members.extend(listed.iter().map(|member| (member.hash, member.flight)));
-            }
+            let is_dead = |_: &MemberKey, member: &mut TaggedEntry| {
+                let is_alive = member.is_alive();
+                members.extend(is_alive.then_some((member.hash, member.flight)));
+                !is_alive
+            };
+            index.members.extract_if((tag_hash, 0)..=(tag_hash, u64::MAX), is_dead).for_each(drop);
         });
         drop(pinned);
         for some in members.chunks(REMOVALS_PER_PIN) {
@@ -208,6 +226,35 @@ impl<K, V> Engine<K, V> {
             } else {
                 self.make_stale_or_remove(writer, found, self.history(found.live()))
             };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn members(index: &TagIndex) -> usize {
+        let mut count = 0;
+        index.index.for_each(|stripe| count += stripe.members.len());
+        count
+    }
+
+    #[test]
+    fn the_index_follows_the_live_entries_whether_or_not_they_share_a_tag() {
+        const LIVE: usize = 2_000;
+        for different_tags in [1, 7, u32::MAX] {
+            let (index, mut live) = (TagIndex::default(), std::collections::VecDeque::new());
+            for key in 0..30_000 {
+                let tags = Arc::new(vec![(key % different_tags).to_string().into()]);
+                index.add(key, 0, &tags);
+                live.push_back(tags);
+                live.drain(..live.len().saturating_sub(LIVE));
+                assert!((live.len()..3 * LIVE).contains(&members(&index)));
+            }
+            live.clear();
+            (0..2).for_each(|_| index.maintain(0));
+            assert_eq!(members(&index), 0);
         }
     }
 }

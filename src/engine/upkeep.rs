@@ -7,6 +7,7 @@ use parking_lot::ReentrantMutex;
 use super::{Engine, RemovalCause};
 use crate::raw::state::Raced;
 use crate::raw::table::Found;
+use crate::runtime::housekeeper::note_progress;
 use crate::runtime::time::Nanos;
 
 /// Lets one thread at a time do the upkeep, so that it is complete on return.
@@ -21,6 +22,7 @@ impl<K, V> Engine<K, V> {
         let occupied = self.occupied_slots();
         if last_occupied.replace(occupied) != occupied || swept {
             for shard in self.shards() {
+                note_progress();
                 self.table.write(|writer| {
                     let mut locked = writer.lock(shard);
                     self.purge_if_due(writer, &mut locked);
@@ -29,6 +31,7 @@ impl<K, V> Engine<K, V> {
             }
         }
         self.maintain_loads(occupied);
+        note_progress();
         self.table.reclaim();
     }
 
@@ -45,6 +48,7 @@ impl<K, V> Engine<K, V> {
         for shard in self.shards() {
             let mut next = Some(0);
             while let Some(first) = next {
+                note_progress();
                 next = self.table.write(|writer| {
                     let discard = |found| self.discard(writer, found, RemovalCause::Expired);
                     writer.sweep_step(shard, first, now, |found| {

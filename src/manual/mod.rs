@@ -13,6 +13,7 @@ guide!(settings);
 guide!(loading);
 guide!(eviction);
 guide!(memory);
+guide!(time);
 guide!(migrating);
 guide!(observability);
 #[cfg(feature = "remote")]

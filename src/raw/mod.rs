@@ -14,7 +14,7 @@
 //!   Forgetting a pin or a hold leaks memory, and forgetting a lock blocks its shard.
 //!
 //! Outside itself this folder relies on the primitives in `runtime::sync`, on `contain_panic`
-//! catching every panic, and on the clock's tick never exceeding `NO_TICK`.
+//! catching every panic, and on the clock's horizon never exceeding `NO_TICK`.
 //!
 //! # Who may touch an entry
 //!
@@ -39,6 +39,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod entry;
+pub(crate) mod fork;
 pub(crate) mod reclaim;
 pub(crate) mod state;
 pub(crate) mod table;

@@ -1,5 +1,6 @@
 //! What the cache needs of its surroundings: atomics, time, waiting and threads.
 
+pub(crate) mod fork;
 pub(crate) mod housekeeper;
 pub(crate) mod owner;
 pub(crate) mod park;

@@ -1,20 +1,20 @@
 //! The threads of a blocking loader: a bounded executor whose tasks may block.
 //!
-//! A load that queues for the cap is a pending task, and holds no thread.
+//! A load that queues for the cap is a pending task, and holds no thread. The locks are the
+//! standard library's, for the housekeeper's reason.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake};
 use std::thread;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
 use super::task::Task;
-use crate::runtime::util::contain_panic;
+use crate::runtime::fork;
+use crate::runtime::util::{contain_panic, lock};
 
 const IDLE_LIFE: Duration = Duration::from_secs(10);
 
@@ -38,6 +38,8 @@ struct PoolState {
     ready: VecDeque<Arc<Spawned>>,
     threads: usize,
     busy: usize,
+    /// Where the threads were started.
+    fork_depth: u64,
 }
 
 struct Spawned {
@@ -64,7 +66,10 @@ impl Pool {
     }
 
     fn schedule(self: &Arc<Self>, spawned: Arc<Spawned>) {
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
+        if std::mem::replace(&mut state.fork_depth, fork::depth()) != fork::depth() {
+            (state.threads, state.busy) = (0, 0);
+        }
         state.ready.push_back(spawned);
         if state.busy + state.ready.len() <= state.threads || state.threads == self.most_threads {
             self.has_work.notify_one();
@@ -83,15 +88,20 @@ impl Pool {
 
     fn work(&self) {
         IS_POOL_THREAD.set(true);
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         loop {
             if let Some(spawned) = state.ready.pop_front() {
                 state.busy += 1;
-                MutexGuard::unlocked(&mut state, || contain_panic(|| spawned.poll()));
+                drop(state);
+                contain_panic(|| spawned.poll());
+                state = lock(&self.state);
                 state.busy -= 1;
-            } else if self.has_work.wait_for(&mut state, IDLE_LIFE).timed_out()
-                && state.ready.is_empty()
-            {
+                continue;
+            }
+            let woken = self.has_work.wait_timeout(state, IDLE_LIFE);
+            let wait;
+            (state, wait) = woken.unwrap_or_else(PoisonError::into_inner);
+            if wait.timed_out() && state.ready.is_empty() {
                 state.threads -= 1;
                 return;
             }
@@ -101,12 +111,12 @@ impl Pool {
 
 impl Spawned {
     fn poll(self: Arc<Self>) {
-        let stage = std::mem::replace(&mut *self.stage.lock(), TaskState::Polled { woken: false });
+        let stage = std::mem::replace(&mut *lock(&self.stage), TaskState::Polled { woken: false });
         let TaskState::Ready(mut task) = stage else { return };
         let waker = self.clone().into();
         let poll = AssertUnwindSafe(|| Pin::new(&mut task).poll(&mut Context::from_waker(&waker)));
         if let Ok(Poll::Pending) = catch_unwind(poll) {
-            let stage = std::mem::replace(&mut *self.stage.lock(), TaskState::Asleep(task));
+            let stage = std::mem::replace(&mut *lock(&self.stage), TaskState::Asleep(task));
             if let TaskState::Polled { woken: true } = stage {
                 self.wake();
             }
@@ -116,7 +126,7 @@ impl Spawned {
 
 impl Wake for Spawned {
     fn wake(self: Arc<Self>) {
-        let mut stage = self.stage.lock();
+        let mut stage = lock(&self.stage);
         match std::mem::replace(&mut *stage, TaskState::Polled { woken: true }) {
             TaskState::Polled { .. } => {}
             TaskState::Ready(task) => *stage = TaskState::Ready(task),

@@ -1,8 +1,9 @@
-//! Two helpers that every layer needs.
+//! Small helpers that every layer needs.
 
 use std::any::Any;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Keeps a value off its neighbours' cache lines. Two lines, because some
 /// processors fetch them in pairs.
@@ -17,6 +18,11 @@ impl<T> Deref for Padded<T> {
     fn deref(&self) -> &T {
         &self.0
     }
+}
+
+/// Takes one of the standard library's locks. No user code runs under those, so none is poisoned.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Runs user code whose panic is no fault of the current caller: a destructor,

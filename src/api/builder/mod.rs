@@ -117,6 +117,7 @@ where
     pub fn build(self) -> Result<Cache<K, V, S>, BuildError> {
         let Self { hasher, plan } = self;
         plan.check()?;
+        crate::raw::fork::install_handlers();
         let clock = plan.clock.unwrap_or_else(Clock::coarse);
         let limiter =
             |places| Limiter::new(places, plan.max_queued_loads, plan.cores, clock.clone());

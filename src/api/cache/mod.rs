@@ -189,8 +189,7 @@ impl<K, V, S> Cache<K, V, S> {
     /// metrics.
     ///
     /// A background thread does this every second, so you seldom need to. Call it in a test after
-    /// moving a [`MockClock`](crate::MockClock), and regularly in a child process after `fork`,
-    /// which lacks that thread.
+    /// moving a [`MockClock`](crate::MockClock).
     pub fn maintain(&self) {
         self.engine().maintain();
         self.core().export(self.engine());

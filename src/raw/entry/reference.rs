@@ -72,12 +72,12 @@ impl<'g, K, V> EntryRef<'g, K, V> {
         unsafe { (*self.get().value.get()).assume_init_ref() }
     }
 
-    /// The value, if the state word alone shows it fresh at the clock's tick. The tick is read
+    /// The value, if the state word alone shows it fresh at the clock's horizon. That is read
     /// after the word, so it is never older than the entry.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fresh_at_tick(self, clock: &Clock) -> Option<&'g V> {
         let word = self.get().state.load();
-        let tick = clock.tick();
+        let tick = clock.horizon();
         // SAFETY: `Tick` caps every write. Knowing it spares each hit the mask in `is_fresh_at`.
         unsafe { std::hint::assert_unchecked(tick <= NO_TICK) };
         // SAFETY: a fresh word is no placeholder's.

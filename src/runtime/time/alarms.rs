@@ -1,136 +1,117 @@
 //! Timers for tasks that need no runtime.
+//!
+//! The housekeeper rings the alarms that are in real time. Any other clock has a list of its own.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::task::Waker;
-use std::thread;
-use std::time::Duration;
+use std::task::{Wake, Waker};
 
-use super::Nanos;
 use super::external::ExternalTime;
-use super::ticker::real_time;
-use crate::runtime::sync::{Condvar, Mutex, MutexGuard};
+use super::{Nanos, system_time};
+use crate::runtime::housekeeper::{self, AlarmKey, AlarmList, RealAlarm};
+use crate::runtime::sync::Mutex;
 use crate::runtime::util::contain_panic;
 
-/// How long the timer thread of an external clock waits for another alarm before it ends.
-const LINGER: Duration = Duration::from_secs(1);
-const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
+/// The least and the most real time between two looks at an external clock that has alarms.
+/// Paused time may stand just short of an alarm, which must not make the looks spin.
+const SOONEST_LOOK: Nanos = 1_000_000;
+const LATEST_LOOK: Nanos = 1_000_000_000;
+
+/// The alarms of a clock that does not follow real time.
+#[derive(Default)]
+pub(super) struct Alarms(Mutex<Pending>);
 
 #[derive(Default)]
-pub(super) struct Alarms {
-    pending: Mutex<AlarmList>,
-    changed: Condvar,
-}
-
-#[derive(Default)]
-struct AlarmList {
-    wakers: BTreeMap<(Nanos, u64), Waker>,
-    serial: u64,
-    /// When the thread will look next, if there is a thread.
-    next_look: Option<Nanos>,
-}
-
-impl AlarmList {
-    fn earliest(&self) -> Nanos {
-        self.wakers.first_key_value().map_or(Nanos::MAX, |(key, _)| key.0)
-    }
+struct Pending {
+    list: AlarmList,
+    /// The next look at an external clock, and the deadline that it was planned for.
+    next_look: Option<(Nanos, RealAlarm)>,
 }
 
 /// Cancels its alarm when dropped.
 pub(crate) struct Alarm {
-    alarms: Arc<Alarms>,
-    key: (Nanos, u64),
+    _real: Option<RealAlarm>,
+    listed: Option<(Arc<Alarms>, AlarmKey)>,
     #[cfg(feature = "tokio")]
     pub(super) timer: Option<super::external::RuntimeTimer>,
 }
 
-impl Alarms {
-    pub fn set(self: &Arc<Self>, deadline: Nanos, waker: Waker) -> Alarm {
-        let mut pending = self.pending.lock();
-        pending.serial += 1;
-        let key = (deadline, pending.serial);
-        pending.wakers.insert(key, waker);
-        Alarm {
-            alarms: self.clone(),
-            key,
+impl Alarm {
+    fn new(real: Option<RealAlarm>, listed: Option<(Arc<Alarms>, AlarmKey)>) -> Self {
+        Self {
+            _real: real,
+            listed,
             #[cfg(feature = "tokio")]
             timer: None,
         }
     }
 
-    /// Wakes everything due at `now`, outside the lock.
+    pub(super) fn in_real_time(deadline: Nanos, waker: Waker) -> Self {
+        Self::new(Some(housekeeper::set_alarm(deadline, waker)), None)
+    }
+}
+
+impl Alarms {
+    pub fn set(self: &Arc<Self>, deadline: Nanos, waker: Waker) -> Alarm {
+        let key = self.0.lock().list.add(deadline, waker);
+        Alarm::new(None, Some((self.clone(), key)))
+    }
+
+    /// Wakes everything due at `now`, outside the lock. It takes one waker at a time, so that
+    /// another thread can take the rest if one blocks.
     pub fn ring(&self, now: Nanos) {
-        let due = {
-            let mut pending = self.pending.lock();
-            let later = pending.wakers.split_off(&(now + 1, 0));
-            std::mem::replace(&mut pending.wakers, later)
-        };
-        for waker in due.into_values() {
+        let mut has_more = true;
+        while has_more {
+            let mut pending = self.0.lock();
+            let Some(waker) = pending.list.take_due(now) else { return };
+            has_more = pending.list.earliest() <= now;
+            drop(pending);
             contain_panic(|| waker.wake());
         }
     }
 
-    /// Makes sure that a thread will be awake for the earliest alarm, which is in real
-    /// time unless the time is `external`.
-    pub fn keep_watch(self: &Arc<Self>, external: Option<&Arc<ExternalTime>>) {
-        let mut pending = self.pending.lock();
-        match pending.next_look {
-            Some(look) if look <= pending.earliest() => {}
-            Some(_) => drop(self.changed.notify_one()),
-            None => {
-                let (alarms, external) = (self.clone(), external.cloned());
-                let thread = thread::Builder::new().name("herdless-timer".into());
-                let run = move || match external {
-                    Some(time) => alarms.watch_external_time(&time),
-                    None => alarms.watch_real_time(),
-                };
-                // If no thread can start, the next alarm tries again.
-                pending.next_look = thread.spawn(run).ok().map(|_| 0);
-            }
+    /// Makes sure that the housekeeper will look at `time` soon enough for the earliest alarm.
+    pub fn keep_watch(self: &Arc<Self>, time: &Arc<ExternalTime>) {
+        let mut pending = self.0.lock();
+        let earliest = pending.list.earliest();
+        if pending.next_look.as_ref().is_none_or(|(planned_for, _)| earliest < *planned_for) {
+            let look = Arc::new(Look { alarms: self.clone(), time: time.clone() });
+            pending.next_look = Some((earliest, look.at(system_time())));
         }
     }
+}
 
-    fn watch_real_time(&self) {
-        let mut pending = self.pending.lock();
-        loop {
-            let (earliest, now) = (pending.earliest(), real_time());
-            pending.next_look = Some(earliest);
-            if earliest <= now {
-                MutexGuard::unlocked(&mut pending, || self.ring(now));
-            } else {
-                self.changed.wait_for(&mut pending, Duration::from_nanos(earliest - now));
-            }
-        }
+/// A look at an external clock. It plans the next one for as long as the clock has alarms.
+struct Look {
+    alarms: Arc<Alarms>,
+    time: Arc<ExternalTime>,
+}
+
+impl Look {
+    fn at(self: &Arc<Self>, real_time: Nanos) -> RealAlarm {
+        housekeeper::set_alarm(real_time, self.clone().into())
     }
+}
 
-    /// Ends once it is idle, since a process may make any number of external clocks.
-    fn watch_external_time(&self, time: &ExternalTime) {
-        loop {
-            // Outside the lock, as it may run the user's code.
-            let now = time.now();
-            self.ring(now);
-            let mut pending = self.pending.lock();
-            let (earliest, serial) = (pending.earliest(), pending.serial);
-            pending.next_look = Some(earliest);
-            if pending.wakers.is_empty() {
-                self.changed.wait_for(&mut pending, LINGER);
-                if pending.serial == serial {
-                    pending.next_look = None;
-                    return;
-                }
-            } else {
-                // Paused time may stand just short of an alarm, which must not make this spin.
-                let left = Duration::from_nanos(earliest.saturating_sub(now));
-                let sleep = left.clamp(SHORTEST_SLEEP, LINGER).min(time.poll_period());
-                self.changed.wait_for(&mut pending, sleep);
-            }
-        }
+impl Wake for Look {
+    fn wake(self: Arc<Self>) {
+        // Outside the lock, as it may run the user's code.
+        let now = self.time.now();
+        let mut pending = self.alarms.0.lock();
+        let earliest = pending.list.earliest();
+        let left = if self.time.may_jump_unseen() { 0 } else { earliest.saturating_sub(now) };
+        let next = system_time() + left.clamp(SOONEST_LOOK, LATEST_LOOK);
+        // Planned before the ringing, so that it takes over from a waker that blocks.
+        pending.next_look = (!pending.list.is_empty()).then(|| (earliest, self.at(next)));
+        drop(pending);
+        self.alarms.ring(now);
     }
 }
 
 impl Drop for Alarm {
     fn drop(&mut self) {
-        // Bound to a name so that the waker is dropped after the lock.
-        let _waker = self.alarms.pending.lock().wakers.remove(&self.key);
+        if let Some((alarms, key)) = &self.listed {
+            // Bound to a name so that the waker is dropped after the lock.
+            let _waker = alarms.0.lock().list.remove(*key);
+        }
     }
 }

@@ -6,9 +6,6 @@ use std::time::Duration;
 use super::{END_OF_TIME, Nanos, nanos};
 use crate::runtime::util::contain_panic;
 
-/// How often the timer thread reads a function whose time may jump.
-const POLL_PERIOD: Duration = Duration::from_millis(1);
-
 pub(super) struct ExternalTime {
     read: Box<dyn Fn() -> Duration + Send + Sync>,
     /// The first reading. Time since 1970 would use up most of a clock's 73 years.
@@ -40,14 +37,14 @@ impl ExternalTime {
         }
     }
 
-    /// The longest that the timer thread may sleep while an alarm is set.
-    pub fn poll_period(&self) -> Duration {
+    /// Whether only frequent looks can tell that an alarm has come due.
+    pub fn may_jump_unseen(&self) -> bool {
         // When tokio's time jumps, its own timer rings the alarm.
         #[cfg(feature = "tokio")]
         if self.runtime.is_some() {
-            return Duration::MAX;
+            return false;
         }
-        POLL_PERIOD
+        true
     }
 }
 

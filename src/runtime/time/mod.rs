@@ -2,6 +2,7 @@
 
 mod alarms;
 mod external;
+mod real;
 mod tick;
 mod ticker;
 
@@ -13,8 +14,13 @@ use std::time::Duration;
 pub(crate) use alarms::Alarm;
 use alarms::Alarms;
 use external::ExternalTime;
+use real::estimated_time;
+pub(crate) use real::system_time;
 pub(crate) use tick::NO_TICK;
 use tick::Tick;
+pub(crate) use ticker::PausedTicker;
+
+use super::housekeeper;
 
 /// A point on a cache's clock, or a span of it.
 pub(crate) type Nanos = u64;
@@ -30,28 +36,37 @@ pub(crate) fn nanos(span: Duration) -> Nanos {
     span.as_nanos().min(FOREVER.into()) as Nanos
 }
 
+/// The lag of the coarse tick that a hit allows for. Its thread cannot run while the process is
+/// stopped or throttled, and readers may run first afterwards. A value with less than this left is
+/// judged by the real time, which makes its hits slower.
+const TICK_MARGIN: Nanos = 250_000_000;
+/// A reader that finds the tick this far behind moves it on, for the writes that follow.
+const TICK_OVERDUE: Nanos = 2_000_000;
+
 enum ClockKind {
     Coarse,
     Precise,
-    Mock,
-    External(Arc<ExternalTime>),
+    Mock(Arc<Alarms>),
+    External(Arc<Alarms>, Arc<ExternalTime>),
 }
 
 struct Timekeeper {
     tick: Tick,
     kind: ClockKind,
-    alarms: Arc<Alarms>,
 }
 
 impl Timekeeper {
-    fn new(kind: ClockKind, tick: Nanos, alarms: Arc<Alarms>) -> Arc<Self> {
-        Arc::new(Self { tick: Tick::new(tick), kind, alarms })
+    fn new(kind: ClockKind) -> Arc<Self> {
+        let tick = match kind {
+            ClockKind::Coarse => Tick::new(NO_TICK, TICK_MARGIN),
+            ClockKind::Mock(_) => Tick::new(0, 0),
+            ClockKind::Precise | ClockKind::External(..) => Tick::new(NO_TICK, 0),
+        };
+        Arc::new(Self { tick, kind })
     }
 }
 
-static REAL_ALARMS: LazyLock<Arc<Alarms>> = LazyLock::new(Arc::default);
-static COARSE: LazyLock<Arc<Timekeeper>> =
-    LazyLock::new(|| Timekeeper::new(ClockKind::Coarse, NO_TICK, REAL_ALARMS.clone()));
+static COARSE: LazyLock<Arc<Timekeeper>> = LazyLock::new(|| Timekeeper::new(ClockKind::Coarse));
 
 /// Where a cache reads the time. See [`Builder::clock`](crate::Builder::clock).
 #[derive(Clone)]
@@ -61,22 +76,22 @@ impl Clock {
     /// The default, and the fastest. One thread for the whole process stores the time about every
     /// millisecond while any cache is in use, and calls read that stored time.
     ///
-    /// A value can therefore outlive its TTL by about a millisecond, and by longer if the machine
-    /// is so busy that this thread cannot run.
+    /// In the last 250 ms of a value's TTL, its hits read the real time instead, and are slower. So
+    /// the TTL holds even if that thread is late, as it is on a busy machine or just after the
+    /// process was stopped. Only if the thread is more than 250 ms late can a call that runs before
+    /// it get a value that expired meanwhile.
     pub fn coarse() -> Self {
+        let clock = Self(COARSE.clone());
+        real::start_calibration();
         ticker::start();
-        Self(COARSE.clone())
+        clock
     }
 
-    /// Reads the processor's clock on every call. Use it where a TTL is a hard deadline, and in a
-    /// child process after `fork`, where the default clock's thread is gone.
-    ///
-    /// Async calls, bulk calls and background loads get their timeouts from another shared thread,
-    /// which starts when it is first needed. If the parent had started it before the `fork`, they
-    /// never time out in the child.
+    /// Reads the real time on every call. Use it where a TTL is a hard deadline even after the
+    /// process has been stopped for long, as a paused container or a serverless function is.
     pub fn precise() -> Self {
-        ticker::calibrate();
-        Self(Timekeeper::new(ClockKind::Precise, NO_TICK, REAL_ALARMS.clone()))
+        real::start_calibration();
+        Self(Timekeeper::new(ClockKind::Precise))
     }
 
     /// Follows the time of the current tokio runtime, so that a test under `tokio::time::pause`
@@ -131,67 +146,98 @@ impl Clock {
     }
 
     fn external(time: ExternalTime) -> Self {
-        Self(Timekeeper::new(ClockKind::External(Arc::new(time)), NO_TICK, Arc::default()))
+        Self(Timekeeper::new(ClockKind::External(Arc::default(), Arc::new(time))))
     }
 
-    /// The time if one load can tell it, and otherwise [`NO_TICK`]. Never more than that.
+    /// The time if one load can tell it, and otherwise [`NO_TICK`].
     #[inline]
     pub(crate) fn tick(&self) -> Nanos {
-        self.0.tick.get()
+        self.0.tick.get().unwrap_or(NO_TICK)
     }
 
-    /// The time by which values are stamped and judged.
+    /// A time that has not come yet, even if the tick lags. It takes one load, and is never more
+    /// than [`NO_TICK`].
+    #[inline]
+    pub(crate) fn horizon(&self) -> Nanos {
+        self.0.tick.horizon()
+    }
+
+    /// The time by which values are stamped. It may lag, which only shortens their lives.
     #[inline]
     pub(crate) fn now(&self) -> Nanos {
-        match self.tick() {
-            NO_TICK.. => self.now_without_tick(),
-            tick => tick,
-        }
+        self.0.tick.get().unwrap_or_else(|| self.checked())
     }
 
+    /// The time by which to judge whether a value may be served. It does not lag.
     #[inline(never)]
-    fn now_without_tick(&self) -> Nanos {
-        if matches!(self.0.kind, ClockKind::Coarse) {
-            ticker::wake();
+    pub(crate) fn checked(&self) -> Nanos {
+        let Timekeeper { tick, kind } = &*self.0;
+        housekeeper::restart_after_fork();
+        match kind {
+            ClockKind::Coarse => {
+                let now = estimated_time();
+                match tick.get() {
+                    None => ticker::wake(),
+                    Some(late) if late + TICK_OVERDUE < now => tick.update(|t| Some(t?.max(now))),
+                    Some(_) => {}
+                }
+                now
+            }
+            ClockKind::Precise => estimated_time(),
+            ClockKind::Mock(_) | ClockKind::External(..) => self.exact(),
         }
-        self.exact()
     }
 
-    /// The time without the tick's lag, for leases and waits.
+    /// A time that tells as well as [`checked`](Self::checked) whether `deadline` has come. It
+    /// takes one load unless the deadline is near.
+    #[inline]
+    pub(crate) fn now_for(&self, deadline: Nanos) -> Nanos {
+        let horizon = self.horizon();
+        self.0
+            .tick
+            .time_at(horizon)
+            .filter(|_| horizon < deadline)
+            .unwrap_or_else(|| self.checked())
+    }
+
+    /// The time for leases and waits, on which all threads agree with the alarms.
     pub(crate) fn exact(&self) -> Nanos {
         match &self.0.kind {
-            ClockKind::Coarse | ClockKind::Precise => ticker::real_time(),
-            ClockKind::Mock => self.tick(),
-            ClockKind::External(time) => time.now(),
+            ClockKind::Coarse | ClockKind::Precise => system_time(),
+            ClockKind::Mock(_) => self.tick(),
+            ClockKind::External(_, time) => time.now(),
         }
     }
 
     /// Whether the time may differ from real time, so that threads must wait through an alarm.
     pub(crate) fn is_mock(&self) -> bool {
-        matches!(self.0.kind, ClockKind::Mock | ClockKind::External(_))
+        matches!(self.0.kind, ClockKind::Mock(_) | ClockKind::External(..))
     }
 
-    /// Wakes `waker` at `deadline`, unless the alarm is dropped first.
+    /// Wakes `waker` at `deadline`, unless the alarm is dropped first. A waker that blocks delays
+    /// no other alarm, unless the clock is a mock.
     pub(crate) fn alarm(&self, deadline: Nanos, waker: Waker) -> Alarm {
-        let alarms = &self.0.alarms;
-        #[cfg_attr(not(feature = "tokio"), expect(unused_mut))]
-        let mut alarm = alarms.set(deadline, waker);
         match &self.0.kind {
-            ClockKind::Coarse | ClockKind::Precise => alarms.keep_watch(None),
-            // The clock may have passed the deadline before the alarm was set.
-            ClockKind::Mock => alarms.ring(self.tick()),
-            ClockKind::External(time) => {
+            ClockKind::Coarse | ClockKind::Precise => Alarm::in_real_time(deadline, waker),
+            ClockKind::Mock(alarms) => {
+                let alarm = alarms.set(deadline, waker);
+                // The clock may have passed the deadline before the alarm was set.
+                alarms.ring(self.tick());
+                alarm
+            }
+            ClockKind::External(alarms, time) => {
+                #[cfg_attr(not(feature = "tokio"), expect(unused_mut))]
+                let mut alarm = alarms.set(deadline, waker);
                 #[cfg(feature = "tokio")]
                 {
-                    let clock = self.clone();
-                    alarm.timer =
-                        time.set_timer(deadline, move || clock.0.alarms.ring(clock.exact()));
+                    let (alarms, own_time) = (alarms.clone(), time.clone());
+                    alarm.timer = time.set_timer(deadline, move || alarms.ring(own_time.now()));
                 }
                 // For tokio too, whose runtime may be blocked by this very caller, or shut down.
-                alarms.keep_watch(Some(time));
+                alarms.keep_watch(time);
+                alarm
             }
         }
-        alarm
     }
 }
 
@@ -200,8 +246,8 @@ impl fmt::Debug for Clock {
         f.write_str(match self.0.kind {
             ClockKind::Coarse => "Clock(Coarse)",
             ClockKind::Precise => "Clock(Precise)",
-            ClockKind::Mock => "Clock(Mock)",
-            ClockKind::External(_) => "Clock(External)",
+            ClockKind::Mock(_) => "Clock(Mock)",
+            ClockKind::External(..) => "Clock(External)",
         })
     }
 }
@@ -228,15 +274,17 @@ pub struct MockClock(Clock);
 impl MockClock {
     /// A clock that stands at zero.
     pub fn new() -> Self {
-        Self(Clock(Timekeeper::new(ClockKind::Mock, 0, Arc::default())))
+        Self(Clock(Timekeeper::new(ClockKind::Mock(Arc::default()))))
     }
 
     /// Moves time forward and wakes the callers whose wait has run out. The
     /// clock stops for good at about 73 years.
     pub fn advance(&self, span: Duration) {
-        let Timekeeper { tick, alarms, .. } = &*self.0.0;
-        tick.update(|now| (now + nanos(span)).min(END_OF_TIME));
-        alarms.ring(tick.get());
+        let Timekeeper { tick, kind } = &*self.0.0;
+        tick.update(|now| Some((now? + nanos(span)).min(END_OF_TIME)));
+        if let ClockKind::Mock(alarms) = kind {
+            alarms.ring(self.0.tick());
+        }
     }
 }
 
