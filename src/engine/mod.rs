@@ -30,6 +30,8 @@ mod upkeep;
 mod write;
 
 use std::borrow::Borrow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use equivalent::Equivalent;
 
@@ -90,6 +92,8 @@ pub(crate) struct Engine<K, V> {
     superseded: superseded::SupersededLoads,
     pub tags: tags::TagIndex,
     pub counters: Counters,
+    /// Set by the loading layer while the backend is congested or down.
+    pub backend_is_ailing: Arc<AtomicBool>,
     pub update_queues: update::UpdateQueues<K>,
     upkeep: upkeep::UpkeepLock,
 }
@@ -119,11 +123,19 @@ impl<K, V> Engine<K, V> {
             tags: Default::default(),
             settings,
             counters: Counters::default(),
+            backend_is_ailing: Arc::default(),
             update_queues: Default::default(),
             upkeep: upkeep::UpkeepLock::default(),
         };
         engine.record_capacity(capacity);
         engine
+    }
+
+    /// Whether the backend is congested or down, so that old values are likely to be needed.
+    #[allow(dead_code, reason = "eviction does not ask yet")]
+    pub fn is_backend_ailing(&self) -> bool {
+        // Relaxed: a hint.
+        self.backend_is_ailing.load(Ordering::Relaxed)
     }
 
     pub fn len(&self) -> usize {
