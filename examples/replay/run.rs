@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use herdless::Cache;
 
-use crate::trace::{Columns, Trace};
+use crate::trace::Trace;
 
 /// Requests that a thread takes at a time: few, so that threads keep close to the trace's order.
 const BATCH: usize = 128;
@@ -18,7 +18,7 @@ const BATCH: usize = 128;
 pub struct Replay {
     pub capacity: u64,
     pub threads: u16,
-    pub columns: Columns,
+    pub has_sizes: bool,
     /// How long the loader of `get_or_load` works. With `None`, a get is followed by an insert.
     pub load_time: Option<Duration>,
 }
@@ -52,7 +52,7 @@ impl Replay {
                 .stale_if_error(Duration::from_secs(600))
                 .max_concurrent_loads(32);
         }
-        if self.columns == Columns::KeyAndSize {
+        if self.has_sizes {
             builder = builder.weigher(|_, &size| size);
         }
         Ok(builder.build()?)

@@ -14,26 +14,82 @@ use tempfile::NamedTempFile;
 
 use run::{Misses, Replay};
 use trace::Columns::{Key, KeyAndSize};
-use trace::{Columns, Trace};
+use trace::{Layout, Separator, Trace};
 
-fn read_first(bytes: &[u8], columns: Columns, limit: usize) -> Result<Trace, String> {
+fn read_first(bytes: &[u8], layout: impl Into<Layout>, limit: usize) -> Result<Trace, String> {
     let mut file = NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
-    Trace::read(file.path(), columns, limit).map_err(|error| format!("{error:#}"))
+    Trace::read(file.path(), layout, limit).map_err(|error| format!("{error:#}"))
 }
 
-fn read(text: &str, columns: Columns) -> Result<Trace, String> {
-    read_first(text.as_bytes(), columns, usize::MAX)
+fn read(text: &str, layout: impl Into<Layout>) -> Result<Trace, String> {
+    read_first(text.as_bytes(), layout, usize::MAX)
 }
 
 fn misses(replay: &Replay, trace: &Trace) -> Misses {
     replay.run(&replay.cache().unwrap(), trace).unwrap()
 }
 
+fn chosen(key: &str, size: Option<&str>) -> Layout {
+    let size = size.map(|size| size.parse().unwrap());
+    Layout { key: key.parse().unwrap(), size, has_others: true, separator: None }
+}
+
+const ACCESS_LOG: &str = r#"::1 - - [01/May/2025:10:00:01 +0000] "GET /a?x=1,2 HTTP/1.1" 200 10 "-" "Moz (X; \"Y\", Z)"
+::2 - - [01/May/2025:10:00:02 +0000] "GET /b;c HTTP/1.1" 304 - "" "Moz (X; Y, Z)"
+::3 - ann [01/May/2025:10:00:03 +0000] "GET /a?x=1,2 HTTP/1.1" 200 10 "-" "Moz (X; Y, Z)"
+"#;
+
 #[test]
-fn without_sizes_the_whole_line_is_the_key() {
-    let trace = read("a 1\r\n\r\n a 2 \ra 1", Key).unwrap();
-    assert_eq!(trace, Trace { keys: vec![0, 1, 0], sizes: vec![1; 3], distinct_keys: 2 });
+fn a_line_with_one_column_is_the_key() {
+    let clean = Ok(Trace { keys: vec![0, 1, 0], sizes: vec![1; 3], distinct_keys: 2 });
+    assert_eq!(read("a\r\n\r\n a,b \ra", Key), clean);
+    assert_eq!(read("Key\na\nb c\na\n", chosen("key", None)), clean);
+    let whole_lines = Layout { separator: Some(Separator::None), ..Key.into() };
+    assert_eq!(read("a 1\na 2\na 1", whole_lines), clean);
+}
+
+#[test]
+fn several_columns_need_a_key() {
+    for text in ["time,url\n1,/a\n", "1;/a\n2;/b\n", "1\t/a\n", "1 /a\n", ACCESS_LOG] {
+        let error = read(text, Key).unwrap_err();
+        assert!(error.contains("--key") && error.contains("2: "), "{error}");
+    }
+}
+
+#[test]
+fn columns_are_chosen_by_name_or_number_however_the_file_was_saved() {
+    let clean = Ok(Trace { keys: vec![0, 1, 0], sizes: vec![10, 0, 10], distinct_keys: 2 });
+    for text in [
+        "time,URL,Bytes\n1 pm,/a,10\n2 pm,\"/a,b\",0\n3 pm,\"/a\",10\n",
+        "\u{feff}Report\r\n;;\r\nbytes;url;cost\r\n10;/a;1,5\r\n0;/b;2,5\r\n10;/a;3,5\r\n",
+        "time\turl\tbytes\n\t/a b\t10\n1\t/a\t0\ntime\turl\tbytes\n2\t/a b\t10\n",
+        "time   url  bytes\n   1   /a      10\n   2   /b       0\n   3   /a      10\n",
+    ] {
+        assert_eq!(read(text, chosen("Url", Some("bytes"))), clean, "{text:?}");
+    }
+    assert_eq!(read("1 pm,/a,10\n2 pm,/b,0\n3 pm,/a,10.0", chosen("2", Some("3"))), clean);
+    assert_eq!(read(ACCESS_LOG, chosen("6", Some("8"))), clean);
+}
+
+#[test]
+fn a_column_that_cannot_be_read_is_named() {
+    for (text, key, cause) in [
+        (
+            "time,url\n1,/a\n",
+            "path",
+            "no column is named \"path\"; line 1 has 1: \"time\", 2: \"url\"",
+        ),
+        ("url,URL\n/a,/b\n", "url", "several columns are named"),
+        ("time,url\n", "url", "only a header"),
+        ("1,/a\n2,/b\n", "3", "line 1: column 3 is empty or missing"),
+        ("1,/a\n2,\n", "2", "line 2: column 2 is empty or missing"),
+        ("1 pm,/a\n2 pm,/b,c\n3 pm,/a", "2", "line 2: it has more columns than 2"),
+        ("1,/a\n2,\"/b\n3,/c\n", "2", "line 2: a quote is not closed"),
+    ] {
+        let error = read(text, chosen(key, None)).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 #[test]
@@ -45,7 +101,7 @@ fn a_sized_trace_reads_the_same_however_it_was_saved() {
         "a,10\rb,0\r,\ra,10,\r",
         "a;10\nb; 0\n  a ; 10  \n",
         "\"a\",\"10\"\nb, 0\na, 10\n",
-        "a,1 10\na,2\t000\na,1\t010\n",
+        "a,1\t10\na,2\t000\na,1\t010\n",
         "/x?a,b 10\n/x?a,c 0\n/x?a,b 10\n",
     ] {
         assert_eq!(read(text, KeyAndSize).as_ref(), Ok(&clean), "{text:?}");
@@ -86,7 +142,7 @@ fn threads_load_each_key_once_when_all_fit() {
     let keys: Vec<u64> = (0..5_000).map(|request| request % 300).collect();
     let trace = Trace { sizes: vec![1; keys.len()], keys, distinct_keys: 300 };
     let load_time = Some(Duration::from_micros(20));
-    let replay = Replay { capacity: 300, threads: 4, columns: Key, load_time };
+    let replay = Replay { capacity: 300, threads: 4, has_sizes: false, load_time };
     assert_eq!(misses(&replay, &trace).count, 300);
 }
 
@@ -94,7 +150,7 @@ fn threads_load_each_key_once_when_all_fit() {
 fn sizes_count_against_the_capacity() {
     let trace = read("small 10\nhuge 101\nsmall 10\nhuge 101\n", KeyAndSize).unwrap();
     for load_time in [None, Some(Duration::ZERO)] {
-        let replay = Replay { capacity: 100, threads: 1, columns: KeyAndSize, load_time };
+        let replay = Replay { capacity: 100, threads: 1, has_sizes: true, load_time };
         assert_eq!(misses(&replay, &trace), Misses { count: 3, total_size: 212 });
     }
 }
