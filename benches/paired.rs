@@ -12,5 +12,6 @@ mod moka;
 mod ours;
 
 fn main() -> anyhow::Result<()> {
-    command::main(&[ours::ENTRANT, moka::ENTRANT, common::quick::ENTRANT])
+    use common::quick;
+    command::main(&[ours::ENTRANT, moka::ENTRANT, quick::ENTRANT, quick::WITH_OWN_HASHER])
 }

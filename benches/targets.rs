@@ -10,5 +10,5 @@ mod common;
 mod ours;
 
 fn main() -> anyhow::Result<()> {
-    command::main(&[ours::ENTRANT, common::quick::ENTRANT])
+    command::main(&[ours::ENTRANT, common::quick::ENTRANT, common::quick::WITH_OWN_HASHER])
 }

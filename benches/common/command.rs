@@ -7,7 +7,8 @@ use clap::{Arg, ArgAction, Command, value_parser};
 
 use crate::common::driver::{Entrant, Op};
 use crate::common::figures::{self, Figure, markdown, number};
-use crate::common::paired::WINDOW;
+use crate::common::paired::{BASELINE, FAR, NEAR, WINDOW};
+use crate::common::quick::{OWN_HASHER, QUICK_CACHE};
 use crate::common::targets;
 use crate::common::workload::{self, Shape, Workload};
 
@@ -74,20 +75,26 @@ pub fn main(entrants: &[Entrant]) -> Result<()> {
     }
     ensure!(!samples.is_empty(), "no case matches the filter; --help lists the words");
     println!("Speed as a multiple of quick_cache's; higher is better.\n");
-    println!("{}", table(&figures::medians(&samples)));
+    println!("{}", table(entrants, &figures::medians(&samples)));
     Ok(())
 }
 
-fn table(figures: &[Figure]) -> String {
-    let rows: Vec<_> = figures.chunk_by(|a, b| a.row == b.row).collect();
-    let mut header = vec!["case"];
-    header.extend(rows[0].iter().map(|figure| figure.column.as_str()));
-    header.splice(2..2, ["target", "stretch goal"]);
-    let line = |row: &&[Figure]| {
-        let mut cells = vec![row[0].row.clone()];
-        cells.extend(row.iter().map(|figure| number(figure.value)));
-        cells.splice(2..2, targets::cells(&row[0].row, row[0].value));
+fn table(entrants: &[Entrant], figures: &[Figure]) -> String {
+    let names = entrants.iter().map(|entrant| entrant.name);
+    let mut columns: Vec<_> =
+        names.filter(|name| ![QUICK_CACHE, OWN_HASHER].contains(name)).collect();
+    columns.splice(1..1, [NEAR, FAR]);
+    columns.push(BASELINE);
+    let line = |ours: &Figure| {
+        let cell = |column: &&str| {
+            let figure = figures.iter().find(|it| it.row == ours.row && it.column == *column);
+            figure.map_or(String::new(), |figure| number(figure.value))
+        };
+        let mut cells = vec![ours.row.clone()];
+        cells.extend(columns.iter().map(cell));
+        cells.splice(2..2, targets::cells(&ours.row, ours.value));
         cells
     };
-    markdown(&header, rows.iter().map(line).collect())
+    let header = [&["case", columns[0], "target", "stretch goal"], &columns[1..]].concat();
+    markdown(&header, figures.iter().filter(|it| it.column == columns[0]).map(line).collect())
 }

@@ -3,6 +3,7 @@
 //! `ours.rs` and `moka.rs` are left out of this list. The comparison's library is built without
 //! herdless, and the `targets` benchmark without moka.
 
+pub mod distance;
 pub mod driver;
 pub mod figures;
 pub mod keys;

@@ -7,13 +7,18 @@ use std::sync::{Arc, Barrier, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::distance::{Distance, PingPong};
 use super::driver::{Driver, Op};
 use super::figures::{Figure, median};
 use super::keys::{CHUNK, Key, Stream};
-use super::quick::QUICK_CACHE;
+use super::quick::{OWN_HASHER, QUICK_CACHE};
 
 /// The column for quick_cache's own speed, in millions of calls a second.
 pub const BASELINE: &str = "quick_cache, M/s";
+
+/// The columns for the first cache's ratio in the turns whose two cores were near, and far.
+pub const NEAR: &str = "cores near";
+pub const FAR: &str = "cores far";
 
 /// The timed part of one cache's turn. An untimed part of half this length comes first.
 pub const WINDOW: Duration = Duration::from_millis(12);
@@ -33,6 +38,8 @@ pub struct Prepared<K> {
 pub struct Turns {
     /// Calls a second in each kept turn, over all threads.
     pub rates: Vec<f64>,
+    /// With two threads: how far apart they were in each kept turn, unless that changed.
+    pub distances: Vec<Option<Distance>>,
     pub calls: usize,
     pub misses: usize,
 }
@@ -65,7 +72,19 @@ pub fn take_turns<K: Key>(
     }
     let ready = Barrier::new(threads);
     let openings = vec![OnceLock::new(); (DISCARDED_TURNS + KEPT_TURNS) * count];
-    let by_thread = on_threads(lanes, |mut lane| {
+    let ping_pongs: Vec<_> = (0..=openings.len()).map(|_| PingPong::default()).collect();
+    let by_thread = on_threads(lanes.into_iter().enumerate(), |(thread, mut lane)| {
+        let mut ping_pongs = ping_pongs.iter();
+        let mut distance = || {
+            let ping_pong = ping_pongs.next().filter(|_| threads == 2)?;
+            ready.wait();
+            if thread == 0 {
+                return ping_pong.serve();
+            }
+            ping_pong.answer();
+            None
+        };
+        let mut before = distance();
         let mut all = vec![Turns::default(); count];
         for (turn, openings) in openings.chunks(count).enumerate() {
             for step in 0..count {
@@ -76,7 +95,10 @@ pub fn take_turns<K: Key>(
                 let opens = *openings[index].get_or_init(|| Instant::now() + window / 2);
                 let (cache, stream) = &mut lane[index];
                 let calls = run_window(*cache, op, stream, opens, window, &mut all[index]);
+                let after = distance();
+                let steady = std::mem::replace(&mut before, after).filter(|it| Some(*it) == after);
                 if turn >= DISCARDED_TURNS {
+                    all[index].distances.push(steady);
                     all[index].rates.push(calls / window.as_secs_f64());
                 }
             }
@@ -123,14 +145,34 @@ fn run_window<K: Key>(
     }
 }
 
+/// The name under which quick_cache ran with the hasher that made it faster.
+pub fn faster_hasher<'n>(rates: &[(&'n str, Vec<f64>)]) -> &'n str {
+    let both = rates.iter().filter(|(name, _)| [QUICK_CACHE, OWN_HASHER].contains(name));
+    let speeds = both.map(|(name, rates)| (*name, median(rates.clone())));
+    speeds.max_by(|a, b| a.1.total_cmp(&b.1)).expect("quick_cache takes part").0
+}
+
 /// For each cache the median, over the turns, of its ratio to quick_cache in the same turn.
 /// quick_cache gives its median speed.
 pub fn ratios(row: &str, rates: &[(&str, Vec<f64>)]) -> Vec<Figure> {
-    let (_, baseline) =
-        rates.iter().find(|(name, _)| *name == QUICK_CACHE).expect("quick_cache takes part");
+    let faster = faster_hasher(rates);
+    let (_, baseline) = rates.iter().find(|(name, _)| *name == faster).expect("it took part");
     let figure = |(name, rates): &(&str, Vec<f64>)| match *name {
-        QUICK_CACHE => Figure::new(row, BASELINE, median(rates.clone()) / 1e6),
-        _ => Figure::new(row, name, median(rates.iter().zip(baseline).map(|(a, b)| a / b))),
+        _ if *name == faster => Some(Figure::new(row, BASELINE, median(rates.clone()) / 1e6)),
+        QUICK_CACHE | OWN_HASHER => None,
+        _ => Some(Figure::new(row, name, median(rates.iter().zip(baseline).map(|(a, b)| a / b)))),
     };
-    rates.iter().map(figure).collect()
+    rates.iter().filter_map(figure).collect()
+}
+
+/// The median ratio of `ours` to `baseline` in the turns where both had near cores, and far ones.
+pub fn ratios_by_distance(row: &str, ours: &Turns, baseline: &Turns) -> Vec<Figure> {
+    let figure = |(column, distance)| {
+        let turns = (0..ours.rates.len()).filter(|&turn| {
+            [ours, baseline].iter().all(|cache| cache.distances[turn] == Some(distance))
+        });
+        let ratios: Vec<_> = turns.map(|turn| ours.rates[turn] / baseline.rates[turn]).collect();
+        (!ratios.is_empty()).then(|| Figure::new(row, column, median(ratios)))
+    };
+    [(NEAR, Distance::Near), (FAR, Distance::Far)].into_iter().filter_map(figure).collect()
 }

@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use super::driver::{Build, Driver, Entrant, Op, hasher};
 use super::figures::Figure;
 use super::keys::{self, CHUNK, Key, Stream, Zipf};
-use super::paired::{Prepared, on_threads, ratios, take_turns};
+use super::paired::{Prepared, faster_hasher, on_threads, ratios, ratios_by_distance, take_turns};
 
 const RESIDENT_KEYS: usize = 100_000;
 const MANY_KEYS: usize = 1_000_000;
@@ -28,8 +28,8 @@ pub enum Keys {
     Hot,
     /// This many keys, all in the cache and equally likely.
     Uniform(usize),
-    /// Zipf over 1,000,000 keys, at this capacity.
-    Evicting(usize),
+    /// Zipf over this many keys, at a smaller capacity.
+    Evicting { count: usize, capacity: usize },
     /// No key twice, at a full cache.
     Unique,
 }
@@ -52,32 +52,28 @@ pub const READ: Workload = Workload::new("read", Keys::Resident, Op::Get);
 pub const HOT_KEY: Workload = Workload::new("hot-key", Keys::Hot, Op::Get);
 pub const MIXED: Workload = Workload::new("mixed", Keys::Resident, Op::Mixed);
 pub const OVERWRITE: Workload = Workload::new("overwrite", Keys::Resident, Op::Insert);
-pub const CHURN: Workload =
-    Workload::new("churn", Keys::Evicting(SMALL_CAPACITY), Op::GetThenInsert);
+pub const CHURN: Workload = Workload::new(
+    "churn",
+    Keys::Evicting { count: MANY_KEYS, capacity: SMALL_CAPACITY },
+    Op::GetThenInsert,
+);
 
 pub const PLAIN: [Workload; 5] = [READ, HOT_KEY, MIXED, OVERWRITE, CHURN];
 
-/// Each loading workload in both shapes, blocking and async.
+/// Each loading workload in both shapes, and async on `u64` keys.
 pub fn loading() -> Vec<Workload> {
     // `crowd` is last, so that what its threads leave behind slows no other workload.
     let kinds = [
         ("hit", Keys::Resident),
-        ("serve", Keys::Evicting(RESIDENT_KEYS)),
+        ("serve", Keys::Evicting { count: MANY_KEYS, capacity: RESIDENT_KEYS }),
         ("miss", Keys::Unique),
+        ("small", Keys::Evicting { count: 10_000, capacity: 512 }),
         ("crowd", Keys::Crowded),
     ];
-    let mut workloads = Vec::new();
-    for (name, keys) in kinds {
-        for shape in [Shape::Numbers, Shape::Text] {
-            workloads.extend([Op::LOAD, Op::LoadAsync].map(|op| Workload {
-                name,
-                keys,
-                op,
-                shape,
-            }));
-        }
-    }
-    workloads
+    let forms =
+        [(Shape::Numbers, Op::LOAD), (Shape::Numbers, Op::LoadAsync), (Shape::Text, Op::LOAD)];
+    let in_each_form = |(name, keys)| forms.map(|(shape, op)| Workload { name, keys, op, shape });
+    kinds.into_iter().flat_map(in_each_form).collect()
 }
 
 pub fn threads_label(threads: usize) -> String {
@@ -103,7 +99,7 @@ impl Workload {
         format!("{}, {}", self.title(), threads_label(threads))
     }
 
-    /// Times the entrants beside each other at each thread count.
+    /// Times the entrants beside each other at each thread count. herdless must be the first.
     pub fn measure(
         &self,
         entrants: &[Entrant],
@@ -139,11 +135,16 @@ impl Workload {
             let turns = self
                 .with_sleepers(&mut caches, |caches| take_turns(caches, self.op, threads, window));
             let mut rates = Vec::new();
-            for (cache, turns) in caches.iter().zip(turns) {
+            for (cache, turns) in caches.iter().zip(&turns) {
                 self.check(cache.name, turns.calls, turns.misses)?;
-                rates.push((cache.name, turns.rates));
+                rates.push((cache.name, turns.rates.clone()));
             }
-            figures.extend(ratios(&self.row(threads), &rates));
+            let (row, faster) = (self.row(threads), faster_hasher(&rates));
+            let baseline = caches.iter().position(|cache| cache.name == faster).expect("it ran");
+            figures.extend(ratios(&row, &rates));
+            if baseline > 0 {
+                figures.extend(ratios_by_distance(&row, &turns[0], &turns[baseline]));
+            }
         }
         Ok(figures)
     }
@@ -152,7 +153,7 @@ impl Workload {
     pub fn check(&self, cache: &str, calls: usize, misses: usize) -> Result<()> {
         let as_meant = match self.keys {
             Keys::Unique => misses == calls,
-            Keys::Evicting(_) => 0 < misses && misses < calls,
+            Keys::Evicting { .. } => 0 < misses && misses < calls,
             _ => misses == 0,
         };
         ensure!(as_meant, "{cache} missed {misses} of {calls} calls in `{}`", self.title());
@@ -168,8 +169,8 @@ impl Workload {
     ) -> Result<Vec<Prepared<K>>> {
         let streams = self.streams(threads, seed);
         let (capacity, earlier) = match self.keys {
-            Keys::Evicting(capacity) => {
-                (Some(capacity), Zipf::new(MANY_KEYS).keys(5 * capacity, !seed))
+            Keys::Evicting { count, capacity } => {
+                (Some(capacity), Zipf::new(count).keys(5 * capacity, !seed))
             }
             Keys::Unique => {
                 // A stream of its own, so that the timed threads meet none of these keys.
@@ -204,7 +205,7 @@ impl Workload {
                 Keys::Unique => return Stream::unique(thread),
                 Keys::Hot => vec![keys::key(0); CHUNK],
                 Keys::Resident | Keys::Crowded => Zipf::new(RESIDENT_KEYS).keys(resident_len, seed),
-                Keys::Evicting(_) => Zipf::new(MANY_KEYS).keys(STREAM_LEN, seed),
+                Keys::Evicting { count, .. } => Zipf::new(count).keys(STREAM_LEN, seed),
                 Keys::Uniform(count) => {
                     let len = (4 * count).min(4 * STREAM_LEN).next_multiple_of(CHUNK);
                     keys::uniform(count, len, seed)

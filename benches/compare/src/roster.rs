@@ -1,7 +1,7 @@
 //! Who takes part, and what each can do.
 
 use crate::common::driver::Entrant;
-use crate::common::paired::BASELINE;
+use crate::common::paired::{BASELINE, FAR, NEAR};
 use crate::common::quick;
 pub use crate::common::quick::QUICK_CACHE;
 use crate::{moka_contender, peers};
@@ -40,7 +40,7 @@ pub fn is_bounded(name: &str) -> bool {
 
 /// False for herdless under any setting, and for the column of quick_cache's own speed.
 pub fn is_peer(column: &str) -> bool {
-    !matches!(column, HERDLESS | COUNTING | RECENCY | BASELINE)
+    !matches!(column, HERDLESS | COUNTING | RECENCY | BASELINE | NEAR | FAR)
 }
 
 pub const PEERS: [Entrant; 7] = [

@@ -53,8 +53,8 @@ fn a_workload_that_does_not_do_as_named_fails() {
 #[test]
 fn targets_find_their_rows() {
     let workloads = workload::loading().into_iter().chain(workload::PLAIN);
-    assert_eq!(workloads.filter(|one| targets::of(&one.row(2))[0].is_some()).count(), 11);
-    assert_eq!(targets::cells("miss, u64, 2 threads", 1.0), ["0.90 met", "1.30 missed"]);
+    assert_eq!(workloads.filter(|one| targets::of(&one.row(2))[0].is_some()).count(), 14);
+    assert_eq!(targets::cells("miss, u64, 2 threads", 2.0), ["1.80 met", "2.80 missed"]);
 }
 
 #[test]

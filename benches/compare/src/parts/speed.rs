@@ -31,7 +31,7 @@ pub fn plain(context: &Context) -> Vec<Job> {
     let more = (4..).map(|power| 1 << power).take_while(|&count| count <= cores());
     let threads: Vec<_> = [1, 2, 8].into_iter().chain(more).collect();
     let job = |workload: Workload, threads: &[usize]| {
-        let evicts = matches!(workload.keys, Keys::Evicting(_));
+        let evicts = matches!(workload.keys, Keys::Evicting { .. });
         job(context, workload, threads, |name| name != COUNTING && (is_bounded(name) || !evicts))
     };
     let text = [READ, MIXED].map(|workload| Workload { shape: Shape::Text, ..workload });

@@ -241,7 +241,8 @@ fn loading_chart(table: &Table) -> Result<Chart> {
 fn meaning_of(keys: Keys) -> &'static str {
     match keys {
         Keys::Crowded => "hits beside 512 idle threads",
-        Keys::Evicting(_) => "most calls hit, some load",
+        Keys::Evicting { capacity: ..1_000, .. } => "a cache of 512 entries",
+        Keys::Evicting { .. } => "most calls hit, some load",
         Keys::Unique => "every call loads and evicts",
         _ => "every call hits",
     }
