@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use herdless::{Builder, Claim, Lease, MockClock, Update, Waiter};
+use herdless::{Builder, Claim, Lease, MockClock, Waiter};
 use herdless_shim::as_thread;
 use herdless_shim::sync::{Condvar, Mutex};
 
@@ -34,21 +34,8 @@ pub fn warm(builder: Builder<Token, Token, Hasher>, threads: usize) -> (Cache, M
 }
 
 pub fn warm_up(cache: &Cache, threads: usize) {
-    take_stripes(cache, 0, threads);
     for thread in 0..threads {
         as_thread(thread, || drop(cache.claim(&Token::new(SCRATCH))));
-    }
-}
-
-/// Writes that overlap leave each thread with a stripe of its own. Sharing one
-/// would order the threads, and hide weak orderings elsewhere.
-fn take_stripes(cache: &Cache, thread: usize, threads: usize) {
-    if thread < threads {
-        let overlap = |_: Option<&Token>| {
-            take_stripes(cache, thread + 1, threads);
-            Update::Keep
-        };
-        as_thread(thread, || cache.update(Token::new(SCRATCH), overlap));
     }
 }
 

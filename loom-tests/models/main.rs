@@ -10,6 +10,7 @@ mod loads;
 mod model;
 mod orders;
 mod parts;
+mod pins;
 mod polled;
 mod reclaim;
 mod short_path;
@@ -32,6 +33,9 @@ mod backlog;
 #[path = "../../src/engine/counters.rs"]
 mod counters;
 #[allow(dead_code)]
+#[path = "../../src/raw/reclaim/epoch.rs"]
+mod epoch;
+#[allow(dead_code)]
 #[path = "../../src/value/flight.rs"]
 mod flight;
 #[allow(dead_code)]
@@ -49,6 +53,9 @@ mod queues;
 #[allow(dead_code)]
 #[path = "../../src/runtime/signal.rs"]
 mod signal;
+#[allow(dead_code)]
+#[path = "../../src/raw/reclaim/slots.rs"]
+mod slots;
 #[allow(dead_code)]
 #[path = "../../src/value/stats.rs"]
 mod stats;
@@ -113,6 +120,7 @@ fn main() {
     let families = [
         checker::models,
         reclaim::models,
+        pins::models,
         table::models,
         loads::models,
         short_path::models,

@@ -1,7 +1,7 @@
 //! Reclamation: a value may be dropped, and its memory reused, only after its last reader.
 
 use herdless::Claim;
-use herdless_shim::{Pins, as_thread, exit_thread, race};
+use herdless_shim::{Pins, as_thread, race};
 
 use crate::Model;
 use crate::fixture::{self, Cache};
@@ -20,78 +20,25 @@ pub fn models() -> Vec<Model> {
     let mut models = Vec::new();
     for (reader, read) in readers {
         for (writer, write) in writers {
-            // The value must be dropped within some race, or the model shows nothing.
-            let model = |collector| {
-                let name = format!("reclaim, {collector}: {reader} | {writer}");
-                Model::between(name, [true].into(), [false, true].into(), move || run(read, write))
-            };
-            // A claim after an invalidation is a whole admission, and so a longer race.
-            let bound = if reader == "claim" { 1 } else { 2 };
-            models.push(model("eager").with_pins(Pins::Eager).bounded(bound + 1));
-            models.push(model("crossbeam").with_pins(Pins::Crossbeam).bounded(bound));
+            let name = format!("reclaim: {reader} | {writer}");
+            let model = freeing(&name, move || run_with(reader == "pinned view", read, write));
+            models.push(match reader {
+                "get" => model.with_pins(Pins::On).bounded(3),
+                // A claim after an invalidation is a whole admission, and so a longer race.
+                "claim" => model.with_pins(Pins::On).bounded(2),
+                _ => model.with_pins(Pins::Crossbeam).bounded(2),
+            });
         }
     }
-    models.extend(across_groups().into_iter().chain(holds()).chain(growth()));
-    models.push(Model::showing("reclaim: one stripe for two writers", [()], hand_over));
+    models.extend(holds().into_iter().chain(growth()));
+    let two_writers = freeing("reclaim: overwrite | overwrite", || run(overwrite, overwrite));
+    models.push(two_writers.with_pins(Pins::On).bounded(1));
     models
 }
 
-/// The first value must be dropped within some race.
+/// The first value must be dropped within some race, or the model shows nothing.
 fn freeing(name: &str, run: impl Fn() -> Option<bool> + Send + Sync + 'static) -> Model {
     Model::between(name, [true].into(), [false, true].into(), run)
-}
-
-/// The reader's collector is not the writer's.
-fn across_groups() -> [Model; 5] {
-    [
-        freeing("reclaim, two groups, eager: get | overwrite", || in_two_groups(overwrite, true))
-            .with_pins(Pins::Eager)
-            .bounded(2),
-        freeing("reclaim, two groups, crossbeam: get | remove", || in_two_groups(remove, true))
-            .with_pins(Pins::Crossbeam)
-            .bounded(1),
-        freeing("reclaim, a new group, eager: get | overwrite", || in_two_groups(overwrite, false))
-            .with_pins(Pins::Eager)
-            .bounded(2),
-        freeing("reclaim, a new group, eager: get | invalidate", || {
-            in_two_groups(invalidate, false)
-        })
-        .with_pins(Pins::Eager),
-        freeing("reclaim, a group ends, eager: get, exit | remove", leaving_group)
-            .with_pins(Pins::Eager)
-            .bounded(2),
-    ]
-}
-
-/// No grace period waits for a group whose last member has left.
-fn leaving_group() -> Option<bool> {
-    let cache = with_full_group();
-    as_thread(1, || get(&cache));
-    race(2, |thread| {
-        if thread == 0 {
-            return remove(&cache);
-        }
-        get(&cache);
-        exit_thread();
-    })?;
-    Some(token::is_dropped(FIRST))
-}
-
-/// Seven threads that take no part fill the writer's group.
-fn with_full_group() -> Cache {
-    let (cache, _) = fixture::warm(fixture::builder(CAPACITY), 1);
-    fixture::insert(&cache, KEY, FIRST);
-    (10..17).for_each(|thread| as_thread(thread, || get(&cache)));
-    cache
-}
-
-fn in_two_groups(write: Call, has_reader_joined: bool) -> Option<bool> {
-    let cache = with_full_group();
-    if has_reader_joined {
-        as_thread(1, || get(&cache));
-    }
-    race(2, |thread| [write, get][thread](&cache))?;
-    Some(token::is_dropped(FIRST))
 }
 
 /// User code reads the value under no pin, while another thread frees what it can.
@@ -112,7 +59,7 @@ fn holds() -> [Model; 3] {
         freeing("reclaim, hold: invalidate_if | overwrite", move || run(invalidate_if, overwrite)),
         freeing("reclaim, hold: retain | overwrite", move || run(retain, overwrite)),
     ]
-    .map(|model| model.with_pins(Pins::Eager).bounded(2))
+    .map(|model| model.with_pins(Pins::On).bounded(2))
 }
 
 /// The old buckets are retired before the first value is, so they are freed if it is.
@@ -122,6 +69,7 @@ fn growth() -> [Model; 1] {
         [(KEY, FIRST), (100, 9), (200, 9), (300, 9)]
             .into_iter()
             .for_each(|(key, value)| fixture::insert(&cache, key, value));
+        warm_views(&cache);
         let grow: Call = |cache| {
             fixture::insert(cache, 400, 9);
             overwrite(cache);
@@ -131,22 +79,24 @@ fn growth() -> [Model; 1] {
         assert!(herdless_shim::atomics_made_in_race() > 24, "the table did not grow");
         Some(token::is_dropped(FIRST))
     };
-    [freeing("reclaim, crossbeam: pinned view | growth", run).with_pins(Pins::Crossbeam).bounded(1)]
+    [freeing("reclaim: pinned view | growth", run).with_pins(Pins::Crossbeam).bounded(1)]
 }
 
-/// Overwrites of different keys share nothing but the stripe, so nothing else orders them.
-fn hand_over() -> Option<()> {
-    let (cache, _) = fixture::warm(fixture::builder(1000), 1);
-    for thread in 0..2 {
-        as_thread(thread, || fixture::insert(&cache, 100 * thread as u32, FIRST));
-    }
-    race(2, |thread| fixture::insert(&cache, 100 * thread as u32, 2))?;
-    assert_eq!([0, 100].map(|key| fixture::get(&cache, key)), [Some(2); 2]);
-    Some(())
+/// crossbeam-epoch's atomics are loom's own, and must be older than the race: the shim orders
+/// nothing in an execution that it cuts short.
+fn warm_views(cache: &Cache) {
+    (0..2).for_each(|thread| as_thread(thread, || drop(cache.pin())));
 }
 
 fn run(read: Call, write: Call) -> Option<bool> {
+    run_with(false, read, write)
+}
+
+fn run_with(has_views: bool, read: Call, write: Call) -> Option<bool> {
     let (cache, _) = fixture::warm(fixture::builder(CAPACITY), 2);
+    if has_views {
+        warm_views(&cache);
+    }
     fixture::insert(&cache, KEY, FIRST);
     race(2, |thread| [read, write][thread](&cache))?;
     Some(token::is_dropped(FIRST))
@@ -173,9 +123,9 @@ fn claim(cache: &Cache) {
     assert!(matches!(cache.claim(&Token::new(KEY)), Claim::Fresh(_) | Claim::Lease(_)));
 }
 
-/// A grace period is two advances of the epoch, and each write makes one.
+/// Each write tries again to free the first value.
 fn overwrite(cache: &Cache) {
-    (1..=3).for_each(|later| fixture::insert(cache, KEY, FIRST + later));
+    (1..=2).for_each(|later| fixture::insert(cache, KEY, FIRST + later));
 }
 
 fn invalidate(cache: &Cache) {

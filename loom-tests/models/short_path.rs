@@ -40,9 +40,9 @@ pub fn models() -> Vec<Model> {
     let mut models = Vec::from(races.map(model));
     let pooled =
         Model::showing("short path: join | publish, reuse the flight", [false, true], reuse);
-    models.push(pooled.with_pins(Pins::Eager).bounded(2));
+    models.push(pooled.with_pins(Pins::On).bounded(2));
     let growth = Model::showing("short path: a miss | growth", [()], growing);
-    models.push(growth.with_pins(Pins::Eager).bounded(2));
+    models.push(growth.with_pins(Pins::On).bounded(2));
     models
 }
 

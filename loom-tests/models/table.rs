@@ -78,7 +78,7 @@ const LONG_RACES: &[Race] = &[
 ];
 
 pub fn models() -> Vec<Model> {
-    let with_reuse = |race| model(race, ", reusing memory").with_pins(Pins::Eager);
+    let with_reuse = |race| model(race, ", reusing memory").with_pins(Pins::On);
     let long = LONG_RACES.iter().map(|&race| model(race, "").bounded(3));
     let reusing = RACES.iter().chain(LONG_RACES).map(|&race| with_reuse(race).bounded(2));
     let count = Model::showing("table count: occupied | admit, remove", [0, 1], count_unlocked);

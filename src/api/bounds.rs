@@ -61,7 +61,10 @@ cases! {
         let cache = herdless::Cache::<u8, String>::new(1);
         let view = cache.pin();
         let value = view.get(&1);",
-    good: "drop(value); drop(view); cache.read(&1, |value| value.len()); drop(cache);",
+    good: "drop(value); drop(view); cache.read(&1, |value| value.len()); drop(cache);
+           let other = herdless::Cache::<u8, String>::new(1);
+           let _outlives_its_cache = other.pin();
+           drop(other);",
     bad: "drop(view); drop(value);",
     bad: "drop(cache); drop(value);",
     bad: "cache.read(&1, |value| value.as_str());",

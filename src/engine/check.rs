@@ -3,7 +3,6 @@
 use super::{Engine, Reader};
 use crate::policy::Handle;
 use crate::raw::entry::{Live, State};
-use crate::raw::reclaim::pin;
 
 impl<K: Eq, V> Engine<K, V> {
     /// Runs `work` while no other thread can do the upkeep.
@@ -18,7 +17,7 @@ impl<K: Eq, V> Engine<K, V> {
         self.without_upkeep(|| {
             let (mut entries, mut weight) = (0, 0);
             for shard in self.shards() {
-                self.check_shard(self.table.read(&pin()), shard, |live| {
+                self.check_shard(self.table.read(&self.table.pin()), shard, |live| {
                     let entry = live.entry();
                     if !live.is_placeholder() {
                         entries += 1;

@@ -10,7 +10,6 @@ use super::grant::Won;
 use super::read::note_use;
 use super::{Engine, LoadKey, find};
 use crate::raw::entry::State;
-use crate::raw::reclaim::pin;
 use crate::raw::table::{Absence, Found};
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Fault, Flight};
@@ -47,7 +46,7 @@ impl<K, V: Clone> Engine<K, V> {
     {
         let (mut draw, mut due) = (None, None);
         // Most callers only read, and must run no destructor.
-        if let Some(found) = find(self.table.read(&pin()), hash, key) {
+        if let Some(found) = find(self.table.read(&self.table.pin()), hash, key) {
             match self.decide(found, claimant, &mut draw) {
                 Decision::Done(verdict) => return verdict,
                 Decision::Claim { servable_as } => {
@@ -209,7 +208,7 @@ impl<K, V: Clone> Engine<K, V> {
 
     /// The id of the flight that has the key's lease.
     pub fn flight_id<Q: Equivalent<K> + ?Sized>(&self, hash: u32, key: &Q) -> Option<u64> {
-        let pin = pin();
+        let pin = self.table.pin();
         let state = find(self.table.read(&pin), hash, key)?.state();
         if let State::Loading(flight) = state { Some(flight.id) } else { None }
     }
@@ -225,7 +224,7 @@ impl<K, V: Clone> Engine<K, V> {
     where
         Q: Equivalent<K> + ?Sized,
     {
-        let pin = pin();
+        let pin = self.table.pin();
         let found = find(self.table.read(&pin), hash, key)?;
         let now = self.clock.checked();
         self.serve(

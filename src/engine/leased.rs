@@ -5,7 +5,6 @@ use std::ptr;
 
 use super::{Engine, Reader};
 use crate::raw::entry::{Live, State};
-use crate::raw::reclaim::pin;
 use crate::raw::table::{Found, QuickLookup};
 use crate::runtime::time::Nanos;
 use crate::value::flight::Flight;
@@ -46,7 +45,7 @@ pub(super) fn leased_at_once<'g, K, V>(
 impl<K, V> Engine<K, V> {
     /// Starts the lease's time anew, and adds `extra`. False if it was superseded.
     pub fn renew(&self, hash: u32, flight: &Flight<V>, extra: Nanos) -> bool {
-        leased(self.table.read(&pin()), hash, flight).is_some()
+        leased(self.table.read(&self.table.pin()), hash, flight).is_some()
             && flight.renew(self.lease_end(flight.takeovers) + extra, false)
     }
 }

@@ -6,7 +6,6 @@ use super::counters::Count;
 use super::read::note_use;
 use super::{Engine, Reader, find};
 use crate::raw::entry::State;
-use crate::raw::reclaim::pin;
 use crate::raw::table::QuickLookup;
 
 pub(crate) enum Lookup<V> {
@@ -26,7 +25,7 @@ impl<K, V: Clone> Engine<K, V> {
         key: &Q,
         takes_stale: impl Fn(u64) -> bool,
     ) -> Lookup<V> {
-        let pin = pin();
+        let pin = self.table.pin();
         let reader = self.table.read(&pin);
         let value = match reader.quick_lookup(hash) {
             QuickLookup::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => value,

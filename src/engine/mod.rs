@@ -110,7 +110,7 @@ impl<K, V> Engine<K, V> {
         let is_always_plain = !weighted && settings.ttl_of.is_none();
         let shards = settings.eviction.shards(capacity, cores);
         let engine = Self {
-            table: Table::new(shards, || EvictionState::new(&settings.eviction))
+            table: Table::new(shards, cores, || EvictionState::new(&settings.eviction))
                 .with_listener(removals.listener),
             clock,
             plain: settings.expiry.plain(),

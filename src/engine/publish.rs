@@ -7,7 +7,6 @@ use super::tags::stamp_tags;
 use super::write::{WriteAttempt, access_after_load};
 use super::{Engine, RemovalCause};
 use crate::policy::Access;
-use crate::raw::reclaim::pin;
 use crate::raw::table::Found;
 use crate::runtime::time::Nanos;
 use crate::value::flight::Flight;
@@ -93,7 +92,7 @@ impl<K, V> Engine<K, V> {
     ) -> (bool, u64) {
         let mut stamp = self.stamp_for(hash, &key, &new.value, new.overrides, new.load_time);
         if !new.is_use && self.settings.expiry.idle.is_some() {
-            let last_used = leased(self.table.read(&pin()), hash, flight)
+            let last_used = leased(self.table.read(&self.table.pin()), hash, flight)
                 .and_then(|old| old.entry().last_used());
             last_used.inspect(|&at| self.settings.expiry.keep_last_use(&mut stamp, at));
         }

@@ -9,11 +9,21 @@ use super::{Engine, Reader, find};
 use crate::engine::counters::Count;
 use crate::policy::{Access, Era};
 use crate::raw::entry::{EntryRef, Live};
-use crate::raw::reclaim::{Pin, prefetch};
+use crate::raw::reclaim::{BriefPin, Pin, ViewPin, prefetch};
 use crate::raw::table::{Candidate, Found, QuickLookup};
 use crate::value::lifetime::Lifetime;
 
 impl<K, V> Engine<K, V> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn pin(&self) -> BriefPin<'_> {
+        self.table.pin()
+    }
+
+    #[inline]
+    pub fn pin_view(&self) -> ViewPin<'_> {
+        self.table.pin_view()
+    }
+
     /// The key's value, if it is fresh.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get<'g, Q>(&'g self, pin: &'g Pin, hash: u32, key: &Q) -> Option<&'g V>

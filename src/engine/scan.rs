@@ -4,7 +4,6 @@
 use equivalent::Equivalent;
 
 use super::{Engine, Writer, find};
-use crate::raw::reclaim::pin;
 use crate::raw::state::Raced;
 pub(crate) use crate::raw::table::Cursor;
 use crate::raw::table::{Found, HeldEntries, HeldEntry};
@@ -12,7 +11,7 @@ use crate::raw::table::{Found, HeldEntries, HeldEntry};
 impl<K, V> Engine<K, V> {
     /// Shows `visit` the next few entries, under a pin of its own. False if the scan was over.
     pub fn scan_step(&self, cursor: &mut Cursor, visit: impl FnMut(Found<'_, K, V>)) -> bool {
-        let pin = pin();
+        let pin = self.table.pin();
         let Some(entries) = self.table.read(&pin).scan_step(cursor) else { return false };
         entries.into_iter().for_each(visit);
         true
@@ -74,7 +73,7 @@ impl<K, V> Engine<K, V> {
     }
 
     fn hold_step(&self, cursor: &mut Cursor) -> Option<HeldEntries<'_, K, V>> {
-        Some(self.table.hold(&self.table.read(&pin()).scan_step(cursor)?))
+        Some(self.table.hold(&self.table.read(&self.table.pin()).scan_step(cursor)?))
     }
 
     /// Asks `matches` about the key's value, under no pin, and applies `change` to exactly that
@@ -87,7 +86,7 @@ impl<K, V> Engine<K, V> {
         mut change: impl for<'g> FnMut(Writer<'g, K, V>, Found<'g, K, V>) -> Result<R, Raced>,
     ) -> Option<R> {
         loop {
-            let held = self.table.hold(&[find(self.table.read(&pin()), hash, key)?]);
+            let held = self.table.hold(&[find(self.table.read(&self.table.pin()), hash, key)?]);
             let entry = held.entries().first().filter(|it| it.value().is_some_and(&mut matches))?;
             let result = self
                 .table

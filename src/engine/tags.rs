@@ -12,7 +12,6 @@ use super::striped::Striped;
 use super::write::WriteAttempt;
 use super::{Engine, RemovalCause, Writer};
 use crate::raw::entry::{Live, State};
-use crate::raw::reclaim::pin;
 use crate::runtime::housekeeper::note_progress;
 use crate::runtime::sync::{AtomicU64, Mutex, Ordering, fence};
 use crate::runtime::time::Nanos;
@@ -194,7 +193,7 @@ impl<K, V> Engine<K, V> {
         let mut members = Vec::new();
         // The pin keeps alive the member of an entry that is replaced meanwhile, since that of
         // its successor may go into a stripe that we have passed.
-        let pinned = pin();
+        let pinned = self.table.pin();
         self.tags.index.for_each(|index| {
             let is_dead = |_: &MemberKey, member: &mut TaggedEntry| {
                 let is_alive = member.is_alive();

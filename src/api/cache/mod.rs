@@ -215,7 +215,7 @@ impl<K, V, S> Cache<K, V, S> {
     #[cfg(feature = "internals")]
     #[doc(hidden)]
     pub fn probe_lengths(&self) -> (f64, f64) {
-        self.engine().probe_lengths(&crate::raw::reclaim::pin())
+        self.engine().probe_lengths(&self.engine().pin())
     }
 }
 

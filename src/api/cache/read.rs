@@ -8,7 +8,6 @@ use std::hash::{BuildHasher, Hash};
 use super::{Cache, Pinned};
 use crate::api::hash::RandomState;
 use crate::engine::scan::Cursor;
-use crate::raw::reclaim::pin;
 
 impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// A clone of the key's value, if it is fresh. It never returns a stale value, and neither
@@ -28,7 +27,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// As [`get`](Self::get), but calls `look` with a reference to the value instead of cloning it,
     /// and returns what `look` does.
     ///
-    /// Keep `look` short: while it runs, no cache in the process can free a removed value.
+    /// Keep `look` short: while it runs, this cache cannot free a removed value.
     ///
     /// ```
     /// let cache = herdless::Cache::new(10);
@@ -41,8 +40,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let hash = self.hash(key);
-        self.engine().get(&pin(), hash, key).map(look)
+        let (engine, hash) = (self.engine(), self.hash(key));
+        engine.get(&engine.pin(), hash, key).map(look)
     }
 
     /// As [`get`](Self::get) for each key, in order. On a large cache it is faster than a loop,
@@ -71,7 +70,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         Q: Hash + Eq + ?Sized,
         V: Clone,
     {
-        self.engine().peek(&pin(), self.hash(key), key).cloned()
+        let (engine, hash) = (self.engine(), self.hash(key));
+        engine.peek(&engine.pin(), hash, key).cloned()
     }
 
     /// Whether the key has a fresh value. Like [`peek`](Self::peek), it is not a use of the key.
@@ -80,7 +80,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.engine().peek(&pin(), self.hash(key), key).is_some()
+        let (engine, hash) = (self.engine(), self.hash(key));
+        engine.peek(&engine.pin(), hash, key).is_some()
     }
 
     /// A short-lived view of the cache, whose reads return references and are cheaper than separate

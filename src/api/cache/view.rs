@@ -5,7 +5,7 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash};
 
 use super::Cache;
-use crate::raw::reclaim::{Pin, pin};
+use crate::raw::reclaim::ViewPin;
 
 /// How many keys a batch read has under way, in each of its two stages.
 const STAGE: usize = 8;
@@ -15,7 +15,7 @@ const STAGE: usize = 8;
 /// A reference stays valid for as long as the view lives, even if its key is overwritten or
 /// removed. The view is not a snapshot: each read sees the cache as it is then.
 ///
-/// Keep it for microseconds, not seconds: while it lives, no cache in the process can free a value
+/// Keep it for microseconds, not seconds: while it lives, this cache cannot free a value
 /// that is removed or overwritten. It is not `Send`, so it cannot be held across an `.await` in a
 /// spawned task.
 ///
@@ -30,13 +30,13 @@ const STAGE: usize = 8;
 /// ```
 pub struct Pinned<'c, K, V, S = crate::RandomState> {
     cache: &'c Cache<K, V, S>,
-    pin: Pin,
+    pin: ViewPin<'c>,
 }
 
 impl<'c, K: Hash + Eq, V, S: BuildHasher> Pinned<'c, K, V, S> {
     #[inline]
     pub(super) fn new(cache: &'c Cache<K, V, S>) -> Self {
-        Self { cache, pin: pin() }
+        Self { cache, pin: cache.engine().pin_view() }
     }
 
     /// The key's value, if it is fresh.

@@ -18,7 +18,6 @@ use crate::api::cache::Cache;
 use crate::api::hash::RandomState;
 use crate::engine::Mark;
 use crate::load::LoadOptions;
-use crate::raw::reclaim::pin;
 
 /// A handle for the calls on one key of a [`Cache`]. From [`Cache::entry`].
 ///
@@ -85,7 +84,8 @@ impl<Q: AsKey<K>, K, V, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
     #[inline]
     pub fn read<R>(&self, look: impl FnOnce(&V) -> R) -> Option<R> {
         let hash = self.cache.hash(&self.key);
-        self.cache.engine().get(&pin(), hash, &self.key).map(look)
+        let engine = self.cache.engine();
+        engine.get(&engine.pin(), hash, &self.key).map(look)
     }
 
     /// As [`get`](Self::get), but it does not count as a use of the key. See [`Cache::peek`].
@@ -93,13 +93,15 @@ impl<Q: AsKey<K>, K, V, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
     where
         V: Clone,
     {
-        self.cache.engine().peek(&pin(), self.cache.hash(&self.key), &self.key).cloned()
+        let (engine, hash) = (self.cache.engine(), self.cache.hash(&self.key));
+        engine.peek(&engine.pin(), hash, &self.key).cloned()
     }
 
     /// Whether the key has a fresh value. See [`Cache::contains_key`].
     #[doc(alias = "contains_key")]
     pub fn exists(&self) -> bool {
-        self.cache.engine().peek(&pin(), self.cache.hash(&self.key), &self.key).is_some()
+        let (engine, hash) = (self.cache.engine(), self.cache.hash(&self.key));
+        engine.peek(&engine.pin(), hash, &self.key).is_some()
     }
 
     /// Removes the key's value, and returns whether it had one. See [`Cache::invalidate`].

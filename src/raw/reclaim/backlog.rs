@@ -8,7 +8,7 @@
 use std::mem::needs_drop;
 
 use crate::raw::entry::Entry;
-use crate::runtime::sync::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use crate::runtime::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use crate::runtime::util::Padded;
 
 /// The most entries and records in a batch, if a write retires one at a time.
@@ -34,6 +34,9 @@ pub(super) struct Backlog {
     batch_cost: AtomicU64,
     /// How many stripes share the room for open batches.
     busy_stripes: AtomicU64,
+    /// Whether the calls that add a value are to wait. It lies apart from the totals, since
+    /// every such call reads it.
+    is_over_limit: AtomicBool,
     totals: Padded<Totals>,
 }
 
@@ -54,6 +57,7 @@ impl Backlog {
             batch_len: AtomicUsize::new(BATCH),
             batch_cost: AtomicU64::new(u64::MAX),
             busy_stripes: AtomicU64::new(0),
+            is_over_limit: AtomicBool::new(false),
             totals: Padded::default(),
         }
     }
@@ -77,23 +81,27 @@ impl Backlog {
     }
 
     /// Shares the room for open batches among the busy stripes.
-    pub fn size_batches(&self) {
-        let stripes = self.busy_stripes.load(Relaxed).max(1);
-        self.set_batch_cost(self.limit.load(Relaxed) / 6 / stripes);
-    }
-
-    /// Has every write that retires anything look at the backlog, until `size_batches`.
-    pub fn stop_batching(&self) {
-        self.set_batch_cost(1);
-    }
-
-    fn set_batch_cost(&self, cost: u64) {
-        let (cost, len) = (cost.max(1), cost.clamp(1, BATCH as u64) as usize);
-        // Every write reads this line.
-        if (self.batch_cost(), self.batch_len()) != (cost, len) {
+    fn size_batches(&self) {
+        let cost =
+            || (self.limit.load(Relaxed) / 6 / self.busy_stripes.load(Relaxed).max(1)).max(1);
+        let len = |cost: u64| cost.min(BATCH as u64) as usize;
+        // Again after a change, which may have undone another thread's later one.
+        while let cost = cost()
+            && (self.batch_cost(), self.batch_len()) != (cost, len(cost))
+        {
             self.batch_cost.store(cost, Relaxed);
-            self.batch_len.store(len, Relaxed);
+            self.batch_len.store(len(cost), Relaxed);
         }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn is_over_limit(&self) -> bool {
+        self.is_over_limit.load(Relaxed)
+    }
+
+    /// True if that is a change.
+    pub fn set_over_limit(&self, is_over: bool) -> bool {
+        self.is_over_limit() != is_over && self.is_over_limit.swap(is_over, Relaxed) != is_over
     }
 
     pub fn add_busy_stripe(&self) {
@@ -132,11 +140,6 @@ impl Backlog {
     /// The backlog, had nothing been sealed since the total was `sealed`.
     fn cost_up_to(&self, sealed: u64) -> u64 {
         (sealed.wrapping_sub(self.freed()) as i64).max(0) as u64
-    }
-
-    /// Whether grace periods should start at once, whatever they cost.
-    pub fn is_half_full(&self) -> bool {
-        self.cost_up_to(self.sealed()) > self.limit.load(Relaxed) / 2
     }
 
     /// By how much the backlog would be over its limit, had nothing been sealed since the total

@@ -22,9 +22,11 @@ thread_local! {
 }
 
 /// Runs `callbacks` for the arena at the address `arena`.
+#[inline]
 pub(super) fn run<R>(arena: usize, queue: Option<NonNull<()>>, callbacks: impl FnOnce() -> R) -> R {
     struct Leave(*const Frame);
     impl Drop for Leave {
+        #[inline]
         fn drop(&mut self) {
             INNERMOST.set(self.0);
         }
@@ -35,6 +37,7 @@ pub(super) fn run<R>(arena: usize, queue: Option<NonNull<()>>, callbacks: impl F
     callbacks()
 }
 
+#[inline]
 fn find(matches: impl Fn(&Frame) -> bool) -> Option<Frame> {
     // SAFETY: a frame is listed only while its `run` is on this thread's stack.
     let read = |frame: *const Frame| unsafe { frame.as_ref() }.copied();
@@ -42,6 +45,7 @@ fn find(matches: impl Fn(&Frame) -> bool) -> Option<Frame> {
 }
 
 /// Whether the caller is inside a listener or destructor of `arena`.
+#[inline]
 pub(super) fn is_inside(arena: usize) -> bool {
     find(|frame| frame.arena == arena).is_some()
 }

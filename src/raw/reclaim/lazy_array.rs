@@ -2,19 +2,32 @@
 
 use std::marker::PhantomData;
 use std::ptr;
+use std::sync::Arc;
 
 use crate::runtime::sync::{AtomicPtr, Ordering};
 
-const BLOCK: usize = 32;
+const NEAR: usize = 32;
 
 pub(crate) struct LazyArray<T> {
-    elements: [Lazy<T>; BLOCK],
-    rest: Lazy<LazyArray<T>>,
+    near: [Lazy<T>; NEAR],
+    far: Lazy<Block<T>>,
+}
+
+/// Each is twice as long as the one before, so an element is few steps away whatever its index.
+struct Block<T> {
+    elements: Box<[Lazy<T>]>,
+    next: Lazy<Block<T>>,
+}
+
+impl<T> Block<T> {
+    fn new(len: usize) -> Self {
+        Self { elements: (0..len).map(|_| Lazy::default()).collect(), next: Lazy::default() }
+    }
 }
 
 impl<T> Default for LazyArray<T> {
     fn default() -> Self {
-        Self { elements: std::array::from_fn(|_| Lazy::default()), rest: Lazy::default() }
+        Self { near: std::array::from_fn(|_| Lazy::default()), far: Lazy::default() }
     }
 }
 
@@ -25,9 +38,14 @@ impl<T: Default> LazyArray<T> {
     }
 
     #[cold]
-    fn get_far_or_new(&self, index: usize) -> &T {
-        let block = (0..index / BLOCK).fold(self, |block, _| block.rest.get_or_default());
-        block.elements[index % BLOCK].get_or_default()
+    fn get_far_or_new(&self, mut index: usize) -> &T {
+        let (mut elements, mut next) = (&self.near[..], &self.far);
+        while index >= elements.len() {
+            let block = next.get_or_init(|| Block::new(2 * elements.len()));
+            index -= elements.len();
+            (elements, next) = (&block.elements, &block.next);
+        }
+        elements[index].get_or_default()
     }
 }
 
@@ -35,18 +53,18 @@ impl<T> LazyArray<T> {
     /// The element, if it exists and is among the first few.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get_near(&self, index: usize) -> Option<&T> {
-        self.elements.get(index)?.get()
+        self.near.get(index)?.get()
     }
 
     /// The elements that exist.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        std::iter::successors(Some(self), |block| block.rest.get())
-            .flat_map(|block| block.elements.iter().filter_map(Lazy::get))
+        let far = std::iter::successors(self.far.get(), |block| block.next.get());
+        self.near.iter().chain(far.flat_map(|block| &block.elements)).filter_map(Lazy::get)
     }
 }
 
-/// A box that is set once. Unlike with `OnceLock`, racing threads do not wait.
-pub(super) struct Lazy<T>(AtomicPtr<T>, PhantomData<std::sync::OnceLock<Box<T>>>);
+/// An `Arc` that is set once. Unlike with `OnceLock`, racing threads do not wait.
+pub(super) struct Lazy<T>(AtomicPtr<T>, PhantomData<std::sync::OnceLock<Arc<T>>>);
 
 impl<T> Default for Lazy<T> {
     fn default() -> Self {
@@ -55,28 +73,51 @@ impl<T> Default for Lazy<T> {
 }
 
 impl<T> Lazy<T> {
-    #[inline]
-    fn get(&self) -> Option<&T> {
-        // SAFETY: null, or a box that lives until `self` drops. Acquire pairs
-        // with the Release that stored it.
-        unsafe { self.0.load(Ordering::Acquire).as_ref() }
+    /// Null, or a count of an `Arc` that is ours until `self` drops.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn load(&self) -> *const T {
+        // Acquire: pairs with the Release that stored it.
+        self.0.load(Ordering::Acquire)
     }
 
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn get(&self) -> Option<&T> {
+        // SAFETY: see `load`.
+        unsafe { self.load().as_ref() }
+    }
+
+    pub fn share(&self) -> Option<Arc<T>> {
+        let value = self.load();
+        // SAFETY: see `load`. The new count is the caller's.
+        (!value.is_null()).then(|| unsafe {
+            Arc::increment_strong_count(value);
+            Arc::from_raw(value)
+        })
+    }
+
+    #[inline]
     pub fn get_or_default(&self) -> &T
     where
         T: Default,
     {
-        if let Some(value) = self.get() {
-            return value;
-        }
-        let ours = Box::into_raw(Box::default());
-        // Release publishes our box; Acquire takes the winner's.
+        self.get_or_init(T::default)
+    }
+
+    #[inline]
+    pub fn get_or_init(&self, init: impl FnOnce() -> T) -> &T {
+        self.get().unwrap_or_else(|| self.set(init))
+    }
+
+    #[cold]
+    fn set(&self, init: impl FnOnce() -> T) -> &T {
+        let ours = Arc::into_raw(Arc::new(init())).cast_mut();
+        // Release publishes our value; Acquire takes the winner's.
         match self.0.compare_exchange(ptr::null_mut(), ours, Ordering::AcqRel, Ordering::Acquire) {
-            // SAFETY: the box now lives until `self` drops.
+            // SAFETY: the value now lives until `self` drops.
             Ok(_) => unsafe { &*ours },
-            // SAFETY: nobody saw our box, and the winner's lives until `self` drops.
+            // SAFETY: nobody saw our value, and the winner's lives until `self` drops.
             Err(winner) => unsafe {
-                drop(Box::from_raw(ours));
+                drop(Arc::from_raw(ours));
                 &*winner
             },
         }
@@ -85,11 +126,10 @@ impl<T> Lazy<T> {
 
 impl<T> Drop for Lazy<T> {
     fn drop(&mut self) {
-        // Relaxed: `&mut self` is exclusive.
-        let boxed = self.0.load(Ordering::Relaxed);
-        if !boxed.is_null() {
-            // SAFETY: it came from `Box::into_raw`, and no borrow of it is left.
-            drop(unsafe { Box::from_raw(boxed) });
+        let value = self.load();
+        if !value.is_null() {
+            // SAFETY: it came from `Arc::into_raw`, and no borrow of `self` is left.
+            drop(unsafe { Arc::from_raw(value) });
         }
     }
 }

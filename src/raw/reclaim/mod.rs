@@ -4,9 +4,9 @@
 //! batch is *sealed*, and destroyed after a grace period, except for the entries that user code
 //! still *holds*. The sealed batches of a cache are its *backlog*.
 //!
-//! crossbeam-epoch is trusted with one thing only, a signal that a grace period is over. The
-//! cache owns the batches, so destructors run on writers or the upkeep, never on a reader, and
-//! never after the cache.
+//! Pins and epochs belong to one cache, so nothing that happens in one holds back another's
+//! memory. The cache owns the batches, so destructors run on writers or the upkeep, never on a
+//! reader, and never after the cache.
 
 mod arena;
 mod backlog;
@@ -17,11 +17,13 @@ mod hold;
 mod lazy_array;
 mod notice;
 mod slab;
+mod slots;
 mod stripe;
+mod views;
 
-pub(super) use arena::{Arena, Backpressure};
+pub(super) use arena::Arena;
+pub(crate) use arena::{BriefPin, MemoryWait, Pin, ViewPin};
 pub(super) use batch::RetiredRecord;
-pub(crate) use epoch::{Pin, pin};
 pub(super) use hold::EntryHold;
 pub(crate) use lazy_array::LazyArray;
 pub(crate) use notice::RemovalListener;

@@ -1,19 +1,20 @@
 //! What one writer at a time works from: free cells and retired batches.
 
 use std::cell::UnsafeCell;
+use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::mem::{needs_drop, replace, take};
-use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::backlog::{BATCH, Backlog, cost};
-use super::batch::{BatchQueue, RetiredBatch, RetiredRecord};
+use super::batch::{RetiredBatch, RetiredRecord};
+use super::epoch::Epochs;
 use super::hold::Holds;
 use super::slab::{self, CellPtr, Slab};
 use super::{RemovalNotice, prefetch_to_write};
 use crate::raw::entry::{EXTENDED, Entry, EntryRef, PLAIN, SIZES};
-use crate::runtime::sync::{AtomicBool, Mutex, Ordering, PlainMemory};
+use crate::runtime::sync::Mutex;
 use crate::runtime::util::contain_panic;
 use crate::value::flight::Flight;
 
@@ -38,7 +39,12 @@ pub(super) struct Stripe<K, V> {
     typical_cost: u64,
     /// Empty between writes.
     pub notices: Vec<RemovalNotice<K, V>>,
-    pub sealed: BatchQueue<V>,
+    /// Each with its stamp, oldest first.
+    sealed: VecDeque<(u64, RetiredBatch<V>)>,
+    /// The entries that no thread can reach any more, of which each write destroys one.
+    dying: RetiredBatch<V>,
+    /// What they cost when they were a whole batch, or zero if there are none.
+    dying_cost: u64,
     /// Entries past their grace period that were held when it ended.
     held: RetiredBatch<V>,
     /// An emptied batch, kept for its buffers.
@@ -48,7 +54,32 @@ pub(super) struct Stripe<K, V> {
     entries: PhantomData<*mut Entry<K, V>>,
 }
 
+impl<K, V> Default for Stripe<K, V> {
+    fn default() -> Self {
+        Self {
+            open: RetiredBatch::default(),
+            pending: ATTENTION,
+            slabs: Default::default(),
+            spare_flights: Vec::new(),
+            typical_cost: 1,
+            notices: Vec::new(),
+            sealed: VecDeque::new(),
+            dying: RetiredBatch::default(),
+            dying_cost: 0,
+            held: RetiredBatch::default(),
+            spare: RetiredBatch::default(),
+            is_busy: false,
+            entries: PhantomData,
+        }
+    }
+}
+
 impl<K, V> Stripe<K, V> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn share(&mut self) -> StripeRef<'_, K, V> {
+        StripeRef(UnsafeCell::from_mut(self))
+    }
+
     /// Whether the write that is ending has more to do than to unpin.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn needs_attention(&self, backlog: &Backlog) -> bool {
@@ -70,39 +101,121 @@ impl<K, V> Stripe<K, V> {
     }
 
     /// Moves the open batch, unless it is empty, to the backlog.
-    pub fn seal(&mut self, backlog: &Backlog) {
+    pub fn seal(&mut self, epochs: &Epochs, backlog: &Backlog) {
         if !self.open.is_empty() {
             self.pending &= ATTENTION;
             backlog.add_sealed(self.open.cost());
-            self.sealed.push(replace(&mut self.open, take(&mut self.spare)));
+            self.sealed.push_back((epochs.stamp(), replace(&mut self.open, take(&mut self.spare))));
         }
     }
 
-    /// Destroys up to `most` batches whose grace period is over, and the entries that are no
-    /// longer held.
+    /// Whether any of the backlog is here, but for what user code holds.
+    pub fn has_sealed(&self) -> bool {
+        !self.sealed.is_empty() || self.has_dying()
+    }
+
+    pub fn safe_batches(&self, epochs: &Epochs) -> usize {
+        let safe_below = epochs.safe_below();
+        self.sealed.partition_point(|(stamp, _)| *stamp < safe_below)
+    }
+
+    /// Destroys the dying entries, those that are no longer held, and up to `at_once` safe
+    /// batches. The entries of one more are left dying.
     ///
     /// # Safety
-    /// `holds` are those of this stripe's arena.
-    pub unsafe fn recycle(&mut self, most: usize, holds: &Holds, backlog: &Backlog) {
-        let safe = self.sealed.count_safe().min(most);
+    /// `epochs` and `holds` are those of this stripe's arena.
+    pub unsafe fn recycle(
+        &mut self,
+        at_once: usize,
+        epochs: &Epochs,
+        holds: &Holds,
+        backlog: &Backlog,
+    ) {
+        self.destroy_dying(backlog);
+        let safe = self.safe_batches(epochs).min(at_once.saturating_add(1));
         let was_held = self.held.cost() > 0;
         if safe == 0 && !was_held {
             return;
         }
-        // Only now that the grace period is over is every hold on these batches to be seen.
+        // Only now that the batches are safe is every hold on them to be seen.
         let Some(held) = holds.addresses() else { return };
-        let mut earlier = was_held.then(|| take(&mut self.held));
-        for _ in 0..safe + usize::from(was_held) {
-            let Some(mut batch) = earlier.take().or_else(|| self.sealed.pop()) else { break };
-            if !held.is_empty() {
-                self.set_aside(&mut batch, &held);
-            }
-            let cost = batch.cost();
-            // SAFETY: every pin that could reach the batch has ended, and the rest is not held.
-            unsafe { self.destroy(&mut batch) };
-            backlog.add_freed(cost);
-            self.spare = batch;
+        if was_held {
+            let batch = take(&mut self.held);
+            // SAFETY: it was safe before it was set aside.
+            unsafe { self.condemn(batch, &held, backlog) };
         }
+        for _ in 0..safe {
+            let Some((_, batch)) = self.sealed.pop_front() else { break };
+            // SAFETY: it is safe.
+            unsafe { self.condemn(batch, &held, backlog) };
+        }
+        if safe <= at_once {
+            self.destroy_dying(backlog);
+        }
+    }
+
+    /// Makes the entries of `batch` the dying ones, but for those that are `held`, and drops the
+    /// rest of it. Plain data is recycled at once, without being touched.
+    ///
+    /// # Safety
+    /// No pin can reach anything in `batch`, and `held` has every hold on it, in order.
+    unsafe fn condemn(&mut self, mut batch: RetiredBatch<V>, held: &[usize], backlog: &Backlog) {
+        self.destroy_dying(backlog);
+        if !held.is_empty() {
+            self.set_aside(&mut batch, held);
+        }
+        self.dying_cost = batch.cost();
+        batch.extra_cost = 0;
+        batch.records.clear();
+        for flight in batch.flights.extract_if(.., |flight| !flight.is_reusable()) {
+            contain_panic(|| drop(flight));
+        }
+        self.spare_flights.append(&mut batch.flights);
+        contain_panic(|| self.spare_flights.truncate(SPARE_FLIGHTS));
+        self.spare = replace(&mut self.dying, batch);
+        if !needs_drop::<(K, V)>() {
+            self.destroy_dying(backlog);
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn has_dying(&self) -> bool {
+        needs_drop::<(K, V)>() && self.dying_cost > 0
+    }
+
+    #[inline]
+    pub fn destroy_one(&mut self, backlog: &Backlog) {
+        for (size, cells) in self.dying.cells.iter_mut().enumerate() {
+            let Some(cell) = cells.pop() else { continue };
+            // SAFETY: the promises made to `retire` and `condemn`, and it has left the list.
+            unsafe { Entry::<K, V>::destroy(cell.cast()) };
+            slab::poison(cell, Entry::<K, V>::LAYOUTS[size].size());
+            self.slabs[size].free.push(cell);
+            if let Some(next) = cells.last() {
+                return prefetch_to_write(next.as_ptr());
+            }
+            break;
+        }
+        if self.dying.cells.iter().all(Vec::is_empty) {
+            backlog.add_freed(take(&mut self.dying_cost));
+        }
+    }
+
+    fn destroy_dying(&mut self, backlog: &Backlog) {
+        if self.dying_cost == 0 {
+            return;
+        }
+        for (size, cells) in self.dying.cells.iter_mut().enumerate() {
+            for &cell in cells.iter() {
+                if needs_drop::<(K, V)>() || size == EXTENDED {
+                    // SAFETY: as in `destroy_one`. The list is emptied below, and nothing unwinds.
+                    unsafe { Entry::<K, V>::destroy(cell.cast()) };
+                }
+                slab::poison(cell, Entry::<K, V>::LAYOUTS[size].size());
+            }
+            self.slabs[size].free.append(cells);
+        }
+        backlog.add_freed(take(&mut self.dying_cost));
     }
 
     fn set_aside(&mut self, batch: &mut RetiredBatch<V>, held: &[usize]) {
@@ -119,36 +232,14 @@ impl<K, V> Stripe<K, V> {
     }
 
     /// # Safety
-    /// No thread can reach anything in `batch`.
-    unsafe fn destroy(&mut self, batch: &mut RetiredBatch<V>) {
-        for (size, cells) in batch.cells.iter_mut().enumerate() {
-            for &cell in cells.iter() {
-                // Plain data is recycled without being touched.
-                if needs_drop::<(K, V)>() || size == EXTENDED {
-                    // SAFETY: the caller's, and the promise made to `retire`.
-                    unsafe { Entry::<K, V>::destroy(cell.cast()) };
-                }
-                slab::poison(cell, Entry::<K, V>::LAYOUTS[size].size());
-            }
-            self.slabs[size].free.append(cells);
-        }
-        batch.extra_cost = 0;
-        batch.records.clear();
-        for flight in batch.flights.extract_if(.., |flight| !flight.is_reusable()) {
-            contain_panic(|| drop(flight));
-        }
-        self.spare_flights.append(&mut batch.flights);
-        contain_panic(|| self.spare_flights.truncate(SPARE_FLIGHTS));
-    }
-
-    /// # Safety
     /// No thread can reach anything retired here.
-    pub unsafe fn destroy_all(&mut self) {
-        let mut unsealed = [take(&mut self.open), take(&mut self.held)].into_iter();
-        while let Some(mut batch) = self.sealed.pop().or_else(|| unsealed.next()) {
+    pub unsafe fn destroy_all(&mut self, backlog: &Backlog) {
+        let sealed = take(&mut self.sealed).into_iter().map(|(_, batch)| batch);
+        for batch in sealed.chain([take(&mut self.open), take(&mut self.held)]) {
             // SAFETY: the caller's.
-            unsafe { self.destroy(&mut batch) };
+            unsafe { self.condemn(batch, &[], backlog) };
         }
+        self.destroy_dying(backlog);
     }
 
     /// Lets other stripes have the free cells that this one does not need.
@@ -162,19 +253,16 @@ impl<K, V> Stripe<K, V> {
         }
     }
 
-    /// Gives up the slabs, and if nothing waits to be freed, the buffers too.
-    pub fn shrink(&mut self, shared: &SharedSlabs, backlog: &Backlog) {
+    /// Gives up the slabs, and if nothing waits to be freed, everything else too. True in that case.
+    pub fn shrink(&mut self, shared: &SharedSlabs, backlog: &Backlog) -> bool {
         for (slab, shared) in self.slabs.iter_mut().zip(shared.lock().iter_mut()) {
             slab.give_all(shared);
         }
-        if self.open.is_empty() && self.sealed.is_empty() {
-            (self.open, self.spare, self.spare_flights, self.notices) = Default::default();
-            self.sealed.shrink_to_fit();
-            self.pending = ATTENTION;
-            if take(&mut self.is_busy) {
-                backlog.remove_busy_stripe();
-            }
+        let is_empty = self.open.is_empty() && self.held.is_empty() && !self.has_sealed();
+        if is_empty && take(self).is_busy {
+            backlog.remove_busy_stripe();
         }
+        is_empty
     }
 
     #[cold]
@@ -199,87 +287,6 @@ impl<K, V> Stripe<K, V> {
     }
 }
 
-/// A stripe behind a lock that is only ever tried: a writer that finds it taken uses another.
-#[repr(C, align(128))]
-pub(super) struct StripeLock<K, V> {
-    stripe: UnsafeCell<Stripe<K, V>>,
-    is_taken: AtomicBool,
-    memory: PlainMemory,
-}
-
-impl<K, V> Default for StripeLock<K, V> {
-    fn default() -> Self {
-        let stripe = UnsafeCell::new(Stripe {
-            open: RetiredBatch::default(),
-            pending: ATTENTION,
-            slabs: Default::default(),
-            spare_flights: Vec::new(),
-            typical_cost: 1,
-            notices: Vec::new(),
-            sealed: BatchQueue::default(),
-            held: RetiredBatch::default(),
-            spare: RetiredBatch::default(),
-            is_busy: false,
-            entries: PhantomData,
-        });
-        Self { stripe, is_taken: AtomicBool::new(false), memory: PlainMemory::new() }
-    }
-}
-
-impl<K, V> StripeLock<K, V> {
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn try_take(&self) -> Option<StripeGuard<'_, K, V>> {
-        // Acquire: pairs with the last holder's Release.
-        if self.is_taken.swap(true, Ordering::Acquire) {
-            return None;
-        }
-        self.memory.write();
-        Some(StripeGuard(self))
-    }
-}
-
-/// The right to a stripe, on this thread.
-pub(super) struct StripeGuard<'a, K, V>(&'a StripeLock<K, V>);
-
-impl<'a, K, V> StripeGuard<'a, K, V> {
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn share(&mut self) -> StripeRef<'_, K, V> {
-        StripeRef(&self.0.stripe)
-    }
-
-    /// To take the same stripe again later.
-    pub fn lock(&self) -> &'a StripeLock<K, V> {
-        self.0
-    }
-}
-
-impl<K, V> Deref for StripeGuard<'_, K, V> {
-    type Target = Stripe<K, V>;
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn deref(&self) -> &Self::Target {
-        // SAFETY: we hold the lock, and a `StripeRef` would borrow us mutably.
-        unsafe { &*self.0.stripe.get() }
-    }
-}
-
-impl<K, V> DerefMut for StripeGuard<'_, K, V> {
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        // SAFETY: as in `deref`.
-        unsafe { &mut *self.0.stripe.get() }
-    }
-}
-
-impl<K, V> Drop for StripeGuard<'_, K, V> {
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn drop(&mut self) {
-        self.0.memory.write();
-        // Release: hands the stripe to the next holder.
-        self.0.is_taken.store(false, Ordering::Release);
-    }
-}
-
 /// A stripe during a write. The copies stay on one thread, and no method runs user code.
 pub(in crate::raw) struct StripeRef<'g, K, V>(&'g UnsafeCell<Stripe<K, V>>);
 
@@ -295,7 +302,7 @@ impl<K, V> StripeRef<'_, K, V> {
     /// For the methods below, none of which calls another or drops anything of the user's.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn with<R>(self, change: impl FnOnce(&mut Stripe<K, V>) -> R) -> R {
-        // SAFETY: the guard is borrowed, and no other copy is in use until `change` returns.
+        // SAFETY: the stripe is borrowed, and no other copy is in use until `change` returns.
         change(unsafe { &mut *self.0.get() })
     }
 

@@ -35,7 +35,7 @@ pub(crate) struct Absence {
 impl<K, V, L> Table<K, V, L> {
     /// Adds a placeholder, whose flight `new_flight` makes from a spare one, under the shard's
     /// lock. It gives the key back unless the fingerprints alone show that the key is absent, and the
-    /// shard has room. So it reads no entry, and needs no pin.
+    /// shard has room. So it reads no entry.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_add_placeholder(
         &self,
@@ -43,9 +43,9 @@ impl<K, V, L> Table<K, V, L> {
         key: K,
         new_flight: impl FnOnce(Option<Arc<Flight<V>>>) -> Arc<Flight<V>>,
     ) -> Result<Arc<Flight<V>>, K> {
-        self.arena.add(
+        self.arena.write(
             #[cfg_attr(not(debug_assertions), inline(always))]
-            |stripe| {
+            |_, stripe| {
                 let shard = self.shard(hash);
                 let _lock = shard.lock();
                 // SAFETY: only the holder of the lock replaces a generation, or retires it.

@@ -26,6 +26,7 @@ mod writer;
 
 use std::ptr::{self, null_mut};
 use std::sync::Arc;
+use std::time::Duration;
 
 use generation::{Generation, Hint};
 pub(crate) use held::{HeldEntries, HeldEntry};
@@ -35,8 +36,10 @@ pub(crate) use scan::Cursor;
 pub(crate) use writer::Writer;
 
 use crate::raw::entry::{ChainStep, Entry, EntryRef, take_record};
-use crate::raw::reclaim::{Arena, Backpressure, Pin, RemovalListener, prefetch_to_write};
-use crate::runtime::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, Ordering};
+use crate::raw::reclaim::{
+    Arena, BriefPin, MemoryWait, Pin, RemovalListener, ViewPin, prefetch_to_write,
+};
+use crate::runtime::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, Ordering, sleep};
 use crate::runtime::time::Nanos;
 use crate::runtime::util::{Padded, contain_panic};
 
@@ -83,7 +86,7 @@ impl<L> Shard<L> {
 }
 
 impl<K, V, L> Table<K, V, L> {
-    pub fn new(shards: usize, mut extra: impl FnMut() -> L) -> Self {
+    pub fn new(shards: usize, cores: usize, mut extra: impl FnMut() -> L) -> Self {
         assert!(shards.is_power_of_two() && shards <= MAX_SHARDS);
         let shard = |_| Shard {
             admissions: AtomicU64::new(0),
@@ -100,7 +103,7 @@ impl<K, V, L> Table<K, V, L> {
             shards,
             shard_mask: count as u32 - 1,
             expected: AtomicUsize::new(usize::MAX),
-            arena: Arena::new(),
+            arena: Arena::new(cores),
             earliest: Padded(AtomicU64::new(Nanos::MAX)),
         }
     }
@@ -183,8 +186,23 @@ impl<K, V, L> Table<K, V, L> {
         look(&self.shard(hash).lock.lock())
     }
 
+    /// The pin of one call. It concerns only this table.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn pin(&self) -> BriefPin<'_> {
+        self.arena.pin()
+    }
+
+    /// As `pin`, for one that a user keeps.
+    #[inline]
+    pub fn pin_view(&self) -> ViewPin<'_> {
+        self.arena.pin_view()
+    }
+
+    /// # Panics
+    /// If `pin` is of another table.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn read<'g>(&'g self, pin: &'g Pin) -> Reader<'g, K, V, L> {
+        assert!(self.arena.is_pinned_by(pin));
         Reader::new(self, pin)
     }
 
@@ -192,26 +210,40 @@ impl<K, V, L> Table<K, V, L> {
     /// garbage, and a sleep if too much garbage cannot be freed yet.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn write<R>(&self, write: impl FnOnce(Writer<'_, K, V, L>) -> R) -> R {
-        self.write_with(Backpressure::Sleep, write)
+        let result = self.write_without_waiting(write);
+        if self.is_over_memory_limit() {
+            self.sleep_for_memory();
+        }
+        result
     }
 
     /// As `write`, but never sleeps.
-    pub fn write_without_waiting<R>(&self, write: impl FnOnce(Writer<'_, K, V, L>) -> R) -> R {
-        self.write_with(Backpressure::Skip, write)
-    }
-
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn write_with<R>(
-        &self,
-        backpressure: Backpressure,
-        write: impl FnOnce(Writer<'_, K, V, L>) -> R,
-    ) -> R {
+    pub fn write_without_waiting<R>(&self, write: impl FnOnce(Writer<'_, K, V, L>) -> R) -> R {
         self.arena.write(
-            backpressure,
             #[cfg_attr(not(debug_assertions), inline(always))]
             // SAFETY: the stripe is of this table's arena.
-            |pin, stripe| write(unsafe { Writer::new(self.read(pin), stripe) }),
+            |pin, stripe| write(unsafe { Writer::new(Reader::new(self, pin), stripe) }),
         )
+    }
+
+    /// Whether so much waits to be freed that a call that adds a value should ask `next_pause`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn is_over_memory_limit(&self) -> bool {
+        self.arena.is_over_limit()
+    }
+
+    /// How long such a call should sleep or yield before it asks again. `None` if it may go on.
+    pub fn next_pause(&self, wait: &mut MemoryWait) -> Option<Duration> {
+        self.arena.next_pause(wait)
+    }
+
+    #[cold]
+    fn sleep_for_memory(&self) {
+        let mut wait = MemoryWait::default();
+        while let Some(pause) = self.next_pause(&mut wait) {
+            sleep(pause);
+        }
     }
 
     /// Frees what no reader can still see.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{Found, HeldEntries, Locked, Reader, Table, Writer};
 use crate::raw::entry::{Content, EntryRef, State};
-use crate::raw::reclaim::{LazyArray, Pin, pin};
+use crate::raw::reclaim::{BriefPin, LazyArray, Pin, ViewPin};
 use crate::raw::state::Raced;
 use crate::value::flight::{Flight, Grant, History};
 use crate::value::lifetime::Stamp;
@@ -20,7 +20,7 @@ type TestTable = Table<u32, Value, ()>;
 const STAMP: &Stamp = &Stamp { born: 0, until: 10, gone_at: 10, weight: 1, tail: None };
 
 fn table() -> TestTable {
-    Table::new(2, || ()).with_listener(Some(Box::new(|_, _, _| ())))
+    Table::new(2, 1, || ()).with_listener(Some(Box::new(|_, _, _| ())))
 }
 
 fn flight() -> Arc<Flight<Value>> {
@@ -58,9 +58,11 @@ fn every_change_refuses_an_entry_of_another_table() {
     let (ours, theirs, value) = (table(), table(), Value::default());
     admit(&theirs, 1, Content::Value(value.clone(), STAMP));
     admit(&theirs, 2, Content::Placeholder(&flight()));
-    let pin = pin();
+    let pin = theirs.pin();
     let (stored, placeholder) = (find(theirs.read(&pin), 1), find(theirs.read(&pin), 2));
 
+    assert!(panics(|| ours.read(&pin)));
+    assert!(panics(|| ours.read(&theirs.pin_view()).find(1, |_| true).is_some()));
     assert!(panics(|| ours.hold(&[stored])));
     ours.write(|writer| {
         assert!(panics(|| writer.claim(stored, flight())));
@@ -74,6 +76,7 @@ fn every_change_refuses_an_entry_of_another_table() {
     for (key, before) in [(1, stored), (2, placeholder)] {
         assert_eq!(find(theirs.read(&pin), key).live().word(), before.live().word());
     }
+    drop(pin);
     drop((ours, theirs));
     assert_eq!(Arc::strong_count(&value), 1);
 }
@@ -200,6 +203,7 @@ type SendOnly = std::cell::Cell<u8>;
 
 assert_not!(Send: Pin, Writer<'_, u8, u8, ()>, Locked<'_, u8, u8, ()>, EntryRef<'_, u8, u8>);
 assert_not!(Sync: Pin, Writer<'_, u8, u8, ()>, Locked<'_, u8, u8, ()>, EntryRef<'_, u8, u8>);
+assert_not!(Send: BriefPin<'_>, ViewPin<'_>);
 assert_not!(Send: Table<Rc<u8>, u8, ()>, Table<u8, Rc<u8>, ()>, LazyArray<Rc<u8>>);
 assert_not!(Sync: Table<SendOnly, u8, ()>, Table<u8, SendOnly, ()>, LazyArray<SendOnly>);
 assert_not!(Send: Reader<'_, u8, SendOnly, ()>, HeldEntries<'_, u8, SendOnly>);

@@ -26,7 +26,9 @@ fn prepare_fences() {
 pub mod primitives {
     use std::sync::atomic::Ordering;
 
-    pub use super::epoch::{Collector, Guard, LocalHandle, frees_memory};
+    pub use crossbeam_epoch::{Collector, Guard, LocalHandle};
+
+    pub use super::epoch::frees_memory;
     pub use super::statics::{LazyLock, LocalKey};
     pub use crate::modelled_thread_local as thread_local;
 

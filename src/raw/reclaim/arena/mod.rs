@@ -1,38 +1,80 @@
-//! One cache's memory: a stripe for each concurrent writer, and what the stripes share.
+//! One cache's memory: its pins, a stripe for each writer, and what the stripes share.
 
 mod collect;
 
-use std::cell::Cell;
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-pub(in crate::raw) use collect::Backpressure;
+pub(crate) use collect::MemoryWait;
 
 use super::backlog::Backlog;
+use super::epoch::Epochs;
 use super::hold::Holds;
+use super::lazy_array::Lazy;
 use super::notice::NoticeQueue;
-use super::stripe::{SharedSlabs, StripeGuard, StripeLock};
-use super::{EntryHold, LazyArray, Pin, RemovalListener, StripeRef, pin};
+use super::slots::{Slot, Slots, Taken};
+use super::stripe::{SharedSlabs, Stripe};
+use super::views::{ViewGuard, Views};
+use super::{EntryHold, RemovalListener, StripeRef};
 use crate::raw::entry::{Entry, EntryRef};
-use crate::runtime::sync::thread_local;
 use crate::value::flight::{Flight, History};
 use crate::value::lifetime::{Detail, Extras};
 
-thread_local! {
-    /// Where this thread last found a free stripe. Threads spread out as they collide.
-    static LAST_STRIPE: Cell<usize> = const { Cell::new(0) };
+/// While this is borrowed, its arena frees nothing that was retired after the pin began.
+pub(crate) struct Pin {
+    arena: *const (),
 }
 
+/// The pin of one call.
+pub(crate) struct BriefPin<'a> {
+    pin: Pin,
+    _slot: Taken<(), &'a Slot<()>>,
+}
+
+/// The pin of a view. Its destructor needs nothing of the arena, which may be dropped first.
+pub(crate) struct ViewPin<'a> {
+    pin: Pin,
+    _guard: ViewGuard,
+    arena: PhantomData<&'a ()>,
+}
+
+impl Deref for BriefPin<'_> {
+    type Target = Pin;
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn deref(&self) -> &Pin {
+        &self.pin
+    }
+}
+
+impl Deref for ViewPin<'_> {
+    type Target = Pin;
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn deref(&self) -> &Pin {
+        &self.pin
+    }
+}
+
+type TakenStripe<'a, K, V> = Taken<Stripe<K, V>, &'a Slot<Stripe<K, V>>>;
+
 pub(in crate::raw) struct Arena<K, V> {
-    stripes: LazyArray<StripeLock<K, V>>,
+    epochs: Epochs,
+    readers: Slots<()>,
+    /// A writer's slot is its pin and the lock of its stripe in one.
+    stripes: Slots<Stripe<K, V>>,
+    views: Lazy<Views>,
+    cores: usize,
     backlog: Backlog,
     holds: Holds,
     slabs: SharedSlabs,
     pub listener: Option<RemovalListener<K, V>>,
 }
 
-// SAFETY: a stripe is reached only through its guard, and the shared slabs only through their
+// SAFETY: a stripe is reached only through its slot, and the shared slabs only through their
 // lock. They hold keys, values, records and tails, which other threads read and may drop.
 unsafe impl<K: Send + Sync, V: Send + Sync> Sync for Arena<K, V> {}
 // SAFETY: as above.
@@ -49,9 +91,13 @@ const _: () = {
 };
 
 impl<K, V> Arena<K, V> {
-    pub fn new() -> Self {
+    pub fn new(cores: usize) -> Self {
         Self {
-            stripes: LazyArray::default(),
+            epochs: Epochs::default(),
+            readers: Slots::new(cores),
+            stripes: Slots::new(cores),
+            views: Lazy::default(),
+            cores,
             backlog: Backlog::new(),
             holds: Holds::default(),
             slabs: SharedSlabs::default(),
@@ -64,28 +110,41 @@ impl<K, V> Arena<K, V> {
         self.backlog.set_capacity::<K, V>(capacity);
     }
 
-    /// Runs `write` with a pin and a stripe. Listeners and destructors run after that pin.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn write<R>(
-        &self,
-        backpressure: Backpressure,
-        write: impl for<'g> FnOnce(&'g Pin, StripeRef<'g, K, V>) -> R,
-    ) -> R {
-        let mut open =
-            OpenWrite { arena: self, parts: ManuallyDrop::new((self.take_stripe(), pin())) };
-        let (stripe, pin) = &mut *open.parts;
-        let result = write(pin, stripe.share());
-        let (stripe, pin) = open.into_parts();
-        if stripe.needs_attention(&self.backlog) {
-            self.end_write(stripe, pin, backpressure);
-        }
-        result
+    pub fn pin(&self) -> BriefPin<'_> {
+        BriefPin { pin: self.name_in_pin(), _slot: self.epochs.pin(&self.readers) }
     }
 
-    /// Runs `add` with a stripe and no pin, so it can allocate but has nothing to retire.
+    #[inline]
+    pub fn pin_view(&self) -> ViewPin<'_> {
+        let guard = self.views.get_or_init(|| Views::new(self.cores)).pin();
+        ViewPin { pin: self.name_in_pin(), _guard: guard, arena: PhantomData }
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn add<R>(&self, add: impl FnOnce(StripeRef<'_, K, V>) -> R) -> R {
-        add(self.take_stripe().share())
+    fn name_in_pin(&self) -> Pin {
+        Pin { arena: ptr::from_ref(self).cast() }
+    }
+
+    /// A pin borrows its arena, so no other can have the same address.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn is_pinned_by(&self, pin: &Pin) -> bool {
+        pin.arena.addr() == self.address()
+    }
+
+    /// Runs `write` with a pin and a stripe. Listeners and destructors run after that pin.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn write<R>(&self, write: impl for<'g> FnOnce(&'g Pin, StripeRef<'g, K, V>) -> R) -> R {
+        let mut open =
+            OpenWrite { arena: self, stripe: ManuallyDrop::new(self.epochs.pin(&self.stripes)) };
+        let result = write(&self.name_in_pin(), open.stripe.share());
+        let stripe = open.into_stripe();
+        if stripe.needs_attention(&self.backlog) {
+            self.end_write_slowly(stripe);
+        } else if stripe.has_dying() {
+            self.end_write(stripe);
+        }
+        result
     }
 
     /// An unshared cell for an entry of `size`.
@@ -125,7 +184,7 @@ impl<K, V> Arena<K, V> {
 
     /// A hold on no entry yet.
     pub fn hold(&self) -> EntryHold<'_> {
-        EntryHold::new(&self.holds, LAST_STRIPE.get())
+        EntryHold::new(&self.holds, self.stripes.home())
     }
 
     /// Names the arena while it is borrowed.
@@ -133,45 +192,31 @@ impl<K, V> Arena<K, V> {
         ptr::from_ref(self).addr()
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn take_stripe(&self) -> StripeGuard<'_, K, V> {
-        let usual = self.stripes.get_near(LAST_STRIPE.get()).and_then(StripeLock::try_take);
-        usual.unwrap_or_else(|| self.take_another())
-    }
-
-    /// The stripes that no writer has just now, each taken in its turn.
-    fn idle_stripes(&self) -> impl Iterator<Item = StripeGuard<'_, K, V>> {
-        self.stripes.iter().filter_map(StripeLock::try_take)
+    #[inline(never)]
+    fn end_write(&self, mut stripe: TakenStripe<'_, K, V>) {
+        stripe.unpin();
+        self.destroy_one(&mut stripe);
     }
 
     #[cold]
-    fn take_another(&self) -> StripeGuard<'_, K, V> {
-        let mut index = 0;
-        loop {
-            if let Some(stripe) = self.stripes.get(index).try_take() {
-                LAST_STRIPE.set(index);
-                return stripe;
-            }
-            index += 1;
-        }
-    }
-
-    #[cold]
-    fn end_write(&self, mut stripe: StripeGuard<'_, K, V>, pin: Pin, backpressure: Backpressure) {
+    fn end_write_slowly(&self, mut stripe: TakenStripe<'_, K, V>) {
         let mut notices = NoticeQueue::new(self.hold());
         if !stripe.notices.is_empty() {
-            // SAFETY: the promise made to `add_notice`, under `pin`.
+            // SAFETY: the promise made to `add_notice`, and the stripe is still pinned.
             unsafe { notices.take(self.address(), &mut stripe.notices) };
         }
-        drop(pin);
-        if self.seal_and_recycle(stripe) && notices.is_empty() {
-            self.keep_within_limit(backpressure);
+        stripe.unpin();
+        let has_sealed = self.seal_and_recycle(&mut stripe);
+        self.destroy_one(&mut stripe);
+        drop(stripe);
+        if has_sealed && notices.is_empty() {
+            self.keep_within_limit();
         }
         while !notices.is_empty() {
             let next = NoticeQueue::new(self.hold());
             // SAFETY: both are this arena's.
             notices = unsafe { notices.deliver(self.address(), self.listener.as_ref(), next) };
-            self.keep_within_limit(backpressure);
+            self.keep_within_limit();
         }
     }
 }
@@ -179,14 +224,14 @@ impl<K, V> Arena<K, V> {
 /// Ends a write that unwinds. Its notices must not outlast its pin in the stripe.
 struct OpenWrite<'a, K, V> {
     arena: &'a Arena<K, V>,
-    parts: ManuallyDrop<(StripeGuard<'a, K, V>, Pin)>,
+    stripe: ManuallyDrop<TakenStripe<'a, K, V>>,
 }
 
 impl<'a, K, V> OpenWrite<'a, K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn into_parts(self) -> (StripeGuard<'a, K, V>, Pin) {
-        // SAFETY: `self` is not dropped, so they are taken once.
-        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).parts) }
+    fn into_stripe(self) -> TakenStripe<'a, K, V> {
+        // SAFETY: `self` is not dropped, so it is taken once.
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).stripe) }
     }
 }
 
@@ -194,17 +239,16 @@ impl<K, V> Drop for OpenWrite<'_, K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop(&mut self) {
         // SAFETY: `self` is not used again.
-        let (stripe, pin) = unsafe { ManuallyDrop::take(&mut self.parts) };
-        self.arena.end_write(stripe, pin, Backpressure::Skip);
+        self.arena.end_write_slowly(unsafe { ManuallyDrop::take(&mut self.stripe) });
     }
 }
 
 impl<K, V> Drop for Arena<K, V> {
     fn drop(&mut self) {
-        // Every stripe first: an entry may lie in a chunk of another stripe.
-        for mut stripe in self.idle_stripes() {
+        // Every stripe first: an entry may lie in a chunk of another stripe. A closed one is empty.
+        for mut visit in self.stripes.visit() {
             // SAFETY: readers and holds borrow the arena, so none is left.
-            unsafe { stripe.destroy_all() };
+            unsafe { visit.taken.destroy_all(&self.backlog) };
         }
     }
 }
