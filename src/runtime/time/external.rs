@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use super::{END_OF_TIME, Nanos, nanos};
+use super::{END_OF_TIME, Nanos, START, nanos};
 use crate::runtime::util::contain_panic;
 
 pub(super) struct ExternalTime {
@@ -30,7 +30,8 @@ impl ExternalTime {
     pub fn now(&self) -> Nanos {
         let mut now = 0;
         // The cache reads the time in the middle of steps that must be finished.
-        contain_panic(|| now = nanos((self.read)().saturating_sub(self.origin)).min(END_OF_TIME));
+        contain_panic(|| now = nanos((self.read)().saturating_sub(self.origin)));
+        let now = (START + now).min(END_OF_TIME);
         match self.latest.load(Ordering::Relaxed) {
             latest if latest >= now => latest,
             _ => self.latest.fetch_max(now, Ordering::Relaxed).max(now),
@@ -71,7 +72,7 @@ impl ExternalTime {
     ) -> Option<RuntimeTimer> {
         // Paused time must not skip to the end of a wait that has no limit.
         let (runtime, start) = self.runtime.as_ref().filter(|_| deadline <= END_OF_TIME)?;
-        let deadline = start.checked_add(Duration::from_nanos(deadline))?;
+        let deadline = start.checked_add(Duration::from_nanos(deadline.saturating_sub(START)))?;
         let timer = runtime.spawn(async move {
             tokio::time::sleep_until(deadline).await;
             ring();

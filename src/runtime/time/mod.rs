@@ -29,6 +29,9 @@ pub(crate) type Nanos = u64;
 /// such spans still fits the state word.
 pub(crate) const FOREVER: Nanos = 1 << 61;
 
+/// Where every clock starts: about three years in, so that a value can be older than its cache.
+const START: Nanos = 100_000_000_000_000_000;
+
 /// Where a clock that the user moves stops for good.
 const END_OF_TIME: Nanos = FOREVER - 1;
 
@@ -59,7 +62,7 @@ impl Timekeeper {
     fn new(kind: ClockKind) -> Arc<Self> {
         let tick = match kind {
             ClockKind::Coarse => Tick::new(NO_TICK, TICK_MARGIN),
-            ClockKind::Mock(_) => Tick::new(0, 0),
+            ClockKind::Mock(_) => Tick::new(START, 0),
             ClockKind::Precise | ClockKind::External(..) => Tick::new(NO_TICK, 0),
         };
         Arc::new(Self { tick, kind })
@@ -272,13 +275,13 @@ impl fmt::Debug for Clock {
 pub struct MockClock(Clock);
 
 impl MockClock {
-    /// A clock that stands at zero.
+    /// A clock that stands still.
     pub fn new() -> Self {
         Self(Clock(Timekeeper::new(ClockKind::Mock(Arc::default()))))
     }
 
     /// Moves time forward and wakes the callers whose wait has run out. The
-    /// clock stops for good at about 73 years.
+    /// clock stops for good after about 70 years.
     pub fn advance(&self, span: Duration) {
         let Timekeeper { tick, kind } = &*self.0.0;
         tick.update(|now| Some((now? + nanos(span)).min(END_OF_TIME)));

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::sync::{LazyLock, Once, OnceLock};
 use std::thread;
 
-use super::Nanos;
+use super::{Nanos, START, nanos};
 
 /// How long a thread goes by the counter before it reads the system's clock again.
 const COUNTER_TRUSTED_FOR: Nanos = 1_000_000;
@@ -20,11 +20,11 @@ thread_local! {
     static ESTIMATOR: Cell<Estimator> = const { Cell::new(Estimator::NEW) };
 }
 
-/// The time since it was first read. All threads agree on it, and it never goes back.
+/// All threads agree on this time, and it never goes back.
 #[cfg(not(target_family = "wasm"))]
 pub(crate) fn system_time() -> Nanos {
     static ORIGIN: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
-    super::nanos(ORIGIN.elapsed())
+    START + nanos(ORIGIN.elapsed())
 }
 
 /// The standard library has no clock in a browser. quanta reads the host's, and has no counter
@@ -32,7 +32,7 @@ pub(crate) fn system_time() -> Nanos {
 #[cfg(target_family = "wasm")]
 pub(crate) fn system_time() -> Nanos {
     static ORIGIN: LazyLock<quanta::Instant> = LazyLock::new(quanta::Instant::now);
-    super::nanos(ORIGIN.elapsed())
+    START + nanos(ORIGIN.elapsed())
 }
 
 /// [`system_time`] to within a few microseconds, and quicker once the counter is calibrated.
