@@ -40,20 +40,10 @@ fn slow_load(cache: &Cache<u32, u32>, clock: &MockClock) -> Option<Result<u32, L
 }
 
 #[test]
-fn a_takeover_that_the_cap_turns_away_still_doubles_the_lease() {
+fn a_takeover_that_the_cap_turns_away_costs_the_slow_load_nothing() {
     let (cache, clock) = narrow();
     assert_eq!(slow_load(&cache, &clock), Some(Err(LoadError::Overloaded)));
-    cache.maintain();
-    assert_eq!(slow_load(&cache, &clock), None, "the second caller waits");
     assert_eq!(cache.get(&7), Some(1));
-}
-
-#[test]
-fn a_doubled_lease_that_nobody_uses_is_forgotten() {
-    let (cache, clock) = narrow();
-    slow_load(&cache, &clock);
-    clock.advance(LEASE * 2);
-    assert_eq!(slow_load(&cache, &clock), Some(Err(LoadError::Overloaded)));
 }
 
 #[test]

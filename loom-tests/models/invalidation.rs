@@ -48,6 +48,16 @@ pub fn models() -> Vec<Model> {
             .bounded(3),
         ]);
     }
+    let scans: [(&str, Change); 4] = [
+        ("invalidate_all", Cache::invalidate_all),
+        ("invalidate_keys_if", |cache| cache.invalidate_keys_if(|_| true)),
+        ("retain", |cache| cache.retain(|_, value| value.label() != OLD)),
+        ("invalidate_tag", |cache| cache.invalidate_tag(TAG)),
+    ];
+    for (name, change) in scans {
+        let name = format!("changed row: {name} | a miss that is computed from its value");
+        models.push(Model::showing(name, [None, Some(NEW)], move || derived(change)).bounded(2));
+    }
     let joined = [None, Some(None)];
     let publishing = |calls, twin| {
         Model::showing(format!("tag: {calls} | publish"), [false, true], move || tagged(twin))
@@ -101,6 +111,25 @@ fn miss(change: Change) -> Option<Option<u32>> {
     })?;
     cache.check_invariants(|_, _| ());
     Some(fixture::get(&cache, KEY))
+}
+
+/// Returns what the cache is left with, for a key that a scan visits before the row's own.
+fn derived(change: Change) -> Option<Option<u32>> {
+    let (cache, row) = (cache(), Row::new());
+    [KEY, OTHER_KEY].into_iter().for_each(|key| fixture::insert(&cache, key, OLD));
+    let keys: Vec<_> = cache.iter().map(|(key, _)| key).collect();
+    cache.invalidate(&keys[0]);
+    cache.insert_item(keys[1].clone(), old_item());
+    let load =
+        |_| cache.get(&keys[1]).map_or_else(|| row.read(), Ok).map(|v| Item::new(v).tag(TAG));
+    race(2, |thread| {
+        if thread == 0 {
+            return drop(cache.get_or_load_with(&keys[0], LoadOptions::new(), load));
+        }
+        row.change();
+        change(&cache);
+    })?;
+    Some(fixture::get(&cache, keys[0].label()))
 }
 
 /// The load has just been given its permit, and is spared unless it has begun.

@@ -6,7 +6,7 @@ use herdless_shim::race;
 use herdless_shim::sync::{AtomicU64, Ordering};
 
 use crate::Model;
-use crate::flight::{Flight, Grant, History};
+use crate::flight::{Flight, Grant, Work};
 
 const LEASE_END: u64 = 10;
 
@@ -16,23 +16,16 @@ pub fn models() -> Vec<Model> {
         Model::showing("flight: stop | begin", [false, true], || {
             one_wins(Flight::revoke_if_queued)
         }),
-        Model::showing("flight: jump the queue | begin", [false, true], || {
-            one_wins(|flight| flight.revoke(0, true))
+        Model::showing("flight: take over | renew", [false, true], || {
+            one_wins(|flight| flight.revoke(LEASE_END))
         }),
         Model::showing("flight: list | list | end", [false, true], listing),
     ]
 }
 
 fn queued() -> Arc<Flight<()>> {
-    let grant = Grant {
-        id: 1,
-        is_manual: false,
-        is_queued: true,
-        is_nested: false,
-        takeovers: 0,
-        lease_end: LEASE_END,
-    };
-    Flight::new(None, grant, History::default())
+    let (work, lease_end) = (Work::Loader, LEASE_END);
+    Flight::new(None, Grant { id: 1, work, is_queued: true, takeovers: 0, lease_end })
 }
 
 /// Returns whether the load was spared. If so, its loader sees what the invalidation was for.
@@ -54,7 +47,10 @@ fn sparing() -> Option<bool> {
 fn one_wins(stop: fn(&Flight<()>) -> bool) -> Option<bool> {
     let flight = queued();
     let answers =
-        race(2, |thread| if thread == 0 { flight.renew(LEASE_END, false) } else { stop(&flight) })?;
+        race(
+            2,
+            |thread| if thread == 0 { flight.renew(2 * LEASE_END, false) } else { stop(&flight) },
+        )?;
     assert_ne!(answers[0], answers[1]);
     Some(answers[0])
 }

@@ -2,14 +2,16 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::pending;
-use std::task::{Context, Waker};
+use std::sync::mpsc::channel;
+use std::task::{Context, Poll, Waker};
 
-use herdless::LoadError;
+use herdless::{LoadError, Loader, MockClock};
 use herdless_shim::race;
 use herdless_shim::sync::{AtomicU64, Ordering};
 
 use crate::Model;
 use crate::fixture::{self, Cache, run_task, seconds};
+use crate::polled::Polled;
 use crate::token::Token;
 
 const KEY: u32 = 0;
@@ -25,6 +27,9 @@ pub fn models() -> Vec<Model> {
         Model::showing("load: two callers fail", [1, 2], failing).bounded(3),
         Model::showing("load: two keys, a cap of 1", [NEW], capped).bounded(3),
         Model::showing("load: two overlapping batches", [2], batches).bounded(2),
+        Model::showing("load: start in the background | insert", [false, true], written).bounded(2),
+        Model::showing("load: a loader waits | its load queues, a cap of 1", [a], lending)
+            .bounded(2),
     ];
     for (caller, is_task) in [("thread", false), ("task", true)] {
         let name = |other| format!("load: {other} | {caller}");
@@ -119,7 +124,7 @@ fn hung(is_task: bool) -> Option<u32> {
     let (cache, clock) = cache();
     let lease = fixture::lease(&cache, KEY);
     let value = beside(&cache, is_task, || clock.advance(seconds(1)))?;
-    assert!(!lease.publish(Token::new(NEW[1])), "the old holder is superseded");
+    assert!(!lease.publish(Token::new(NEW[1])), "a later load's result is there");
     Some(value)
 }
 
@@ -144,6 +149,47 @@ fn capped() -> Option<[u32; 2]> {
     race(2, |thread| load(&cache, keys[thread], thread == 1, || loader(NEW[thread])))?
         .try_into()
         .ok()
+}
+
+/// The load's task never runs, so only the write can answer its caller. Returns whether the caller
+/// had to wait for that.
+fn written() -> Option<bool> {
+    let (spawn, _never_run) = channel();
+    let loader = Loader::spawned(
+        move |task| spawn.send(task).unwrap(),
+        |_, _| async { Ok::<_, ()>(Token::new(OLD).into()) },
+    );
+    let loading = fixture::builder(1000).clock(MockClock::new()).build_loading(loader).unwrap();
+    fixture::warm_up(loading.cache(), 2);
+    let key = Token::new(KEY);
+    let call = RefCell::new(Polled::new(loading.get_async(&key)));
+    let mut answer = race(2, |thread| {
+        if thread == 0 {
+            return call.borrow_mut().poll();
+        }
+        fixture::insert(loading.cache(), KEY, NEW[1]);
+        Poll::Pending
+    })?
+    .swap_remove(0);
+    let has_waited = answer.is_pending();
+    if has_waited {
+        assert!(call.borrow().is_woken(), "a caller was left asleep");
+        answer = call.borrow_mut().poll();
+    }
+    assert!(matches!(answer, Poll::Ready(Ok(value)) if value.label() == NEW[1]));
+    Some(has_waited)
+}
+
+/// The loader has the only permit, and needs a key that another caller may be queueing for.
+fn lending() -> Option<u32> {
+    let (cache, _) = fixture::warm(fixture::builder(1000).max_concurrent_loads(1), 2);
+    let values = race(2, |thread| {
+        let part = || load(&cache, OTHER_KEY, false, || NEW[0]);
+        if thread == 0 { load(&cache, KEY, false, part) } else { part() }
+    })?;
+    assert_eq!((values[1], cache.stats().loads), (values[0], 2));
+    assert_eq!(load(&cache, 200, false, || OLD), OLD, "the permit was lost");
+    Some(values[0])
 }
 
 /// Two callers want two keys in opposite orders. Returns how many keys were loaded.

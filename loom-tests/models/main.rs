@@ -3,22 +3,22 @@
 mod books;
 mod cap;
 mod checker;
+mod fast_path;
 mod fixture;
 mod invalidation;
 mod lease_word;
 mod loads;
 mod model;
 mod orders;
+mod overtaken;
 mod parts;
 mod pins;
 mod polled;
 mod reclaim;
-mod short_path;
 #[cfg(target_os = "linux")]
 mod stacks;
 mod state;
 mod successors;
-mod superseded;
 mod table;
 mod token;
 mod updates;
@@ -39,11 +39,8 @@ mod epoch;
 #[path = "../../src/value/flight.rs"]
 mod flight;
 #[allow(dead_code)]
-#[path = "../../src/load/gate.rs"]
+#[path = "../../src/load/backend/gate.rs"]
 mod gate;
-#[allow(dead_code)]
-#[path = "../../src/value/history.rs"]
-mod history;
 #[allow(dead_code)]
 #[path = "../../src/raw/reclaim/lazy_array.rs"]
 mod lazy_array;
@@ -97,11 +94,6 @@ mod value {
     pub(crate) use crate::stats;
 }
 
-/// A flight only carries a value's deadlines, so those compiled here need none.
-mod lifetime {
-    pub type Lifetime = ();
-}
-
 use std::process;
 use std::sync::Mutex;
 use std::thread;
@@ -123,9 +115,9 @@ fn main() {
         pins::models,
         table::models,
         loads::models,
-        short_path::models,
+        fast_path::models,
         invalidation::models,
-        superseded::models,
+        overtaken::models,
         waiting::models,
         successors::models,
         lease_word::models,

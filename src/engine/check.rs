@@ -2,7 +2,7 @@
 
 use super::{Engine, Reader};
 use crate::policy::Handle;
-use crate::raw::entry::{Live, State};
+use crate::raw::entry::Live;
 
 impl<K: Eq, V> Engine<K, V> {
     /// Runs `work` while no other thread can do the upkeep.
@@ -47,15 +47,12 @@ impl<K: Eq, V> Engine<K, V> {
 
             let history = self.history(found.live());
             assert_eq!(history.life.is_none(), found.is_placeholder(), "a value and its deadlines");
-            match found.state() {
-                State::Loading(flight) => {
-                    assert!(!flight.outcome.is_closed(), "a load that ended still has the lease");
-                }
-                _ => assert!(
-                    !found.is_placeholder() || history.retries.is_some(),
-                    "a placeholder has no load and nothing to remember"
-                ),
-            }
+            let mut flights = found.live().flights();
+            assert!(!flights.any(|it| it.outcome.is_closed()), "a load that ended is still there");
+            assert!(
+                !found.is_placeholder() || found.live().is_loading() || history.retries.is_some(),
+                "a placeholder has no load and nothing to remember"
+            );
             let handle = Handle { hash: entry.hash(), id: entry.id() };
             if !found.is_placeholder() {
                 values.push(handle);

@@ -1,99 +1,74 @@
-//! The decision at the heart of every loading call: serve, lead, follow or fail.
+//! The step at the heart of every loading call: look the key up, decide, and serve it or take its
+//! lease.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use equivalent::Equivalent;
 
-use super::claimant::{Accept, Claimant};
+use super::decide::{Accept, Decision, Licence, Wish, decide};
 use super::grant::Won;
 use super::read::note_use;
 use super::{Engine, LoadKey, find};
-use crate::raw::entry::State;
 use crate::raw::table::{Absence, Found};
 use crate::runtime::time::Nanos;
-use crate::value::flight::{Fault, Flight};
-use crate::value::history::RetryState;
+use crate::value::flight::{Fault, Flight, Work};
 use crate::value::item::{Served, Source};
 use crate::value::lifetime::Lifetime;
 
 pub(crate) enum Verdict<V> {
     Serve(Served<V>),
     Lead(Won<V>),
-    /// The caller has joined this flight.
-    Follow(Arc<Flight<V>>),
+    /// The loads whose result the caller may take. The last has the lease.
+    Follow(Vec<Arc<Flight<V>>>),
     /// No load may begin before `until`. Only a manual claim gets this without a fault.
     BackOff {
         fault: Option<Fault>,
         until: Nanos,
     },
-    Recursive,
+    /// The caller is inside the key's load with this id.
+    Recursive(u64),
+    /// A question for a caller that has not settled its licence: may it refresh this value?
+    Due(Lifetime),
+    /// Likewise: may it take over a load whose lease has run out?
+    Overdue,
+    /// The key has no entry, and the caller did not wish to add one.
+    Absent,
 }
 
-enum Decision<V> {
-    Done(Verdict<V>),
-    Claim { servable_as: Option<Source> },
-    LookAgain,
-}
+/// A decision that takes a write. It has the old value's deadlines if that could be served.
+struct TakeLease(Option<Lifetime>);
 
 impl<K, V: Clone> Engine<K, V> {
-    /// Never waits for a load. Only a key with no entry at all takes the shard's lock.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn claim<Q, C>(&self, hash: u32, key: &Q, claimant: &mut C) -> Verdict<V>
-    where
-        Q: LoadKey<K> + ?Sized,
-        C: Claimant,
-    {
-        let (mut draw, mut due) = (None, None);
+    /// Never waits for a load.
+    #[inline]
+    pub fn claim<Q: LoadKey<K> + ?Sized>(&self, hash: u32, key: &Q, wish: &mut Wish) -> Verdict<V> {
         // Most callers only read, and must run no destructor.
-        if let Some(found) = find(self.table.read(&self.table.pin()), hash, key) {
-            match self.decide(found, claimant, &mut draw) {
-                Decision::Done(verdict) => return verdict,
-                Decision::Claim { servable_as } => {
-                    due = plain_deadline(found).map(|until| (until, servable_as))
-                }
-                Decision::LookAgain => {}
+        if wish.licence != Licence::Granted || wish.work != Work::Loader {
+            match find(self.table.read(&self.table.pin()), hash, key)
+                .map(|found| self.judge(found, wish))
+            {
+                Some(Ok(verdict)) => return verdict,
+                None if !wish.adds_key => return Verdict::Absent,
+                _ => {}
             }
         }
-        self.claim_by_writing(hash, key, claimant, draw, due)
+        self.claim_by_writing(hash, key, wish)
     }
 
-    /// `due` is the deadline of a plain entry that the caller has decided to claim, and its verdict.
     #[inline(never)]
-    fn claim_by_writing<Q, C>(
-        &self,
-        hash: u32,
-        key: &Q,
-        claimant: &mut C,
-        mut draw: Option<f64>,
-        mut due: Option<(Nanos, Option<Source>)>,
-    ) -> Verdict<V>
+    fn claim_by_writing<Q>(&self, hash: u32, key: &Q, wish: &mut Wish) -> Verdict<V>
     where
         Q: LoadKey<K> + ?Sized,
-        C: Claimant,
     {
         let mut absence = Absence::default();
         self.table.write(|writer| {
             loop {
                 let won = match find(*writer, hash, key) {
-                    None => {
-                        let grant = self.first_grant(claimant);
-                        let flight =
-                            self.add_placeholder(writer, hash, key.to_key(), grant, &mut absence);
-                        flight.ok().map(|flight| Won::first(flight, grant))
-                    }
-                    Some(found)
-                        if let Some((until, servable_as)) = due.take()
-                            && plain_deadline(found) == Some(until) =>
-                    {
-                        self.claim_found(writer, found, claimant, servable_as)
-                    }
-                    Some(found) => match self.decide(found, claimant, &mut draw) {
-                        Decision::Done(verdict) => return verdict,
-                        Decision::LookAgain => None,
-                        Decision::Claim { servable_as } => {
-                            self.claim_found(writer, found, claimant, servable_as)
-                        }
+                    None => self.grant_first(writer, hash, key.to_key(), wish, &mut absence),
+                    Some(found) => match self.judge(found, wish) {
+                        Ok(verdict) => return verdict,
+                        Err(TakeLease(servable)) => self.grant(writer, found, wish, servable),
                     },
                 };
                 if let Some(won) = won {
@@ -103,114 +78,27 @@ impl<K, V: Clone> Engine<K, V> {
         })
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn decide<C: Claimant>(
-        &self,
-        found: Found<'_, K, V>,
-        claimant: &mut C,
-        draw: &mut Option<f64>,
-    ) -> Decision<V> {
-        let (now, accept, state) = (self.clock.checked(), claimant.accept(), found.state());
-        if matches!(state, State::Loading(flight) if claimant.is_running(flight.id)) {
-            return Decision::Done(Verdict::Recursive);
+    /// Carries out a decision as far as reading goes.
+    fn judge(&self, found: Found<'_, K, V>, wish: &mut Wish) -> Result<Verdict<V>, TakeLease> {
+        let (now, history) = (self.clock.checked(), self.history(found.live()));
+        let life = history.life.map(|life| self.unless_used(found.live(), life));
+        if found.is_placeholder() && history.retries.is_some() {
+            self.note_error_used(found.entry());
         }
-        if let Some(stamped) = self.stamped_life(found.live()) {
-            let life = self.unless_used(found.live(), stamped);
-            if accept.at_once(&life, now) {
-                let is_open = match state {
-                    State::Loading(flight) => flight.can_be_taken(now, false),
-                    State::Stale(history) => history.retries.as_ref().is_none_or(|s| {
-                        s.failures.until.max(s.abandonments.until).max(s.deferred_until) <= now
-                    }),
-                    State::Fresh { .. } => true,
-                };
-                // Due by its TTL, and not by the idle deadline, which this very call postpones.
-                if is_open
-                    && stamped.is_due(now, draw)
-                    && claimant.may_refresh(found.entry().hash(), &life, now)
-                {
-                    return Decision::Claim { servable_as: Some(source(&life, now)) };
-                }
-                return self.decide_to_serve(found, claimant.is_use(), &life, now);
+        Ok(match decide(&history, life, wish, now, || self.clock.exact()) {
+            Decision::Serve(life) => Verdict::Serve(self.serve(found, wish.is_use, &life, now)),
+            Decision::Refresh(life) if wish.licence == Licence::Ask => Verdict::Due(life),
+            Decision::TakeOver if wish.licence == Licence::Ask => Verdict::Overdue,
+            Decision::Refresh(life) => return Err(TakeLease(Some(life))),
+            Decision::TakeOver | Decision::Load => return Err(TakeLease(None)),
+            Decision::Follow => {
+                let mut loads = Vec::from_iter(history.loads_up_to(wish.tolerated));
+                loads.sort_by_key(|load| !load.is_late);
+                Verdict::Follow(loads.into_iter().map(|load| load.flight.clone()).collect())
             }
-        }
-        self.decide_without_value(found, claimant, now)
-    }
-
-    /// For a caller that has nothing to take at once.
-    #[inline(never)]
-    fn decide_without_value<C: Claimant>(
-        &self,
-        found: Found<'_, K, V>,
-        claimant: &C,
-        now: Nanos,
-    ) -> Decision<V> {
-        let in_need = self.life(found.live()).filter(|life| claimant.accept().in_need(life, now));
-        match found.state() {
-            State::Loading(flight)
-                if !(claimant.may_take_over()
-                    && flight.can_be_taken(self.clock.exact(), claimant.jumps_queue())) =>
-            {
-                // In an outage only the caller that retries should wait for the backend.
-                if let Some(life) = in_need.filter(|_| flight.history.streak() > 1) {
-                    return self.decide_to_serve(found, claimant.is_use(), &life, now);
-                }
-                if claimant.is_use() && !flight.is_manual {
-                    flight.note_user();
-                }
-                match found.live().share_flight() {
-                    Some(flight) if flight.outcome.join() => {
-                        Decision::Done(Verdict::Follow(flight))
-                    }
-                    // A flight closes only after the word has let go of it.
-                    _ => Decision::LookAgain,
-                }
-            }
-            State::Stale(history) if let Some(retries) = &history.retries => {
-                let RetryState { failures, abandonments, faults, .. } = &**retries;
-                let exact = self.clock.exact();
-                let is_paused = exact < failures.until.max(abandonments.until);
-                if let Some(life) = in_need.filter(|_| is_paused) {
-                    return self.decide_to_serve(found, claimant.is_use(), &life, now);
-                }
-                if found.is_placeholder() {
-                    self.note_error_used(found.entry());
-                }
-                let fault = faults.iter().find(|fault| claimant.understands(fault));
-                if exact < failures.until && fault.is_some() {
-                    Decision::Done(Verdict::BackOff {
-                        fault: fault.cloned(),
-                        until: failures.until,
-                    })
-                } else if exact < abandonments.until && C::IS_MANUAL {
-                    Decision::Done(Verdict::BackOff { fault: None, until: abandonments.until })
-                } else {
-                    Decision::Claim { servable_as: None }
-                }
-            }
-            _ => Decision::Claim { servable_as: None },
-        }
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn decide_to_serve(
-        &self,
-        found: Found<'_, K, V>,
-        is_use: bool,
-        life: &Lifetime,
-        now: Nanos,
-    ) -> Decision<V> {
-        match self.serve(found, is_use, life, now) {
-            Some(served) => Decision::Done(Verdict::Serve(served)),
-            None => Decision::LookAgain,
-        }
-    }
-
-    /// The id of the flight that has the key's lease.
-    pub fn flight_id<Q: Equivalent<K> + ?Sized>(&self, hash: u32, key: &Q) -> Option<u64> {
-        let pin = self.table.pin();
-        let state = find(self.table.read(&pin), hash, key)?.state();
-        if let State::Loading(flight) = state { Some(flight.id) } else { None }
+            Decision::BackOff { fault, until } => Verdict::BackOff { fault: fault.cloned(), until },
+            Decision::Recursive(id) => Verdict::Recursive(id),
+        })
     }
 
     /// What the key has now for a caller whose load failed or is late.
@@ -227,48 +115,35 @@ impl<K, V: Clone> Engine<K, V> {
         let pin = self.table.pin();
         let found = find(self.table.read(&pin), hash, key)?;
         let now = self.clock.checked();
-        self.serve(
-            found,
-            is_use,
-            &self.life(found.live()).filter(|life| accept.in_need(life, now))?,
-            now,
-        )
+        let life = self.life(found.live()).filter(|life| accept.in_need(life, now))?;
+        Some(self.serve(found, is_use, &life, now))
     }
 
     /// The caller counts the read, once for its whole call.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn serve(
+    #[inline]
+    pub(super) fn serve(
         &self,
         found: Found<'_, K, V>,
         is_use: bool,
         life: &Lifetime,
         now: Nanos,
-    ) -> Option<Served<V>> {
+    ) -> Served<V> {
         let entry = found.entry();
         if is_use {
             note_use(entry, found.era());
             self.postpone_idleness(entry);
         }
-        Some(Served {
-            value: found.value()?.clone(),
+        Served {
+            value: found.value().expect("only a value has deadlines").clone(),
             source: source(life, now),
             age: age(life, now),
             coalesced: false,
-        })
-    }
-}
-
-/// All that a decision on an entry depends on, if it has no tail and is in the fresh phase.
-#[cfg_attr(not(debug_assertions), inline(always))]
-fn plain_deadline<K, V>(found: Found<'_, K, V>) -> Option<Nanos> {
-    match found.state() {
-        State::Fresh { until } if found.entry().detail().is_none() => Some(until),
-        _ => None,
+        }
     }
 }
 
 #[inline]
-fn source(life: &Lifetime, now: Nanos) -> Source {
+pub(super) fn source(life: &Lifetime, now: Nanos) -> Source {
     if life.is_fresh(now) { Source::Fresh } else { Source::Stale }
 }
 

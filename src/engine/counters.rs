@@ -22,7 +22,6 @@ pub(crate) enum Count {
     RefreshFailures,
     Coalesced,
     Timeouts,
-    Overloads,
     Takeovers,
     Abandoned,
     Superseded,
@@ -72,7 +71,8 @@ impl Counters {
             misses: total(Count::Misses),
             loads,
             loads_in_flight: loads.saturating_sub(ended),
-            // The loading layer knows these two.
+            // The loading layer knows these three.
+            overloads: 0,
             loads_queued: 0,
             dropped_loads: 0,
             abandoned_loads: total(Count::Abandoned),
@@ -81,7 +81,6 @@ impl Counters {
             refresh_failures: total(Count::RefreshFailures),
             coalesced: total(Count::Coalesced),
             timeouts: total(Count::Timeouts),
-            overloads: total(Count::Overloads),
             takeovers: total(Count::Takeovers),
             fenced: total(Count::Superseded),
             evictions: total(Count::Evictions),

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use super::evict::handle;
 use super::{Engine, Reader, Writer};
 use crate::policy::Handle;
-use crate::raw::entry::{EntryRef, State};
+use crate::raw::entry::EntryRef;
 use crate::raw::table::Found;
 use crate::runtime::sync::Mutex;
 
@@ -89,10 +89,7 @@ impl<K, V> Engine<K, V> {
             let proper = (self.history(found.live()).streak() as usize).clamp(1, QUEUES) - 1;
             let deserves_more = step < STEPS && (proper > longest || found.entry().access() != 0);
             found.entry().set_access(0);
-            if deserves_more
-                || matches!(found.state(), State::Loading(_))
-                || writer.remove(found).is_err()
-            {
+            if deserves_more || found.live().is_loading() || writer.remove(found).is_err() {
                 queues[proper].push_back(oldest);
                 continue;
             }

@@ -2,32 +2,35 @@
 
 use std::sync::Arc;
 
-use super::claim::age;
-use super::claimant::Claimant;
+use super::claim::{age, source};
 use super::counters::Count;
+use super::decide::{Licence, Wish};
 use super::{Engine, Writer};
-use crate::raw::entry::{Content, State};
+use crate::raw::entry::Content;
 use crate::raw::table::{Absence, Found};
 use crate::runtime::time::Nanos;
-use crate::value::flight::{Flight, Grant, History};
-use crate::value::item::{Previous, Source};
+use crate::value::flight::{Flight, Grant, Work};
+use crate::value::history::{Load, Mark};
+use crate::value::item::{Previous, Served, Source};
+use crate::value::lifetime::{Lifetime, Overrides};
 
-/// A lease that has just been won. Its flight must be ended.
+/// A lease that has just been won. Its flight must be ended. That of a loader is still queued.
 pub(crate) struct Won<V> {
     pub flight: Arc<Flight<V>>,
+    /// The key's running loads whose result the caller may also take.
+    pub earlier: Vec<Arc<Flight<V>>>,
     pub previous: Option<Previous<V>>,
+    /// The old value's deadlines.
+    pub life: Option<Lifetime>,
     /// `Some` if the caller could take the old value instead.
     pub servable_as: Option<Source>,
-    /// Its loader may not begin yet.
-    pub is_queued: bool,
+    /// That value, for a caller that leaves the refresh to others.
+    pub served: Option<Served<V>>,
+    /// Its loader may not begin before then.
+    pub pause_end: Nanos,
     pub is_takeover: bool,
-}
-
-impl<V> Won<V> {
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn first(flight: Arc<Flight<V>>, Grant { is_queued, .. }: Grant) -> Self {
-        Self { flight, previous: None, servable_as: None, is_queued, is_takeover: false }
-    }
+    /// No other load of the key could store a result.
+    pub is_only_load: bool,
 }
 
 impl<K, V> Engine<K, V> {
@@ -35,19 +38,12 @@ impl<K, V> Engine<K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn claim_absent(&self, hash: u32, key: K, id: u64, now: Nanos) -> Option<Arc<Flight<V>>> {
         let lease_end = now + self.settings.lease_after(0);
-        let grant = Grant {
-            id,
-            is_manual: false,
-            is_queued: false,
-            is_nested: false,
-            takeovers: 0,
-            lease_end,
-        };
+        let grant = Grant { id, work: Work::Loader, is_queued: false, takeovers: 0, lease_end };
         let added = self.table.try_add_placeholder(
             hash,
             key,
             #[cfg_attr(not(debug_assertions), inline(always))]
-            |spare| Flight::new(spare, grant, History::default()),
+            |spare| Flight::new(spare, grant),
         );
         added.map_or_else(|key| self.claim_absent_pinned(hash, key, grant), Some)
     }
@@ -59,15 +55,9 @@ impl<K, V> Engine<K, V> {
         self.table.write(|writer| self.add_placeholder(writer, hash, key, grant, absence)).ok()
     }
 
-    pub(super) fn first_grant<C: Claimant>(&self, claimant: &mut C) -> Grant {
-        let (id, is_queued) = claimant.prepare_to_lead();
-        let (is_nested, lease_end) = (claimant.jumps_queue(), self.lease_end(0));
-        Grant { id, is_manual: C::IS_MANUAL, is_queued, is_nested, takeovers: 0, lease_end }
-    }
-
     /// Gives the key back if it has to be looked up again.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn add_placeholder(
+    fn add_placeholder(
         &self,
         writer: Writer<'_, K, V>,
         hash: u32,
@@ -75,7 +65,7 @@ impl<K, V> Engine<K, V> {
         grant: Grant,
         absence: &mut Absence,
     ) -> Result<Arc<Flight<V>>, K> {
-        let flight = Flight::new(writer.spare_flight(), grant, History::default());
+        let flight = Flight::new(writer.spare_flight(), grant);
         let mut locked = writer.lock(hash);
         if !locked.confirm(absence) {
             return Err(key);
@@ -84,64 +74,96 @@ impl<K, V> Engine<K, V> {
         Ok(flight)
     }
 
-    /// `None` if another thread changed the key first.
-    pub(super) fn claim_found<'g, C: Claimant>(
+    fn terms(&self, &Wish { id, work, .. }: &Wish, takeovers: u32) -> Grant {
+        let (is_queued, lease_end) = (work == Work::Loader, self.lease_end(takeovers));
+        Grant { id, work, is_queued, takeovers, lease_end }
+    }
+
+    /// The lease of a key that has no entry. `None` if it has to be looked up again.
+    pub(super) fn grant_first(
+        &self,
+        writer: Writer<'_, K, V>,
+        hash: u32,
+        key: K,
+        wish: &Wish,
+        absence: &mut Absence,
+    ) -> Option<Won<V>> {
+        Some(Won {
+            flight: self.add_placeholder(writer, hash, key, self.terms(wish, 0), absence).ok()?,
+            earlier: Vec::new(),
+            previous: None,
+            life: None,
+            servable_as: None,
+            served: None,
+            pause_end: 0,
+            is_takeover: false,
+            is_only_load: true,
+        })
+    }
+
+    /// Adds a load to those of the key. `None` if another thread changed the key first.
+    pub(super) fn grant<'g>(
         &self,
         writer: Writer<'g, K, V>,
         found: Found<'g, K, V>,
-        claimant: &mut C,
-        servable_as: Option<Source>,
+        wish: &Wish,
+        servable: Option<Lifetime>,
     ) -> Option<Won<V>>
     where
         V: Clone,
     {
-        let (entry, mut history) = (found.entry(), self.history(found.live()));
+        let (entry, history, now) = (found.entry(), self.history(found.live()), self.clock.now());
         // Cloned before the CAS, so that a panic cannot strand a lease.
-        let previous = found.value().filter(|_| claimant.wants_previous()).zip(history.life);
+        let previous = found.value().filter(|_| wish.wants_previous).zip(history.life);
         let previous = previous.map(|(value, life)| Previous {
             value: value.clone(),
-            age: age(&life, self.clock.now()),
-            tags: entry.extras().and_then(|extras| extras.tags.clone()),
-            is_pinned: entry.extras().is_some_and(|extras| extras.is_pinned),
+            age: age(&life, now),
+            overrides: Overrides::of_entry(entry.detail(), entry.extras()),
         });
-        let (mut takeovers, mut is_paused, mut ran_out) = (0, false, false);
-        if let Some(retries) = &history.retries {
-            let now = self.clock.exact();
-            takeovers = if now < retries.takeovers.until { retries.takeovers.count } else { 0 };
-            is_paused = now < retries.abandonments.until && !C::IS_MANUAL;
-            // By the clock, so that it makes no difference whether a sweep has come by.
-            if now >= self.end_of(found.live()) {
-                history.retries = None;
-            }
+        let served = servable.filter(|_| wish.leaves_refresh);
+        let served = served.map(|life| self.serve(found, false, &life, now));
+
+        let tolerated = if servable.is_some() { Mark::None } else { wish.tolerated };
+        let overdue = history.leader(tolerated).filter(|leader| {
+            wish.licence != Licence::Alongside && !(wish.jumps_queue && leader.revoke_if_queued())
+        });
+        if overdue.is_some_and(|leader| !leader.revoke(self.clock.exact())) {
+            return None;
         }
-        let holder = if let State::Loading(holder) = found.state() { Some(holder) } else { None };
-        if let Some(holder) = holder {
-            let now = self.clock.exact();
-            let had_ended = holder.lease_end() <= now;
-            if !holder.revoke(now, claimant.jumps_queue()) {
-                return None;
-            }
-            // A lease that was revoked in the queue has no loader that could have been slow.
-            ran_out = self.before_superseding(found).is_none() && had_ended;
-            // It doubles all the same, or a load whose executor lags by a lease would never begin.
-            takeovers = holder.takeovers.saturating_add(had_ended.into());
+        let is_late = |load: &Load<V>| load.is_late || overdue.is_some_and(|it| load.is(it));
+        // It doubles even after a lease that ran out in the queue, or a load whose executor lags
+        // by a lease would never begin.
+        let last_late = history.loads.last().filter(|last| is_late(last));
+        let takeovers = last_late.map_or(0, |last| last.flight.takeovers.saturating_add(1));
+
+        let flight = Flight::new(writer.spare_flight(), self.terms(wish, takeovers));
+        let running = history.loads.iter().filter(|load| !load.flight.revoke_if_queued());
+        let running = running.map(|load| Load { is_late: is_late(load), ..load.clone() });
+        let mut next = history.with_loads(running.chain([Load::new(flight.clone())]));
+        // By the clock, so that it makes no difference whether a sweep has come by.
+        if next.retries.is_some() && self.clock.exact() >= self.end_of(found.live()) {
+            next.retries = None;
         }
-        let (id, must_wait) = claimant.prepare_to_lead();
-        let (is_queued, lease_end) = (must_wait || is_paused, self.lease_end(takeovers));
-        // A loader does not wait for a refresh in the background, which may so have to queue.
-        let is_nested = claimant.jumps_queue() && servable_as.is_none();
-        let grant =
-            Grant { id, is_manual: C::IS_MANUAL, is_queued, is_nested, takeovers, lease_end };
-        let flight = Flight::new(writer.spare_flight(), grant, history);
-        writer.claim(found, flight.clone()).ok()?;
-        if servable_as.is_some() && claimant.is_use() {
+        let earlier = next.loads_up_to(wish.tolerated).filter(|load| !load.is(&flight));
+        let won = Won {
+            earlier: earlier.map(|load| load.flight.clone()).collect(),
+            flight,
+            previous,
+            life: next.life,
+            servable_as: servable.map(|life| source(&life, now)),
+            served,
+            pause_end: next.retries.as_ref().map_or(0, |retries| retries.abandonments.until),
+            is_takeover: overdue.is_some_and(|leader| !leader.is_queued()),
+            is_only_load: next.loads.len() == 1,
+        };
+        self.rewrite(writer, found, next).ok()?;
+        if servable.is_some() && wish.is_use {
             self.postpone_idleness(entry);
         }
-        if let Some(holder) = holder {
-            self.counters.add(Count::Takeovers, ran_out.into());
-            holder.supersede();
+        if won.is_takeover {
+            self.counters.bump(Count::Takeovers);
         }
-        Some(Won { flight, previous, servable_as, is_queued, is_takeover: ran_out })
+        Some(won)
     }
 
     /// The time by which loads are timed. The tick will do where a lag of it cannot matter.

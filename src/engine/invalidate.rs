@@ -1,22 +1,20 @@
-//! Removing values and marking them. Each step also supersedes the key's running load: its
-//! result is not stored, and only the callers already waiting receive it. A load that has not
-//! begun will see the change for itself, and is left alone where the entry can stay as it is.
+//! Removing values and marking them. The key's running loads share the value's fate: their results
+//! are not stored, or are stored with the mark. A load that has not begun will see the change for
+//! itself, and is left alone where the entry can stay.
 
 use equivalent::Equivalent;
 
+use super::leased::dismiss_stopped;
+use super::scan::Keys;
 use super::{Engine, RemovalCause, Writer, find};
-use crate::raw::entry::{Live, State};
+use crate::raw::entry::Live;
 use crate::raw::state::Raced;
 use crate::raw::table::Found;
-use crate::value::flight::History;
+use crate::value::history::{Load, Mark};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Mark {
-    /// No longer fresh, but served while one caller reloads.
-    Stale,
-    /// Reloaded by the next loading call, whatever its backoff.
-    Due,
-}
+/// How often `invalidate_keys_if` comes back for stragglers before the round that costs other
+/// keys' loads their results.
+const GENTLE_ROUNDS: usize = 4;
 
 impl<K, V> Engine<K, V> {
     /// Removes the key. True if it had a value that could still be served.
@@ -66,6 +64,10 @@ impl<K, V> Engine<K, V> {
         })
     }
 
+    pub fn mark_stale<Q: Equivalent<K> + ?Sized>(&self, hash: u32, key: &Q) -> bool {
+        self.mark(hash, key, Mark::Stale(self.clock.now()))
+    }
+
     /// True if the key has a value that can still be served.
     pub fn mark<Q>(&self, hash: u32, key: &Q, mark: Mark) -> bool
     where
@@ -87,57 +89,81 @@ impl<K, V> Engine<K, V> {
         found: Found<'g, K, V>,
         mark: Mark,
     ) -> Result<(), Raced> {
-        let History { life, retries } = self.history(found.live());
-        let marked = match mark {
-            Mark::Stale => History { life: life.map(|life| life.marked_stale()), retries },
-            Mark::Due => History { life: life.map(|life| life.marked_due()), retries: None },
+        let history = self.history(found.live());
+        let marked = |load: &Load<V>| match load.flight.spare() {
+            true => load.clone(),
+            false => Load { mark: load.mark.and(mark), ..load.clone() },
         };
-        if let State::Loading(flight) = found.state() {
-            if marked.life == life && flight.spare() {
-                return Ok(());
-            }
-            if mark == Mark::Stale {
-                flight.keep_backoff();
-            }
+        let mut next = history.with_loads(history.loads.iter().map(marked));
+        next.life = next.life.map(|life| mark.apply(life));
+        if mark == Mark::Due {
+            next.retries = None;
         }
-        self.make_stale_or_remove(writer, found, marked)
+        self.rewrite(writer, found, next)
     }
 
     /// For copies that may have missed a shared tier's invalidations, chosen by their hash.
     #[allow(dead_code)]
     pub fn mark_stale_where(&self, mut is_chosen: impl FnMut(u32) -> bool) {
-        self.for_each(|writer, found| match is_chosen(found.entry().hash()) {
-            true => self.mark_found(writer, found, Mark::Stale),
+        let mark = Mark::Stale(self.clock.now());
+        self.for_each(Keys::All, |writer, found| match is_chosen(found.entry().hash()) {
+            true => self.mark_found(writer, found, mark),
             false => Ok(()),
         });
     }
 
     pub fn invalidate_all(&self) {
-        self.for_each(|writer, found| self.invalidate_found(writer, found));
+        self.with_stragglers(0, |keys| {
+            self.for_each(keys, |writer, found| self.invalidate_found(writer, found));
+            false
+        });
     }
 
     /// Invalidates the keys that `matches`, and leaves the loads of the others alone.
     pub fn invalidate_keys_if(&self, mut matches: impl FnMut(&K) -> bool) {
-        self.for_each_matching(
-            |key, _| matches(key),
-            |writer, found, matched| {
-                if matched { self.invalidate_found(writer, found) } else { Ok(()) }
-            },
-        );
+        self.with_stragglers(GENTLE_ROUNDS, |keys| {
+            let mut has_matched = false;
+            let has_found_all = self.for_each_matching(
+                keys,
+                |key, _| matches(key).then(|| has_matched = true).is_some(),
+                |writer, found, matched| {
+                    if matched { self.invalidate_found(writer, found) } else { Ok(()) }
+                },
+            );
+            has_found_all && !has_matched
+        });
     }
 
-    /// Removes the entries that `keep` rejects, and supersedes every running load, since what
-    /// it will bring cannot be asked about yet.
+    /// Removes the entries that `keep` rejects, and voids every running load, since what it will
+    /// bring cannot be asked about yet.
     pub fn retain(&self, mut keep: impl FnMut(&K, &V) -> bool) {
-        let is_rejected = |key: &K, value: Option<&V>| value.is_some_and(|value| !keep(key, value));
-        self.for_each_matching(is_rejected, |writer, found, is_rejected| match found.state() {
-            _ if is_rejected => self.invalidate_found(writer, found),
-            State::Loading(flight) if !flight.spare() => {
-                flight.keep_backoff();
-                self.make_stale_or_remove(writer, found, flight.history.clone())
-            }
-            _ => Ok(()),
+        self.with_stragglers(0, |keys| {
+            self.for_each_matching(
+                keys,
+                |key, value| value.is_some_and(|value| !keep(key, value)),
+                |writer, found, is_rejected| match is_rejected {
+                    true => self.invalidate_found(writer, found),
+                    false if found.live().is_loading() => {
+                        self.mark_found(writer, found, Mark::Void)
+                    }
+                    false => Ok(()),
+                },
+            );
+            false
         });
+    }
+
+    /// Has `visit` go through all keys, and then through those whose loads began meanwhile. It
+    /// returns true if it is sure that the invalidation covered none of the keys.
+    fn with_stragglers(&self, gentle_rounds: usize, mut visit: impl FnMut(Keys<'_>) -> bool) {
+        let watch = self.stragglers.watch();
+        visit(Keys::All);
+        for round in 0..=gentle_rounds {
+            let hashes = watch.next_round(round == gentle_rounds);
+            if hashes.is_empty() || visit(Keys::WithHashes(&hashes)) {
+                break;
+            }
+        }
     }
 
     fn invalidate_found<'g>(
@@ -145,10 +171,13 @@ impl<K, V> Engine<K, V> {
         writer: Writer<'g, K, V>,
         found: Found<'g, K, V>,
     ) -> Result<(), Raced> {
-        match found.state() {
-            State::Loading(flight) if found.is_placeholder() && flight.spare() => Ok(()),
-            _ => self.discard(writer, found, RemovalCause::Invalidated),
+        if found.is_placeholder() {
+            let history = self.history(found.live());
+            if let Some(queued) = history.loads.last().filter(|last| last.flight.spare()) {
+                return self.rewrite(writer, found, history.with_loads([queued.clone()]));
+            }
         }
+        self.discard(writer, found, RemovalCause::Invalidated)
     }
 
     /// Removes exactly what was `found`, and charges it. With a `cause`, tells the listener.
@@ -158,37 +187,25 @@ impl<K, V> Engine<K, V> {
         found: Found<'g, K, V>,
         cause: impl Into<Option<RemovalCause>>,
     ) -> Result<(), Raced> {
-        let stopped = self.before_superseding(found);
+        self.remove_entry(writer, found, cause.into()).map(|()| dismiss_stopped(found))
+    }
+
+    /// As `discard`, for a caller that has an answer for the waiters of the key's loads.
+    pub(super) fn remove_entry<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        found: Found<'g, K, V>,
+        cause: Option<RemovalCause>,
+    ) -> Result<(), Raced> {
+        self.before_overtaking(found, None);
         writer.remove(found)?;
         if !found.is_placeholder() {
             self.charge_pins(Some(found.entry()), None);
             self.budget.charge(-i64::from(found.entry().weight()), -1);
-            if let Some(cause) = cause.into() {
+            if let Some(cause) = cause {
                 self.announce_removal(writer, found, cause);
             }
         }
-        stopped.inspect(|flight| flight.supersede());
-        Ok(())
-    }
-
-    /// Leaves the key with `history` and no valid lease, or removes it if there
-    /// is nothing to remember.
-    pub(super) fn make_stale_or_remove<'g>(
-        &self,
-        writer: Writer<'g, K, V>,
-        found: Found<'g, K, V>,
-        history: History,
-    ) -> Result<(), Raced> {
-        if let History { life: None, retries: None } = history {
-            return self.discard(writer, found, RemovalCause::Invalidated);
-        }
-        let stopped = self.before_superseding(found);
-        writer.make_stale(found, history)?;
-        // A sweep passes over a key that is loading, so have it look again.
-        if let Some(found) = found.again() {
-            writer.ends_sooner(found.entry().hash(), self.end_of(found.live()));
-        }
-        stopped.inspect(|flight| flight.supersede());
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use super::read::note_use;
 use super::{Engine, Reader, find};
 use crate::raw::entry::State;
 use crate::raw::table::QuickLookup;
+use crate::value::history::{History, Mark};
 
 pub(crate) enum Lookup<V> {
     Hit(V),
@@ -54,19 +55,15 @@ impl<K, V: Clone> Engine<K, V> {
         let Some(value) = found.value() else { return Lookup::Unsure };
         let count = match found.state() {
             State::Fresh { until } if self.clock.now_for(until) < until => Count::Hits,
-            State::Loading(flight)
-                if let Some(life) = &flight.history.life
+            State::History(history @ History { life: Some(life), .. })
+                if let Some(flight) = history.leader(Mark::None)
                     && let now = self.clock.now_for(life.stale_until)
                     && life.may_revalidate(now)
                     && self.settings.expiry.idle.is_none()
-                    && !flight.can_be_taken(now, false)
-                    && takes_stale(flight.id) =>
+                    && !flight.has_run_out(now)
+                    && history.loads.iter().all(|load| takes_stale(load.flight.id)) =>
             {
-                if life.is_fresh(now) {
-                    Count::Hits
-                } else {
-                    Count::StaleHits
-                }
+                if life.is_fresh(now) { Count::Hits } else { Count::StaleHits }
             }
             _ => return Lookup::Unsure,
         };

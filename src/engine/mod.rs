@@ -7,14 +7,15 @@ mod budget;
 #[cfg(feature = "internals")]
 mod check;
 mod claim;
-mod claimant;
 pub(crate) mod counters;
+mod decide;
 mod evict;
 mod failed;
 mod grant;
 mod invalidate;
 mod leased;
 mod look;
+mod overtaken;
 mod plain;
 mod publish;
 mod read;
@@ -22,14 +23,14 @@ mod release;
 mod removal;
 pub(crate) mod scan;
 mod settings;
+mod stragglers;
 mod striped;
-mod superseded;
 mod tags;
 mod update;
 mod upkeep;
 mod write;
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -37,23 +38,23 @@ use equivalent::Equivalent;
 
 use budget::Budget;
 pub(crate) use claim::Verdict;
-pub(crate) use claimant::{Accept, Claimant, ManualClaimant};
+pub(crate) use decide::{Accept, Licence, Understands, Wish};
 pub use evict::EvictionPolicy;
 use evict::EvictionState;
 pub(crate) use grant::Won;
-pub(crate) use invalidate::Mark;
 pub(crate) use look::Lookup;
-pub(crate) use publish::Publication;
+pub(crate) use overtaken::Obstacle;
+pub(crate) use publish::{Publication, Published};
+pub(crate) use release::Release;
 pub(crate) use removal::Removals;
 pub(crate) use settings::{Backoff, Settings};
-pub(crate) use superseded::Obstacle;
 pub use update::Update;
 pub(crate) use update::UpdateClaim;
 
 use crate::raw::entry::{Live, State};
 use crate::raw::table::{self, Found, Table};
 use crate::runtime::time::{Clock, Nanos};
-use crate::value::flight::History;
+use crate::value::history::{History, Load};
 use crate::value::lifetime::{Lifetime, Plain};
 pub use crate::value::removal::RemovalCause;
 use counters::Counters;
@@ -89,7 +90,8 @@ pub(crate) struct Engine<K, V> {
     pub settings: Settings<K, V>,
     budget: Budget,
     failed: failed::FailedKeys,
-    superseded: superseded::SupersededLoads,
+    overtaken: overtaken::OvertakenLoaders,
+    stragglers: stragglers::Stragglers,
     pub tags: tags::TagIndex,
     pub counters: Counters,
     /// Set by the loading layer while the backend is congested or down.
@@ -119,7 +121,8 @@ impl<K, V> Engine<K, V> {
             budget: Budget::new(&settings.eviction),
             times_loads_exactly: settings.times_loads_exactly(),
             failed: Default::default(),
-            superseded: Default::default(),
+            overtaken: Default::default(),
+            stragglers: Default::default(),
             tags: Default::default(),
             settings,
             counters: Counters::default(),
@@ -155,12 +158,15 @@ impl<K, V> Engine<K, V> {
         0..self.table.shard_count() as u32
     }
 
-    /// What the next state of this entry has to carry on.
-    fn history(&self, live: Live<'_, K, V>) -> History {
+    /// The key's history, whether or not its word names one.
+    #[inline]
+    fn history<'g>(&self, live: Live<'g, K, V>) -> Cow<'g, History<V>> {
         match live.state() {
-            State::Fresh { .. } => History { life: self.stamped_life(live), ..History::default() },
-            State::Stale(history) => history.clone(),
-            State::Loading(flight) => flight.history.clone(),
+            State::Fresh { .. } => Cow::Owned(History::of(self.stamped_life(live))),
+            State::FirstLoad(_) => {
+                Cow::Owned(History::of(None).with_loads(live.share_flight().map(Load::new)))
+            }
+            State::History(history) => Cow::Borrowed(history),
         }
     }
 
@@ -172,8 +178,8 @@ impl<K, V> Engine<K, V> {
                 Some(detail) => Some(expiry.lifetime(detail, entry.extras())),
                 None => self.plain.map(|plain| plain.lifetime(expiry, until, entry.hash())),
             },
-            State::Stale(history) => history.life,
-            State::Loading(flight) => flight.history.life,
+            State::FirstLoad(_) => None,
+            State::History(history) => history.life,
         }
     }
 
@@ -200,12 +206,12 @@ impl<K, V> Engine<K, V> {
     pub(super) fn end_of(&self, live: Live<'_, K, V>) -> Nanos {
         let gone_at = self.life(live).map_or(0, |life| life.gone_at);
         match live.state() {
-            // However late, its result is stored if nobody took over.
-            State::Loading(_) => Nanos::MAX,
-            State::Stale(History { retries: Some(retries), .. }) => {
+            // However late, a load's result is still to be stored.
+            _ if live.is_loading() => Nanos::MAX,
+            State::History(History { retries: Some(retries), .. }) => {
                 gone_at.max(retries.forgotten_at(self.settings.backoff.longest))
             }
-            State::Stale(_) | State::Fresh { .. } => gone_at,
+            _ => gone_at,
         }
     }
 }

@@ -49,7 +49,7 @@ impl<K: Eq, V> Engine<K, V> {
         if !word.is_fresh_at(stamp.born) || old.has_tail() || *old.key() != pair.0 {
             return Err(pair);
         }
-        writer.replace(found, pair, stamp, access_after_overwrite(old, likely.era()))?;
+        writer.replace(found, pair, stamp, access_after_overwrite(old, likely.era()), None)?;
         if word.is_fresh_at(stamp.until) {
             writer.ends_sooner(old.hash(), stamp.gone_at);
         }

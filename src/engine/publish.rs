@@ -1,17 +1,24 @@
-//! Ending a lease with what its loader brought.
+//! Ending a load with its loader's answer.
+//!
+//! One rule holds for every answer. It is stored if its load is still in the key's history. That
+//! ends the loads that began before it, and leaves those that began after it to replace it.
+
+use std::sync::Arc;
 
 use super::counters::Count;
 use super::evict::{LockMode, prefetch_for_admission};
-use super::leased::{leased, leased_at_once};
+use super::leased::{is_first_load, leased};
+use super::release::Release;
 use super::tags::stamp_tags;
-use super::write::{WriteAttempt, access_after_load};
-use super::{Engine, RemovalCause};
+use super::write::WriteAttempt;
+use super::{Engine, RemovalCause, Writer};
 use crate::policy::Access;
-use crate::raw::table::Found;
+use crate::raw::table::{Found, QuickLookup};
 use crate::runtime::time::Nanos;
-use crate::value::flight::Flight;
+use crate::value::flight::{Flight, Work};
+use crate::value::history::{History, Load, Mark};
 use crate::value::item::StoreMode;
-use crate::value::lifetime::Overrides;
+use crate::value::lifetime::{Lifetime, Overrides, Stamp};
 
 /// A loaded value, and what is known of its load.
 pub(crate) struct Publication<V> {
@@ -23,6 +30,52 @@ pub(crate) struct Publication<V> {
     pub tag_generation: u64,
     /// Whether a caller is given the value. A refresh that nobody waits for is no use of the key.
     pub is_use: bool,
+}
+
+/// What became of an answer.
+pub(crate) struct Published<V> {
+    pub is_stored: bool,
+    /// The last tag generation whose callers may take it.
+    pub good_through: u64,
+    /// The key's other loads that it has ended. Their waiters are to get it too.
+    pub ended: Vec<Arc<Flight<V>>>,
+}
+
+impl<V> Published<V> {
+    /// It was stored if there is a list of the loads that it has `ended`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn new(ended: Option<Vec<Arc<Flight<V>>>>) -> Self {
+        let is_stored = ended.is_some();
+        Self { is_stored, good_through: u64::MAX, ended: ended.unwrap_or_default() }
+    }
+}
+
+/// The key's other loads, as one load's answer divides them.
+struct OtherLoads<V> {
+    ended: Vec<Arc<Flight<V>>>,
+    going_on: Vec<Load<V>>,
+    /// That of the load which answers.
+    mark: Mark,
+}
+
+impl<V> OtherLoads<V> {
+    /// `None` if the answer is void.
+    fn of(history: &History<V>, flight: &Flight<V>) -> Option<Self> {
+        let own = history.loads.iter().position(|load| load.is(flight))?;
+        let mark = Some(history.loads[own].mark).filter(|mark| *mark != Mark::Void)?;
+        let mut ended = Vec::from_iter(history.loads[..own].iter().map(|it| it.flight.clone()));
+        let mut going_on = Vec::new();
+        for later in &history.loads[own + 1..] {
+            if mark == Mark::None && later.flight.revoke_if_queued() {
+                ended.push(later.flight.clone());
+            } else if later.flight.work == Work::Update {
+                going_on.push(Load { mark: Mark::Void, ..later.clone() });
+            } else {
+                going_on.push(later.clone());
+            }
+        }
+        Some(Self { ended, going_on, mark })
+    }
 }
 
 impl<K, V> Engine<K, V> {
@@ -38,7 +91,13 @@ impl<K, V> Engine<K, V> {
         self.table.write(
             #[cfg_attr(not(debug_assertions), inline(always))]
             |writer| {
-                let Some(found) = leased_at_once(*writer, hash, flight) else { return Err(value) };
+                let is_own = |found: &Found<'_, K, V>| is_first_load(found.live(), flight);
+                let likely = match writer.quick_lookup(hash) {
+                    QuickLookup::Candidate(likely) => likely.resolve().filter(is_own),
+                    _ => None,
+                };
+                let found = likely.or_else(|| leased(*writer, hash, flight).filter(is_own));
+                let Some(found) = found else { return Err(value) };
                 let mut locked = writer.lock(hash);
                 prefetch_for_admission(*writer, &mut locked, hash);
                 let access = Access::new(locked.extra().policy.era());
@@ -50,38 +109,6 @@ impl<K, V> Engine<K, V> {
         )
     }
 
-    /// The usual end of a refresh: one plain entry takes the place of another, so the budget does
-    /// not have to know. Gives the pair back if that will not do, for [`publish`](Self::publish).
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn publish_over_plain(
-        &self,
-        hash: u32,
-        flight: &Flight<V>,
-        pair: (K, V),
-        is_use: bool,
-    ) -> Result<(), (K, V)> {
-        let (Some(plain), true) = (&self.plain, self.publishes_in_place) else { return Err(pair) };
-        let stamp = plain.stamp(self.clock.now(), hash);
-        self.table.write(
-            #[cfg_attr(not(debug_assertions), inline(always))]
-            |writer| {
-                let is_plain = |found: &Found<'_, K, V>| {
-                    !found.is_placeholder() && found.entry().detail().is_none()
-                };
-                let Some(found) = leased_at_once(*writer, hash, flight).filter(is_plain) else {
-                    return Err(pair);
-                };
-                writer.replace(found, pair, &stamp, access_after_load(found, is_use))?;
-                // A sweep passes over a key that is loading, so have it look again.
-                writer.ends_sooner(hash, stamp.gone_at);
-                self.announce_removal(writer, found, RemovalCause::Replaced);
-                Ok(())
-            },
-        )
-    }
-
-    /// Stores a load's result. Returns whether it did, and the last tag generation whose
-    /// callers may take the value.
     #[inline(never)]
     pub fn publish(
         &self,
@@ -89,14 +116,14 @@ impl<K, V> Engine<K, V> {
         flight: &Flight<V>,
         key: K,
         new: Publication<V>,
-    ) -> (bool, u64) {
+    ) -> Published<V> {
         let mut stamp = self.stamp_for(hash, &key, &new.value, new.overrides, new.load_time);
         if !new.is_use && self.settings.expiry.idle.is_some() {
             let last_used = leased(self.table.read(&self.table.pin()), hash, flight)
                 .and_then(|old| old.entry().last_used());
             last_used.inspect(|&at| self.settings.expiry.keep_last_use(&mut stamp, at));
         }
-        let (mut pair, mut attempt) = ((key, new.value), WriteAttempt::new(hash, new.mode));
+        let (pair, mut attempt) = ((key, new.value), WriteAttempt::new(hash, new.mode));
         attempt.is_use = new.is_use;
         let is_outdated = || {
             stamp_tags(&stamp)
@@ -104,37 +131,93 @@ impl<K, V> Engine<K, V> {
         };
         // Indexed first: either an invalidation finds this load there, or the load finds it below.
         self.index_tags(&stamp, flight.id, &mut attempt);
-        let is_stored = if is_outdated() {
-            self.release(hash, flight);
-            false
-        } else {
-            self.table.write(|writer| {
-                while let Some(found) = leased(*writer, hash, flight) {
-                    match self.store(writer, Some(found), pair, &stamp, &mut attempt) {
-                        Ok(()) => return true,
-                        Err(back) => pair = back,
-                    }
-                }
-                self.drop_after_write(writer, pair);
-                false
-            })
+        let ended = match is_outdated() {
+            true => None,
+            false => self.table.write(|writer| self.land(writer, flight, pair, &stamp, attempt)),
         };
-        if !is_stored {
+        if ended.is_none() {
+            self.release(hash, flight, Release::Quietly);
             self.counters.bump(Count::Superseded);
         }
         // Asked again now that nobody can join, for those who joined after an invalidation.
-        (is_stored, if is_outdated() { new.tag_generation } else { u64::MAX })
+        let good_through = if is_outdated() { new.tag_generation } else { u64::MAX };
+        Published { good_through, ..Published::new(ended) }
     }
 
-    /// Ends a lease whose load found that the key has no value. False if it was superseded.
-    pub fn publish_absence(&self, hash: u32, flight: &Flight<V>) -> bool {
-        self.table.write(|writer| {
-            while let Some(found) = leased(*writer, hash, flight) {
-                if self.discard(writer, found, RemovalCause::Invalidated).is_ok() {
-                    return true;
+    /// Returns the loads that the value has ended, or `None` if it was not stored.
+    fn land(
+        &self,
+        writer: Writer<'_, K, V>,
+        flight: &Flight<V>,
+        mut pair: (K, V),
+        stamp: &Stamp,
+        mut attempt: WriteAttempt<V>,
+    ) -> Option<Vec<Arc<Flight<V>>>> {
+        let hash = attempt.hash;
+        let is_kept = attempt.mode != StoreMode::Transient && self.can_hold(stamp);
+        while let Some(found) = leased(*writer, hash, flight)
+            && let Some(others) = OtherLoads::of(&self.history(found.live()), flight)
+        {
+            let OtherLoads { ended, going_on, mark } = others;
+            if !is_kept && !going_on.is_empty() {
+                if self.rewrite(writer, found, self.without_value(found, going_on)).is_err() {
+                    continue;
+                }
+                self.drop_after_write(writer, pair);
+                return Some(ended);
+            }
+            attempt.history = (mark != Mark::None || !going_on.is_empty()).then(|| History {
+                life: self.life_of_stamp(stamp, hash).map(|life| mark.apply(life)),
+                retries: None,
+                loads: going_on.into(),
+            });
+            let marked_life = attempt.history.as_ref().and_then(|history| history.life);
+            match self.store(writer, Some(found), pair, stamp, &mut attempt) {
+                Ok(()) => {
+                    marked_life.inspect(|life| writer.ends_sooner(hash, life.gone_at));
+                    return Some(ended);
+                }
+                Err(back) => pair = back,
+            }
+        }
+        self.drop_after_write(writer, pair);
+        None
+    }
+
+    /// Ends a load which found that the key has no value.
+    pub fn publish_absence(&self, hash: u32, flight: &Flight<V>) -> Published<V> {
+        let ended = self.table.write(|writer| {
+            loop {
+                let found = leased(*writer, hash, flight)?;
+                let others = OtherLoads::of(&self.history(found.live()), flight)?;
+                let removal = match others.going_on.is_empty() {
+                    true => self.remove_entry(writer, found, Some(RemovalCause::Invalidated)),
+                    false => {
+                        self.rewrite(writer, found, self.without_value(found, others.going_on))
+                    }
+                };
+                if removal.is_ok() {
+                    return Some(others.ended);
                 }
             }
-            false
-        })
+        });
+        if ended.is_none() {
+            self.release(hash, flight, Release::Quietly);
+        }
+        Published::new(ended)
+    }
+
+    /// The history of a key that has lost its value, but whose entry later loads still need.
+    fn without_value(&self, found: Found<'_, K, V>, loads: Vec<Load<V>>) -> History<V> {
+        let life = self.stamped_life(found.live()).map(|life| life.marked_due().ending_by(0));
+        History { life, retries: None, loads: loads.into() }
+    }
+
+    fn life_of_stamp(&self, stamp: &Stamp, hash: u32) -> Option<Lifetime> {
+        let expiry = &self.settings.expiry;
+        match &stamp.tail {
+            Some((detail, extras)) => Some(expiry.lifetime(detail, extras.as_ref())),
+            None => self.plain.map(|plain| plain.lifetime(expiry, stamp.until, hash)),
+        }
     }
 }

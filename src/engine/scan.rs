@@ -3,10 +3,46 @@
 
 use equivalent::Equivalent;
 
-use super::{Engine, Writer, find};
+use super::{Engine, Reader, Writer, find};
 use crate::raw::state::Raced;
 pub(crate) use crate::raw::table::Cursor;
 use crate::raw::table::{Found, HeldEntries, HeldEntry};
+
+/// Which keys to visit.
+#[derive(Clone, Copy)]
+pub(super) enum Keys<'h> {
+    All,
+    WithHashes(&'h [u32]),
+}
+
+/// What is left of a visit.
+struct Visit<'h> {
+    keys: Keys<'h>,
+    cursor: Cursor,
+    /// Some hash had no entry.
+    has_missed: bool,
+}
+
+impl<'h> Visit<'h> {
+    fn of(keys: Keys<'h>) -> Self {
+        Self { keys, cursor: Cursor::default(), has_missed: false }
+    }
+
+    /// The next few entries, or `None` at the end.
+    fn step<'g, K, V>(&mut self, reader: Reader<'g, K, V>) -> Option<Vec<Found<'g, K, V>>> {
+        let Keys::WithHashes(hashes) = &mut self.keys else {
+            return reader.scan_step(&mut self.cursor);
+        };
+        let (hash, mut entries) = (*hashes.split_off_first()?, Vec::<Found<'g, K, V>>::new());
+        while let Some(found) = reader.find(hash, |live| {
+            entries.iter().all(|seen| seen.entry().cell() != live.entry().cell())
+        }) {
+            entries.push(found);
+        }
+        self.has_missed |= entries.is_empty();
+        Some(entries)
+    }
+}
 
 impl<K, V> Engine<K, V> {
     /// Shows `visit` the next few entries, under a pin of its own. False if the scan was over.
@@ -17,36 +53,38 @@ impl<K, V> Engine<K, V> {
         true
     }
 
-    /// Applies `change` to every key, again as long as it loses a race.
+    /// Applies `change` to each of the keys, again as long as it loses a race.
     pub(super) fn for_each(
         &self,
+        keys: Keys<'_>,
         mut change: impl for<'g> FnMut(Writer<'g, K, V>, Found<'g, K, V>) -> Result<(), Raced>,
     ) {
-        let mut cursor = Cursor::default();
-        while !self.table.is_scanned(&cursor) {
-            self.table.write(|writer| {
-                for found in writer.scan_step(&mut cursor).into_iter().flatten() {
-                    let mut current = Some(found);
-                    while let Some(found) = current
-                        && change(writer, found).is_err()
-                    {
-                        current = found.again();
-                    }
+        let mut visit = Visit::of(keys);
+        let mut step = |writer: Writer<'_, K, V>| {
+            for found in visit.step(*writer)? {
+                let mut current = Some(found);
+                while let Some(found) = current
+                    && change(writer, found).is_err()
+                {
+                    current = found.again();
                 }
-            });
-        }
+            }
+            Some(())
+        };
+        while self.table.write(&mut step).is_some() {}
     }
 
-    /// Asks `matches` about every key, under no pin. Applies `change`, with the answer, to each
+    /// Asks `matches` about each of the keys, under no pin. Applies `change`, with the answer, to each
     /// entry that matched, is loading or has no value. If such a key has another value by then,
-    /// it asks again.
+    /// it asks again. Returns false if one of the hashes had no entry.
     pub(super) fn for_each_matching(
         &self,
+        keys: Keys<'_>,
         mut matches: impl FnMut(&K, Option<&V>) -> bool,
         mut change: impl for<'g> FnMut(Writer<'g, K, V>, Found<'g, K, V>, bool) -> Result<(), Raced>,
-    ) {
-        let mut cursor = Cursor::default();
-        while let Some(mut held) = self.hold_step(&mut cursor) {
+    ) -> bool {
+        let mut visit = Visit::of(keys);
+        while let Some(mut held) = self.hold_step(&mut visit) {
             loop {
                 let answers =
                     held.entries().iter().map(|entry| (entry, matches(entry.key(), entry.value())));
@@ -70,10 +108,11 @@ impl<K, V> Engine<K, V> {
                 });
             }
         }
+        !visit.has_missed
     }
 
-    fn hold_step(&self, cursor: &mut Cursor) -> Option<HeldEntries<'_, K, V>> {
-        Some(self.table.hold(&self.table.read(&self.table.pin()).scan_step(cursor)?))
+    fn hold_step(&self, visit: &mut Visit<'_>) -> Option<HeldEntries<'_, K, V>> {
+        Some(self.table.hold(&visit.step(self.table.read(&self.table.pin()))?))
     }
 
     /// Asks `matches` about the key's value, under no pin, and applies `change` to exactly that

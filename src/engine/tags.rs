@@ -1,8 +1,9 @@
 //! Invalidation by tag: an index of the entries that carry each tag, and a log for the loads
 //! in flight, whose tags nobody knows yet.
 //!
-//! Each invalidation is a new *generation*. A load notes the generation when its loader begins,
-//! and its result is not stored if the log shows a later one for any of its tags.
+//! The end of each invalidation is a new *generation*. A load notes the generation when its loader
+//! begins. Its result is not stored if the log shows a later one for any of its tags, or if one is
+//! being invalidated: the loader may have read a value that had yet to go.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
@@ -11,9 +12,9 @@ use std::sync::{Arc, Weak};
 use super::striped::Striped;
 use super::write::WriteAttempt;
 use super::{Engine, RemovalCause, Writer};
-use crate::raw::entry::{Live, State};
+use crate::raw::entry::Live;
 use crate::runtime::housekeeper::note_progress;
-use crate::runtime::sync::{AtomicU64, Mutex, Ordering, fence};
+use crate::runtime::sync::{AtomicU64, AtomicUsize, Mutex, Ordering, fence};
 use crate::runtime::time::Nanos;
 use crate::value::lifetime::{Stamp, Tags};
 
@@ -34,6 +35,8 @@ pub(crate) struct TagIndex {
     /// Written under the log's lock. Ordered by the fences in this file, and Relaxed otherwise:
     /// see `tag_generation`.
     generation: AtomicU64,
+    /// How many invalidations are running. Written under the same lock.
+    running: AtomicUsize,
     log: Mutex<Option<Box<InvalidationLog>>>,
     index: Striped<IndexStripe>,
     /// Tags are known by their hashes. A collision can only remove too much.
@@ -44,6 +47,8 @@ pub(crate) struct TagIndex {
 struct InvalidationLog {
     /// The latest generation of each tag's hash, in a newer and an older half.
     halves: [HashMap<u64, u64, ahash::RandomState>; 2],
+    /// The hashes of the tags that are being invalidated.
+    running: Vec<u64>,
     /// When the newer half was begun, and the generation then.
     turned_at: (Nanos, u64),
     /// Invalidations up to this generation may have been forgotten.
@@ -107,20 +112,60 @@ pub(super) fn stamp_tags(stamp: &Stamp) -> Option<&Arc<Tags>> {
     stamp.tail.as_ref()?.1.as_ref()?.tags.as_ref()
 }
 
+/// An invalidation that is running. Dropping it logs its generation.
+struct TagInvalidation<'t> {
+    index: &'t TagIndex,
+    hash: u64,
+    now: Nanos,
+}
+
+impl Drop for TagInvalidation<'_> {
+    fn drop(&mut self) {
+        let Self { index, hash, now } = *self;
+        let Some(log) = &mut *index.log.lock() else { return };
+        let generation = index.generation.load(Ordering::Relaxed);
+        if log.halves[0].len() >= LOGGED_TAGS {
+            log.turn(now, generation);
+        }
+        log.halves[0].insert(hash, generation + 1);
+        log.running.extract_if(.., |running| *running == hash).next();
+        // Release: see `tag_generation`.
+        index.generation.store(generation + 1, Ordering::Release);
+        // Release: see `invalidated_since`.
+        index.running.store(log.running.len(), Ordering::Release);
+    }
+}
+
 impl TagIndex {
-    /// Whether any of `tags` has been invalidated after `generation`.
+    fn begin_invalidation(&self, tag: &str, now: Nanos) -> TagInvalidation<'_> {
+        let mut log = self.log.lock();
+        let log = log.get_or_insert_with(|| {
+            Box::new(InvalidationLog { turned_at: (now, 0), ..InvalidationLog::default() })
+        });
+        let hash = self.hasher.hash_one(tag);
+        log.running.push(hash);
+        self.running.store(log.running.len(), Ordering::Relaxed);
+        TagInvalidation { index: self, hash, now }
+    }
+
+    /// Whether any of `tags` is being invalidated, or has been after `generation`.
     pub fn invalidated_since(&self, tags: &Tags, generation: u64) -> bool {
         // Pairs with the fence in `invalidate_tag`: either it finds the member that the caller
-        // has added, or we see its generation.
+        // has added, or we see that it has begun.
         fence(Ordering::SeqCst);
-        if self.generation.load(Ordering::Relaxed) == generation {
+        // Acquire: an invalidation that has ended has raised the generation.
+        if self.running.load(Ordering::Acquire) == 0
+            && self.generation.load(Ordering::Relaxed) == generation
+        {
             return false;
         }
         self.log.lock().as_ref().is_some_and(|log| {
-            let latest =
-                |tag| log.halves.iter().find_map(|half| half.get(&self.hasher.hash_one(tag)));
+            let is_outdated = |hash| {
+                let latest = log.halves.iter().find_map(|half| half.get(&hash));
+                log.running.contains(&hash) || latest.is_some_and(|&at| at > generation)
+            };
             generation < log.forgotten
-                || tags.iter().filter_map(|tag| latest(&**tag)).any(|&at| at > generation)
+                || tags.iter().map(|tag| self.hasher.hash_one(&**tag)).any(is_outdated)
         })
     }
 
@@ -163,7 +208,7 @@ impl<K, V> Engine<K, V> {
 
     /// Must come before the entry is stored. Does nothing the second time for an attempt.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn index_tags(&self, stamp: &Stamp, flight: u64, attempt: &mut WriteAttempt) {
+    pub(super) fn index_tags(&self, stamp: &Stamp, flight: u64, attempt: &mut WriteAttempt<V>) {
         if let Some(tags) = stamp_tags(stamp)
             && std::mem::replace(&mut attempt.indexed, Arc::downgrade(tags)).as_ptr()
                 != Arc::as_ptr(tags)
@@ -174,19 +219,7 @@ impl<K, V> Engine<K, V> {
 
     pub fn invalidate_tag(&self, tag: &str) {
         let tag_hash = self.tags.hasher.hash_one(tag);
-        {
-            let (now, mut log) = (self.clock.now(), self.tags.log.lock());
-            let log = log.get_or_insert_with(|| {
-                Box::new(InvalidationLog { turned_at: (now, 0), ..InvalidationLog::default() })
-            });
-            let generation = self.tags.generation.load(Ordering::Relaxed);
-            if log.halves[0].len() >= LOGGED_TAGS {
-                log.turn(now, generation);
-            }
-            log.halves[0].insert(tag_hash, generation + 1);
-            // Release: see `tag_generation`.
-            self.tags.generation.store(generation + 1, Ordering::Release);
-        }
+        let _running = self.tags.begin_invalidation(tag, self.clock.now());
         // See `invalidated_since`.
         fence(Ordering::SeqCst);
 
@@ -218,12 +251,14 @@ impl<K, V> Engine<K, V> {
             let tags = live.entry().extras().and_then(|extras| extras.tags.as_deref());
             tags.is_some_and(|tags| tags.iter().any(|own| **own == *tag))
         };
-        let is_publishing = |live: Live<'_, K, V>| matches!(live.state(), State::Loading(loading) if flight != 0 && loading.id == flight);
+        let is_publishing = |live: Live<'_, K, V>| live.flights().any(|load| load.id == flight);
         while let Some(found) = writer.find(hash, |live| has_tag(live) || is_publishing(live)) {
             let _ = if has_tag(found.live()) {
                 self.discard(writer, found, RemovalCause::Invalidated)
             } else {
-                self.make_stale_or_remove(writer, found, self.history(found.live()))
+                let history = self.history(found.live());
+                let others = history.loads.iter().filter(|load| load.flight.id != flight);
+                self.rewrite(writer, found, history.with_loads(others.cloned()))
             };
         }
     }

@@ -6,27 +6,31 @@ use std::sync::{Arc, Weak};
 use super::evict::{LockMode, prefetch_for_admission};
 use super::{Engine, RemovalCause, Writer, find};
 use crate::policy::{Access, Era};
-use crate::raw::entry::{Content, EntryRef, State};
+use crate::raw::entry::{Content, EntryRef};
 use crate::raw::table::{Absence, Found};
 use crate::runtime::time::Nanos;
+use crate::value::flight::Flight;
+use crate::value::history::History;
 use crate::value::item::{Item, StoreMode};
 use crate::value::lifetime::{Overrides, Stamp, Tags};
 
 /// One write, across its retries.
-pub(super) struct WriteAttempt {
+pub(super) struct WriteAttempt<V> {
     pub hash: u32,
     /// The tags that have been indexed for it.
     pub indexed: Weak<Tags>,
     /// False for the cache's own work, such as a refresh that nobody waits for.
     pub is_use: bool,
+    /// What the new entry starts with, if it is not simply fresh. Only a load's result has one.
+    pub history: Option<History<V>>,
     lock_mode: LockMode,
-    mode: StoreMode,
+    pub mode: StoreMode,
     absence: Absence,
     /// The shard's lock was taken, and there was no patience to wait.
     gave_up: bool,
 }
 
-impl WriteAttempt {
+impl<V> WriteAttempt<V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(hash: u32, mode: StoreMode) -> Self {
         let absence = Absence::default();
@@ -34,6 +38,7 @@ impl WriteAttempt {
             hash,
             indexed: Weak::new(),
             is_use: true,
+            history: None,
             lock_mode: LockMode::Wait,
             mode,
             absence,
@@ -82,7 +87,7 @@ impl<K: Eq, V> Engine<K, V> {
         writer: Writer<'_, K, V>,
         mut pair: (K, V),
         stamp: &Stamp,
-        mut attempt: WriteAttempt,
+        mut attempt: WriteAttempt<V>,
     ) -> Result<(), (K, V)> {
         loop {
             let found = find(*writer, attempt.hash, &pair.0);
@@ -135,14 +140,14 @@ impl<K, V> Engine<K, V> {
         found: Option<Found<'g, K, V>>,
         pair: (K, V),
         stamp: &Stamp,
-        attempt: &mut WriteAttempt,
+        attempt: &mut WriteAttempt<V>,
     ) -> Result<(), (K, V)> {
         if attempt.mode == StoreMode::Transient || !self.can_hold(stamp) {
             return self.turn_away(writer, found, pair, attempt.mode);
         }
         self.index_tags(stamp, 0, attempt);
         // Whoever calls this tells the waiters, with `supersede` or with its own result.
-        found.and_then(|found| self.before_superseding(found));
+        found.inspect(|found| self.before_overtaking(*found, attempt.history.as_ref()));
         match found {
             Some(found) if !found.is_placeholder() => {
                 self.overwrite(writer, found, pair, stamp, attempt)
@@ -162,7 +167,7 @@ impl<K, V> Engine<K, V> {
     ) -> Result<(), (K, V)> {
         // An unchanged value is reported once, as the pair.
         let cause = (mode != StoreMode::Unchanged).then_some(RemovalCause::Replaced);
-        if found.is_some_and(|found| self.discard(writer, found, cause).is_err()) {
+        if found.is_some_and(|found| self.remove_entry(writer, found, cause).is_err()) {
             return Err(pair);
         }
         match mode {
@@ -179,10 +184,10 @@ impl<K, V> Engine<K, V> {
         found: Found<'g, K, V>,
         pair: (K, V),
         stamp: &Stamp,
-        attempt: &WriteAttempt,
+        attempt: &WriteAttempt<V>,
     ) -> Result<(), (K, V)> {
         let access = access_after_load(found, attempt.is_use);
-        let new = writer.replace(found, pair, stamp, access)?;
+        let new = writer.replace(found, pair, stamp, access, attempt.history.as_ref())?;
 
         if !only_postpones(found, stamp) || self.budget.is_weighted() || self.has_listener() {
             self.charge_pins(Some(found.entry()), Some(new));
@@ -197,7 +202,7 @@ impl<K, V> Engine<K, V> {
         writer: Writer<'g, K, V>,
         old: Found<'g, K, V>,
         (weight, gone_at): (u32, Nanos),
-        attempt: &WriteAttempt,
+        attempt: &WriteAttempt<V>,
     ) {
         writer.ends_sooner(attempt.hash, gone_at);
         let excess = self.budget.charge(i64::from(weight) - i64::from(old.entry().weight()), 0);
@@ -214,7 +219,7 @@ impl<K, V> Engine<K, V> {
         placeholder: Option<Found<'g, K, V>>,
         pair: (K, V),
         stamp: &Stamp,
-        attempt: &mut WriteAttempt,
+        attempt: &mut WriteAttempt<V>,
     ) -> Result<(), (K, V)> {
         self.admit(writer, placeholder, pair, stamp, attempt)
     }
@@ -227,7 +232,7 @@ impl<K, V> Engine<K, V> {
         placeholder: Option<Found<'g, K, V>>,
         pair: (K, V),
         stamp: &Stamp,
-        attempt: &mut WriteAttempt,
+        attempt: &mut WriteAttempt<V>,
     ) -> Result<(), (K, V)> {
         let hash = attempt.hash;
         self.table.prefetch_lock(hash);
@@ -239,7 +244,7 @@ impl<K, V> Engine<K, V> {
         let access = Access::new(locked.extra().policy.era()).0;
         let entry = match placeholder {
             Some(found) => {
-                let entry = writer.replace(found, pair, stamp, access)?;
+                let entry = writer.replace(found, pair, stamp, access, attempt.history.as_ref())?;
                 writer.ends_sooner(hash, stamp.gone_at);
                 entry
             }
@@ -264,7 +269,7 @@ fn only_postpones<K, V>(old: Found<'_, K, V>, stamp: &Stamp) -> bool {
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(super) fn access_after_load<K, V>(old: Found<'_, K, V>, is_use: bool) -> u16 {
+fn access_after_load<K, V>(old: Found<'_, K, V>, is_use: bool) -> u16 {
     if is_use { access_after_overwrite(old.entry(), old.era()) } else { old.entry().access() }
 }
 
@@ -275,13 +280,8 @@ pub(super) fn access_after_overwrite<K, V>(old: EntryRef<'_, K, V>, era: u16) ->
     access.after_hit(Era(era)).unwrap_or(access).0
 }
 
-/// Sends the waiters of a load that a write has superseded to the written value.
+/// Sends the waiters of the loads that a write has superseded to the written value.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn supersede<K, V>(found: Option<Found<'_, K, V>>) {
-    if let Some(found) = found
-        && !found.live().word().is_fresh_at(0)
-        && let State::Loading(flight) = found.state()
-    {
-        flight.supersede();
-    }
+    found.inspect(|found| found.live().flights().for_each(Flight::dismiss_waiters));
 }

@@ -2,17 +2,19 @@
 //!
 //! A batch's first key starts a task. That waits for the batch to fill or for its delay, and then
 //! for a permit. The batch takes more keys until it is full or has that permit.
+//!
+//! A loader that waits for a batch cuts the delay short, or each level of nesting would add one.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::Detached;
-use super::background::Background;
-use super::driver::{self, NotRun, WaitRules};
-use super::job::{self, Job, Load};
-use super::limiter::Permit;
-use super::shutdown::InProgress;
+use super::host::{Detached, Host, InProgress};
+use super::job::Patience;
+use super::permit::RunPermit;
+use super::start::start_with;
+use super::task::{self, BackgroundJob, OwnedLoad};
+use super::waits::Membership;
 use crate::runtime::park::{Caller, unless};
 use crate::runtime::signal::Signal;
 use crate::runtime::task::Task;
@@ -22,27 +24,33 @@ pub(crate) struct Batcher<K, V, E> {
     largest: usize,
     longest_delay: Nanos,
     /// The batch that takes the next key, unless it is closed.
-    latest: Mutex<Option<Arc<KeyBatch<K, V, E>>>>,
+    latest: Mutex<Option<Arc<Batch<K, V, E>>>>,
 }
 
-struct KeyBatch<K, V, E> {
+struct Batch<K, V, E> {
+    /// That of its first flight.
+    id: u64,
     /// `None` once its task has taken them.
-    jobs: Mutex<Option<Vec<Job<K, V, E>>>>,
-    full: Signal<()>,
+    jobs: Mutex<Option<Vec<BackgroundJob<K, V, E>>>>,
+    /// Ends its delay.
+    ready: Arc<Signal<()>>,
 }
 
 /// A task's hold on its batch. If the task is dropped, so are the jobs, and only then its count.
-struct BatchGuard<K, V, E>(Arc<KeyBatch<K, V, E>>, #[expect(dead_code)] InProgress<K, V>);
+struct BatchGuard<K, V, E> {
+    batch: Arc<Batch<K, V, E>>,
+    _in_progress: InProgress<K, V>,
+}
 
 impl<K, V, E> BatchGuard<K, V, E> {
-    fn take(&self) -> Vec<Job<K, V, E>> {
-        self.0.jobs.lock().take().unwrap_or_default()
+    fn close(&self) -> Vec<BackgroundJob<K, V, E>> {
+        self.batch.jobs.lock().take().unwrap_or_default()
     }
 }
 
 impl<K, V, E> Drop for BatchGuard<K, V, E> {
     fn drop(&mut self) {
-        self.take();
+        self.close();
     }
 }
 
@@ -54,42 +62,42 @@ impl<K, V, E> Batcher<K, V, E> {
 
 impl<K, V, E> Batcher<K, V, E>
 where
-    K: Eq + Send + Sync + 'static,
+    K: Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
+    /// Returns the task if the batch is new, and the signal that ends the batch's delay.
     pub(super) fn add(
         &self,
-        job: Job<K, V, E>,
-        rules: WaitRules,
+        mut job: BackgroundJob<K, V, E>,
+        mut patience: Patience,
         in_progress: InProgress<K, V>,
-        background: &impl Background<K, V, E>,
-    ) {
-        let rules = WaitRules { until: rules.until.saturating_add(self.longest_delay), ..rules };
-        job.holder.hold_until(rules.until);
-        let (host, mut job) = (job.holder.lease.host.clone(), Some(job));
+        load: impl FnOnce() -> OwnedLoad<K, V, E>,
+    ) -> (Option<Task>, Arc<Signal<()>>) {
+        patience.until = patience.until.saturating_add(self.longest_delay);
+        job.lease.hold_until(patience.until);
+        let (host, id) = (job.lease.host.clone(), job.lease.flight.id);
         let mut latest = self.latest.lock();
-        let joined = latest.as_ref().and_then(|batch| {
-            let mut jobs = batch.jobs.lock();
-            let jobs = jobs.as_mut()?;
-            jobs.extend(job.take());
-            Some((batch.clone(), jobs.len()))
-        });
-        let (batch, len) = joined.unwrap_or_else(|| {
-            let jobs = Mutex::new(Some(job.take().into_iter().collect()));
-            (Arc::new(KeyBatch { jobs, full: Signal::new() }), 1)
-        });
+        let (batch, len) = loop {
+            let new = || {
+                Arc::new(Batch { id, jobs: Some(Vec::new()).into(), ready: Signal::new().into() })
+            };
+            let batch = latest.take().unwrap_or_else(new);
+            let Some(jobs) = &mut *batch.jobs.lock() else { continue };
+            job.owner.membership = (batch.id != id).then(|| Membership::new(id, batch.id));
+            jobs.push(job);
+            break (batch.clone(), jobs.len());
+        };
         *latest = (len < self.largest).then(|| batch.clone());
         drop(latest);
 
         if len >= self.largest {
-            batch.full.finish(());
+            batch.ready.finish(());
         }
-        if len == 1 {
-            let due = host.services.clock.exact() + self.longest_delay;
-            let task = run(host, BatchGuard(batch, in_progress), due, rules, background.loader());
-            background.spawn(Task::new(task));
-        }
+        let due = host.services().clock.exact() + self.longest_delay;
+        let ready = batch.ready.clone();
+        let guard = || BatchGuard { batch, _in_progress: in_progress };
+        ((len == 1).then(|| Task::new(run(host, guard(), due, patience, load()))), ready)
     }
 }
 
@@ -97,30 +105,39 @@ async fn run<K, V, E>(
     host: Detached<K, V>,
     guard: BatchGuard<K, V, E>,
     due: Nanos,
-    rules: WaitRules,
-    loader: impl Load<K, V, E>,
+    mut patience: Patience,
+    load: OwnedLoad<K, V, E>,
 ) where
-    K: Eq + Send + Sync + 'static,
+    K: Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
-    let clock = &host.services.clock;
-    let permit = async {
-        Caller::Task.wait(&guard.0.full, clock, due).await;
-        let permit = driver::enter(&host, rules)?.map(Permit::detach);
-        // With a shared tier it is worth reading first, for which the batch has to be closed.
-        if let Some(turn) =
-            permit.as_ref().and_then(Permit::turn).filter(|_| host.services.tier.get().is_none())
-        {
-            Caller::Task.wait(turn, clock, rules.until).await;
-        }
-        Ok(permit)
+    let (services, batch) = (host.services(), &guard.batch);
+    let for_jobs = |patience: Patience, jobs: &[_]| {
+        let is_nested = jobs.iter().any(|job: &BackgroundJob<K, V, E>| job.owner.is_nested);
+        Patience { is_nested, ..patience }
     };
-    match unless(job::shutdown(&host, rules), permit).await {
-        Some(Ok(permit)) => job::run(&host, guard.take(), permit, rules, loader).await,
-        Some(Err(())) => {
-            guard.take().into_iter().for_each(|job| drop(job.stop(NotRun::Overloaded)))
+    let collect = async {
+        Caller::Task.wait(&batch.ready, &services.clock, due).await;
+        let queueing =
+            batch.jobs.lock().as_deref().map(|jobs| for_jobs(patience, jobs).queueing(jobs))?;
+        let mut permit = RunPermit::ask(services, batch.id, None, queueing);
+        // With a shared tier it is worth reading first, for which the batch has to be closed.
+        if let (Ok(permit), None) = (&mut permit, services.tier.get()) {
+            Caller::Task.timeout(&services.clock, patience.until, permit.granted()).await;
         }
-        None => {}
+        Some(permit)
+    };
+    let permit = unless(services.shutdown.begun.finished(), collect).await.flatten();
+    let mut jobs = guard.close();
+    // A shutdown leaves only the jobs that running loaders need.
+    jobs.retain(|job| permit.is_some() || job.owner.is_nested);
+    if jobs.is_empty() {
+        return;
     }
+    patience = for_jobs(patience, &jobs);
+    let permit = permit
+        .unwrap_or_else(|| RunPermit::ask(services, batch.id, None, patience.queueing(&jobs)));
+    task::run((&host, batch.id), start_with(services, jobs, permit, patience), patience, load)
+        .await;
 }

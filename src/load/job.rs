@@ -1,168 +1,91 @@
-//! A background load from its task's first poll to its end, with its timeout.
+//! One key that a loader is to load, from its claim to its end.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::task::Wake;
-
-use super::consult::SharedLeaseSlot;
-use super::driver::{self, LeasedKey, LoaderRun, WaitRules};
-use super::holder::LeaseRef;
-use super::limiter::Permit;
-use super::shutdown::InProgress;
-use super::{Detached, Host};
-use crate::runtime::park::unless;
-use crate::runtime::signal::Signal;
-use crate::runtime::task::Boxed;
+use super::host::{Core, Detached, Host};
+use super::lease::{Ending, LeaseGuard};
+use super::tier::SharedLease;
+use crate::engine::Obstacle;
+use crate::runtime::park::Caller;
 use crate::runtime::time::Nanos;
-use crate::value::error::LoadError;
-use crate::value::flight::{Fault, Outcome};
-use crate::value::item::{Item, Previous};
+use crate::value::item::{Previous, Source};
+use crate::value::lifetime::Lifetime;
 
-/// The items for a loader's keys, in their order.
-pub(crate) type Loading<V, E> = Boxed<Result<Vec<Item<V>>, E>>;
-pub(crate) type OnFailure<E> = Arc<dyn Fn(&LoadError<E>) + Send + Sync>;
-
-/// A loader that a background task can own.
-pub(crate) trait Load<K, V, E>: Send + 'static {
-    /// How long it may run.
-    fn timeout(&self) -> Nanos;
-
-    /// Is given each key with its old value.
-    fn load(self, keys: Vec<(&K, Option<Previous<V>>)>) -> Loading<V, E>;
+/// `T` is whatever its runner needs at the end.
+pub(super) struct Job<K, V, H: Host<K, V>, T> {
+    pub lease: LeaseGuard<K, V, H>,
+    pub key: K,
+    pub previous: Option<Previous<V>>,
+    pub facts: JobFacts,
+    pub shared_lease: Option<SharedLease>,
+    pub owner: T,
 }
 
-/// Who learns of a background load's failure, beside its waiters.
-pub(super) struct FailureReporter<E> {
-    pub on_failure: Option<OnFailure<E>>,
-    /// Its callers may all take an old value.
-    pub may_go_unseen: bool,
+/// What the claim found, and who made it.
+#[derive(Clone, Copy)]
+pub(super) struct JobFacts {
+    /// The old value's deadlines.
+    pub life: Option<Lifetime>,
+    /// `Some` if its caller could take the old value instead.
+    pub servable_as: Option<Source>,
+    /// Its loader may not begin before then.
+    pub pause_end: Nanos,
+    /// How many permits the key's loaders may hold.
+    pub permits_per_key: usize,
+    /// It breaks a cycle, so it can neither wait for the key's other loaders nor join a batch.
+    pub runs_alongside: bool,
+    /// Whether an old value from the shared tier will do. Only once for a call and a key, since a
+    /// cache that does not keep that value would ask for ever.
+    pub takes_old: bool,
 }
 
-impl<E> Clone for FailureReporter<E> {
-    fn clone(&self) -> Self {
-        Self { on_failure: self.on_failure.clone(), ..*self }
+/// How a runner waits for its loader to begin.
+#[derive(Clone, Copy)]
+pub(super) struct Patience {
+    pub caller: Caller,
+    pub until: Nanos,
+    /// When to give up even a request to the shared tier that is under way.
+    pub cut_off: Nanos,
+    /// A task that had to wait for its key leaves the load to any waiter whose deadline is later.
+    pub yields_after: Nanos,
+    /// A loader waits for this load.
+    pub is_nested: bool,
+    pub always_queues: bool,
+}
+
+impl<K, V, H: Host<K, V>, T> Job<K, V, H, T> {
+    /// Ends the lease before its loader has run.
+    pub fn stop(mut self, ending: Ending) {
+        self.lease.end(ending);
     }
-}
 
-impl<E> FailureReporter<E> {
-    fn tell<K, V>(&self, host: &Detached<K, V>, error: &LoadError<E>) {
-        match &self.on_failure {
-            Some(report) => report(error),
-            None if self.may_go_unseen => host.services.notice.refresh_failed(error),
-            None => {}
+    /// Why its loader may not begin yet, whatever the cap says.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        let (JobFacts { pause_end, permits_per_key, runs_alongside, .. }, host) =
+            (self.facts, &self.lease.host);
+        if pause_end > 0 && host.services().clock.exact() < pause_end {
+            return Some(Obstacle { ends: Vec::new(), until: pause_end });
         }
+        let obstacle = host.engine(|engine| engine.obstacle(self.lease.hash, permits_per_key))?;
+        obstacle.filter(|_| !runs_alongside)
+    }
+
+    /// Whether other callers are taking the key's old value meanwhile.
+    pub fn is_served_stale(&self) -> bool {
+        let now = self.lease.host.services().clock.now();
+        self.facts.life.is_some_and(|life| life.may_revalidate(now))
     }
 }
 
-/// One key's background load.
-pub(super) type Job<K, V, E> = LeasedKey<K, V, Detached<K, V>, FailureReporter<E>>;
-
-/// The task of a job that is in no batch.
-pub(super) fn run_alone<K, V, E>(
-    job: Job<K, V, E>,
-    permit: Option<Permit<'static>>,
-    rules: WaitRules,
-    loader: impl Load<K, V, E>,
-    in_progress: InProgress<K, V>,
-) -> impl Future<Output = ()>
-where
-    K: Eq + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-    E: Send + Sync + 'static,
-{
-    // One value, dropped in this order even if the task is never polled.
-    let parts = (permit, job, in_progress);
-    async move {
-        let parts = parts;
-        let host = parts.1.holder.lease.host.clone();
-        let cleared = driver::wait_for_key(&parts.1.holder, rules);
-        match unless(shutdown(&host, rules), cleared).await {
-            Some(Ok(())) => run(&host, vec![parts.1], parts.0, rules, loader).await,
-            Some(Err(why)) => drop(parts.1.stop(why)),
-            None => {}
-        }
+impl<K, V, T> Job<K, V, &Core<K, V>, T> {
+    pub fn detach<U>(self, owner: U) -> Job<K, V, Detached<K, V>, U> {
+        let Self { lease, key, previous, facts, shared_lease, .. } = self;
+        Job { lease: lease.detach(), key, previous, facts, shared_lease, owner }
     }
 }
 
-/// Ends when loads that have not begun are to be dropped. A running loader's own loads go on.
-pub(super) async fn shutdown<K, V>(host: &Detached<K, V>, rules: WaitRules) {
-    if rules.is_nested {
-        std::future::pending::<()>().await;
-    }
-    host.services.shutdown_begun().finished().await;
-}
-
-/// Takes jobs whose keys have no obstacle to their end.
-pub(super) async fn run<K, V, E>(
-    host: &Detached<K, V>,
-    jobs: Vec<Job<K, V, E>>,
-    permit: Option<Permit<'static>>,
-    rules: WaitRules,
-    loader: impl Load<K, V, E>,
-) where
-    K: Eq + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-    E: Send + Sync + 'static,
-{
-    let started = driver::start(host, jobs, permit, rules);
-    let Some((mut run, _)) = unless(shutdown(host, rules), started).await else { return };
-    if run.leased.is_empty() {
-        return;
-    }
-    let clock = &host.services().clock;
-    let watchdog = Watchdog::of(&run);
-    let _alarm = clock.alarm(clock.exact() + loader.timeout(), watchdog.clone().into());
-    let scope = run.scope();
-    let previous: Vec<_> = run.leased.iter_mut().map(|job| job.previous.take()).collect();
-    let loading = scope.run(async {
-        let loading = loader.load(run.leased.iter().map(|job| &job.key).zip(previous).collect());
-        loading.await.map(|items| items.into_iter().map(Some).collect())
-    });
-    let result = unless(watchdog.ended.finished(), loading).await;
-    let Some(result) = result.filter(|_| watchdog.ended.finish(())) else {
-        // The watchdog is ending the leases, and may not be done yet.
-        run.loader_returned();
-        return run.leased.into_iter().for_each(|job| job.holder.leave_to_watchdog());
-    };
-    // The executor is the user's, and a panic could end its other tasks.
-    let (results, panic) = run.end_leases(result).await;
-    let _ = catch_unwind(AssertUnwindSafe(|| drop(panic)));
-    for (reporter, result) in results {
-        if let Err(error @ (LoadError::Failed(_) | LoadError::Panicked)) = result {
-            reporter.tell(host, &error);
-        }
-    }
-}
-
-/// Fails a load that runs too long. It is a waker, because the task of a
-/// blocking loader cannot be polled meanwhile.
-struct Watchdog<K, V, E> {
-    loads: Vec<Watched<K, V, E>>,
-    /// Whichever of the loader and the alarm finishes this ends the leases.
-    ended: Signal<()>,
-}
-
-type Watched<K, V, E> = (LeaseRef<K, V, Detached<K, V>>, SharedLeaseSlot, FailureReporter<E>);
-
-impl<K, V, E> Watchdog<K, V, E> {
-    fn of(run: &LoaderRun<'_, K, V, Detached<K, V>, FailureReporter<E>>) -> Arc<Self> {
-        let watched = |job: &Job<K, V, E>| {
-            (job.holder.lease.clone(), job.shared_lease.clone(), job.owner.clone())
-        };
-        Arc::new(Self { loads: run.leased.iter().map(watched).collect(), ended: Signal::new() })
-    }
-}
-
-impl<K, V, E> Wake for Watchdog<K, V, E> {
-    fn wake(self: Arc<Self>) {
-        if !self.ended.finish(()) {
-            return;
-        }
-        for (lease, shared_lease, reporter) in &self.loads {
-            drop(shared_lease.take());
-            lease.record_failure(&Fault::Timeout, true);
-            lease.flight.finish(Outcome::Failed(Fault::Timeout));
-            reporter.tell(&lease.host, &LoadError::Timeout);
-        }
-    }
+/// Ends the leases of those `jobs` for which `ending` gives a reason.
+pub(super) fn stop_some<K, V, H: Host<K, V>, T>(
+    jobs: &mut Vec<Job<K, V, H, T>>,
+    mut ending: impl FnMut(&mut Job<K, V, H, T>) -> Option<Ending>,
+) {
+    jobs.retain_mut(|job| ending(job).map(|ending| job.lease.end(ending)).is_none());
 }

@@ -1,71 +1,380 @@
-//! A lease in the user's hands.
+//! The guard of one key's lease, and every way that it ends.
+//!
+//! Each ending first changes the state word and then tells the waiters, so a
+//! waiter that looks again never finds the flight that has just ended. The end
+//! is counted between the two, so the statistics agree with what callers see.
 
-use std::fmt;
+use std::marker::PhantomData;
+use std::mem::take;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::Detached;
-use super::holder::Holder;
-use crate::value::flight::{Fault, Outcome};
-use crate::value::item::{Item, Previous};
+use super::host::{Core, Detached, Host};
+use crate::engine::counters::Count;
+use crate::engine::{Engine, Publication, Published, Release};
+use crate::observe::LoadSpan;
+use crate::runtime::time::Nanos;
+use crate::runtime::util::contain_panic;
+use crate::value::error::LoadError;
+use crate::value::flight::{Fault, Flight, Outcome, Work};
+use crate::value::history::Mark;
+use crate::value::item::{Item, StoreMode};
+use crate::value::lifetime::Overrides;
 
-/// The right to load one key, which one caller has at a time. From
-/// [`Cache::claim`](crate::Cache::claim). End it with [`publish`](Self::publish) or
-/// [`fail`](Self::fail).
-///
-/// It stops being valid if the key is written or invalidated, or if its
-/// [time](crate::Builder::lease) runs out and another caller takes over. Its result is then not
-/// stored. A lease does not keep the cache alive.
-///
-/// Dropping it lets one waiting caller load the key at once. If that happens twice in a row while
-/// callers wait, the key [pauses](crate::Builder::backoff) before its next load.
-#[must_use = "dropping a lease gives up the load"]
-pub struct Lease<K, V> {
-    pub(super) holder: Holder<K, V, Detached<K, V>>,
-    pub(super) key: K,
-    pub(super) previous: Option<Previous<V>>,
+/// What a loader brought for one key. `None` if a caller's bulk loader left the key out.
+pub(super) type Brought<V, E> = Result<Option<Item<V>>, LoadError<E>>;
+
+/// # Panics
+/// For a failed item whose error is no `E`. So this belongs inside the loader's scope.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(super) fn brought<V, E: Send + Sync + 'static>(result: Result<Item<V>, E>) -> Brought<V, E> {
+    match result {
+        Ok(Item { failure: Some(failure), .. }) => Err(LoadError::Failed(failure.downcast())),
+        Ok(item) => Ok(Some(item)),
+        Err(error) => Err(LoadError::Failed(Arc::new(error))),
+    }
 }
 
-impl<K, V> Lease<K, V> {
-    /// The key to load.
-    pub fn key(&self) -> &K {
-        &self.key
-    }
+/// Every end of a lease but a value.
+pub(super) enum Ending {
+    /// The loader found that the key has no value.
+    Absent,
+    Omitted,
+    Failed(Fault),
+    /// No loader ran, and the waiters claim the key again.
+    Released,
+    /// As `Released`, but until then callers take the old value without claiming the key.
+    Deferred(Nanos),
+    /// No loader ran, and the waiter with most time left goes on.
+    HandedOver,
+    Overloaded,
+    /// The loader was dropped by its caller.
+    Abandoned,
+    /// A background load's task was dropped, or never started.
+    Dropped,
+}
 
-    /// The key's old value, if the cache still had one.
-    pub fn previous(&self) -> Option<&Previous<V>> {
-        self.previous.as_ref()
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Claimed,
+    Running,
+    Returned,
+    /// A weigher, a TTL function or a `clone` is running, so a drop means that it has panicked.
+    Publishing,
+    Ended,
+}
 
-    /// Stores a value, or an [`Item`] with a TTL of its own, and gives it to the waiters.
-    ///
-    /// Returns false if the lease was no longer valid, and so nothing was stored.
-    pub fn publish(self, value: impl Into<Item<V>>) -> bool
-    where
-        V: Clone,
-    {
-        let Self { holder, key, .. } = self;
-        match value.into().into_parts() {
-            (Some(value), overrides, mode) => holder.complete(|| key, value, overrides, mode).1,
-            (None, ..) => holder.complete_without_value(Outcome::Absent),
+/// Owns a lease. Dropping it gives the load up.
+pub(super) struct LeaseGuard<K, V, H: Host<K, V>> {
+    pub host: H,
+    pub hash: u32,
+    pub flight: Arc<Flight<V>>,
+    pub span: LoadSpan,
+    pub is_background: bool,
+    had_value: bool,
+    stage: Stage,
+    /// When its loader began, while the load counts as in flight.
+    began: Option<Nanos>,
+    tag_generation: u64,
+    /// The flight that its loader began under, once that has timed out.
+    timed_out: Option<Arc<Flight<V>>>,
+    key: PhantomData<fn(K) -> K>,
+}
+
+impl<K, V> LeaseGuard<K, V, &Core<K, V>> {
+    /// For a load that has not begun, and may outlive its caller and its cache.
+    pub fn detach(mut self) -> LeaseGuard<K, V, Detached<K, V>> {
+        self.stage = Stage::Ended;
+        LeaseGuard::new(self.host.detach(), self.hash, self.flight.clone(), self.had_value)
+    }
+}
+
+impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn new(host: H, hash: u32, flight: Arc<Flight<V>>, had_value: bool) -> Self {
+        Self {
+            host,
+            hash,
+            flight,
+            span: LoadSpan::default(),
+            is_background: false,
+            had_value,
+            stage: Stage::Claimed,
+            began: None,
+            tag_generation: 0,
+            timed_out: None,
+            key: PhantomData,
         }
     }
 
-    /// Ends the load with `error`. The waiting callers get it, and it counts towards the key's
-    /// [backoff](crate::Builder::backoff).
-    pub fn fail<E: Send + Sync + 'static>(self, error: E) {
-        self.holder.fail(Fault::Error(Arc::new(error)), true);
+    /// Marks the lease as queued, and keeps it from running out before `deadline`.
+    pub fn hold_until(&self, deadline: Nanos) {
+        self.flight.renew(self.flight.lease_end().max(deadline.saturating_add(1)), true);
     }
 
-    /// Gives the lease its full [time](crate::Builder::lease) again, so that nobody takes over a
-    /// long load. Returns false if the lease is no longer valid.
-    pub fn renew(&self) -> bool {
-        self.holder.lease.renew(0)
+    /// Takes the lease out of the queue, starts its time and adds `extra`. From here on an
+    /// invalidation concerns it. False if it has been revoked, or its waiters have moved on.
+    pub fn leave_queue(&mut self, extra: Nanos) -> bool {
+        let lease_end = self.host.engine(|engine| engine.lease_end(self.flight.takeovers) + extra);
+        let has_left = !self.flight.outcome.is_closed()
+            && lease_end.is_some_and(|end| self.flight.renew(end, false));
+        if has_left {
+            self.begin_reading();
+        }
+        has_left
+    }
+
+    /// Must come before anything is read that the key's value will be made of.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn begin_reading(&mut self) {
+        let generation = self.host.engine(
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            |engine| engine.begin_reading(self.hash, &self.flight),
+        );
+        self.tag_generation = generation.unwrap_or(0);
+    }
+
+    /// Counts the load as in flight.
+    pub fn begin(&mut self) {
+        self.begin_at(self.host.engine(Engine::load_clock).unwrap_or(0));
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn begin_at(&mut self, now: Nanos) {
+        self.host.engine(|engine| engine.counters.bump(Count::LoadsBegun));
+        (self.stage, self.began) = (Stage::Running, Some(now));
+    }
+
+    /// Starts the lease's time anew, and adds `extra`. False if another caller may load the key.
+    pub fn renew(&self, extra: Nanos) -> bool {
+        self.host.engine(|engine| engine.renew(self.hash, &self.flight, extra)).unwrap_or(false)
+    }
+
+    /// Whether a value with these overrides would be stored with no mark.
+    pub fn is_up_to_date(&self, overrides: &Overrides) -> bool {
+        let is_up_to_date = |engine: &Engine<K, V>| {
+            let is_outdated = |tags| engine.tags.invalidated_since(tags, self.tag_generation);
+            engine.mark_on(self.hash, &self.flight) == Mark::None
+                && !overrides.tags.as_deref().is_some_and(is_outdated)
+        };
+        self.host.engine(is_up_to_date).unwrap_or(false)
+    }
+
+    /// Lets the key's next loader begin.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn loader_returned(&mut self) {
+        if matches!(self.stage, Stage::Claimed | Stage::Running) {
+            self.stage = Stage::Returned;
+            let flight = self.timed_out.as_ref().unwrap_or(&self.flight);
+            self.host.engine(|engine| engine.end_loader(self.hash, flight));
+        }
+    }
+
+    /// Fails the load for its waiters and for the key's backoff. A value that its loader still
+    /// brings is stored as any late one is.
+    pub fn time_out(&mut self) {
+        self.count_failure(&Fault::Timeout);
+        let late = self.host.engine(|engine| engine.time_out(self.hash, &self.flight));
+        let late = late.unwrap_or_else(|| self.flight.clone());
+        let first = self.timed_out.insert(std::mem::replace(&mut self.flight, late));
+        first.outcome.finish(Outcome::Failed(Fault::Timeout));
+    }
+
+    pub fn has_timed_out(&self) -> bool {
+        self.timed_out.is_some()
+    }
+
+    /// Ends the lease with what its loader brought, and returns the same for the loader's caller.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn conclude<E: Send + Sync + 'static>(
+        mut self,
+        key: impl FnOnce() -> K,
+        brought: Brought<V, E>,
+    ) -> Result<V, LoadError<E>>
+    where
+        V: Clone,
+    {
+        let (ending, error) = match brought {
+            Ok(Some(Item { value: Some(value), overrides, mode, .. })) => {
+                return Ok(self.publish(key, value, overrides, mode).0);
+            }
+            Ok(Some(_)) => (Ending::Absent, LoadError::NotFound),
+            Ok(None) => (Ending::Omitted, LoadError::NotFound),
+            Err(error) => (Ending::Failed(error.to_fault()), error),
+        };
+        self.end(ending);
+        Err(error)
+    }
+
+    /// Stores the value and gives it to the waiters. Returns it, and whether it was stored.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn publish(
+        mut self,
+        key: impl FnOnce() -> K,
+        value: V,
+        overrides: Overrides,
+        mode: StoreMode,
+    ) -> (V, bool)
+    where
+        V: Clone,
+    {
+        self.loader_returned();
+        self.stage = Stage::Publishing;
+        let mut rest = Some(value.clone());
+        if mode == StoreMode::Store && overrides.is_empty() && !self.had_value {
+            self.host.engine(
+                #[cfg_attr(not(debug_assertions), inline(always))]
+                |engine| {
+                    let store = |copy| engine.publish_in_place(self.hash, &self.flight, copy).err();
+                    rest = rest.take().and_then(store);
+                },
+            );
+        }
+        let Some(copy) = rest else {
+            self.count_end();
+            self.flight.outcome.finish_if_wanted(|| loaded(&value, u64::MAX));
+            return (value, true);
+        };
+        let Published { is_stored, good_through, ended } = self.store(key(), copy, overrides, mode);
+        self.tell(&ended, || loaded(&value, good_through));
+        (value, is_stored)
+    }
+
+    /// Stores an old value that another process loaded, and has the waiters look again.
+    pub fn publish_old(mut self, key: K, value: V, overrides: Overrides) {
+        self.loader_returned();
+        self.stage = Stage::Publishing;
+        let published = self.store(key, value, overrides, StoreMode::Store);
+        self.tell(&published.ended, || Outcome::LookAgain);
+    }
+
+    #[inline(never)]
+    fn store(&self, key: K, value: V, overrides: Overrides, mode: StoreMode) -> Published<V> {
+        let published = self.host.engine(|engine| {
+            let load_time = self.began.map_or(0, |began| load_time(engine, began));
+            let is_use = !self.is_background || self.flight.has_user();
+            let tag_generation = self.tag_generation;
+            let new = Publication { value, overrides, mode, load_time, tag_generation, is_use };
+            engine.publish(self.hash, &self.flight, key, new)
+        });
+        if published.as_ref().is_some_and(|published| !published.is_stored) {
+            contain_panic(|| self.host.services().tracer.superseded(&self.span));
+        }
+        published.unwrap_or_else(|| Published::new(None))
+    }
+
+    /// Returns whether an absence was stored.
+    #[cold]
+    pub fn end(&mut self, ending: Ending) -> bool {
+        self.loader_returned();
+        self.stage = Stage::Ended;
+        let (services, quietly) = (self.host.services(), Release::Quietly);
+        let (why, outcome) = match &ending {
+            Ending::Absent | Ending::Omitted => {
+                let published = self.host.engine(|e| e.publish_absence(self.hash, &self.flight));
+                let Published { is_stored, ended, .. } = published.unwrap_or(Published::new(None));
+                let is_stated = matches!(ending, Ending::Absent);
+                self.tell(&ended, || if is_stated { Outcome::Absent } else { Outcome::Omitted });
+                return is_stored;
+            }
+            // Its failure has been counted and told already.
+            _ if self.has_timed_out() => (quietly, Outcome::LookAgain),
+            Ending::Failed(fault) => {
+                self.count_failure(fault);
+                // A cache's own loader would panic again, but the next caller brings another.
+                let backs_off = self.is_background || !matches!(fault, Fault::Panicked);
+                let why = if backs_off { Release::Failed(fault) } else { quietly };
+                (why, Outcome::Failed(fault.clone()))
+            }
+            Ending::Released => (quietly, Outcome::LookAgain),
+            Ending::Deferred(until) => (Release::Deferred(*until), Outcome::LookAgain),
+            Ending::HandedOver => (quietly, Outcome::Abandoned),
+            Ending::Overloaded => (quietly, Outcome::Overloaded),
+            Ending::Abandoned => {
+                contain_panic(|| services.tracer.abandoned(&self.span));
+                self.host.engine(|engine| engine.counters.bump(Count::Abandoned));
+                // A user may drop a lease because nobody needs the key, which says nothing of the
+                // backend.
+                let is_idle = self.flight.work == Work::Manual && self.flight.outcome.is_unwanted();
+                (if is_idle { quietly } else { Release::Abandoned }, Outcome::Abandoned)
+            }
+            Ending::Dropped => {
+                services.dropped_loads.bump();
+                contain_panic(|| services.tracer.dropped(&self.span));
+                (quietly, Outcome::ShutDown)
+            }
+        };
+        self.host.engine(|engine| engine.release(self.hash, &self.flight, why));
+        self.count_end();
+        // Even if nobody has joined, since the caller that won the lease may look at it later.
+        self.flight.outcome.finish(outcome);
+        false
+    }
+
+    /// Gives an answer to the waiters of this load, and of the loads that the answer has `ended`.
+    fn tell(&mut self, ended: &[Arc<Flight<V>>], outcome: impl Fn() -> Outcome<V>) {
+        self.count_end();
+        for flight in ended.iter().chain([&self.flight]) {
+            flight.outcome.finish_if_wanted(&outcome);
+        }
+    }
+
+    fn count_failure(&self, fault: &Fault) {
+        let tracer = &self.host.services().tracer;
+        contain_panic(|| tracer.failed(&self.span, fault, self.had_value, self.is_background));
+        self.host.engine(|engine| {
+            engine.counters.bump(Count::Failures);
+            engine.counters.add(Count::RefreshFailures, self.had_value.into());
+        });
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn count_end(&mut self) {
+        self.stage = Stage::Ended;
+        let Some(began) = take(&mut self.began) else { return };
+        self.host.engine(
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            |engine| {
+                let load_time = load_time(engine, began);
+                if load_time > 0 {
+                    engine.counters.add(Count::LoadMicros, load_time / 1000);
+                }
+                engine.counters.bump(Count::LoadsEnded);
+                contain_panic(|| self.host.services().meter.load_ended(load_time));
+            },
+        );
+    }
+
+    #[cold]
+    fn give_up(&mut self) {
+        self.end(match self.stage {
+            Stage::Publishing => Ending::Failed(Fault::Panicked),
+            // A write has answered its waiters, so nobody misses it.
+            _ if self.is_background && self.flight.outcome.is_closed() => Ending::Released,
+            _ if self.is_background => Ending::Dropped,
+            Stage::Running => Ending::Abandoned,
+            _ => Ending::HandedOver,
+        });
     }
 }
 
-impl<K, V> fmt::Debug for Lease<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let takeovers = self.holder.flight().takeovers;
-        f.debug_struct("Lease").field("takeovers", &takeovers).finish_non_exhaustive()
+impl<K, V, H: Host<K, V>> Drop for LeaseGuard<K, V, H> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn drop(&mut self) {
+        if self.stage != Stage::Ended {
+            self.give_up();
+        }
     }
+}
+
+/// A load within one tick counts as taking no time, and reads no exact time.
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn load_time<K, V>(engine: &Engine<K, V>, began: Nanos) -> Nanos {
+    if engine.clock.tick() == began { 0 } else { engine.clock.exact().saturating_sub(began) }
+}
+
+/// A copy for the waiters. If making that panics, they look again.
+fn loaded<V: Clone>(value: &V, good_through: u64) -> Outcome<V> {
+    let copy = catch_unwind(AssertUnwindSafe(|| value.clone()));
+    copy.map_or(Outcome::LookAgain, |value| Outcome::Loaded { value, good_through })
 }

@@ -67,8 +67,8 @@ impl LoadOptions {
     /// Loads the key now, even if its value is fresh. The call returns only a value that was loaded
     /// or written after it began, and never the old one, even if the load fails.
     ///
-    /// It ends any [backoff](crate::Builder::backoff), and a load that is already running is not
-    /// stored. Other callers get the old value meanwhile.
+    /// It ends any [backoff](crate::Builder::backoff). Other callers get the old value meanwhile,
+    /// or the result of a load that was already running.
     pub fn reload(mut self) -> Self {
         self.accept = Accept::Reloaded;
         self

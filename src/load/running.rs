@@ -1,15 +1,13 @@
-//! Which loaders the current thread is inside of, and which loaders wait for which.
+//! Which loaders the current thread is inside of.
 //!
 //! A task's loaders count only while it is being polled, so tasks that share a
 //! thread are not taken for one another.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
-
-use parking_lot::Mutex;
 
 use crate::runtime::sync::thread_local;
 
@@ -17,10 +15,16 @@ use crate::runtime::sync::thread_local;
 const IDS_PER_BLOCK: u64 = 1 << 16;
 
 /// A loader of the cache at this address, by the id of its flights. No flight has the id 0.
-#[derive(Clone, Copy)]
-struct LoaderId {
-    cache: usize,
-    id: u64,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct LoaderId {
+    pub cache: usize,
+    pub id: u64,
+}
+
+impl LoaderId {
+    pub fn all_of(cache: usize) -> RangeInclusive<Self> {
+        Self { cache, id: 0 }..=Self { cache, id: u64::MAX }
+    }
 }
 
 thread_local! {
@@ -63,82 +67,43 @@ pub(super) fn is_loading_for(cache: usize) -> bool {
     any(|loader| loader.cache == cache)
 }
 
-/// Runs `work` as the loader of the flight with this id, and catches its panic.
+pub(super) fn is_loading() -> bool {
+    any(|_| true)
+}
+
+pub(super) fn loaders() -> Vec<LoaderId> {
+    if !is_loading() {
+        return Vec::new();
+    }
+    let mut loaders = with_others(|others| others.clone());
+    loaders.push(FIRST.get());
+    loaders
+}
+
+/// Runs `work` as this loader, and catches its panic.
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(super) fn inside_one<T>(cache: usize, id: u64, work: impl FnOnce() -> T) -> thread::Result<T> {
+pub(super) fn inside<T>(loader: LoaderId, work: impl FnOnce() -> T) -> thread::Result<T> {
     let is_outermost = FIRST.get().id == 0;
     if is_outermost {
-        FIRST.set(LoaderId { cache, id });
+        FIRST.set(loader);
     } else {
-        push(cache, &[id]);
+        push(loader);
     }
     let result = catch_unwind(AssertUnwindSafe(work));
     if is_outermost {
-        FIRST.set(LoaderId { cache, id: 0 });
+        FIRST.set(LoaderId { id: 0, ..loader });
     } else {
-        pop(1);
+        pop();
     }
     result
 }
 
-/// As [`inside_one`], for the flights with these ids, of which there is one at least.
-pub(super) fn inside<T>(cache: usize, ids: &[u64], work: impl FnOnce() -> T) -> thread::Result<T> {
-    push(cache, &ids[1..]);
-    let result = inside_one(cache, ids[0], work);
-    pop(ids.len() - 1);
-    result
+#[cold]
+fn push(loader: LoaderId) {
+    with_others(|others| others.push(loader));
 }
 
 #[cold]
-fn push(cache: usize, ids: &[u64]) {
-    with_others(|others| others.extend(ids.iter().map(|&id| LoaderId { cache, id })));
-}
-
-#[cold]
-fn pop(count: usize) {
-    with_others(|others| others.truncate(others.len().saturating_sub(count)));
-}
-
-/// How many waits there are of the first loader for the second. Only loaders that wait come here.
-static WAITS: Mutex<BTreeMap<(u64, u64), usize>> = Mutex::new(BTreeMap::new());
-
-/// While this lives, the loaders that its thread was inside of wait for another.
-#[derive(Default)]
-pub(super) struct WaitEdges(Vec<(u64, u64)>);
-
-impl WaitEdges {
-    /// `None` if the loader `awaited` waits for one of this thread's, directly or through others.
-    pub fn begin(awaited: u64) -> Option<Self> {
-        let first = FIRST.get();
-        if first.id == 0 {
-            return Some(Self::default());
-        }
-        let mut own: BTreeSet<_> =
-            with_others(|others| others.iter().map(|loader| loader.id).collect());
-        own.insert(first.id);
-
-        let mut waits = WAITS.lock();
-        let (mut seen, mut to_visit) = (BTreeSet::from([awaited]), vec![awaited]);
-        while let Some(id) = to_visit.pop() {
-            if own.contains(&id) {
-                return None;
-            }
-            let next = waits.range((id, 0)..=(id, u64::MAX)).map(|(&(_, next), _)| next);
-            to_visit.extend(next.filter(|&next| seen.insert(next)));
-        }
-        let edges: Vec<_> = own.into_iter().map(|id| (id, awaited)).collect();
-        edges.iter().for_each(|&edge| *waits.entry(edge).or_default() += 1);
-        Some(Self(edges))
-    }
-}
-
-impl Drop for WaitEdges {
-    fn drop(&mut self) {
-        for edge in &self.0 {
-            let mut waits = WAITS.lock();
-            if let Some(count @ 2..) = waits.remove(edge) {
-                waits.insert(*edge, count - 1);
-            }
-        }
-    }
+fn pop() {
+    with_others(Vec::pop);
 }

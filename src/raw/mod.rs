@@ -33,7 +33,7 @@
 //! | `value` | The builder writes it, unless the entry is a placeholder | While the word says placeholder, only a pinned thread with the shard's lock touches it. From then on, as `key` | The destroyer drops it, if there is one |
 //! | `access`, `last_used` | The builder writes them | Any pinned thread loads and changes them, relaxed | Nobody touches them |
 //!
-//! A stale or loading word owns one count of the `Arc` of the history or flight that it names.
+//! A word that names a history or a flight owns one count of its `Arc`.
 //! The thread whose compare-and-swap displaces the word takes that count over, and retires it.
 
 #![allow(unsafe_code)]

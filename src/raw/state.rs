@@ -3,14 +3,14 @@
 //! | A word is | when | and carries |
 //! |---|---|---|
 //! | fresh | nobody has claimed or marked the value | the time until which a hit checks nothing more |
-//! | stale | it was marked, or a load ended without a value; nobody has a lease | a history |
-//! | loading | the holder of one flight has the lease | that flight |
+//! | first load | a placeholder was added, and nothing has happened to it since | its flight |
+//! | history | the key is loading, was marked, or remembers failures | that history |
 //! | replaced | the key lives on in another entry | that entry |
 //! | removed | the key has left the cache | nothing |
 //!
 //! 1. The word changes only by compare-and-swap, through the transitions below.
-//! 2. Replaced and removed are terminal. Only a placeholder's first value leads to fresh, so an
-//!    entry is fresh once at most.
+//! 2. Replaced and removed are terminal. An entry that has a value keeps it, so a fresh word that
+//!    comes back means what it meant before.
 //! 3. A history or flight is freed or reused only after a grace period. So while a caller is
 //!    pinned, a word that equals the one it saw names the same record.
 //!
@@ -44,6 +44,11 @@ impl Word {
         Self(until & !NOT_FRESH)
     }
 
+    /// The first word of an entry that has a value and a history.
+    pub(super) fn history(history: usize) -> Self {
+        Self::with_address(0, history)
+    }
+
     /// The first word of an entry that has no value.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn placeholder(flight: usize) -> Self {
@@ -67,13 +72,13 @@ impl Word {
         (self.0 & NOT_FRESH == 0).then_some(self.0)
     }
 
-    /// Of a word that is stale or loading: whether it is loading.
+    /// Of a word that names a record: whether that is a flight.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn names_a_flight(self) -> bool {
         self.0 & LOADING != 0
     }
 
-    /// Of a word that is stale or loading: the address of its history or flight.
+    /// Of a word that names a record: the address of its history or flight.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn record(self) -> usize {
         self.address() & !(RECORD_ALIGN - 1)
@@ -122,15 +127,9 @@ impl StateWord {
         Word(self.0.load(Ordering::Acquire))
     }
 
-    /// Claim, or take over: `flight` becomes the only valid lease.
+    /// Claim, take over, fail or mark: the value stays, and the key has another history.
     #[inline]
-    pub fn transition_to_loading(&self, seen: Word, flight: usize) -> Result<(), Raced> {
-        self.transition(seen, LOADING, flight)
-    }
-
-    /// Fail, drop a lease, or mark stale: the value stays and no lease is valid.
-    #[inline]
-    pub fn transition_to_stale(&self, seen: Word, history: usize) -> Result<(), Raced> {
+    pub fn transition_to_history(&self, seen: Word, history: usize) -> Result<(), Raced> {
         self.transition(seen, 0, history)
     }
 
@@ -147,10 +146,10 @@ impl StateWord {
         self.transition(seen, TERMINAL, 0)
     }
 
-    /// Publish a placeholder's first value, which has been written into the entry itself.
+    /// Publish a placeholder's first value, which has been written into the entry itself. Or
+    /// forget the history of a value.
     #[inline]
     pub fn transition_to_fresh(&self, seen: Word, until: Nanos) -> Result<(), Raced> {
-        debug_assert!(seen.is_placeholder());
         self.exchange(seen, Word::fresh(until))
     }
 
@@ -184,13 +183,9 @@ mod tests {
     type WordTest = fn(Word) -> bool;
 
     /// Each with a test of the word that it leaves.
-    const TRANSITIONS: [(Transition, WordTest); 4] = [
+    const TRANSITIONS: [(Transition, WordTest); 3] = [
         (
-            |state, seen| state.transition_to_loading(seen, RECORD - 16),
-            |word| !word.is_terminal() && word.names_a_flight() && word.record() == RECORD - 16,
-        ),
-        (
-            |state, seen| state.transition_to_stale(seen, RECORD - 16),
+            |state, seen| state.transition_to_history(seen, RECORD - 16),
             |word| !word.is_terminal() && !word.names_a_flight() && word.record() == RECORD - 16,
         ),
         (

@@ -46,22 +46,10 @@ impl Caller {
                 Duration::from_nanos(deadline.saturating_sub(clock.exact()))
             });
         }
-        let mut alarm: Option<(Waker, Alarm)> = None;
-        poll_fn(|context| {
-            if let Poll::Ready(output) = work.as_mut().poll(context) {
-                return Poll::Ready(Some(output));
-            }
-            if deadline == Nanos::MAX {
-                return Poll::Pending;
-            }
-            if clock.exact() >= deadline {
-                return Poll::Ready(None);
-            }
-            let waker = context.waker();
-            if !alarm.as_ref().is_some_and(|(known, _)| known.will_wake(waker)) {
-                alarm = Some((waker.clone(), clock.alarm(deadline, waker.clone())));
-            }
-            Poll::Pending
+        let mut alarm = TaskAlarm::default();
+        poll_fn(|context| match work.as_mut().poll(context) {
+            Poll::Pending if alarm.has_rung(clock, deadline, context) => Poll::Ready(None),
+            polled => polled.map(Some),
         })
         .await
     }
@@ -80,6 +68,41 @@ impl Caller {
     /// Waits until `clock` reaches `deadline`.
     pub async fn sleep(self, clock: &Clock, deadline: Nanos) {
         self.timeout(clock, deadline, pending::<()>()).await;
+    }
+}
+
+/// An alarm that is set only once a task has to wait, and follows the task's waker.
+#[derive(Default)]
+struct TaskAlarm(Option<(Waker, Alarm)>);
+
+impl TaskAlarm {
+    fn has_rung(&mut self, clock: &Clock, deadline: Nanos, context: &Context<'_>) -> bool {
+        if deadline == Nanos::MAX {
+            return false;
+        }
+        let (has_rung, waker) = (clock.exact() >= deadline, context.waker());
+        if !has_rung && !self.0.as_ref().is_some_and(|(known, _)| known.will_wake(waker)) {
+            self.0 = Some((waker.clone(), clock.alarm(deadline, waker.clone())));
+        }
+        has_rung
+    }
+}
+
+/// A deadline for a task that polls by hand.
+pub(crate) struct Timer {
+    clock: Clock,
+    deadline: Nanos,
+    alarm: TaskAlarm,
+}
+
+impl Timer {
+    pub fn new(clock: Clock, deadline: Nanos) -> Self {
+        Self { clock, deadline, alarm: TaskAlarm::default() }
+    }
+
+    /// If not, the task is woken when it has.
+    pub fn has_rung(&mut self, context: &Context<'_>) -> bool {
+        self.alarm.has_rung(&self.clock, self.deadline, context)
     }
 }
 
@@ -116,6 +139,19 @@ pub(crate) async fn unless<T>(stop: impl Future, work: impl Future<Output = T>) 
         Poll::Pending => stop.as_mut().poll(context).map(|_| None),
     })
     .await
+}
+
+/// Lets the executor poll something else first.
+pub(crate) async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// Waits until any of `signals` is finished.

@@ -1,13 +1,13 @@
 //! The threads of a blocking loader: a bounded executor whose tasks may block.
 //!
-//! A load that queues for the cap is a pending task, and holds no thread. The locks are the
-//! standard library's, for the housekeeper's reason.
+//! A load that queues for the cap is a pending task, and holds no thread. Only the cap limits the
+//! threads that run loaders, since a loader may be waiting for a load that needs one more.
+//! The locks are the standard library's, for the housekeeper's reason.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake};
 use std::thread;
 use std::time::Duration;
@@ -17,15 +17,6 @@ use crate::runtime::fork;
 use crate::runtime::util::{contain_panic, lock};
 
 const IDLE_LIFE: Duration = Duration::from_secs(10);
-
-thread_local! {
-    static IS_POOL_THREAD: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Whether the caller is on a pool's thread, where even a task may block.
-pub(crate) fn is_pool_thread() -> bool {
-    IS_POOL_THREAD.get()
-}
 
 pub(crate) struct Pool {
     most_threads: usize,
@@ -38,6 +29,8 @@ struct PoolState {
     ready: VecDeque<Arc<Spawned>>,
     threads: usize,
     busy: usize,
+    /// Those of the busy threads that are inside a loader.
+    loading: usize,
     /// Where the threads were started.
     fork_depth: u64,
 }
@@ -65,14 +58,30 @@ impl Pool {
         }));
     }
 
+    /// Runs a loader on one of this pool's threads, and has another there for the other tasks.
+    pub fn load<R>(self: &Arc<Self>, loader: impl FnOnce() -> R) -> R {
+        let mut state = lock(&self.state);
+        state.loading += 1;
+        self.staff(state);
+        let result = catch_unwind(AssertUnwindSafe(loader));
+        lock(&self.state).loading -= 1;
+        result.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
     fn schedule(self: &Arc<Self>, spawned: Arc<Spawned>) {
         let mut state = lock(&self.state);
         if std::mem::replace(&mut state.fork_depth, fork::depth()) != fork::depth() {
-            (state.threads, state.busy) = (0, 0);
+            (state.threads, state.busy, state.loading) = (0, 0, 0);
         }
         state.ready.push_back(spawned);
-        if state.busy + state.ready.len() <= state.threads || state.threads == self.most_threads {
-            self.has_work.notify_one();
+        self.has_work.notify_one();
+        self.staff(state);
+    }
+
+    /// Starts a thread if a task is ready and has none.
+    fn staff(self: &Arc<Self>, mut state: MutexGuard<'_, PoolState>) {
+        let most_threads = self.most_threads.max(state.loading + 1);
+        if state.busy + state.ready.len() <= state.threads || state.threads >= most_threads {
             return;
         }
         let pool = self.clone();
@@ -87,7 +96,6 @@ impl Pool {
     }
 
     fn work(&self) {
-        IS_POOL_THREAD.set(true);
         let mut state = lock(&self.state);
         loop {
             if let Some(spawned) = state.ready.pop_front() {

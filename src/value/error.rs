@@ -148,6 +148,15 @@ impl<E> LoadError<E> {
 }
 
 impl<E: Send + Sync + 'static> LoadError<E> {
+    /// Of an error that a loader's run ended with.
+    pub(crate) fn to_fault(&self) -> Fault {
+        match self {
+            Self::Failed(error) => Fault::Error(error.clone()),
+            Self::Timeout => Fault::Timeout,
+            _ => Fault::Panicked,
+        }
+    }
+
     /// `None` for the error of a loader with another error type.
     pub(crate) fn from_fault(fault: &Fault) -> Option<Self> {
         match fault {

@@ -1,12 +1,20 @@
-//! The record of a load in flight, which the key's state word points to.
+//! The record of one load: its lease, its waiters and its outcome.
 
+use std::any::Any;
 use std::sync::Arc;
 
-pub(crate) use super::history::{Fault, History};
 use crate::runtime::signal::Signal;
 use crate::runtime::succession::Succession;
 use crate::runtime::sync::{AtomicU8, AtomicU64, Ordering};
 use crate::runtime::time::Nanos;
+
+/// Why a load gave no value. Callers on one key may differ in their error type.
+#[derive(Clone)]
+pub(crate) enum Fault {
+    Error(Arc<dyn Any + Send + Sync>),
+    Panicked,
+    Timeout,
+}
 
 /// How a flight ended, as its waiters see it.
 pub(crate) enum Outcome<V> {
@@ -22,9 +30,9 @@ pub(crate) enum Outcome<V> {
     Omitted,
     /// The holder gave up. One waiter is to go on in its place.
     Abandoned,
-    /// The key has moved on: look again.
-    Superseded,
-    /// A background load found the queue at the cap full.
+    /// The key has changed, so its waiters claim it again.
+    LookAgain,
+    /// The queue at the cap was full.
     Overloaded,
     /// A background load was dropped, or came after the shutdown.
     ShutDown,
@@ -36,27 +44,35 @@ const QUEUED: u64 = 1 << 63;
 
 /// The loader has returned, or will never run.
 const ENDED: u8 = 1;
-/// It is listed among the superseded loads that still run.
+/// It is listed among the overtaken loaders.
 const LISTED: u8 = 2;
-/// What superseded it kept the key's backoff, so its failure still counts.
-const KEEPS_BACKOFF: u8 = 4;
 /// An invalidation left it alone, because it had not begun.
-const SPARED: u8 = 8;
+const SPARED: u8 = 4;
 /// A user's call waits for it, and not only the cache's own work.
-const HAS_USER: u8 = 16;
+const HAS_USER: u8 = 8;
+
+/// What runs under a lease.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Work {
+    /// A loader that the cache starts, and so can hold back.
+    Loader,
+    /// Whatever the user likes.
+    Manual,
+    /// An async update, whose answer depends on the value that it was shown.
+    Update,
+}
 
 /// What a new flight starts with.
 #[derive(Clone, Copy)]
 pub(crate) struct Grant {
     pub id: u64,
-    pub is_manual: bool,
+    pub work: Work,
     pub is_queued: bool,
-    pub is_nested: bool,
     pub takeovers: u32,
     pub lease_end: Nanos,
 }
 
-/// One load. Its lease is valid while the key's state word names it.
+/// One load. It may store its result while the key's state word leads to it.
 // What a load without waiters touches comes first.
 #[repr(C, align(16))]
 pub(crate) struct Flight<V> {
@@ -68,11 +84,7 @@ pub(crate) struct Flight<V> {
     pub takeovers: u32,
     /// One word orders its own changes. See `mark_listed` for the one ordering beyond that.
     flags: AtomicU8,
-    /// It is a `Lease` in the user's hands, and the cache does not know what runs for it.
-    pub is_manual: bool,
-    /// It uses the place of the loader that waits for it, so other loaders have no queue to jump.
-    is_nested: bool,
-    pub history: History,
+    pub work: Work,
     pub outcome: Signal<Outcome<V>>,
     pub succession: Succession,
 }
@@ -80,52 +92,49 @@ pub(crate) struct Flight<V> {
 impl<V> Flight<V> {
     /// Builds it in `spare` if that is free, and so without allocating.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn new(spare: Option<Arc<Self>>, grant: Grant, history: History) -> Arc<Self> {
-        let Some(mut spare) = spare else { return Self::allocate(grant, history) };
+    pub fn new(spare: Option<Arc<Self>>, grant: Grant) -> Arc<Self> {
+        let Some(mut spare) = spare else { return Self::allocate(grant) };
         let Some(flight) = Arc::get_mut(&mut spare).filter(|flight| flight.is_reusable()) else {
-            return Self::allocate(grant, history);
+            return Self::allocate(grant);
         };
         (flight.id, flight.takeovers) = (grant.id, grant.takeovers);
         flight.lease = AtomicU64::new(encode(grant.lease_end, grant.is_queued));
-        (flight.flags, flight.is_manual) = (AtomicU8::new(0), grant.is_manual);
-        (flight.is_nested, flight.history) = (grant.is_nested, history);
+        (flight.flags, flight.work) = (AtomicU8::new(0), grant.work);
         flight.outcome.reopen();
         spare
     }
 
     #[cold]
-    fn allocate(grant: Grant, history: History) -> Arc<Self> {
+    fn allocate(grant: Grant) -> Arc<Self> {
         Arc::new(Self {
             id: grant.id,
             lease: AtomicU64::new(encode(grant.lease_end, grant.is_queued)),
             takeovers: grant.takeovers,
             flags: AtomicU8::new(0),
-            is_manual: grant.is_manual,
-            is_nested: grant.is_nested,
-            history,
+            work: grant.work,
             outcome: Signal::new(),
             succession: Succession::default(),
         })
     }
 
-    /// Whether it holds nothing of the user's: no error, and no result for a waiter.
+    /// Whether it holds nothing of the user's, such as a result for a waiter.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn is_reusable(&self) -> bool {
-        self.history.retries.is_none() && self.outcome.is_unwanted()
+        self.outcome.is_unwanted()
     }
 
-    /// Tells the waiters, if there are any.
-    pub fn finish(&self, outcome: Outcome<V>) {
-        self.outcome.finish_if_wanted(|| outcome);
-    }
-
-    /// Tells the waiters to look again. Unlike `finish`, it needs no room for a value on the stack.
-    pub fn supersede(&self) {
-        self.outcome.finish_if_wanted(|| Outcome::Superseded);
+    /// Has the waiters, if there are any, claim the key again.
+    pub fn dismiss_waiters(&self) {
+        self.outcome.finish_if_wanted(|| Outcome::LookAgain);
     }
 
     pub fn lease_end(&self) -> Nanos {
         (self.lease.load(Ordering::Relaxed) & !QUEUED).saturating_sub(1)
+    }
+
+    /// Whether its loader has not begun.
+    pub fn is_queued(&self) -> bool {
+        self.lease.load(Ordering::Relaxed) & QUEUED != 0
     }
 
     /// Moves the lease's end, and says whether its loader is yet to begin. False if it is revoked.
@@ -136,17 +145,15 @@ impl<V> Flight<V> {
         self.lease.try_update(Ordering::Acquire, Ordering::Relaxed, renewed).is_ok()
     }
 
-    /// Whether the lease has run out, or with `jump_queue`, has not begun.
     #[inline]
-    pub fn can_be_taken(&self, now: Nanos, jump_queue: bool) -> bool {
-        can_be_taken(self.lease.load(Ordering::Relaxed), now, jump_queue && !self.is_nested)
+    pub fn has_run_out(&self, now: Nanos) -> bool {
+        has_run_out(self.lease.load(Ordering::Relaxed), now)
     }
 
     /// The first step of a takeover, which settles the race with `renew`. Many
     /// callers may pass it; the state word then picks one.
-    pub fn revoke(&self, now: Nanos, jump_queue: bool) -> bool {
-        let jump_queue = jump_queue && !self.is_nested;
-        let revoked = |word| can_be_taken(word, now, jump_queue).then_some(word & QUEUED);
+    pub fn revoke(&self, now: Nanos) -> bool {
+        let revoked = |word| has_run_out(word, now).then_some(word & QUEUED);
         self.lease.try_update(Ordering::Relaxed, Ordering::Relaxed, revoked).is_ok()
     }
 
@@ -156,15 +163,24 @@ impl<V> Flight<V> {
         self.lease.try_update(Ordering::Relaxed, Ordering::Relaxed, revoked).is_ok()
     }
 
+    /// Whether it was revoked before its loader began.
+    pub fn is_stopped(&self) -> bool {
+        self.lease.load(Ordering::Relaxed) == QUEUED
+    }
+
     /// True if its loader has not begun, so that an invalidation need not stop it.
     pub fn spare(&self) -> bool {
-        if self.is_manual {
+        if self.work != Work::Loader {
             return false;
         }
         self.flags.fetch_or(SPARED, Ordering::Relaxed);
         let same = |word| (word > QUEUED).then_some(word);
         // Release: the loader begins with `renew`, and then sees what the invalidation was for.
         self.lease.try_update(Ordering::Release, Ordering::Relaxed, same).is_ok()
+    }
+
+    pub fn was_spared(&self) -> bool {
+        self.flags.load(Ordering::Relaxed) & SPARED != 0
     }
 
     pub fn note_user(&self) {
@@ -175,14 +191,11 @@ impl<V> Flight<V> {
         self.flags.load(Ordering::Relaxed) & HAS_USER != 0
     }
 
-    pub fn was_spared(&self) -> bool {
-        self.flags.load(Ordering::Relaxed) & SPARED != 0
-    }
-
     /// Records that its loader has returned. True if it has to be taken off the list.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn end(&self) -> bool {
-        !self.is_manual && self.flags.fetch_add(ENDED, Ordering::Acquire) & LISTED != 0
+        // Acquire: see `mark_listed`.
+        self.work == Work::Loader && self.flags.fetch_or(ENDED, Ordering::Acquire) & LISTED != 0
     }
 
     pub fn has_ended(&self) -> bool {
@@ -194,17 +207,6 @@ impl<V> Flight<V> {
         // AcqRel: whoever sees the mark also sees the count, and the stripe of the list if it is new.
         self.flags.fetch_or(LISTED, Ordering::AcqRel) & (LISTED | ENDED) == 0
     }
-
-    /// Must come before the change of the state word, which publishes it.
-    pub fn keep_backoff(&self) {
-        if !self.is_manual {
-            self.flags.fetch_or(KEEPS_BACKOFF, Ordering::Relaxed);
-        }
-    }
-
-    pub fn keeps_backoff(&self) -> bool {
-        self.flags.load(Ordering::Relaxed) & KEEPS_BACKOFF != 0
-    }
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]
@@ -213,6 +215,6 @@ fn encode(lease_end: Nanos, is_queued: bool) -> u64 {
 }
 
 #[inline]
-fn can_be_taken(word: u64, now: Nanos, jump_queue: bool) -> bool {
-    word & !QUEUED <= now + 1 || (jump_queue && word & QUEUED != 0)
+fn has_run_out(word: u64, now: Nanos) -> bool {
+    word & !QUEUED <= now + 1
 }

@@ -1,44 +1,113 @@
-//! What is remembered of a key between its loads.
+//! What is known of a key beyond its value: its running loads, and how the last ones went.
 
-use std::any::Any;
+use std::ptr;
 use std::sync::Arc;
 
+use super::flight::{Fault, Flight};
 use super::lifetime::Lifetime;
 use crate::runtime::time::Nanos;
 
-/// Why a load gave no value. Callers on one key may differ in their error type.
-#[derive(Clone)]
-pub(crate) enum Fault {
-    Error(Arc<dyn Any + Send + Sync>),
-    Panicked,
-    Timeout,
+/// Never changes once a state word names it. So one CAS on that word decides every race between
+/// a key's loads, writes and invalidations.
+#[repr(align(16))]
+pub(crate) struct History<V> {
+    /// The deadlines of the entry's value. A placeholder has none.
+    pub life: Option<Lifetime>,
+    pub retries: Option<Arc<RetryState>>,
+    /// The loads that began after the value's own, and after the last write or invalidation, in
+    /// the order in which they began. Only the last can still be queued.
+    pub loads: Box<[Load<V>]>,
 }
 
-impl Fault {
-    fn is_same_kind(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Error(one), Self::Error(other)) => (**one).type_id() == (**other).type_id(),
-            (Self::Panicked, Self::Panicked) | (Self::Timeout, Self::Timeout) => true,
-            _ => false,
+/// A load as its key sees it.
+pub(crate) struct Load<V> {
+    pub flight: Arc<Flight<V>>,
+    pub mark: Mark,
+    /// It was taken over or timed out, so nobody counts on it. Its result is as good as ever.
+    pub is_late: bool,
+}
+
+/// What has been asked of a key since a value was stored or a load began, least first.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(crate) enum Mark {
+    None,
+    /// A newer value is wanted. This one stays fresh meanwhile.
+    Due,
+    /// The value is no longer fresh, and its stale windows count from this time.
+    Stale(Nanos),
+    /// The load's result may be wrong, and is not stored. Its failure still counts.
+    Void,
+}
+
+impl Mark {
+    /// The stronger of the two, or the earlier.
+    pub fn and(self, later: Self) -> Self {
+        match (self, later) {
+            (Self::Stale(_), Self::Stale(_)) => self,
+            _ if later > self => later,
+            _ => self,
+        }
+    }
+
+    pub fn apply(self, life: Lifetime) -> Lifetime {
+        match self {
+            Self::None | Self::Void => life,
+            Self::Due => life.marked_due(),
+            Self::Stale(at) => life.marked_stale(at),
         }
     }
 }
 
-/// Never changes once a state word names it.
-#[derive(Clone, Default)]
-#[repr(align(16))]
-pub(crate) struct History {
-    /// The deadlines of the entry's value. A placeholder has none.
-    pub life: Option<Lifetime>,
-    pub retries: Option<Arc<RetryState>>,
+impl<V> Load<V> {
+    pub fn new(flight: Arc<Flight<V>>) -> Self {
+        Self { flight, mark: Mark::None, is_late: false }
+    }
+
+    /// The holder keeps `flight` allocated, so its address cannot have been reused.
+    pub fn is(&self, flight: &Flight<V>) -> bool {
+        ptr::eq(&*self.flight, flight)
+    }
 }
 
-impl History {
-    /// The same value, with changed retry state.
-    pub fn with(&self, change: impl FnOnce(&mut RetryState)) -> Self {
+impl<V> Clone for Load<V> {
+    fn clone(&self) -> Self {
+        Self { flight: self.flight.clone(), ..*self }
+    }
+}
+
+impl<V> Clone for History<V> {
+    fn clone(&self) -> Self {
+        self.with_loads(self.loads.iter().cloned())
+    }
+}
+
+impl<V> History<V> {
+    /// Of a key that has no load running, and none that went wrong.
+    #[inline]
+    pub fn of(life: Option<Lifetime>) -> Self {
+        Self { life, retries: None, loads: Box::default() }
+    }
+
+    pub fn with_loads(&self, loads: impl IntoIterator<Item = Load<V>>) -> Self {
+        Self { life: self.life, retries: self.retries.clone(), loads: loads.into_iter().collect() }
+    }
+
+    pub fn with_retries(self, change: impl FnOnce(&mut RetryState)) -> Self {
         let mut retries = self.retries.as_deref().cloned().unwrap_or_default();
         change(&mut retries);
-        Self { life: self.life, retries: Some(Arc::new(retries)) }
+        Self { retries: Some(Arc::new(retries)), ..self }
+    }
+
+    /// The loads whose result will do for a caller who comes now, and who minds any mark above
+    /// `tolerated`.
+    pub fn loads_up_to(&self, tolerated: Mark) -> impl DoubleEndedIterator<Item = &Load<V>> {
+        self.loads.iter().filter(move |load| load.mark <= tolerated)
+    }
+
+    /// The one of those that has the key's lease.
+    #[inline]
+    pub fn leader(&self, tolerated: Mark) -> Option<&Arc<Flight<V>>> {
+        self.loads_up_to(tolerated).rfind(|load| !load.is_late).map(|load| &load.flight)
     }
 
     /// How many loads in a row have failed or been abandoned.
@@ -57,9 +126,6 @@ pub(crate) struct RetryState {
     pub faults: Vec<Fault>,
     /// Until it ends, callers get the old value or wait.
     pub abandonments: Streak,
-    /// Leases that ran out. A claim before it ends goes on doubling the lease, or a load that
-    /// is slower than the first lease could be taken over every time.
-    pub takeovers: Streak,
     /// Another process is refreshing the key, so callers take the old value until then.
     pub deferred_until: Nanos,
 }
@@ -72,16 +138,27 @@ pub(crate) struct Streak {
 
 impl RetryState {
     pub fn add_fault(&mut self, fault: &Fault) {
-        self.faults.retain(|older| !older.is_same_kind(fault));
+        self.faults.retain(|older| !is_same_kind(older, fault));
         // Most keys only ever have one, and a cache remembers many keys.
         self.faults.reserve_exact(1);
         self.faults.insert(0, fault.clone());
     }
 
+    pub fn paused_until(&self) -> Nanos {
+        self.failures.until.max(self.abandonments.until)
+    }
+
     /// When nothing here matters any more. A count has to outlast its pause by `longest_pause`.
     pub fn forgotten_at(&self, longest_pause: Nanos) -> Nanos {
         let pauses = [self.failures, self.abandonments].into_iter().filter(|s| s.count > 0);
-        let last = self.takeovers.until.max(self.deferred_until);
-        pauses.map(|streak| streak.until + longest_pause).fold(last, Nanos::max)
+        pauses.map(|streak| streak.until + longest_pause).fold(self.deferred_until, Nanos::max)
+    }
+}
+
+fn is_same_kind(one: &Fault, other: &Fault) -> bool {
+    match (one, other) {
+        (Fault::Error(one), Fault::Error(other)) => (**one).type_id() == (**other).type_id(),
+        (Fault::Panicked, Fault::Panicked) | (Fault::Timeout, Fault::Timeout) => true,
+        _ => false,
     }
 }

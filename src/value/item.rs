@@ -1,10 +1,12 @@
 //! Values with what is known about them, on their way into and out of a cache.
 
+use std::any::{Any, type_name};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::runtime::time::nanos;
-use crate::value::lifetime::{Overrides, Tags};
+use crate::value::lifetime::Overrides;
 
 /// A value with settings of its own, such as a TTL, stale windows or tags. These override the
 /// cache's settings.
@@ -27,7 +29,36 @@ pub struct Item<V> {
     pub(crate) value: Option<V>,
     pub(crate) overrides: Overrides,
     pub(crate) mode: StoreMode,
+    pub(crate) failure: Option<Failure>,
 }
+
+/// The error of a [failed](Item::failed) item, with the name of its type.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure(Arc<(AssertUnwindSafe<Arc<dyn Any + Send + Sync>>, &'static str)>);
+
+impl Failure {
+    pub fn error(&self) -> Arc<dyn Any + Send + Sync> {
+        self.0.0.clone()
+    }
+
+    /// # Panics
+    /// If it is no `E`.
+    #[cold]
+    pub fn downcast<E: Send + Sync + 'static>(self) -> Arc<E> {
+        let (given, expected) = (self.0.1, type_name::<E>());
+        self.error().downcast().unwrap_or_else(|_| {
+            panic!("Item::failed was given a {given}, but the loader's error type is {expected}")
+        })
+    }
+}
+
+impl PartialEq for Failure {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Failure {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum StoreMode {
@@ -41,7 +72,7 @@ impl<V> Item<V> {
     /// A value that uses the cache's settings.
     #[inline]
     pub fn new(value: V) -> Self {
-        Self { value: Some(value), overrides: Overrides::default(), mode: StoreMode::Store }
+        Self { value: Some(value), ..Self::absent() }
     }
 
     /// A loader's answer that the key has no value, such as for a row that does not exist.
@@ -67,15 +98,41 @@ impl<V> Item<V> {
     /// assert_eq!((users.get(&1), users.get(&2)), (Ok("Ann"), Err(LoadError::NotFound)));
     /// # Ok::<(), herdless::BuildError>(())
     /// ```
+    #[inline]
     pub fn absent() -> Self {
-        Self { value: None, overrides: Overrides::default(), mode: StoreMode::Store }
+        Self { value: None, overrides: Overrides::default(), mode: StoreMode::Store, failure: None }
+    }
+
+    /// A loader's answer that this key has failed, as if it had returned `Err(error)` for this key
+    /// alone. With it, a loader of many keys can fail one and give the others.
+    ///
+    /// `error` must be of the loader's error type. If it is not, the load ends as if the loader had
+    /// panicked, with a message that names both types. Inserting a failed item removes the key.
+    ///
+    /// ```
+    /// use herdless::{Cache, Item, LoadOptions};
+    ///
+    /// let numbers = Cache::<String, u32>::new(10);
+    /// let results = numbers.get_or_load_many_with(["7", "seven"], LoadOptions::new(), |texts| {
+    ///     let item = |text: &str| text.parse().map_or_else(Item::failed, Item::new);
+    ///     Ok::<_, std::num::ParseIntError>(texts.into_iter().map(move |text| {
+    ///         let item = item(&text);
+    ///         (text, item)
+    ///     }))
+    /// });
+    /// assert!(results[0] == Ok(Some(7)) && results[1].is_err());
+    /// ```
+    pub fn failed<E: Send + Sync + 'static>(error: E) -> Self {
+        let error: Arc<dyn Any + Send + Sync> = Arc::new(error);
+        let failure = Failure(Arc::new((AssertUnwindSafe(error), type_name::<E>())));
+        Self { failure: Some(failure), ..Self::absent() }
     }
 
     /// How long the value is fresh. [Jitter](crate::Builder::jitter) may shorten this, but never
     /// lengthens it.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.overrides.ttl = Some(nanos(ttl));
-        self.overrides.has_own_ttl = true;
+        (self.overrides.has_own_ttl, self.overrides.is_jittered) = (true, false);
         self
     }
 
@@ -143,8 +200,7 @@ impl<V> From<V> for Item<V> {
 pub struct Previous<V> {
     pub(crate) value: V,
     pub(crate) age: Duration,
-    pub(crate) tags: Option<Arc<Tags>>,
-    pub(crate) is_pinned: bool,
+    pub(crate) overrides: Overrides,
 }
 
 impl<V> Previous<V> {
@@ -166,13 +222,11 @@ impl<V> Previous<V> {
 
     /// A loader's answer that the old value is still right, like HTTP's "304 Not Modified".
     ///
-    /// The value becomes fresh again. It keeps its tags, and stays [pinned](Item::pinned) if it
-    /// was. Its TTL and stale windows are the cache's, unless you set them on the returned item.
-    /// The removal listener is not called.
+    /// The value becomes fresh again. It keeps all that it was given as an [`Item`]: its tags, its
+    /// own TTL and stale windows, which start again, and its [pin](Item::pinned). You can change
+    /// those on the returned item. The removal listener is not called.
     pub fn unchanged(self) -> Item<V> {
-        let overrides =
-            Overrides { tags: self.tags, is_pinned: self.is_pinned, ..Overrides::default() };
-        Item { value: Some(self.value), overrides, mode: StoreMode::Unchanged }
+        Item { overrides: self.overrides, mode: StoreMode::Unchanged, ..Item::new(self.value) }
     }
 }
 

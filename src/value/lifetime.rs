@@ -56,9 +56,12 @@ impl Lifetime {
         self.expires - lead.min(self.expires.saturating_sub(self.born) / 2)
     }
 
-    /// The same value, no longer fresh, but served for as long as it would have been.
-    pub fn marked_stale(self) -> Self {
-        Self { expires: 0, ..self.marked_due() }
+    /// The same value, no longer fresh. Its stale windows count from `at`. If it has none, it is
+    /// served for as long as it would have been.
+    pub fn marked_stale(self, at: Nanos) -> Self {
+        let sooner = if self.gone_at > self.expires { self.expires.saturating_sub(at) } else { 0 };
+        let (stale_until, gone_at) = (self.stale_until - sooner, self.gone_at - sooner);
+        Self { expires: 0, stale_until, gone_at, ..self.marked_due() }
     }
 
     /// The same value, to be reloaded by the next loading call.
@@ -151,7 +154,7 @@ impl Overrides {
         )
     }
 
-    /// What an entry was given, for the value that an update puts in its place.
+    /// What an entry was given, for the value that an update or a revalidation puts in its place.
     pub fn of_entry(detail: Option<&Detail>, extras: Option<&Extras>) -> Self {
         let ttl = detail.and_then(Detail::own_ttl);
         Self {
@@ -350,13 +353,16 @@ impl Expiry {
 
     fn stamp_with_tail(&self, born: Nanos, detail: Detail, extras: Option<Extras>) -> Stamp {
         let life = self.lifetime(&detail, extras.as_ref());
-        let (until, gone_at) = match self.idle {
-            // Each hit has to record its time, so none takes the short path.
-            Some(idle) => (0, life.gone_at.min(born + idle)),
-            None if life.expires == life.born => (0, life.gone_at),
-            None => (life.refresh_at.min(life.horizon()), life.gone_at),
-        };
-        Stamp { born, until, gone_at, weight: detail.weight, tail: Some((detail, extras)) }
+        let gone_at = self.idle.map_or(life.gone_at, |idle| life.gone_at.min(born + idle));
+        let (until, weight) = (self.quiet_until(&life), detail.weight);
+        Stamp { born, until, gone_at, weight, tail: Some((detail, extras)) }
+    }
+
+    /// The time in the fresh word of a value that has no mark.
+    pub fn quiet_until(&self, life: &Lifetime) -> Nanos {
+        // With time-to-idle each hit has to record its time, so it always needs a second look.
+        let is_quiet = self.idle.is_none() && life.expires > life.born;
+        if is_quiet { life.refresh_at.min(life.horizon()) } else { 0 }
     }
 
     /// Moves `ttl` by `draw` (from -1 to 1) of the jitter.

@@ -145,8 +145,7 @@ fn upkeep_removes_a_value_after_its_last_window_and_not_before() {
     (0..50).for_each(|key| cache.insert(key, 1));
     cache.insert_with_ttl(0, 1, Duration::MAX);
     cache.insert_item(1, Item::new(1).stale_if_error(secs(0)));
-    cache.mark_stale(&2);
-    let _ = cache.get_or_load(&2, || Err(Down));
+    let _ = cache.get_or_load_with(&2, herdless::LoadOptions::new().reload(), |_| Err(Down));
     for (step, left) in [(TTL + WINDOW - NANO, 50), (NANO, 49), (WINDOW - NANO, 49), (NANO, 1)] {
         clock.advance(step);
         cache.maintain();

@@ -25,17 +25,19 @@ with_either_loader! {
         assert_eq!((stats.takeovers, stats.fenced), (1, 1));
     }
 
-    fn a_result_from_before_a_takeover_is_not_stored_even_if_it_comes_first(mode) {
+    fn a_late_result_answers_the_waiters_until_the_takeovers_replaces_it(mode) {
         let rig = mode.rig(|cache| cache);
-        let (_leader, slow) = rig.lead(KEY);
-        let waiters = rig.follow(KEY, 4);
+        let (leader, slow) = rig.lead(KEY);
         rig.clock.advance(DEFAULT_LEASE);
-        let second = rig.query();
+        let (successor, second) = rig.take_over(KEY);
+        let waiters = rig.follow(KEY, 4);
         slow.answer(1);
-        until("the late result", || rig.cache.stats().fenced == 1);
-        assert_eq!(rig.cache.get(&KEY), None);
+        Rig::expect(waiters.into_iter().chain([leader]), Ok(1));
+        assert_eq!(rig.cache.get(&KEY), Some(1));
         second.answer(2);
-        Rig::expect(waiters, Ok(2));
+        Rig::expect(successor, Ok(2));
+        rig.settle();
+        assert_eq!((rig.cache.get(&KEY), rig.cache.stats().fenced), (Some(2), 0));
     }
 
     fn a_hung_refresh_is_taken_over_while_the_others_take_the_old_value(mode) {
@@ -157,7 +159,7 @@ fn each_takeover_doubles_the_lease_until_a_load_succeeds() {
         holders.push(lease(&cache, KEY));
     }
     let stored: Vec<_> = holders.into_iter().map(|holder| holder.publish(1)).collect();
-    assert_eq!(stored, [false, false, false, false, true]);
+    assert_eq!(stored, [true; 5]);
 
     cache.mark_stale(&KEY);
     let _hung = lease(&cache, KEY);

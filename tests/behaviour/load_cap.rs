@@ -118,7 +118,7 @@ with_callers_loader! {
         let (_leader, hung) = rig.lead(KEY);
         rig.clock.advance(DEFAULT_LEASE);
         let successor = rig.queueing(|| rig.call(KEY));
-        hung.answer(1);
+        hung.fail();
         rig.query().answer(2);
         assert_eq!((successor.join(), rig.most_at_once()), (Ok(2), 1));
     }

@@ -42,9 +42,11 @@ with_owned_loader! {
             until("the load to be cancelled", || query.is_cancelled());
         }
         rig.settle();
-        assert_eq!((rig.cache.get(&KEY), rig.cache.stats().load_failures), (None, 1));
+        // A blocking loader's value is late, but as good as ever.
+        let late = mode.has_threads().then_some(1);
+        assert_eq!((rig.cache.get(&KEY), rig.cache.stats().load_failures), (late, 1));
         rig.always(Reply::Value(2));
-        assert_eq!(rig.call(KEY).join(), Ok(2));
+        assert_eq!(rig.call(KEY).join(), Ok(late.unwrap_or(2)));
     }
 
     fn no_failure_of_a_background_refresh_is_silent(mode) {

@@ -20,12 +20,11 @@ const WRITES: [Change; 6] = [
     ("update", |cache| assert_eq!(cache.update(KEY, |_| Update::Set(WRITTEN)), Some(WRITTEN))),
 ];
 
-const INVALIDATIONS: [Change; 9] = [
+const INVALIDATIONS: [Change; 8] = [
     ("invalidate", |cache| _ = cache.invalidate(&KEY)),
     ("remove", |cache| _ = cache.remove(&KEY)),
     ("update", |cache| _ = cache.update(KEY, |_| Update::Remove)),
     ("transient insert", |cache| cache.insert_item(KEY, Item::new(0).transient())),
-    ("mark_stale", |cache| _ = cache.mark_stale(&KEY)),
     ("invalidate_all", |cache| cache.invalidate_all()),
     ("retain of nothing", |cache| cache.retain(|_, _| false)),
     // The value on its way may be one that these would reject.

@@ -154,7 +154,9 @@ fn a_batch_loader_may_load_other_keys_but_not_its_own() {
     let handle = Arc::downgrade(&own);
     let loader = Loader::blocking_batch(2, DELAY, move |keys: Vec<u32>| {
         let cache = handle.upgrade().unwrap().get().unwrap().clone();
-        assert_eq!(cache.get(keys.last().unwrap()), Err(LoadError::Recursive));
+        // A key of a larger batch is loaded again by itself, and only that load is at fault.
+        let own = cache.get(keys.last().unwrap());
+        assert_eq!(own, if keys.len() == 1 { Err(LoadError::Recursive) } else { Ok(102) });
         let parent = if keys == [0] { 100 } else { cache.get(&0).unwrap() };
         ok(keys.into_iter().map(move |key| (key, Item::new(parent + key))))
     });

@@ -25,7 +25,7 @@ with_either_loader! {
             }
             let waiting = rig.queueing(|| rig.call(KEY));
             let _others: Vec<_> = (share..cap).map(|key| rig.lead(100 + key as u32)).collect();
-            hung.pop().unwrap().answer(1);
+            hung.pop().unwrap().fail();
             rig.query().answer(2);
             assert_eq!(waiting.join(), Ok(2));
         }

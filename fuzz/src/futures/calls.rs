@@ -71,7 +71,7 @@ pub fn one(
         let (origin, deadline) = start(&backend, options.timeout);
         let may_recurse = inside.is_some_and(|own| own == key || backend.record().setup.cycles);
         if options.reloads() {
-            backend.record().supersede(key);
+            backend.record().overtake(key);
         }
         let (built, loader) = (options.build(), backend.clone());
         let entry = cache.cache().entry(key).options(built);
@@ -124,7 +124,7 @@ pub async fn many(backend: Backend, cache: Loading, keys: Vec<Key>, options: Opt
     let (origin, deadline) = start(&backend, options.and_then(|options| options.timeout));
     let results = if let Some(options) = options {
         if options.reloads() {
-            keys.iter().for_each(|key| backend.record().supersede(*key));
+            keys.iter().for_each(|key| backend.record().overtake(*key));
         }
         let load = |claimed| rows(backend.clone(), claimed, origin);
         cache.cache().get_or_load_many_with_async(&keys, options.build(), load).await

@@ -203,7 +203,7 @@ impl World {
                 self.start(calls::many(backend, cache.clone(), keys.map(key).into(), options));
             }
             Step::Background(Background::Refresh(which)) => {
-                backend.record().supersede(key(which));
+                backend.record().overtake(key(which));
                 cache.refresh(&key(which));
             }
             Step::Background(Background::WarmUp { concurrency }) => {
@@ -256,7 +256,7 @@ impl World {
                 cache.invalidate(&key);
             }
             Write::MarkStale => {
-                record.supersede(key);
+                record.mark_stale(key);
                 cache.mark_stale(&key);
             }
             Write::Clear => {

@@ -33,7 +33,9 @@ pub struct Load {
     pub keys: Vec<Key>,
     origin: Origin,
     began: u64,
+    began_in: Turn,
     pub superseded: BTreeMap<Key, Turn>,
+    marked: BTreeMap<Key, Turn>,
     tag_invalidated: Option<Turn>,
     pub order: Option<Order>,
     pub waker: Option<Waker>,
@@ -42,10 +44,14 @@ pub struct Load {
 struct Provenance {
     key: Key,
     turn: Turn,
+    /// When its load began.
+    began_in: Turn,
     born: u64,
     is_tagged: bool,
     /// No call that starts later may see the value.
     outdated: Option<Turn>,
+    /// A call that starts later may see it only as stale.
+    marked: Option<Turn>,
 }
 
 pub struct Record {
@@ -114,13 +120,27 @@ impl Record {
     pub fn value(&mut self, key: Key, outdated: Option<Turn>) -> Value {
         let value = self.mint.value(1);
         let (turn, born) = (self.turn, self.now);
-        self.values.insert(value.id, Provenance { key, turn, born, is_tagged: false, outdated });
+        let (began_in, is_tagged, marked) = (turn, false, None);
+        let known = Provenance { key, turn, began_in, born, is_tagged, outdated, marked };
+        self.values.insert(value.id, known);
         value
+    }
+
+    /// Notes that another load of the key may begin beside those that are running.
+    pub fn overtake(&mut self, key: Key) {
+        self.last_change.insert(key, self.turn);
+    }
+
+    pub fn mark_stale(&mut self, key: Key) {
+        self.overtake(key);
+        for load in self.running.values_mut() {
+            load.marked.entry(key).or_insert(self.turn);
+        }
     }
 
     /// Notes that the key's running loads are superseded.
     pub fn supersede(&mut self, key: Key) {
-        self.last_change.insert(key, self.turn);
+        self.overtake(key);
         for load in self.running.values_mut() {
             load.superseded.entry(key).or_insert(self.turn);
         }
@@ -185,10 +205,20 @@ impl Record {
             assert!(has_room, "three loaders of key {key}");
         }
         assert!(!(origin.is_background && self.has_shut_down), "a load began after the shutdown");
-        let (superseded, tag_invalidated, order, waker) = Default::default();
+        let (superseded, marked, tag_invalidated, order, waker) = Default::default();
         self.progress += 1;
-        let load =
-            Load { keys, origin, began: self.now, superseded, tag_invalidated, order, waker };
+        let (began, began_in) = (self.now, self.turn);
+        let load = Load {
+            keys,
+            origin,
+            began,
+            began_in,
+            superseded,
+            marked,
+            tag_invalidated,
+            order,
+            waker,
+        };
         self.running.insert(self.progress, load);
         let is_capped = |load: &&Load| !load.origin.is_nested && !load.origin.is_update;
         let capped = self.running.values().filter(is_capped).count();
@@ -204,9 +234,12 @@ impl Record {
         }
         let (load, is_tagged) = (&self.running[&serial], matches!(order, Order::Tagged));
         let by_tag = load.tag_invalidated.filter(|_| is_tagged);
+        let (began_in, marked) = (load.began_in, load.marked.get(&key).copied());
         let value =
             self.value(key, load.superseded.get(&key).copied().into_iter().chain(by_tag).min());
-        self.values.entry(value.id).and_modify(|known| known.is_tagged = is_tagged);
+        self.values.entry(value.id).and_modify(|known| {
+            (known.is_tagged, known.began_in, known.marked) = (is_tagged, began_in, marked);
+        });
         if by_tag.is_some() {
             self.last_change.insert(key, self.turn);
         }
@@ -237,7 +270,9 @@ impl Record {
             }
             _ => assert!(known.turn >= turn, "{value:?} was loaded before the call"),
         }
-        assert!(!options.reloads() || known.turn >= turn, "{value:?} was not reloaded");
+        let is_unmarked = known.marked.is_none_or(|since| since >= turn);
+        assert!(source == Source::Stale || is_unmarked, "{value:?} was marked stale before");
+        assert!(!options.reloads() || known.began_in >= turn, "{value:?} was not reloaded");
     }
 
     /// Judges the error of a call whose own deadline is `deadline`.

@@ -52,7 +52,8 @@ pub enum Settle {
 
 pub struct Waiting {
     waiter: Waiter<Value>,
-    load: usize,
+    /// The last has the lease.
+    loads: Vec<usize>,
     /// The end of the lease, as it was when the waiter came.
     until: Nanos,
     /// How many tag invalidations there had been by then.
@@ -91,10 +92,10 @@ impl World<'_> {
                 assert_eq!(lease.previous().map(|previous| previous.value().id), previous);
                 self.leases.push((load, lease));
             }
-            (Claim::Wait(waiter), Verdict::Follow { load }) => {
-                let until = self.model.loads[load].lease_end;
+            (Claim::Wait(waiter), Verdict::Follow { leader }) => {
+                let (loads, until) = (self.model.joinable(key), self.model.loads[leader].lease_end);
                 let tags_invalidated = self.model.invalidated_tags.len();
-                self.waiters.push(Waiting { waiter, load, until, tags_invalidated });
+                self.waiters.push(Waiting { waiter, loads, until, tags_invalidated });
             }
             (Claim::Wait(waiter), Verdict::BackOff { error }) => {
                 assert_eq!(waiter.error().as_deref(), Some(&error));
@@ -230,11 +231,13 @@ impl World<'_> {
         assert_eq!(got.map_ok(|value| value.id), expected.map_ok(|(id, _)| id));
     }
 
-    /// A waiter is released when its load ends or the lease runs out, and no sooner.
+    /// A waiter is released when one of its loads brings a value, the last ends or the lease runs out, and no sooner.
     pub(super) fn check_waiters(&mut self) {
-        self.waiters.retain(|Waiting { waiter, load, until, tags_invalidated }| {
+        self.waiters.retain(|Waiting { waiter, loads, until, tags_invalidated }| {
             let timed_out = (*until <= self.model.now).then_some(None);
-            let expected = self.model.loads[*load].outcome_for(*tags_invalidated).or(timed_out);
+            let outcome = |&load: &usize| self.model.loads[load].outcome_for(*tags_invalidated);
+            let first_good = loads.iter().find_map(|load| outcome(load)?).map(Some);
+            let expected = first_good.or(loads.last().and_then(outcome)).or(timed_out);
             let got = poll_once(waiter.wait_async()).map(id);
             assert_eq!(got, expected.map_or(Poll::Pending, Poll::Ready), "a waiter");
             got.is_pending()

@@ -267,7 +267,7 @@ impl World<'_> {
                 for key in 0..KEYS {
                     match model.value(key) {
                         Some(_) if keys >> key & 1 == 0 => model.remove(key, Invalidated),
-                        _ => model.end_lease(key),
+                        _ => model.void_loads(key),
                     }
                 }
             }

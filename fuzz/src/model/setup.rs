@@ -142,6 +142,9 @@ impl Terms {
     pub fn added_to(mut self, old: Self) -> Self {
         self.tags = [0, 1].map(|tag| self.tags[tag] || old.tags[tag]);
         self.is_pinned |= old.is_pinned;
+        self.ttl = self.ttl.or(old.ttl);
+        self.revalidate = self.revalidate.or(old.revalidate);
+        self.if_error = self.if_error.or(old.if_error);
         self
     }
 

@@ -85,7 +85,7 @@ impl World<'_> {
         }));
         let expected = match decision {
             Decision::Keep => Ok(old.map(|old| old.id)),
-            _ if !model.is_valid(load) => Err(UpdateError::Superseded),
+            _ if !model.may_update(load) => Err(UpdateError::Superseded),
             Decision::Item(terms) if model.is_outdated(load, terms) => Err(UpdateError::Superseded),
             Decision::Remove => {
                 model.remove(key, Invalidated);

@@ -7,7 +7,7 @@ mod start;
 
 use oracle::model;
 use spec::{Age, Name, Op};
-use start::{HOLDER, JOINED, Load, SUPERSEDED, Start};
+use start::{HOLDER, JOINED, Load, SUCCESSOR, SUPERSEDED, Start};
 
 use crate::Model;
 
@@ -35,7 +35,7 @@ const STARTS: [Start; 17] = [
 ];
 
 pub fn models() -> Vec<Model> {
-    [triples(), sequences()].into_iter().chain(STARTS.map(pairs)).flatten().collect()
+    [triples(), sequences(), two_loads()].into_iter().chain(STARTS.map(pairs)).flatten().collect()
 }
 
 /// Every call that `thread` can make from `start`.
@@ -91,6 +91,26 @@ fn triples() -> Vec<Model> {
     ];
     let triple = |(start, [a, b, c]): (_, [Op; 3])| model("triple", start, &[&[a], &[b], &[c]]);
     races.map(triple).into_iter().chain(too_long.map(|race| triple(race).bounded(2))).collect()
+}
+
+/// An old result never replaces a newer one, and neither outlives an invalidation.
+fn two_loads() -> Vec<Model> {
+    use Op::*;
+    let mut models = Vec::new();
+    for value in [None, Some(Age::Stale)] {
+        let start = Start(value, Load::TakenOver);
+        for (own, other) in [(HOLDER, SUCCESSOR), (SUCCESSOR, HOLDER)] {
+            let mut ops = vec![Get, Claim(CALLERS[1]), Mark, Insert(CALLERS[1]), Invalidate];
+            ops.extend([Fail(other), Drop(other), Renew(other)]);
+            ops.extend((own == HOLDER).then_some(Publish(other)));
+            ops.extend(value.is_none().then_some(Wait(JOINED[1])));
+            let family = if own == HOLDER { "older result" } else { "newer result" };
+            models.extend(ops.iter().map(|&op| model(family, start, &[&[Publish(own)], &[op]])));
+        }
+        let both = [Publish(HOLDER), Publish(SUCCESSOR)];
+        models.push(model("both results", start, &[&both, &[Invalidate, Get]]).bounded(3));
+    }
+    models
 }
 
 /// What a call leaves for the same thread's next call to see.

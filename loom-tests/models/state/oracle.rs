@@ -24,14 +24,19 @@ struct Race {
     start: Start,
     threads: Vec<Vec<Op>>,
     ops: Vec<Op>,
-    /// Calls that show the key's value, its phase, and which leases are valid.
+    /// Calls that show the key's value, its phase, who has its lease, and which loads may store.
     probes: Vec<Op>,
 }
 
 pub fn model(family: &str, start: Start, threads: &[&[Op]]) -> Model {
     let ops = threads.concat();
     let leases = ops.iter().filter_map(|op| op.name()).chain([HOLDER]);
-    let probes = [Op::Get, Op::Claim(LATECOMER)].into_iter().chain(leases.map(Op::Renew)).collect();
+    let mut probes = vec![Op::Get, Op::Claim(LATECOMER)];
+    probes.extend(leases.clone().map(Op::Renew));
+    // The policy may turn one newcomer away and not the next, which the specification cannot say.
+    if !ops.contains(&Op::Evict) {
+        probes.extend(leases.flat_map(|lease| [Op::Publish(lease), Op::Get]));
+    }
     let race =
         Race { start, threads: threads.iter().map(|ops| ops.to_vec()).collect(), ops, probes };
 
@@ -49,7 +54,8 @@ impl Race {
         let steps: Vec<_> = self.threads.iter().map(|ops| ops.len() * steps_to_a_call).collect();
         let outcome = |order: Vec<(usize, usize)>| {
             let mut spec = Spec { rejects_newcomers, ..self.start.spec(&self.ops) };
-            let (mut answers, mut messages) = (vec![vec![]; steps.len()], vec![None; steps.len()]);
+            let (mut answers, mut messages) =
+                (vec![vec![]; steps.len()], vec![vec![]; steps.len()]);
             for (thread, step) in order {
                 if step % steps_to_a_call == 0 {
                     let (answer, message) =
@@ -58,7 +64,7 @@ impl Race {
                     messages[thread] = message;
                 }
                 if (step + 1) % steps_to_a_call == 0 {
-                    spec.tell(messages[thread]);
+                    spec.tell(std::mem::take(&mut messages[thread]));
                 }
             }
             let (news, len) = (spec.news(), spec.len());

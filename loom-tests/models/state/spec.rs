@@ -61,11 +61,29 @@ pub enum Age {
     Gone,
 }
 
+#[derive(Clone, Copy)]
+pub struct Running {
+    pub name: Name,
+    pub is_marked: bool,
+    pub is_overdue: bool,
+    pub is_taken_over: bool,
+}
+
+impl Running {
+    pub fn new(name: Name) -> Self {
+        Self { name, is_marked: false, is_overdue: false, is_taken_over: false }
+    }
+
+    fn has_lease(&self) -> bool {
+        !self.is_marked && !self.is_taken_over
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Key {
     pub value: Option<(Name, Age)>,
-    pub valid_lease: Option<Name>,
-    pub is_overdue: bool,
+    /// The loads that may still store a result, in the order in which they began.
+    pub loads: Vec<Running>,
     pub failures: u32,
     /// Leases dropped in a row while somebody waited.
     pub abandonments: u32,
@@ -76,16 +94,20 @@ pub struct Spec {
     pub key: Key,
     /// The leases that callers hold, valid or not.
     pub held: Vec<Name>,
-    /// Each waiter's load, or `None` if it waits out a backoff.
-    pub waiters: BTreeMap<Name, Option<Name>>,
+    /// Each waiter's loads, or none if it waits out a backoff.
+    pub waiters: BTreeMap<Name, Vec<Name>>,
     pub ended: BTreeMap<Name, News>,
     pub has_other_key: bool,
     /// The policy is free to turn a new key away instead of evicting.
     pub rejects_newcomers: bool,
 }
 
-/// A call changes the key in one step, and tells a load's waiters in a second.
-pub type Message = Option<(Name, News)>;
+/// A call changes the key in one step, and tells the waiters of some loads in a second.
+pub type Message = Vec<(Name, News)>;
+
+fn to_each(loads: &[Running], news: News) -> Message {
+    loads.iter().map(|load| (load.name, news)).collect()
+}
 
 impl Spec {
     pub fn change(&mut self, op: Op) -> (Answer, Message) {
@@ -94,20 +116,20 @@ impl Spec {
         let fresh = servable.filter(|(_, age)| *age != Age::Stale);
         let answer = match op {
             Op::Get => Answer::Got(fresh.map(|(value, _)| value)),
-            Op::Claim(name) => return self.claim(name),
+            Op::Claim(name) => self.claim(name),
             Op::Wait(_) => Answer::Done,
             Op::Publish(name) | Op::Fail(name) | Op::Drop(name) | Op::Renew(name) => {
                 return self.use_lease(op, name);
             }
             Op::Mark => {
                 key.value = servable.map(|(value, _)| (value, Age::Stale)).or(key.value);
-                key.valid_lease = None;
+                key.loads.iter_mut().for_each(|load| load.is_marked = true);
                 Answer::Bool(servable.is_some())
             }
             Op::Insert(value) => {
-                let superseded = key.valid_lease;
-                self.store(value);
-                return (Answer::Done, superseded.map(|load| (load, News::ClaimAgain)));
+                let message = to_each(&key.loads, News::ClaimAgain);
+                self.store((value, Age::Fresh), Vec::new());
+                return (Answer::Done, message);
             }
             Op::Invalidate => {
                 *key = Key::default();
@@ -121,85 +143,94 @@ impl Spec {
                 Answer::Done
             }
         };
-        (answer, None)
+        (answer, Vec::new())
     }
 
     pub fn tell(&mut self, message: Message) {
-        if let Some((load, news)) = message {
+        for (load, news) in message {
             self.ended.entry(load).or_insert(news);
         }
     }
 
+    /// The first value among a waiter's loads, or else the news of the last.
     pub fn news(&self) -> BTreeMap<Name, News> {
-        let of = |load| self.ended.get(&load).copied().unwrap_or(News::Nothing);
-        self.waiters.iter().map(|(&name, load)| (name, load.map_or(News::BackingOff, of))).collect()
+        let of = |load| self.ended.get(load).copied().unwrap_or(News::Nothing);
+        let news = self.waiters.iter().map(|(&name, loads)| {
+            let value = loads.iter().map(of).find(|news| matches!(news, News::Value(_)));
+            (name, value.or(loads.last().map(of)).unwrap_or(News::BackingOff))
+        });
+        news.collect()
     }
 
     pub fn len(&self) -> usize {
         usize::from(self.key.value.is_some()) + usize::from(self.has_other_key)
     }
 
-    fn claim(&mut self, name: Name) -> (Answer, Message) {
-        let Key { value, valid_lease, is_overdue, failures, abandonments } = self.key;
-        let pause = (abandonments >= 2).then_some(PAUSE);
-        let is_open =
-            if valid_lease.is_some() { is_overdue } else { failures < 2 && pause.is_none() };
-        let answer = match value {
+    fn claim(&mut self, name: Name) -> Answer {
+        let Key { value, ref mut loads, failures, abandonments } = self.key;
+        let leader = loads.iter_mut().rfind(|load| load.has_lease());
+        let is_led = leader.as_ref().is_some_and(|leader| !leader.is_overdue);
+        match value {
             Some((value, Age::Fresh)) => Answer::Fresh(value),
-            _ if is_open => {
-                (self.key.valid_lease, self.key.is_overdue) = (Some(name), false);
+            _ if !is_led && failures < 2 && abandonments < 2 => {
+                leader.into_iter().for_each(|leader| leader.is_taken_over = true);
+                loads.push(Running::new(name));
                 self.held.push(name);
-                let answer = Answer::Lease { previous: value.map(|(value, _)| value) };
-                return (answer, valid_lease.map(|overdue| (overdue, News::ClaimAgain)));
+                Answer::Lease { previous: value.map(|(value, _)| value) }
             }
             Some((value, Age::Due)) => Answer::Fresh(value),
             Some((value, Age::Stale)) => Answer::Stale(value),
             Some((_, Age::Gone)) | None => {
-                self.waiters.insert(name, valid_lease.or(pause));
+                let joined = loads.iter().filter(|load| is_led && !load.is_marked);
+                let pause = (!is_led && abandonments >= 2).then_some(PAUSE);
+                self.waiters.insert(name, joined.map(|load| load.name).chain(pause).collect());
                 Answer::Wait
             }
-        };
-        (answer, None)
+        }
     }
 
     fn use_lease(&mut self, op: Op, name: Name) -> (Answer, Message) {
         if !self.held.contains(&name) {
-            return (Answer::Skipped, None);
+            return (Answer::Skipped, Vec::new());
         }
-        let is_valid = self.key.valid_lease == Some(name);
+        let position = self.key.loads.iter().position(|load| load.name == name);
         if op == Op::Renew(name) {
-            self.key.is_overdue &= !is_valid;
-            return (Answer::Bool(is_valid), None);
+            let own = position.map(|at| &mut self.key.loads[at]).filter(|own| own.has_lease());
+            return (Answer::Bool(own.map(|own| own.is_overdue = false).is_some()), Vec::new());
         }
         self.held.retain(|&held| held != name);
-        self.key.valid_lease.take_if(|_| is_valid);
+        let own = position.map(|at| (at, self.key.loads.remove(at)));
+        let mut message = Vec::new();
         let (answer, news) = match op {
             Op::Publish(_) => {
-                if is_valid {
-                    self.store(name);
+                if let Some((at, own)) = own {
+                    let later = self.key.loads.split_off(at);
+                    message = to_each(&self.key.loads, News::Value(name));
+                    self.store((name, if own.is_marked { Age::Stale } else { Age::Fresh }), later);
                 }
-                (Answer::Bool(is_valid), News::Value(name))
+                (Answer::Bool(own.is_some()), News::Value(name))
             }
             Op::Fail(_) => {
-                if is_valid {
+                if own.is_some() {
                     (self.key.failures, self.key.abandonments) = (self.key.failures + 1, 0);
                 }
                 (Answer::Done, News::Error)
             }
             _ => {
-                let is_awaited = self.waiters.values().any(|load| *load == Some(name));
-                self.key.abandonments += u32::from(is_valid && is_awaited);
+                let is_awaited = self.waiters.values().any(|loads| loads.contains(&name));
+                self.key.abandonments += u32::from(own.is_some() && is_awaited);
                 (Answer::Done, News::ClaimAgain)
             }
         };
-        (answer, Some((name, news)))
+        message.push((name, news));
+        (answer, message)
     }
 
-    fn store(&mut self, value: Name) {
+    fn store(&mut self, value: (Name, Age), loads: Vec<Running>) {
         self.key = Key::default();
         self.has_other_key &= self.rejects_newcomers;
         if !self.has_other_key {
-            self.key.value = Some((value, Age::Fresh));
+            (self.key.value, self.key.loads) = (Some(value), loads);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::real::Real;
-use super::spec::{Age, Answer, Key, Name, Op, Spec};
+use super::spec::{Age, Answer, Key, Name, Op, Running, Spec};
 use crate::fixture::{self, seconds};
 
 /// The value that the key starts with.
@@ -12,6 +12,8 @@ const FIRST: Name = 1;
 pub const HOLDER: Name = 2;
 /// Leases that were superseded before the start.
 pub const SUPERSEDED: [Name; 2] = [3, 4];
+/// The lease that has taken the holder's over, if one has.
+pub const SUCCESSOR: Name = 8;
 /// Callers that have joined the holder's load, if it has nothing to serve.
 pub const JOINED: [Name; 2] = [5, 6];
 
@@ -31,6 +33,8 @@ pub enum Load {
     Retrying,
     /// Loading, and the lease has run out.
     Overdue,
+    /// As `Overdue`, and a second load has begun.
+    TakenOver,
     BackingOff,
     /// Loading for a waiter, after one abandonment.
     Inherited,
@@ -43,7 +47,7 @@ pub struct Start(pub Option<Age>, pub Load);
 
 impl Start {
     pub fn has_holder(self) -> bool {
-        matches!(self.1, Load::Loading | Load::Retrying | Load::Overdue | Load::Inherited)
+        !matches!(self.1, Load::Idle | Load::Marked | Load::BackingOff | Load::Paused)
     }
 
     pub fn has_waiters(self) -> bool {
@@ -75,16 +79,19 @@ impl Start {
 
     /// Superseded leases and waiters are there only if one of `ops` names them.
     pub fn spec(self, ops: &[Op]) -> Spec {
-        let valid_lease = self.has_holder().then_some(HOLDER);
+        let is_taken_over = self.1 == Load::TakenOver;
+        let is_overdue = is_taken_over || self.1 == Load::Overdue;
+        let holder = Running { is_overdue, is_taken_over, ..Running::new(HOLDER) };
+        let successor = is_taken_over.then_some(Running::new(SUCCESSOR));
         let key = Key {
             value: self.0.map(|age| (FIRST, age)),
-            valid_lease,
-            is_overdue: self.1 == Load::Overdue,
+            loads: self.has_holder().then_some(holder).into_iter().chain(successor).collect(),
             failures: self.failures(),
             abandonments: self.abandonments(),
         };
-        let held = named(SUPERSEDED, ops).chain(valid_lease).collect();
-        let waiters = self.waiters(ops).map(|name| (name, valid_lease)).collect();
+        let running = || key.loads.iter().map(|load| load.name);
+        let held = named(SUPERSEDED, ops).chain(running()).collect();
+        let waiters = self.waiters(ops).map(|name| (name, running().collect())).collect();
         Spec { key, held, waiters, ..Spec::default() }
     }
 
@@ -122,8 +129,11 @@ impl Start {
         if self.has_holder() {
             win(HOLDER);
         }
-        if self.1 == Load::Overdue {
+        if matches!(self.1, Load::Overdue | Load::TakenOver) {
             real.clock.advance(seconds(LEASE));
+        }
+        if self.1 == Load::TakenOver {
+            win(SUCCESSOR);
         }
         self.waiters(ops).for_each(|name| assert_eq!(real.claim(name), Answer::Wait));
         real

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hash};
 
 use super::Cache;
 use crate::engine::LoadKey;
-use crate::load::{Answer, AnswerOrFuture, Background, Call, Load, LoadOptions, Loading, Target};
+use crate::load::{Answer, AnswerOrFuture, Background, Call, LoadOptions, OwnedLoad, Target};
 use crate::runtime::park::{Caller, block_on};
 use crate::runtime::task::Task;
 use crate::runtime::time::Nanos;
@@ -76,9 +76,8 @@ where
         F: Future<Output = Result<Item<V>, E>> + Send + 'static,
     {
         let wait = options.timeout.unwrap_or(self.engine().settings.wait_timeout);
-        let closure = Closure { load, timeout: wait.max(SHORTEST_LOAD_TIMEOUT) };
-        Call::new(self.core(), Caller::Task, options)
-            .get_in_background(target, Spawning { spawner, closure })
+        let spawning = Spawning { spawner, load, timeout: wait.max(SHORTEST_LOAD_TIMEOUT) };
+        Call::new(self.core(), Caller::Task, options).get_in_background(target, spawning)
     }
 }
 
@@ -115,47 +114,33 @@ impl<K, V, S> Cache<K, V, S> {
     /// As [`shut_down`](Self::shut_down), for async code. The shutdown begins when the future is
     /// first polled. Dropping the future after that ends the wait, but not the shutdown.
     pub async fn shut_down_async(&self) {
-        self.core().shut_down().finished().await;
+        self.core().shutdown.begin().finished().await;
     }
 }
 
 struct Spawning<P, L> {
     spawner: P,
-    closure: Closure<L>,
-}
-
-#[derive(Clone)]
-struct Closure<L> {
     load: L,
     timeout: Nanos,
 }
 
-impl<K, V, E, P: Fn(Task), L: Clone> Background<K, V, E> for Spawning<P, L>
+impl<K, V: Send + 'static, E, P: Fn(Task), L, F> Background<K, V, E> for Spawning<P, L>
 where
-    Closure<L>: Load<K, V, E>,
+    L: FnOnce(Option<Previous<V>>) -> F + Clone + Send + 'static,
+    F: Future<Output = Result<Item<V>, E>> + Send + 'static,
 {
-    type Loader = Closure<L>;
-
-    fn loader(&self) -> Closure<L> {
-        self.closure.clone()
+    fn load(&self) -> OwnedLoad<K, V, E> {
+        let load = self.load.clone();
+        OwnedLoad {
+            timeout: self.timeout,
+            prepare: Box::new(|mut keys| {
+                let previous = keys.pop().and_then(|(_, previous)| previous);
+                Box::pin(async { load(previous).await.map(|item| vec![item]) })
+            }),
+        }
     }
 
     fn spawn(&self, task: Task) {
         (self.spawner)(task);
-    }
-}
-
-impl<K, V, E, L, F> Load<K, V, E> for Closure<L>
-where
-    L: FnOnce(Option<Previous<V>>) -> F + Send + 'static,
-    F: Future<Output = Result<Item<V>, E>> + Send + 'static,
-{
-    fn timeout(&self) -> Nanos {
-        self.timeout
-    }
-
-    fn load(self, mut keys: Vec<(&K, Option<Previous<V>>)>) -> Loading<V, E> {
-        let loading = (self.load)(keys.pop().and_then(|(_, previous)| previous));
-        Box::pin(async { loading.await.map(|item| vec![item]) })
     }
 }

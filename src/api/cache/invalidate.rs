@@ -4,7 +4,6 @@ use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 
 use super::Cache;
-use crate::engine::Mark;
 use crate::load::tier::Change;
 
 impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
@@ -61,12 +60,13 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     }
 
     /// Makes the key's value stale: [`get`](Self::get) no longer returns it, and the next loading
-    /// call reloads it. Returns whether the key had a value, fresh or stale. A load that is already
-    /// running is not stored.
+    /// call reloads it. Returns whether the key had a value, fresh or stale. The result of a load
+    /// that is already running is stored as stale too.
     ///
     /// Unlike after [`invalidate`](Self::invalidate), other loading calls get the old value during
-    /// the reload, and also if it fails. That lasts until the value's TTL and stale windows would
-    /// have ended. A value with no TTL is therefore served for as long as its reloads fail.
+    /// the reload, and also if it fails. If the value has stale windows, they count from this
+    /// call. If it has none, it is served until its TTL would have ended. So a value with neither
+    /// is served for as long as its reloads fail.
     ///
     /// ```
     /// let cache = herdless::Cache::new(10);
@@ -81,11 +81,12 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.engine().mark(self.hash_to_write(key), key, Mark::Stale)
+        self.engine().mark_stale(self.hash_to_write(key), key)
     }
 
     /// [Invalidates](Self::invalidate) every key, one after another. A key that is written
-    /// meanwhile may stay.
+    /// meanwhile may stay, but not one that is loaded meanwhile: its loader may have read a value
+    /// that had yet to go.
     pub fn invalidate_all(&self) {
         self.core().before_change(Change::All);
         self.engine().invalidate_all();

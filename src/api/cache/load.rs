@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, Hash};
 use equivalent::Equivalent;
 
 use super::Cache;
-use crate::engine::{Accept, LoadKey, Lookup};
+use crate::engine::{LoadKey, Lookup};
 use crate::load::{
     AcceptedAbsence, Answer, AnswerOrFuture, Call, Claim, LoadOptions, Target, is_running,
     load_absent,
@@ -227,7 +227,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        match load_absent(self.core(), &target, Accept::Stale, |_| load().map(Item::new)) {
+        match load_absent(self.core(), &target, |_| load().map(Item::new)) {
             Ok(answer) => answer.map(|served| served.value),
             Err(load) => self.load_value_by_claim(target, load),
         }
@@ -243,9 +243,9 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        let call =
-            Call::new(self.core(), Caller::Thread, LoadOptions::new()).plain(AcceptedAbsence::None);
-        call.get_or_load_by_claim(target, load).map(|served| served.value)
+        let call = Call::new(self.core(), Caller::Thread, LoadOptions::new())
+            .without_previous(AcceptedAbsence::None);
+        call.get_or_load(target, load).map(|served| served.value)
     }
 
     #[inline(never)]
@@ -259,8 +259,8 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         E: Send + Sync + 'static,
         F: Future<Output = Result<V, E>>,
     {
-        let call =
-            Call::new(self.core(), Caller::Task, LoadOptions::new()).plain(AcceptedAbsence::None);
+        let call = Call::new(self.core(), Caller::Task, LoadOptions::new())
+            .without_previous(AcceptedAbsence::None);
         call.get_or_load_async(target, |_| load(), |loaded| loaded.map(Item::new))
     }
 

@@ -177,8 +177,8 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
     fn call(&self, caller: Caller, returns: Returns) -> Call<'c, K, V> {
         let call = Call::new(self.cache.core(), caller, self.options);
         match returns {
-            Returns::Value => call.plain(AcceptedAbsence::None),
-            Returns::OptionalValue => call.plain(AcceptedAbsence::Any),
+            Returns::Value => call.without_previous(AcceptedAbsence::None),
+            Returns::OptionalValue => call.without_previous(AcceptedAbsence::Any),
             Returns::CertainValue => call.infallible(),
         }
     }

@@ -16,7 +16,6 @@ pub use update::UpdateError;
 
 use crate::api::cache::Cache;
 use crate::api::hash::RandomState;
-use crate::engine::Mark;
 use crate::load::LoadOptions;
 
 /// A handle for the calls on one key of a [`Cache`]. From [`Cache::entry`].
@@ -128,7 +127,7 @@ impl<Q: AsKey<K>, K, V, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
     /// Makes the key's value stale, so that the next loading call reloads it. See
     /// [`Cache::mark_stale`].
     pub fn mark_stale(&self) -> bool {
-        self.cache.engine().mark(self.cache.hash_to_write(&self.key), &self.key, Mark::Stale)
+        self.cache.engine().mark_stale(self.cache.hash_to_write(&self.key), &self.key)
     }
 }
 

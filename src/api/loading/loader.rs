@@ -13,7 +13,7 @@ use crate::value::item::{Item, Previous};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 type LoadFn<K, V, E> =
-    dyn Fn(Vec<(&K, Option<Previous<V>>)>, fn(&K) -> K) -> Loading<V, E> + Send + Sync;
+    dyn Fn(Vec<(K, Option<Previous<V>>)>, fn(&K) -> K) -> Loading<V, E> + Send + Sync;
 type Spawner = Box<dyn Fn(Task) + Send + Sync>;
 type FailureHandler<K, E> = dyn Fn(&K, &LoadError<E>) + Send + Sync;
 
@@ -34,6 +34,7 @@ type FailureHandler<K, E> = dyn Fn(&K, &LoadError<E>) + Send + Sync;
 /// | `Item::new(value).ttl(..).tag(..)` | Store it with settings of its own |
 /// | [`previous.unchanged()`](Previous::unchanged) | The old value is still right |
 /// | [`Item::new(value).transient()`](Item::transient) | Return the value, but do not store it |
+/// | [`Item::failed(error)`](Item::failed) | This key has failed |
 /// | [`Item::absent()`] | The key has no value |
 #[must_use]
 pub struct Loader<K, V, E> {
@@ -60,7 +61,7 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
             None,
             Box::new(move |keys, _| {
                 Box::pin(ready(
-                    keys.into_iter().map(|(key, previous)| load(key, previous)).collect(),
+                    keys.into_iter().map(|(key, previous)| load(&key, previous)).collect(),
                 ))
             }),
         )
@@ -88,9 +89,9 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
     {
         Self::new(
             Some(Box::new(spawner)),
-            Box::new(move |mut keys, clone| {
+            Box::new(move |mut keys, _| {
                 let (key, previous) = keys.remove(0);
-                let loading = load(clone(key), previous);
+                let loading = load(key, previous);
                 Box::pin(async { loading.await.map(|item| vec![item]) })
             }),
         )
@@ -105,7 +106,12 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
     /// collecting keys meanwhile.
     ///
     /// `load` returns pairs of a key and its item, in any order. A key that it leaves out is
-    /// [absent](Item::absent). An error fails every key in the batch.
+    /// [absent](Item::absent). An error fails every key in the batch, and a
+    /// [failed item](Item::failed) fails its key alone.
+    ///
+    /// `load` may ask the cache for other keys, and those that it asks for at once form a batch
+    /// with no delay. If it asks for a key of its own batch, that key is loaded once more, by
+    /// itself.
     ///
     /// ```
     /// use std::time::Duration;
@@ -131,7 +137,7 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
         let loader = Self::new(
             None,
             Box::new(move |keys, clone| {
-                let keys = keys.iter().map(|(key, _)| *key);
+                let keys = keys.iter().map(|(key, _)| key);
                 let rows = load(keys.clone().map(clone).collect());
                 Box::pin(ready(rows.map(|rows| items(rows, keys))))
             }),
@@ -155,9 +161,8 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
         let loader = Self::new(
             Some(Box::new(spawner)),
             Box::new(move |keys, clone| {
-                let [asked, keys]: [Vec<K>; 2] =
-                    [(); 2].map(|()| keys.iter().map(|(key, _)| clone(key)).collect());
-                let loading = load(asked);
+                let keys: Vec<K> = keys.into_iter().map(|(key, _)| key).collect();
+                let loading = load(keys.iter().map(clone).collect());
                 Box::pin(async move { loading.await.map(|rows| items(rows, keys.iter())) })
             }),
         );
@@ -170,9 +175,8 @@ impl<K: 'static, V: Send + 'static, E: Send + 'static> Loader<K, V, E> {
 
     /// How long one load may run before it fails with [`LoadError::Timeout`]. Default 30 s.
     ///
-    /// An async load is then cancelled. A blocking one cannot be. Until it returns, it keeps its
-    /// thread and counts towards the [load cap](crate::Builder::max_concurrent_loads), and its
-    /// result is not stored.
+    /// An async load is then cancelled. A blocking one cannot be. It keeps its thread until it
+    /// returns, and a value that it then brings is stored as any late result is.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
@@ -208,7 +212,7 @@ fn items<'k, K: Hash + Eq + 'k, V>(
     rows: impl IntoIterator<Item = (K, Item<V>)>,
     keys: impl Iterator<Item = &'k K>,
 ) -> Vec<Item<V>> {
-    in_order(rows, keys).into_iter().map(|item| item.unwrap_or_else(Item::absent)).collect()
+    in_order(rows, keys).map(|item| item.unwrap_or_else(Item::absent)).collect()
 }
 
 impl<K, V, E> fmt::Debug for Loader<K, V, E> {

@@ -172,8 +172,9 @@ where
     /// Starts a new load of the key, and does not wait for it. Callers get the old value meanwhile.
     /// To wait for the new value, use [`LoadOptions::reload`] instead.
     ///
-    /// It ends any [backoff](crate::Builder::backoff), and a load of the key that is already
-    /// running is not stored. The new load may not begin at once:
+    /// It ends any [backoff](crate::Builder::backoff). A load of the key that is already running
+    /// goes on, and its result is served until the new one comes. The new load may not begin at
+    /// once:
     ///
     /// - If two loaders of this key are running, it begins when one of them ends. Further calls of
     ///   `refresh` share it.

@@ -4,13 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Loader;
-use crate::load::{Background, Batcher, Load, Loading, OnFailure};
+use crate::load::{Background, Batcher, OnFailure, OwnedLoad};
 use crate::runtime::pool::Pool;
 use crate::runtime::task::Task;
-use crate::runtime::time::{Nanos, nanos};
+use crate::runtime::time::nanos;
 use crate::runtime::util::contain_panic;
 use crate::value::error::LoadError;
-use crate::value::item::Previous;
 
 pub(super) struct OwnedLoader<K, V, E> {
     loader: Arc<Loader<K, V, E>>,
@@ -38,21 +37,25 @@ impl<K, V, E> OwnedLoader<K, V, E> {
     }
 }
 
-impl<K: Clone + Send + Sync + 'static, V: 'static, E: 'static> Background<K, V, E>
+impl<K: Clone + Send + Sync + 'static, V: Send + 'static, E: 'static> Background<K, V, E>
     for &OwnedLoader<K, V, E>
 {
-    type Loader = Arc<Loader<K, V, E>>;
-
-    fn loader(&self) -> Self::Loader {
-        self.loader.clone()
+    fn load(&self) -> OwnedLoad<K, V, E> {
+        let (loader, pool) = (self.loader.clone(), self.pool.clone());
+        OwnedLoad {
+            timeout: nanos(loader.timeout),
+            prepare: Box::new(|keys| {
+                let keys = keys.into_iter().map(|(key, old)| (key.clone(), old)).collect();
+                Box::pin(async move {
+                    let load = || (loader.load)(keys, K::clone);
+                    if let Some(pool) = pool { pool.load(load) } else { load() }.await
+                })
+            }),
+        }
     }
 
     fn spawn(&self, task: Task) {
         OwnedLoader::spawn(self, task);
-    }
-
-    fn blocks(&self) -> bool {
-        self.pool.is_some()
     }
 
     fn on_failure(&self, key: &K) -> Option<OnFailure<E>> {
@@ -65,16 +68,6 @@ impl<K: Clone + Send + Sync + 'static, V: 'static, E: 'static> Background<K, V, 
 
     fn batcher(&self) -> Option<&Arc<Batcher<K, V, E>>> {
         self.batcher.as_ref()
-    }
-}
-
-impl<K: Clone + 'static, V: 'static, E: 'static> Load<K, V, E> for Arc<Loader<K, V, E>> {
-    fn timeout(&self) -> Nanos {
-        nanos(self.timeout)
-    }
-
-    fn load(self, keys: Vec<(&K, Option<Previous<V>>)>) -> Loading<V, E> {
-        (self.load)(keys, K::clone)
     }
 }
 

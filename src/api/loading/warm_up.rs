@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::LoadingCache;
 use crate::api::hash::RandomState;
 use crate::load::{Call, LoadOptions};
-use crate::runtime::park::{Caller, block_on, unless};
+use crate::runtime::park::{Caller, block_on, unless, yield_now};
 use crate::runtime::signal::Signal;
 use crate::runtime::task::Task;
 use crate::runtime::time::nanos;
@@ -133,7 +133,7 @@ where
                     Caller::Task.sleep(&clock, next).await;
                 }
             };
-            unless(rounds, unless(services.shutdown_begun().finished(), stop.finished())).await;
+            unless(rounds, unless(services.shutdown.begun.finished(), stop.finished())).await;
         }));
         schedule
     }
@@ -171,18 +171,6 @@ where
         .await;
         failures
     }
-}
-
-async fn yield_now() {
-    let mut has_yielded = false;
-    poll_fn(|context| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }
 
 impl<K, V, E, S> fmt::Debug for WarmUp<K, V, E, S> {

@@ -94,7 +94,7 @@ impl<K, V> Engine<K, V> {
                     break;
                 }
                 // No waker may run under the lock, so a load that this stops learns it at its turn.
-                self.before_superseding(found);
+                self.before_overtaking(found, None);
                 if writer.remove(found).is_ok() {
                     break 'search Some(found);
                 }

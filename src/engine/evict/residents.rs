@@ -2,7 +2,7 @@
 
 use crate::engine::{Engine, Reader};
 use crate::policy::{Access, Handle, Residents};
-use crate::raw::entry::{EntryRef, State};
+use crate::raw::entry::EntryRef;
 use crate::raw::table::{Found, QuickLookup};
 use crate::runtime::time::Nanos;
 
@@ -67,7 +67,7 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'_, 'g, K, V, IS_PLAI
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_loading(&self, found: Self::Entry) -> bool {
-        matches!(found.state(), State::Loading(_))
+        found.live().is_loading()
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::Update;
 use crate::engine::leased::leased;
 use crate::engine::tags::stamp_tags;
-use crate::engine::write::WriteAttempt;
-use crate::engine::{Engine, LoadKey, ManualClaimant, find};
-use crate::raw::entry::State;
+use crate::engine::write::{WriteAttempt, supersede};
+use crate::engine::{Engine, LoadKey, Release, RemovalCause, Wish, Writer, find};
 use crate::raw::state::Raced;
-use crate::raw::table::Absence;
-use crate::value::flight::Flight;
+use crate::raw::table::{Absence, Found};
+use crate::value::flight::{Flight, Work};
+use crate::value::history::Mark;
 use crate::value::item::StoreMode;
 
 pub(crate) enum UpdateClaim<'e, K, V> {
@@ -38,36 +38,35 @@ impl<K, V: Clone> Engine<K, V> {
         key: &impl LoadKey<K>,
         id: u64,
     ) -> UpdateClaim<'_, K, V> {
-        let mut updater = ManualClaimant { flight_id: id, wants_previous: false };
-        let mut absence = Absence::default();
-        let won = |flight, current: Option<V>| {
-            let (had_fresh_value, tag_generation) = (current.is_some(), self.tag_generation());
-            let lease = UpdateLease { engine: self, hash, flight, had_fresh_value, tag_generation };
-            UpdateClaim::Won(lease, current)
-        };
-        self.table.write(|writer| {
+        let (wish, mut absence) = (Wish::manual(id, Work::Update), Absence::default());
+        let claimed = self.table.write(|writer| {
             loop {
                 let Some(found) = find(*writer, hash, key) else {
-                    let grant = self.first_grant(&mut updater);
-                    match self.add_placeholder(writer, hash, key.to_key(), grant, &mut absence) {
-                        Ok(flight) => return won(flight, None),
-                        Err(_) => continue,
+                    match self.grant_first(writer, hash, key.to_key(), &wish, &mut absence) {
+                        Some(won) => return Ok((won.flight, None)),
+                        None => continue,
                     }
                 };
-                if let State::Loading(load) = found.state()
-                    && !load.can_be_taken(self.clock.exact(), false)
+                if let Some(load) = self.history(found.live()).leader(Mark::Due)
+                    && !load.has_run_out(self.clock.exact())
                 {
-                    match found.live().share_flight() {
-                        Some(load) if load.outcome.join() => return UpdateClaim::Loading(load),
-                        _ => continue,
+                    match load.outcome.join() {
+                        true => return Err(load.clone()),
+                        false => continue,
                     }
                 }
                 // Cloned before the CAS, so that a panic cannot strand a lease.
                 let current = self.use_fresh(found).cloned();
-                if let Some(claimed) = self.claim_found(writer, found, &mut updater, None) {
-                    return won(claimed.flight, current);
+                if let Some(won) = self.grant(writer, found, &wish, None) {
+                    return Ok((won.flight, current));
                 }
             }
+        });
+        claimed.map_or_else(UpdateClaim::Loading, |(flight, current)| {
+            let had_fresh_value = current.is_some();
+            let tag_generation = self.begin_reading(hash, &flight);
+            let lease = UpdateLease { engine: self, hash, flight, had_fresh_value, tag_generation };
+            UpdateClaim::Won(lease, current)
         })
     }
 }
@@ -79,11 +78,13 @@ impl<K: Eq, V: Clone> UpdateLease<'_, K, V> {
         // Taken only under a valid lease, so that an unused answer is dropped under no pin.
         let mut answer = Some((key, update));
         engine.table.write(|writer| {
-            let old = leased(*writer, hash, flight).ok_or(Raced)?;
+            let old = self.unchanged(writer).ok_or(Raced)?;
             let (key, update) = answer.take().ok_or(Raced)?;
             let fresh = had_fresh_value.then_some(old);
             let Some(new) = engine.replacement(hash, &key, fresh, update) else {
-                return engine.publish_absence(hash, flight).then_some(None).ok_or(Raced);
+                let remove = |found| engine.discard(writer, found, RemovalCause::Invalidated);
+                while remove(self.unchanged(writer).ok_or(Raced)?).is_err() {}
+                return Ok(None);
             };
             let mode = if new.is_transient { StoreMode::Transient } else { StoreMode::Store };
             let (mut pair, mut attempt) = ((key, new.value.clone()), WriteAttempt::new(hash, mode));
@@ -91,9 +92,12 @@ impl<K: Eq, V: Clone> UpdateLease<'_, K, V> {
             engine.index_tags(&new.stamp, flight.id, &mut attempt);
             let is_outdated = stamp_tags(&new.stamp)
                 .is_some_and(|tags| engine.tags.invalidated_since(tags, tag_generation));
-            while !is_outdated && let Some(found) = leased(*writer, hash, flight) {
+            while !is_outdated && let Some(found) = self.unchanged(writer) {
                 match engine.store(writer, Some(found), pair, &new.stamp, &mut attempt) {
-                    Ok(()) => return Ok(Some(new.value)),
+                    Ok(()) => {
+                        supersede(Some(found));
+                        return Ok(Some(new.value));
+                    }
                     Err(back) => pair = back,
                 }
             }
@@ -101,11 +105,19 @@ impl<K: Eq, V: Clone> UpdateLease<'_, K, V> {
             Err(Raced)
         })
     }
+
+    /// The key's entry, unless it has been changed, marked or taken over since the claim.
+    fn unchanged<'g>(&self, writer: Writer<'g, K, V>) -> Option<Found<'g, K, V>> {
+        leased(*writer, self.hash, &self.flight).filter(|found| {
+            let history = self.engine.history(found.live());
+            history.leader(Mark::None).is_some_and(|leader| Arc::ptr_eq(leader, &self.flight))
+        })
+    }
 }
 
 impl<K, V> Drop for UpdateLease<'_, K, V> {
     fn drop(&mut self) {
-        self.engine.release(self.hash, &self.flight);
-        self.flight.supersede();
+        self.engine.release(self.hash, &self.flight, Release::Quietly);
+        self.flight.dismiss_waiters();
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::{Entry, EntryRef};
 use crate::raw::state::{StateWord, Word};
 use crate::runtime::time::Nanos;
-use crate::value::flight::{Flight, History};
+use crate::value::flight::Flight;
+use crate::value::history::History;
 
 /// An entry, with a word read from it that is not terminal.
 pub(crate) struct Live<'g, K, V> {
@@ -24,9 +25,12 @@ impl<K, V> Copy for Live<'_, K, V> {}
 
 /// A live word, with the record that it names.
 pub(crate) enum State<'g, V> {
-    Fresh { until: Nanos },
-    Stale(&'g History),
-    Loading(&'g Flight<V>),
+    Fresh {
+        until: Nanos,
+    },
+    /// A placeholder that nothing has happened to since this flight added it.
+    FirstLoad(&'g Flight<V>),
+    History(&'g History<V>),
 }
 
 impl<'g, K, V> Live<'g, K, V> {
@@ -94,16 +98,32 @@ impl<'g, K, V> Live<'g, K, V> {
         // count is retired only after the word changes: during our pin at the earliest.
         unsafe {
             if self.word.names_a_flight() {
-                State::Loading(&*ptr::with_exposed_provenance(self.word.record()))
+                State::FirstLoad(&*ptr::with_exposed_provenance(self.word.record()))
             } else {
-                State::Stale(&*ptr::with_exposed_provenance(self.word.record()))
+                State::History(&*ptr::with_exposed_provenance(self.word.record()))
             }
         }
     }
 
-    /// A handle on the load in flight that outlasts the pin.
+    /// The key's running loads, oldest first.
+    #[inline]
+    pub fn flights(self) -> impl Iterator<Item = &'g Flight<V>> {
+        let (first, loads) = match self.state() {
+            State::Fresh { .. } => (None, &[][..]),
+            State::FirstLoad(flight) => (Some(flight), &[][..]),
+            State::History(history) => (None, &history.loads[..]),
+        };
+        first.into_iter().chain(loads.iter().map(|load| &*load.flight))
+    }
+
+    #[inline]
+    pub fn is_loading(self) -> bool {
+        self.flights().next().is_some()
+    }
+
+    /// A handle on a placeholder's first load that outlasts the pin.
     pub fn share_flight(self) -> Option<Arc<Flight<V>>> {
-        let State::Loading(_) = self.state() else { return None };
+        let State::FirstLoad(_) = self.state() else { return None };
         let flight = ptr::with_exposed_provenance::<Flight<V>>(self.word.record());
         // SAFETY: the address came from `Arc::into_raw`, and is alive as in `state`.
         unsafe {

@@ -142,6 +142,15 @@ impl<K, V> Entry<K, V> {
         }
     }
 
+    /// Has an entry that was just written with a value start with a history.
+    ///
+    /// # Safety
+    /// `cell` holds that entry and is unshared. `history` came from `into_record`.
+    pub(super) unsafe fn write_history(cell: NonNull<Self>, history: usize) {
+        // SAFETY: the caller's. The word that this replaces is fresh, and so owns nothing.
+        unsafe { (*cell.as_ptr()).state = StateWord::new(Word::history(history)) };
+    }
+
     /// Takes the key and value back out of an entry that was never shared.
     ///
     /// # Safety

@@ -1,13 +1,14 @@
-//! How a stale or loading word owns one count of its record's `Arc`.
+//! How a state word owns one count of its record's `Arc`.
 
 use std::ptr;
 use std::sync::Arc;
 
 use crate::raw::state::{RECORD_ALIGN, Word};
-use crate::value::flight::{Flight, History};
+use crate::value::flight::Flight;
+use crate::value::history::History;
 
 pub(in crate::raw) enum Record<V> {
-    History(Arc<History>),
+    History(Arc<History<V>>),
     Flight(Arc<Flight<V>>),
 }
 
@@ -21,7 +22,7 @@ pub(in crate::raw) fn into_record<T>(record: Arc<T>) -> usize {
 /// The count that `word` owned. Pinned readers may still be using the record.
 ///
 /// # Safety
-/// `word` is stale or loading, and came from an entry with values `V`. The caller displaced it,
+/// `word` names a record, and came from an entry with values `V`. The caller displaced it,
 /// or is dropping its table, and calls this once.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(in crate::raw) unsafe fn take_record<V>(word: Word) -> Record<V> {

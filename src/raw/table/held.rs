@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 
 use super::{Found, Reader, Table};
-use crate::raw::entry::{Entry, State};
+use crate::raw::entry::Entry;
 use crate::raw::reclaim::EntryHold;
 
 /// Keeps these entries allocated, and delays the freeing of no others.
@@ -35,7 +35,7 @@ impl<K, V, L> Table<K, V, L> {
             value: found.value().map(Into::into),
             hash: found.entry().hash(),
             id: found.entry().id(),
-            was_loading: matches!(found.state(), State::Loading(_)),
+            was_loading: found.live().is_loading(),
         };
         HeldEntries { entries: entries.iter().map(held).collect(), _hold: hold }
     }

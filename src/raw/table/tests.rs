@@ -9,7 +9,8 @@ use super::{Found, HeldEntries, Locked, Reader, Table, Writer};
 use crate::raw::entry::{Content, EntryRef, State};
 use crate::raw::reclaim::{BriefPin, LazyArray, Pin, ViewPin};
 use crate::raw::state::Raced;
-use crate::value::flight::{Flight, Grant, History};
+use crate::value::flight::{Flight, Grant, Work};
+use crate::value::history::{History, Load};
 use crate::value::lifetime::Stamp;
 use crate::value::removal::RemovalCause;
 
@@ -24,9 +25,12 @@ fn table() -> TestTable {
 }
 
 fn flight() -> Arc<Flight<Value>> {
-    let (is_manual, is_queued, is_nested) = (false, false, false);
-    let grant = Grant { id: 0, is_manual, is_queued, is_nested, takeovers: 0, lease_end: 10 };
-    Flight::new(None, grant, History::default())
+    let (work, is_queued) = (Work::Loader, false);
+    Flight::new(None, Grant { id: 0, work, is_queued, takeovers: 0, lease_end: 10 })
+}
+
+fn loading(flight: &Arc<Flight<Value>>) -> History<Value> {
+    History::of(None).with_loads([Load::new(flight.clone())])
 }
 
 /// A key is its own hash.
@@ -65,9 +69,9 @@ fn every_change_refuses_an_entry_of_another_table() {
     assert!(panics(|| ours.read(&theirs.pin_view()).find(1, |_| true).is_some()));
     assert!(panics(|| ours.hold(&[stored])));
     ours.write(|writer| {
-        assert!(panics(|| writer.claim(stored, flight())));
-        assert!(panics(|| writer.make_stale(stored, History::default())));
-        assert!(panics(|| writer.replace(stored, (1, value.clone()), STAMP, 0)));
+        assert!(panics(|| writer.make_fresh(stored, 10)));
+        assert!(panics(|| writer.set_history(stored, History::of(None))));
+        assert!(panics(|| writer.replace(stored, (1, value.clone()), STAMP, 0, None)));
         assert!(panics(|| writer.remove(stored)));
         assert!(panics(|| writer.tell_listener(stored, RemovalCause::Replaced)));
         assert!(panics(|| writer.lock(2).fill(placeholder, value.clone(), 10, 10)));
@@ -89,11 +93,13 @@ fn a_found_entry_wins_one_change_and_loses_every_later_one() {
         let found = find(*writer, 1);
         assert_eq!(writer.remove(found), Ok(()));
         assert_eq!(writer.remove(found), Err(Raced));
-        assert_eq!(writer.claim(found, flight.clone()), Err(Raced));
-        assert_eq!(writer.make_stale(found, History::default()), Err(Raced));
-        assert!(writer.replace(found, (1, value.clone()), STAMP, 0).is_err());
+        assert!(panics(|| writer.make_fresh(found, 10)), "a placeholder has no value");
+        assert_eq!(writer.set_history(found, loading(&flight)), Err(Raced));
+        let history = Some(&loading(&flight));
+        assert!(writer.replace(found, (1, value.clone()), STAMP, 0, history).is_err());
+        assert!(writer.replace(found, (1, value.clone()), STAMP, 0, None).is_err());
         assert!(writer.lock(1).fill(found, value.clone(), 10, 10).is_err());
-        assert!(found.again().is_none() && matches!(found.state(), State::Loading(_)));
+        assert!(found.again().is_none() && matches!(found.state(), State::FirstLoad(_)));
     });
     drop(table);
     assert_eq!((Arc::strong_count(&value), Arc::strong_count(&flight)), (1, 1));
@@ -118,14 +124,15 @@ fn only_a_placeholder_is_filled_and_only_under_its_own_lock() {
 }
 
 #[test]
-fn one_flight_in_many_words_and_twice_in_one_is_counted_for_each() {
+fn one_flight_in_many_words_and_histories_is_counted_for_each() {
     let (table, flight) = (table(), flight());
     (1..=2).for_each(|key| admit(&table, key, Content::Placeholder(&flight)));
     table.write(|writer| {
         let first_look = find(*writer, 1);
-        writer.make_stale(first_look, History::default()).unwrap();
-        writer.claim(find(*writer, 1), flight.clone()).unwrap();
-        assert_eq!(writer.remove(first_look), Ok(()));
+        writer.set_history(first_look, loading(&flight)).unwrap();
+        let (pair, history) = ((1, Value::default()), Some(&loading(&flight)));
+        assert!(writer.replace(find(*writer, 1), pair, STAMP, 0, history).is_ok());
+        assert_eq!(writer.make_fresh(find(*writer, 1), 10), Ok(()));
     });
     churn(&table);
     drop(table);
@@ -176,7 +183,9 @@ fn an_entry_found_before_a_resize_is_changed_in_the_new_generation() {
     table.write(|outer| {
         let found = find(*outer, 1);
         (2..200).for_each(|key| admit(&table, key, Content::Value(value.clone(), STAMP)));
-        assert!(table.write(|inner| inner.replace(found, (1, value.clone()), STAMP, 0).is_ok()));
+        assert!(
+            table.write(|inner| inner.replace(found, (1, value.clone()), STAMP, 0, None).is_ok())
+        );
         outer.remove(found.again().unwrap()).unwrap();
         assert!(outer.find(1, |_| true).is_none());
     });

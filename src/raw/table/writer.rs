@@ -3,7 +3,7 @@
 
 use std::mem::needs_drop;
 use std::ops::{ControlFlow, Deref};
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::generation::{Generation, SlotRef, SlotValue};
@@ -12,9 +12,11 @@ use crate::raw::entry::{
     ChainStep, Content, Entry, EntryRef, Identity, Record, into_record, take_record,
 };
 use crate::raw::reclaim::{RemovalNotice, RetiredRecord, StripeRef};
-use crate::raw::state::{Raced, StateWord, Word};
+use crate::raw::state::{Raced, Word};
 use crate::runtime::sync::Ordering;
-use crate::value::flight::{Flight, History};
+use crate::runtime::time::Nanos;
+use crate::value::flight::Flight;
+use crate::value::history::History;
 use crate::value::lifetime::Stamp;
 use crate::value::removal::RemovalCause;
 
@@ -49,41 +51,36 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         Self { reader, stripe }
     }
 
-    /// Makes `flight` the key's only valid lease.
-    pub fn claim(self, found: Found<'g, K, V>, flight: Arc<Flight<V>>) -> Result<(), Raced> {
-        // SAFETY: a loading word names a flight.
-        unsafe { self.install(found, flight, StateWord::transition_to_loading) }
-    }
-
-    /// Leaves the key with its value, `history` and no valid lease.
-    pub fn make_stale(self, found: Found<'g, K, V>, history: History) -> Result<(), Raced> {
-        // SAFETY: a stale word names a history.
-        unsafe { self.install(found, Arc::new(history), StateWord::transition_to_stale) }
-    }
-
-    /// # Safety
-    /// `transition` leads to the kind of word that names a `T`.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn install<T>(
-        self,
-        found: Found<'g, K, V>,
-        record: Arc<T>,
-        transition: fn(&StateWord, Word, usize) -> Result<(), Raced>,
-    ) -> Result<(), Raced> {
+    /// Leaves the key with its value, if it has one, and `history`.
+    pub fn set_history(self, found: Found<'g, K, V>, history: History<V>) -> Result<(), Raced> {
         self.table.assert_owns(found);
-        let record = into_record(record);
-        let result = transition(found.live.state_word(), found.live.word(), record);
+        let record = into_record(Arc::new(history));
+        let result = found.live.state_word().transition_to_history(found.live.word(), record);
         // SAFETY: either we displaced the word, or it never took our count.
         unsafe {
             match result {
                 Ok(()) => self.retire_record(found.live.word()),
-                Err(Raced) => drop(Arc::<T>::from_raw(ptr::with_exposed_provenance(record))),
+                Err(Raced) => self.retire_named_by(Word::history(record)),
             }
         }
         result
     }
 
-    /// Gives the key a new entry, or the key and value back if the word changed.
+    /// Leaves the key with its value and no history.
+    ///
+    /// # Panics
+    /// If it has no value.
+    pub fn make_fresh(self, found: Found<'g, K, V>, until: Nanos) -> Result<(), Raced> {
+        self.table.assert_owns(found);
+        assert!(!found.is_placeholder());
+        found.live.state_word().transition_to_fresh(found.live.word(), until)?;
+        // SAFETY: we displaced the word.
+        unsafe { self.retire_record(found.live.word()) };
+        Ok(())
+    }
+
+    /// Gives the key a new entry, or the key and value back if the word changed. The entry is
+    /// fresh, unless it is given a `history`.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn replace(
         self,
@@ -91,16 +88,23 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         (key, value): (K, V),
         stamp: &Stamp,
         access: u16,
+        history: Option<&History<V>>,
     ) -> Result<EntryRef<'g, K, V>, (K, V)> {
         self.table.assert_owns(found);
         let (old, old_size) = (found.entry(), found.entry().size());
         let content = Content::Value(value, stamp);
         let size = content.size();
         let cell = self.create(Identity { hash: old.hash(), id: old.id(), access }, key, content);
+        let record = history.map(|history| into_record(Arc::new(history.clone())));
+        if let Some(record) = record {
+            // SAFETY: written just above with a value, and not shared yet.
+            unsafe { Entry::write_history(cell, record) };
+        }
         let successor = cell.as_ptr().expose_provenance();
         if found.live.state_word().transition_to_replaced(found.live.word(), successor).is_err() {
-            // SAFETY: written just above with a value, and never shared.
+            // SAFETY: written just above with a value, and never shared. So the record is ours.
             unsafe {
+                record.inspect(|&record| self.retire_named_by(Word::history(record)));
                 let pair = Entry::unwrite(cell);
                 self.stripe.free(cell, size);
                 return Err(pair);
@@ -187,14 +191,18 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
     }
 
     /// # Safety
-    /// As for `retire_record`, and `word` is not fresh.
+    /// As for `retire_record`, or `word` was never stored. It is not fresh.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn retire_named_by(self, word: Word) {
         // SAFETY: the caller's.
         match unsafe { take_record::<V>(word) } {
             Record::Flight(flight) => self.table.arena.retire_flight(self.stripe, flight),
             Record::History(history) => {
-                // SAFETY: a history is `Send`, and borrows nothing.
+                // Each flight may hold a value for its waiters, which has to be accounted for.
+                for load in history.loads.iter().filter(|load| !load.flight.is_reusable()) {
+                    self.table.arena.retire_flight(self.stripe, load.flight.clone());
+                }
+                // SAFETY: a history may be dropped wherever and whenever its table's values may.
                 self.stripe.retire_record(unsafe { RetiredRecord::new(history) }, 1);
             }
         }

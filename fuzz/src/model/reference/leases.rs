@@ -19,8 +19,6 @@ pub struct Setbacks {
     /// With the last error.
     failures: Option<(Streak, u32)>,
     abandonments: Option<Streak>,
-    /// A claim before its end goes on with the doubled lease.
-    takeovers: Option<Streak>,
 }
 
 impl Setbacks {
@@ -29,13 +27,12 @@ impl Setbacks {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.pauses().chain(self.takeovers).next().is_none()
+        self.pauses().next().is_none()
     }
 
     pub(super) fn deadlines(&self, setup: Setup) -> impl Iterator<Item = Deadline> {
         let [_, longest] = setup.backoff();
-        let pauses = self.pauses().flat_map(move |pause| [pause.until, pause.until.plus(longest)]);
-        pauses.chain(self.takeovers.map(|takeovers| takeovers.until))
+        self.pauses().flat_map(move |pause| [pause.until, pause.until.plus(longest)])
     }
 
     pub(super) fn are_forgotten(&self, now: Nanos, setup: Setup) -> bool {
@@ -43,10 +40,22 @@ impl Setbacks {
     }
 }
 
+/// What has been asked of a key since a load began, least first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Mark {
+    None,
+    Due,
+    Stale(Nanos),
+    Void,
+}
+
 pub struct Load {
     key: Key,
     pub lease_end: Nanos,
     takeovers: u32,
+    pub(super) mark: Mark,
+    is_taken_over: bool,
+    is_update: bool,
     /// Those of the value that the claim found.
     pub previous_terms: Terms,
     /// How many tag invalidations there had been when it began.
@@ -54,14 +63,14 @@ pub struct Load {
     has_had_waiters: bool,
     /// What its waiters get, once it has ended.
     pub(super) outcome: Option<Option<u32>>,
-    /// One of its value's tags was invalidated while it ran.
-    is_outdated: bool,
+    /// `Some` if one of that value's tags was invalidated after so many others, while it loaded.
+    good_through: Option<usize>,
 }
 
 impl Load {
     /// For a waiter that came after so many tag invalidations.
     pub fn outcome_for(&self, tags_invalidated: usize) -> Option<Option<u32>> {
-        let may_take = !self.is_outdated || tags_invalidated == self.tags_invalidated;
+        let may_take = self.good_through.is_none_or(|last| tags_invalidated <= last);
         self.outcome.map(|value| value.filter(|_| may_take))
     }
 }
@@ -90,7 +99,7 @@ pub enum Verdict {
         previous: Option<u32>,
     },
     Follow {
-        load: usize,
+        leader: usize,
     },
     BackOff {
         error: u32,
@@ -117,21 +126,31 @@ impl Reference {
         will_do.then(|| self.serve(key))
     }
 
-    /// The key's load, if its lease has not run out.
-    fn running(&self, key: Key) -> Option<usize> {
-        self.slots.get(&key)?.lease.filter(|&load| self.now < self.loads[load].lease_end)
+    /// The key's loads that a caller may take a result from, with the one that has the lease last.
+    pub fn joinable(&self, key: Key) -> Vec<usize> {
+        let mut loads = self.slots.get(&key).map_or(Vec::new(), |slot| slot.loads.clone());
+        loads.retain(|&load| self.loads[load].mark <= Mark::Due);
+        loads.sort_by_key(|&load| !self.loads[load].is_taken_over);
+        loads
     }
 
-    fn follow(&mut self, load: usize) -> Verdict {
-        self.loads[load].has_had_waiters = true;
-        Verdict::Follow { load }
+    fn leader(&self, key: Key, tolerated: Mark) -> Option<usize> {
+        let leads = |load: &Load| load.mark <= tolerated && !load.is_taken_over;
+        self.slots.get(&key)?.loads.iter().copied().rfind(|&load| leads(&self.loads[load]))
+    }
+
+    /// The leader, if its lease has not run out.
+    fn running(&self, key: Key, tolerated: Mark) -> Option<usize> {
+        self.leader(key, tolerated).filter(|&load| self.now < self.loads[load].lease_end)
     }
 
     pub fn claim(&mut self, key: Key, accept: Accept, claimant: Claimant) -> Verdict {
         if accept == Accept::Reloaded {
             self.mark_due(key);
         }
-        let (now, running) = (self.now, self.running(key));
+        let tolerated = if accept == Accept::Reloaded { Mark::None } else { Mark::Due };
+        let (now, running) = (self.now, self.running(key, tolerated));
+        let is_refreshing = self.running(key, Mark::None).is_some();
         let slot = &*self.slots.entry(key).or_default();
         let will_do = slot.value.as_ref().is_some_and(|value| match accept {
             Accept::Stale => value.is_before(value.stale_until, now),
@@ -146,70 +165,77 @@ impl Reference {
         let lasts = |streak: &Streak| now < streak.until.earliest;
         let error = slot.setbacks.failures.filter(|(streak, _)| lasts(streak)).map(|last| last.1);
         let is_abandoned = slot.setbacks.abandonments.as_ref().is_some_and(lasts);
-        let is_paused = slot.lease.is_none() && (error.is_some() || is_abandoned);
+        let is_paused = error.is_some() || is_abandoned;
 
-        if will_do && (!is_due || running.is_some()) {
+        if will_do && (!is_due || is_refreshing || is_paused) {
             return self.serve(key);
         }
-        if (is_paused || running.is_some() && is_outage)
+        let running = running.filter(|_| !will_do);
+        if (if running.is_some() { is_outage } else { is_paused })
             && let Some(served) = self.fall_back(key, accept)
         {
             return served;
         }
         match (running, error) {
-            (Some(load), _) => self.follow(load),
-            (_, Some(error)) if is_paused && claimant != Claimant::CertainCall => {
-                Verdict::BackOff { error }
+            (Some(leader), _) => {
+                for load in self.joinable(key) {
+                    self.loads[load].has_had_waiters = true;
+                }
+                Verdict::Follow { leader }
             }
+            (_, Some(error)) if claimant != Claimant::CertainCall => Verdict::BackOff { error },
             _ if is_abandoned && claimant != Claimant::Manual => {
-                let load = self.lease(key);
+                let load = self.lease(key, tolerated, false);
                 self.release(load);
                 Verdict::Paused
             }
-            _ if is_abandoned && is_paused => Verdict::Paused,
+            _ if is_abandoned => Verdict::Paused,
             _ => {
                 if will_do {
                     self.touch(key);
                 }
                 self.loads_begun += 1;
-                Verdict::Lead { load: self.lease(key), previous }
+                let load = self.lease(key, if will_do { Mark::None } else { tolerated }, false);
+                Verdict::Lead { load, previous }
             }
         }
     }
 
     /// `None` if the update has to wait for a load.
     pub fn claim_for_update(&mut self, key: Key) -> Option<usize> {
-        if let Some(load) = self.running(key) {
-            self.follow(load);
+        if let Some(load) = self.running(key, Mark::Due) {
+            self.loads[load].has_had_waiters = true;
             return None;
         }
         self.get(key);
-        Some(self.lease(key))
+        Some(self.lease(key, Mark::Due, true))
     }
 
-    fn lease(&mut self, key: Key) -> usize {
+    fn lease(&mut self, key: Key, tolerated: Mark, is_update: bool) -> usize {
+        if let Some(overdue) = self.leader(key, tolerated) {
+            self.loads[overdue].is_taken_over = true;
+        }
         let (now, load) = (self.now, self.loads.len());
         let slot = self.slots.entry(key).or_default();
-        let takeovers = if let Some(holder) = slot.lease.replace(load) {
-            self.loads[holder].outcome = Some(None);
-            self.loads[holder].takeovers + 1
-        } else {
-            if slot.is_spent(now, self.setup) {
-                slot.setbacks = Setbacks::default();
-            }
-            let lasting = slot.setbacks.takeovers.filter(|streak| now < streak.until.earliest);
-            lasting.map_or(0, |streak| streak.count)
-        };
+        if slot.loads.is_empty() && slot.is_spent(now, self.setup) {
+            slot.setbacks = Setbacks::default();
+        }
+        let last = slot.loads.last().map(|&last| &self.loads[last]);
+        let takeovers = last.filter(|last| last.is_taken_over).map_or(0, |last| last.takeovers + 1);
+        slot.loads.push(load);
         let previous_terms = slot.value.map_or_else(Terms::default, |value| value.terms);
         self.loads.push(Load {
             key,
             lease_end: self.lease_end(takeovers),
             takeovers,
+            mark: Mark::None,
+            is_taken_over: false,
+            is_update,
             previous_terms,
             tags_invalidated: self.invalidated_tags.len(),
             has_had_waiters: false,
             outcome: None,
-            is_outdated: false,
+            good_through: None,
         });
         load
     }
@@ -218,8 +244,12 @@ impl Reference {
         self.now + doubled(self.setup.lease.nanos().max(MILLISECOND), takeovers)
     }
 
-    pub fn is_valid(&self, load: usize) -> bool {
-        self.slots.get(&self.loads[load].key).is_some_and(|slot| slot.lease == Some(load))
+    fn is_running(&self, load: usize) -> bool {
+        self.slots.get(&self.loads[load].key).is_some_and(|slot| slot.loads.contains(&load))
+    }
+
+    pub fn may_update(&self, load: usize) -> bool {
+        self.leader(self.loads[load].key, Mark::None) == Some(load)
     }
 
     /// Whether one of these tags has been invalidated since the load began.
@@ -228,26 +258,46 @@ impl Reference {
         !terms.is_absent() && since.iter().any(|&tag| terms.tags[tag])
     }
 
-    /// `Some` while the lease is valid.
+    /// `Some` while the key knows of the load.
     fn setbacks(&mut self, load: usize) -> Option<&mut Setbacks> {
         let slot = self.slots.get_mut(&self.loads[load].key)?;
-        (slot.lease == Some(load)).then_some(&mut slot.setbacks)
+        slot.loads.contains(&load).then_some(&mut slot.setbacks)
     }
 
     pub fn renew(&mut self, load: usize) -> bool {
-        if self.is_valid(load) {
-            self.loads[load].lease_end = self.lease_end(self.loads[load].takeovers);
+        let Load { mark, is_taken_over, takeovers, .. } = self.loads[load];
+        let is_valid = self.is_running(load) && mark <= Mark::Due && !is_taken_over;
+        if is_valid {
+            self.loads[load].lease_end = self.lease_end(takeovers);
         }
-        self.is_valid(load)
+        is_valid
     }
 
     pub fn publish(&mut self, load: usize, value: &Value, terms: Terms) -> bool {
-        let (key, is_outdated) = (self.loads[load].key, self.is_outdated(load, terms));
-        self.loads[load].outcome.get_or_insert((!terms.is_absent()).then_some(value.id));
-        self.loads[load].is_outdated = is_outdated;
-        if is_outdated || !self.is_valid(load) {
+        let Load { key, mark, tags_invalidated, .. } = self.loads[load];
+        let (is_outdated, answer) =
+            (self.is_outdated(load, terms), (!terms.is_absent()).then_some(value.id));
+        self.loads[load].outcome.get_or_insert(answer);
+        if is_outdated || mark == Mark::Void || !self.is_running(load) {
+            self.loads[load].good_through = is_outdated.then_some(tags_invalidated);
             self.release(load);
             return false;
+        }
+        let running = self.slots[&key].loads.iter().copied().filter(|&other| other != load);
+        let (earlier, later): (Vec<_>, Vec<_>) = running.partition(|&other| other < load);
+        earlier.into_iter().for_each(|ended| _ = self.loads[ended].outcome.get_or_insert(answer));
+        for &later in &later {
+            if self.loads[later].is_update {
+                self.loads[later].mark = Mark::Void;
+            }
+        }
+        let is_kept = !terms.is_absent() && !terms.is_transient() && self.fits(value);
+        if !is_kept && !later.is_empty() {
+            // The later loads need the entry, so its value stays there, unserved.
+            let slot = self.slots.get_mut(&key).unwrap();
+            slot.value.iter_mut().for_each(|value| value.end_now());
+            (slot.loads, slot.setbacks) = (later, Setbacks::default());
+            return true;
         }
         if terms.is_absent() {
             self.remove(key, RemovalCause::Invalidated);
@@ -258,17 +308,18 @@ impl Reference {
             self.slots.remove(&key);
         }
         self.store(key, value, terms, true);
+        if let Some(slot) = self.slots.get_mut(&key) {
+            slot.value.iter_mut().for_each(|value| value.mark(mark));
+            slot.loads = later;
+        }
         true
     }
 
-    /// Leaves the key as the claim found it, but for the count of takeovers.
+    /// Ends a load that brought no answer.
     pub fn release(&mut self, load: usize) {
-        let count = self.loads[load].takeovers;
-        let until = Deadline::exactly(self.lease_end(count));
-        if let Some(setbacks) = self.setbacks(load).filter(|_| count > 0) {
-            setbacks.takeovers = Some(Streak { count, until });
-        }
-        self.end(load);
+        self.loads[load].outcome.get_or_insert(None);
+        self.slots.values_mut().for_each(|slot| slot.loads.retain(|&other| other != load));
+        self.forget_empty_slots();
     }
 
     /// A lease that is dropped. That counts against the key only if somebody waited for it.
@@ -287,14 +338,7 @@ impl Reference {
             let failures = streak.map(|streak| (streak, error));
             *setbacks = Setbacks { failures, ..Setbacks::default() };
         }
-        self.end(load);
-    }
-
-    fn end(&mut self, load: usize) {
-        self.loads[load].outcome.get_or_insert(None);
-        if self.is_valid(load) {
-            self.end_lease(self.loads[load].key);
-        }
+        self.release(load);
     }
 }
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use herdless::RemovalCause;
 pub use leases::{Accept, Claimant, Verdict};
-use leases::{Load, Setbacks};
+use leases::{Load, Mark, Setbacks};
 
 use super::setup::{FOREVER, MILLISECOND, Nanos, Setup, Share, Span, Terms};
 use crate::{Key, Value};
@@ -28,6 +28,10 @@ impl Deadline {
         Self { earliest: time, latest: time }
     }
 
+    fn no_later_than(self, time: Nanos) -> Self {
+        Self { earliest: self.earliest.min(time), latest: self.latest.min(time) }
+    }
+
     fn plus(self, span: Nanos) -> Self {
         Self { earliest: self.earliest + span, latest: self.latest + span }
     }
@@ -42,6 +46,8 @@ pub struct Stored {
     expires: Deadline,
     stale_until: Deadline,
     gone_at: Deadline,
+    /// Those of `stale_while_revalidate` and `stale_if_error`.
+    windows: [Nanos; 2],
     idle_at: Nanos,
     is_marked_stale: bool,
     is_marked_due: bool,
@@ -59,13 +65,28 @@ impl Stored {
     fn is_gone(&self, now: Nanos) -> bool {
         !self.is_before(self.gone_at, now)
     }
+
+    fn mark(&mut self, mark: Mark) {
+        self.is_marked_due |= mark != Mark::None;
+        let Mark::Stale(at) = mark else { return };
+        let [revalidate, if_error] = self.windows;
+        if revalidate.max(if_error) > 0 {
+            self.stale_until = self.stale_until.no_later_than(at + revalidate);
+            self.gone_at = self.gone_at.no_later_than(at + revalidate.max(if_error));
+        }
+        self.is_marked_stale = true;
+    }
+
+    fn end_now(&mut self) {
+        (self.expires, self.stale_until, self.gone_at) = [Deadline::exactly(0); 3].into();
+    }
 }
 
 #[derive(Default)]
 pub struct Slot {
     pub value: Option<Stored>,
-    /// The load whose lease is valid.
-    pub lease: Option<usize>,
+    /// Those that began after the last write or invalidation, and after the value's own.
+    loads: Vec<usize>,
     setbacks: Setbacks,
 }
 
@@ -103,7 +124,9 @@ impl Reference {
                 all.extend([value.refresh_at, value.expires, value.stale_until, value.gone_at]);
                 all.push(Deadline::exactly(value.idle_at));
             }
-            all.extend(slot.lease.map(|load| Deadline::exactly(self.loads[load].lease_end)));
+            all.extend(
+                slot.loads.iter().map(|&load| Deadline::exactly(self.loads[load].lease_end)),
+            );
             all.extend(slot.setbacks.deadlines(self.setup));
         }
         all
@@ -176,7 +199,7 @@ impl Reference {
         if terms.is_absent() {
             return self.remove(key, RemovalCause::Invalidated);
         }
-        if let Some(load) = self.slots.get(&key).and_then(|slot| slot.lease) {
+        for &load in self.slots.get(&key).into_iter().flat_map(|slot| &slot.loads) {
             self.loads[load].outcome = Some(None);
         }
         self.store(key, value, terms, false);
@@ -196,10 +219,17 @@ impl Reference {
         }
     }
 
+    fn weight_of(&self, value: &Value) -> u64 {
+        if self.setup.weighted { value.weight.max(1).into() } else { 1 }
+    }
+
+    fn fits(&self, value: &Value) -> bool {
+        self.weight_of(value) <= self.capacity
+    }
+
     fn store(&mut self, key: Key, value: &Value, terms: Terms, was_loaded: bool) {
         self.remove(key, RemovalCause::Replaced);
-        let setup = self.setup;
-        let weight = if setup.weighted { value.weight.max(1).into() } else { 1 };
+        let (setup, weight) = (self.setup, self.weight_of(value));
         if terms.is_transient() {
             return;
         }
@@ -231,6 +261,7 @@ impl Reference {
             expires,
             stale_until: expires.plus(revalidate),
             gone_at: expires.plus(revalidate.max(if_error)),
+            windows: [revalidate, if_error],
             idle_at: self.idle_at(),
             is_marked_stale: false,
             is_marked_due: false,
@@ -238,33 +269,45 @@ impl Reference {
         self.slots.insert(key, Slot { value: Some(stored), ..Slot::default() });
     }
 
-    /// Ends the key's lease, and keeps the rest.
-    pub fn end_lease(&mut self, key: Key) {
-        self.slots.entry(key).or_default().lease = None;
+    fn forget_empty_slots(&mut self) {
         self.slots.retain(|_, slot| {
-            slot.value.is_some() || slot.lease.is_some() || !slot.setbacks.is_empty()
+            slot.value.is_some() || !slot.loads.is_empty() || !slot.setbacks.is_empty()
         });
     }
 
-    pub fn mark_stale(&mut self, key: Key) {
-        if let Some(value) = &mut self.slots.entry(key).or_default().value {
-            value.is_marked_stale = true;
+    fn mark_loads(&mut self, key: Key, mark: Mark) {
+        for &load in self.slots.get(&key).into_iter().flat_map(|slot| &slot.loads) {
+            let old = &mut self.loads[load].mark;
+            if mark > *old && !matches!((*old, mark), (Mark::Stale(_), Mark::Stale(_))) {
+                *old = mark;
+            }
         }
-        self.end_lease(key);
+    }
+
+    fn mark(&mut self, key: Key, mark: Mark) {
+        self.mark_loads(key, mark);
+        if let Some(value) = self.slots.get_mut(&key).and_then(|slot| slot.value.as_mut()) {
+            value.mark(mark);
+        }
+    }
+
+    pub fn void_loads(&mut self, key: Key) {
+        self.mark_loads(key, Mark::Void);
+    }
+
+    pub fn mark_stale(&mut self, key: Key) {
+        self.mark(key, Mark::Stale(self.now));
     }
 
     fn mark_due(&mut self, key: Key) {
-        let slot = self.slots.entry(key).or_default();
-        slot.setbacks = Setbacks::default();
-        if let Some(value) = &mut slot.value {
-            value.is_marked_due = true;
-        }
-        self.end_lease(key);
+        self.mark(key, Mark::Due);
+        self.slots.entry(key).or_default().setbacks = Setbacks::default();
+        self.forget_empty_slots();
     }
 
     /// Whether the key has no load, nothing to serve and nothing to remember.
     pub fn is_spent(&self, key: Key) -> bool {
-        let is_spent = |slot: &Slot| slot.lease.is_none() && slot.is_spent(self.now, self.setup);
+        let is_spent = |slot: &Slot| slot.loads.is_empty() && slot.is_spent(self.now, self.setup);
         self.slots.get(&key).is_some_and(is_spent)
     }
 

@@ -20,7 +20,8 @@ use super::stripe::{SharedSlabs, Stripe};
 use super::views::{ViewGuard, Views};
 use super::{EntryHold, RemovalListener, StripeRef};
 use crate::raw::entry::{Entry, EntryRef};
-use crate::value::flight::{Flight, History};
+use crate::value::flight::Flight;
+use crate::value::history::History;
 use crate::value::lifetime::{Detail, Extras};
 
 /// While this is borrowed, its arena frees nothing that was retired after the pin began.
@@ -85,7 +86,7 @@ unsafe impl<K: Send + Sync, V: Send + Sync> Send for Arena<K, V> {}
 const _: () = {
     const fn is_shareable<T: Send + Sync>() {}
     const fn check<V: Send + Sync>() {
-        is_shareable::<(Flight<V>, History, Detail, Extras)>();
+        is_shareable::<(Flight<V>, History<V>, Detail, Extras)>();
     }
     check::<()>();
 };

@@ -70,13 +70,7 @@ impl Limiter {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_enter(self: &Arc<Self>) -> Option<Permit<'_>> {
-        Some(self.permit(self.try_take()?, None))
-    }
-
-    /// As `try_enter`, for a caller that will itself [`leave`](Self::leave) the stripe.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn try_take(&self) -> Option<StripeIndex> {
-        self.gate.try_enter(thread_number())
+        Some(self.permit(self.gate.try_enter(thread_number())?, None))
     }
 
     /// `None` if the queue is full.
@@ -156,12 +150,6 @@ impl Permit<'_> {
     /// Whether it had to queue, and others still do.
     pub fn is_in_demand(&self) -> bool {
         self.turn.is_some() && self.limiter.queued() > 0
-    }
-
-    /// For a permit that never queued. The caller is to [leave](Limiter::leave) the stripe.
-    pub fn into_stripe(mut self) -> StripeIndex {
-        debug_assert!(self.turn.is_none());
-        std::mem::replace(&mut self.stripe, NOTHING)
     }
 
     pub fn detach(mut self) -> Permit<'static> {

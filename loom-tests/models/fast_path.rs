@@ -32,16 +32,16 @@ pub fn models() -> Vec<Model> {
         ("maintain", maintain, &[(None, loaded)]),
     ];
     let model = |(name, call, outcomes): (&str, Call, &[Outcome])| {
-        Model::showing(format!("short path: a miss | {name}"), outcomes.to_vec(), move || {
+        Model::showing(format!("fast path: a miss | {name}"), outcomes.to_vec(), move || {
             beside(call)
         })
         .bounded(3)
     };
     let mut models = Vec::from(races.map(model));
     let pooled =
-        Model::showing("short path: join | publish, reuse the flight", [false, true], reuse);
+        Model::showing("fast path: join | publish, reuse the flight", [false, true], reuse);
     models.push(pooled.with_pins(Pins::On).bounded(2));
-    let growth = Model::showing("short path: a miss | growth", [()], growing);
+    let growth = Model::showing("fast path: a miss | growth", [()], growing);
     models.push(growth.with_pins(Pins::On).bounded(2));
     models
 }

@@ -1,7 +1,7 @@
 //! Loaders that still run after their key has moved on.
 //!
-//! A write, an invalidation or a takeover takes a flight out of the state word, but cannot stop
-//! its loader. It lists the flight here first, so that the key's next load knows how many run.
+//! A write, an invalidation, a mark or a takeover lets another load of the key begin, but cannot
+//! stop the running loader. It lists that here first, so that the next load knows how many run.
 
 use std::collections::HashMap;
 use std::ptr;
@@ -9,84 +9,84 @@ use std::sync::Arc;
 
 use super::Engine;
 use super::striped::Striped;
-use crate::raw::entry::State;
 use crate::raw::table::Found;
 use crate::runtime::signal::Signal;
 use crate::runtime::sync::{AtomicUsize, Ordering};
 use crate::runtime::time::Nanos;
-use crate::value::flight::Flight;
+use crate::value::flight::{Flight, Work};
+use crate::value::history::{History, Mark};
 
 /// How many of a key's loaders may run at once, not counting those whose lease has run out.
 const LOADERS_PER_KEY: usize = 2;
 
 #[derive(Default)]
-pub(super) struct SupersededLoads {
+pub(super) struct OvertakenLoaders {
     /// How many are listed, by a few bits of the hash, so that other keys' loads need not look.
-    /// Relaxed: a count rises before the CAS that supersedes the flight, and the next claim acquires that.
+    /// Relaxed: a count rises before the CAS that overtakes the flight, and the next claim acquires that.
     counts: [AtomicUsize; 32],
     /// By hash. Keys that share one share their limit too.
-    lists: Striped<HashMap<u32, Vec<SupersededLoad>>>,
+    lists: Striped<HashMap<u32, Vec<OvertakenLoader>>>,
 }
 
 #[derive(Clone)]
-struct SupersededLoad {
+struct OvertakenLoader {
     /// The flight's address. Its holder takes it off the list before letting go of it.
     flight: usize,
     lease_end: Nanos,
     ended: Arc<Signal<()>>,
 }
 
-/// What a load has to wait for before its loader may begin.
-pub(crate) enum Obstacle {
-    /// It has been superseded itself, and need not run at all.
-    Superseded,
-    /// Any of these loaders' ends, or the time `until`.
-    Loaders { ends: Vec<Arc<Signal<()>>>, until: Nanos },
+/// What a load has to wait for before its loader may begin: any of these loaders' ends, or the
+/// time `until`.
+pub(crate) struct Obstacle {
+    pub ends: Vec<Arc<Signal<()>>>,
+    pub until: Nanos,
 }
 
 impl<K, V> Engine<K, V> {
-    /// Must come before a CAS that takes a flight out of the word. Returns the flight if its
-    /// loader will never run, so that the winner of the CAS has to tell its waiters.
+    /// Must come before a CAS that gives the key the history `next`, or none. Each of its loads
+    /// that is then no longer the one to wait for is listed, or stopped if it has not begun.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn before_superseding<'g>(&self, found: Found<'g, K, V>) -> Option<&'g Flight<V>> {
-        let State::Loading(flight) = found.state() else { return None };
-        self.superseded.stop_or_list(found.entry().hash(), flight).then_some(flight)
+    pub(super) fn before_overtaking(&self, found: Found<'_, K, V>, next: Option<&History<V>>) {
+        for flight in found.live().flights() {
+            let newest = next.and_then(|next| next.loads.last());
+            if !newest.is_some_and(|newest| newest.is(flight) && newest.mark == Mark::None) {
+                self.overtaken.stop_or_list(found.entry().hash(), flight);
+            }
+        }
     }
 
     /// Records that the flight's loader has returned, or will never run. Once for each flight.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn end_loader(&self, hash: u32, flight: &Flight<V>) {
         if flight.end() {
-            self.superseded.remove(hash, ptr::from_ref(flight).addr());
+            self.overtaken.remove(hash, ptr::from_ref(flight).addr());
         }
     }
 
     /// Whether a key with this hash may have an [`Obstacle`].
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn has_superseded_loads(&self, hash: u32) -> bool {
-        self.superseded.count(hash).load(Ordering::Relaxed) > 0
+    pub fn has_overtaken_loaders(&self, hash: u32) -> bool {
+        self.overtaken.count(hash).load(Ordering::Relaxed) > 0
     }
 
-    /// Whether a superseded loader of another key is still running.
-    pub fn others_are_superseded(&self, hash: u32) -> bool {
+    /// Whether an overtaken loader of another key is still running.
+    pub fn others_are_overtaken(&self, hash: u32) -> bool {
         let mut any = false;
-        self.superseded.lists.for_each(|list| any |= list.keys().any(|other| *other != hash));
+        self.overtaken.lists.for_each(|list| any |= list.keys().any(|other| *other != hash));
         any
     }
 
-    /// What keeps the key's next loader, that of `own`, from beginning. The key's loaders may
+    /// What keeps the key's next loader from beginning. The key's loaders may
     /// hold so many `permits`, those that hang included.
-    pub fn obstacle(&self, hash: u32, own: Option<&Flight<V>>, permits: usize) -> Option<Obstacle> {
-        if !self.has_superseded_loads(hash) {
+    pub fn obstacle(&self, hash: u32, permits: usize) -> Option<Obstacle> {
+        if !self.has_overtaken_loaders(hash) {
             return None;
         }
         let mut running = Vec::new();
-        self.superseded
+        self.overtaken
             .lists
             .for_each(|list| running.extend(list.get(&hash).into_iter().flatten().cloned()));
-        if own.is_some_and(|own| running.iter().any(|l| l.flight == ptr::from_ref(own).addr())) {
-            return Some(Obstacle::Superseded);
-        }
         let now = self.clock.exact();
         let lease_ends = running.iter().map(|listed| listed.lease_end).filter(|end| now < *end);
         let until = if running.len() >= permits {
@@ -96,24 +96,21 @@ impl<K, V> Engine<K, V> {
         } else {
             return None;
         };
-        Some(Obstacle::Loaders { ends: running.into_iter().map(|l| l.ended).collect(), until })
+        Some(Obstacle { ends: running.into_iter().map(|l| l.ended).collect(), until })
     }
 }
 
-impl SupersededLoads {
+impl OvertakenLoaders {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn count(&self, hash: u32) -> &AtomicUsize {
         &self.counts[(hash >> 27) as usize]
     }
 
-    /// True if it stopped the flight. Waits for no lock.
+    /// Waits for no lock.
     #[inline(never)]
-    fn stop_or_list<V>(&self, hash: u32, flight: &Flight<V>) -> bool {
-        if flight.is_manual || flight.has_ended() {
-            return false;
-        }
-        if flight.revoke_if_queued() {
-            return true;
+    fn stop_or_list<V>(&self, hash: u32, flight: &Flight<V>) {
+        if flight.work != Work::Loader || flight.has_ended() || flight.revoke_if_queued() {
+            return;
         }
         // The stripe is held from before the mark, so whoever sees the mark finds the record.
         self.lists.with_any(|list| {
@@ -121,13 +118,12 @@ impl SupersededLoads {
             if flight.mark_listed() {
                 let (lease_end, ended) = (flight.lease_end(), Arc::new(Signal::new()));
                 let listed =
-                    SupersededLoad { flight: ptr::from_ref(flight).addr(), lease_end, ended };
+                    OvertakenLoader { flight: ptr::from_ref(flight).addr(), lease_end, ended };
                 list.entry(hash).or_default().push(listed);
             } else {
                 self.count(hash).fetch_sub(1, Ordering::Relaxed);
             }
         });
-        false
     }
 
     #[cold]
@@ -151,7 +147,7 @@ impl SupersededLoads {
 }
 
 /// Its loaders can no longer report their ends, so the loads that wait for them are woken now.
-impl Drop for SupersededLoads {
+impl Drop for OvertakenLoaders {
     fn drop(&mut self) {
         let mut running = Vec::new();
         self.lists.for_each(|list| running.extend(list.drain().flat_map(|(_, listed)| listed)));

@@ -1,4 +1,4 @@
-//! The list of superseded loaders: never three at once, and no record or wake-up lost.
+//! The list of overtaken loaders: never three at once, and no record or wake-up lost.
 
 use std::cell::{Cell, RefCell};
 

@@ -1,0 +1,280 @@
+//! Calls that run their own loader, for one key or many.
+//!
+//! Only the last steps of each call are generic in the loader, so a program has one copy of the rest.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::mem::take;
+use std::panic::resume_unwind;
+use std::pin::pin;
+use std::sync::Arc;
+
+use super::call::{AcceptedAbsence, Answer};
+use super::drive::{AnswerOrFuture, Call, Driver, Key, KeyResult, Progress, Target};
+use super::fast::FastLoad;
+use super::host::Core;
+use super::job::{Job, Patience};
+use super::lease::{Brought, brought};
+use super::run::{Run, Scope, Stop};
+use super::running::{self, LoaderId};
+use super::start::start;
+use super::waits::Wait;
+use crate::engine::{Accept, LoadKey};
+use crate::runtime::park::{Caller, Timer, block_on};
+use crate::runtime::time::Nanos;
+use crate::value::flight::Flight;
+use crate::value::item::{Item, Previous};
+
+/// Has the index of its key.
+type OwnJob<'c, K, V> = Job<K, V, &'c Core<K, V>, usize>;
+
+/// A call, and the run of its loader that is under way.
+struct OwnLoads<'c, 'k, K, V, Q: ?Sized, E> {
+    run: Option<Run<'c, K, V, &'c Core<K, V>, usize>>,
+    /// The keys whose leases ended before that run. They wait only after it, or the other waiters
+    /// of a load that was handed over would wait for this call to take it on.
+    stopped: Vec<(usize, Vec<Arc<Flight<V>>>)>,
+    driver: Driver<'c, 'k, K, V, Q, E>,
+}
+
+impl<'c, 'k, K, V: Clone, Q, E> OwnLoads<'c, 'k, K, V, Q, E>
+where
+    Q: LoadKey<K> + ?Sized,
+    E: Send + Sync + 'static,
+{
+    fn new(driver: Driver<'c, 'k, K, V, Q, E>) -> Box<Self> {
+        Box::new(Self { run: None, stopped: Vec::new(), driver })
+    }
+
+    /// Waits until the caller's loader is to run. `None` once every key has its answer instead.
+    async fn next_run(&mut self) -> Option<Scope> {
+        let core = self.driver.call.core;
+        loop {
+            for (index, flights) in take(&mut self.stopped) {
+                self.driver.follow_own(index, flights);
+            }
+            if !self.driver.has_leads().await {
+                return None;
+            }
+            let leads = take(&mut self.driver.leads).into_iter();
+            let jobs: Vec<_>;
+            (self.stopped, jobs) = leads.map(|it| ((it.job.owner, it.flights), it.job)).unzip();
+            let patience = self.patience(&jobs);
+            let (id, permit) = (take(&mut self.driver.call.run_id), self.driver.call.permit.take());
+            // So that a loader which waits for this load can lend it a permit.
+            let _wait = Wait::begin(id);
+            let Some(mut run) = start(&core.services, id, jobs, permit, patience).await else {
+                continue;
+            };
+
+            // A run keeps its jobs in order.
+            let mut running = run.jobs.iter().map(|job| job.owner).peekable();
+            self.stopped.retain(|(index, _)| running.next_if_eq(index).is_none());
+            let span = core.tracer.span(run.jobs.len());
+            run.jobs.iter_mut().for_each(|job| job.lease.span = span.clone());
+            self.run = Some(run);
+            // A blocking loader cannot be cancelled.
+            let is_timed = patience.caller == Caller::Task && patience.cut_off != Nanos::MAX;
+            let timer =
+                is_timed.then(|| Box::new(Timer::new(core.clock.clone(), patience.cut_off)));
+            return Some(Scope { loader: LoaderId { cache: core.address(), id }, span, timer });
+        }
+    }
+
+    fn patience(&mut self, jobs: &[OwnJob<'c, K, V>]) -> Patience {
+        let (terms, Call { core, caller, options, .. }) =
+            (self.driver.call.terms(), &self.driver.call);
+        // A soft timeout gives the leases up only if each key has an old value to take.
+        let has_old_value = |job: &OwnJob<'c, K, V>| {
+            self.driver.may_take_old_value(job.owner)
+                && job.facts.life.is_some_and(|life| !life.is_gone(core.clock.now()))
+        };
+        let is_soft = terms.soft_deadline < terms.deadline && jobs.iter().all(has_old_value);
+        let deadline_if = |applies: bool| if applies { terms.deadline } else { Nanos::MAX };
+        Patience {
+            caller: *caller,
+            until: if is_soft { terms.soft_deadline } else { terms.deadline },
+            cut_off: deadline_if(options.timeout.is_some()),
+            yields_after: deadline_if(*caller == Caller::Task),
+            is_nested: running::is_loading(),
+            always_queues: terms.is_infallible,
+        }
+    }
+
+    fn jobs(&mut self) -> &mut [OwnJob<'c, K, V>] {
+        self.run.as_mut().map_or(&mut [], |run| &mut run.jobs)
+    }
+
+    async fn end_run(&mut self, returned: Result<Result<Vec<Brought<V, E>>, E>, Stop>) {
+        let (Some(run), call) = (self.run.take(), &self.driver.call) else { return };
+        let (results, panic) = match returned {
+            Ok(returned) => run.end(&call.core.services, Some(returned)).await,
+            Err(Stop::Panic(panic)) => (run.end(&call.core.services, None).await.0, Some(panic)),
+            Err(Stop::Timeout) => {
+                let results = run.jobs.iter().map(|job| (job.owner, Err(call.timed_out())));
+                let results = results.collect();
+                drop(run);
+                (results, None)
+            }
+        };
+        if let Some(panic) = panic {
+            resume_unwind(panic);
+        }
+        results.into_iter().for_each(|(index, result)| self.driver.conclude(index, result));
+    }
+}
+
+/// A call of one key that has no answer at once.
+enum Single<'c, 'k, K, V, Q: ?Sized, E> {
+    Fast(FastLoad<'c, K, V>, &'k Q, Accept),
+    Driven(Box<OwnLoads<'c, 'k, K, V, Q, E>>),
+}
+
+impl<'c, 'k, K, V: Clone, Q, E> Single<'c, 'k, K, V, Q, E>
+where
+    Q: LoadKey<K> + ?Sized,
+    E: Send + Sync + 'static,
+{
+    #[inline(never)]
+    fn begin(mut call: Call<'c, K, V>, target: Target<'k, Q>) -> Result<Self, Answer<V, E>> {
+        let may_be_fast = call.options.timeout.is_none() || call.caller == Caller::Thread;
+        let mut key = Key::new(target);
+        let progress = match key.target.seems_absent {
+            true => Progress::Absent,
+            false => call.begin(&mut key, !may_be_fast),
+        };
+        match progress {
+            Progress::Answered(answer) => Err(answer),
+            Progress::Absent
+                if may_be_fast && let Some(fast) = FastLoad::begin(call.core, &key.target) =>
+            {
+                Ok(Self::Fast(fast, key.target.key, call.options.accept))
+            }
+            progress => Ok(Self::Driven(OwnLoads::new(Driver::of_one(call, key, progress)))),
+        }
+    }
+
+    /// Waits until the loader is to run. The error is an answer that has come instead.
+    async fn start(&mut self) -> Result<(Scope, Option<Previous<V>>), Answer<V, E>> {
+        match self {
+            Self::Fast(fast, ..) => Ok((fast.scope(), None)),
+            Self::Driven(loads) => match Box::pin(loads.next_run()).await {
+                Some(scope) => Ok((scope, loads.jobs()[0].previous.take())),
+                None => Err(loads.driver.take_answer()),
+            },
+        }
+    }
+
+    async fn end(self, brought: Result<Brought<V, E>, Stop>) -> Answer<V, E> {
+        match self {
+            Self::Fast(fast, key, accept) => fast.end(key, accept, brought),
+            Self::Driven(mut loads) => {
+                Box::pin(loads.end_run(brought.map(|brought| Ok(vec![brought])))).await;
+                loads.driver.take_answer()
+            }
+        }
+    }
+
+    /// `load` is called once at most.
+    #[inline(never)]
+    fn run_blocking(
+        mut self,
+        load: &mut dyn FnMut(Option<Previous<V>>) -> Result<Item<V>, E>,
+    ) -> Answer<V, E> {
+        let (scope, previous) = match block_on(self.start()) {
+            Ok(started) => started,
+            Err(answer) => return answer,
+        };
+        let brought = scope.enter(|| brought(load(previous)));
+        block_on(self.end(brought))
+    }
+}
+
+impl<K, V: Clone> Call<'_, K, V> {
+    /// The whole of a blocking call.
+    #[inline]
+    pub fn get_or_load<Q, E>(
+        self,
+        target: Target<'_, Q>,
+        load: impl FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
+    ) -> Answer<V, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        match Single::begin(self, target) {
+            Ok(Single::Fast(fast, key, accept)) => fast.run(key, accept, || load(None)),
+            Ok(driven) => {
+                let mut load = Some(load);
+                driven.run_blocking(&mut |previous| load.take().expect("it runs once")(previous))
+            }
+            Err(answer) => answer,
+        }
+    }
+
+    /// The answer of a task's call if there is one at once, and otherwise the rest of the call.
+    /// That is boxed, so that the caller's future has no room to make for it or for the loader's.
+    #[inline]
+    pub fn get_or_load_async<Q, E, F: Future>(
+        self,
+        target: Target<'_, Q>,
+        load: impl FnOnce(Option<Previous<V>>) -> F,
+        to_item: impl FnOnce(F::Output) -> Result<Item<V>, E>,
+    ) -> AnswerOrFuture<V, E, impl Future<Output = Answer<V, E>>>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        let mut single = match Single::begin(self, target) {
+            Ok(single) => single,
+            Err(answer) => return Ok(answer),
+        };
+        Err(Box::pin(async move {
+            let (mut scope, previous) = match single.start().await {
+                Ok(started) => started,
+                Err(answer) => return answer,
+            };
+            // The loader's future is built inside the scope, so that a panic in that is its own.
+            let brought = scope.run(pin!(async { brought(to_item(load(previous).await)) })).await;
+            single.end(brought).await
+        }))
+    }
+
+    pub async fn get_or_load_many<Q, E, F, I, T>(
+        self,
+        targets: Vec<Target<'_, Q>>,
+        mut load: impl FnMut(Vec<K>) -> F,
+    ) -> Vec<KeyResult<V, E>>
+    where
+        K: Hash + Eq,
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<I, E>>,
+        I: IntoIterator<Item = (K, T)>,
+        T: Into<Item<V>>,
+    {
+        let call = self.without_previous(AcceptedAbsence::Any);
+        let mut loads = OwnLoads::new(Driver::of_many(call, targets));
+        while let Some(mut scope) = loads.next_run().await {
+            let indices = Vec::from_iter(loads.jobs().iter().map(|job| job.owner));
+            let keys = indices.into_iter().map(|index| loads.driver.key(index).to_key()).collect();
+            let loader = async {
+                let rows = load(keys).await?;
+                let items = in_order(rows, loads.jobs().iter().map(|job| &job.key));
+                Ok(items.map(|item| item.map_or(Ok(None), |item| brought(Ok(item)))).collect())
+            };
+            let returned = scope.run(pin!(loader)).await;
+            loads.end_run(returned).await;
+        }
+        loads.driver.into_results()
+    }
+}
+
+/// The item for each of `keys`, which are distinct. Rows for other keys are dropped.
+pub(crate) fn in_order<'k, K: Hash + Eq + 'k, V, T: Into<Item<V>>>(
+    rows: impl IntoIterator<Item = (K, T)>,
+    keys: impl Iterator<Item = &'k K>,
+) -> impl Iterator<Item = Option<Item<V>>> {
+    let mut rows: HashMap<K, T> = rows.into_iter().collect();
+    keys.map(move |key| rows.remove(key).map(Into::into))
+}

@@ -1,0 +1,648 @@
+//! Carries out what the keys of a call ask for, on a thread or a task. A single call is a bulk call
+//! of one key, and every step costs in proportion to the keys that it concerns.
+//!
+//! The leases that a call wins go to its runner before it waits for anybody's load. So no caller
+//! waits while it holds a lease, and calls whose keys overlap cannot deadlock.
+
+use std::any::TypeId;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::future::poll_fn;
+use std::mem::{replace, take};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use super::backend::Permit;
+use super::call::{AcceptedAbsence, Action, Answer, Joined, KeyCall, Terms};
+use super::host::Core;
+use super::job::{Job, JobFacts};
+use super::lease::LeaseGuard;
+use super::options::LoadOptions;
+use super::running;
+use super::tier::Change;
+use super::waits::{Cycle, Wait};
+use crate::engine::counters::Count;
+use crate::engine::{Accept, Licence, LoadKey, Understands, Verdict, Wish, Won};
+use crate::runtime::park::{Caller, yield_now};
+use crate::runtime::signal::Signal;
+use crate::runtime::sync::Mutex;
+use crate::runtime::time::Nanos;
+use crate::value::error::LoadError;
+use crate::value::flight::{Flight, Work};
+use crate::value::history::Mark;
+use crate::value::item::{Served, Source};
+use crate::value::lifetime::Lifetime;
+
+/// An answer, or the rest of a call that has to wait or load.
+pub(crate) type AnswerOrFuture<V, E, Rest> = Result<Answer<V, E>, std::pin::Pin<Box<Rest>>>;
+pub(super) type KeyResult<V, E> = Result<Option<V>, LoadError<E>>;
+
+/// One key of a call.
+pub(crate) struct Target<'k, Q: ?Sized> {
+    pub(super) hash: u32,
+    pub(super) key: &'k Q,
+    /// The call has just looked the key up, and found no entry.
+    pub(super) seems_absent: bool,
+}
+
+impl<'k, Q: ?Sized> Target<'k, Q> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn new(hash: u32, key: &'k Q, seems_absent: bool) -> Self {
+        Self { hash, key, seems_absent }
+    }
+}
+
+/// Who runs the loads that a call leads.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Runner {
+    Caller,
+    Background,
+    /// In the background, with one permit for many callers' keys.
+    Batch,
+}
+
+/// What a call asks for, whatever its keys.
+pub(crate) struct Call<'c, K, V> {
+    pub(super) core: &'c Core<K, V>,
+    pub(super) caller: Caller,
+    pub(super) options: LoadOptions,
+    pub(super) runner: Runner,
+    pub(super) absence: AcceptedAbsence,
+    wants_previous: bool,
+    is_infallible: bool,
+    /// False for the cache's own work, which is no read of the user's.
+    is_use: bool,
+    /// The strongest mark on a load that it will wait for.
+    pub(super) tolerated: Mark,
+    /// Read when first needed, which is early enough.
+    terms: Option<Terms>,
+    /// Taken for the refresh that the call is about to lead.
+    pub(super) permit: Option<Permit<'c>>,
+    /// The id of the flights that the caller's next run of its loader is for.
+    pub(super) run_id: u64,
+}
+
+/// Where one key of a call stands.
+pub(super) struct Key<'k, Q: ?Sized, V, E> {
+    pub target: Target<'k, Q>,
+    state: KeyCall<V>,
+    answer: Option<Answer<V, E>>,
+    /// When its next step is due, while it waits.
+    timer: Option<Nanos>,
+    /// A call counts once, however often it claims.
+    is_counted: bool,
+    has_led: bool,
+}
+
+/// A lease that a call has won, with the index of its key.
+pub(super) struct Lead<'c, K, V> {
+    pub job: Job<K, V, &'c Core<K, V>, usize>,
+    pub permit: Option<Permit<'c>>,
+    /// The loads that the call may take a result from, with its own last.
+    pub flights: Vec<Arc<Flight<V>>>,
+}
+
+/// How far a key has got without waiting.
+pub(super) enum Progress<'c, K, V, E> {
+    Answered(Answer<V, E>),
+    Waits(Nanos),
+    /// With the old value, if the call returns that and leaves the refresh to others.
+    Leads(Box<Lead<'c, K, V>>, Option<Served<V>>),
+    /// The key has no entry, and the call did not ask to add one.
+    Absent,
+}
+
+impl<'k, Q: ?Sized, V, E> Key<'k, Q, V, E> {
+    #[inline]
+    pub fn new(target: Target<'k, Q>) -> Self {
+        let state = KeyCall::default();
+        Self { target, state, answer: None, timer: None, is_counted: false, has_led: false }
+    }
+}
+
+impl<'c, K, V: Clone> Call<'c, K, V> {
+    /// For a loader that is shown the old value, and may answer that there is no new one.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn new(core: &'c Core<K, V>, caller: Caller, options: LoadOptions) -> Self {
+        Self {
+            core,
+            caller,
+            options,
+            runner: Runner::Caller,
+            absence: AcceptedAbsence::Stated,
+            wants_previous: true,
+            is_infallible: false,
+            is_use: true,
+            tolerated: if options.reloads() { Mark::None } else { Mark::Due },
+            terms: None,
+            permit: None,
+            run_id: 0,
+        }
+    }
+
+    /// For a loader that is not shown the old value.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn without_previous(mut self, absence: AcceptedAbsence) -> Self {
+        (self.absence, self.wants_previous) = (absence, false);
+        self
+    }
+
+    /// For a loader that cannot fail. The only error left is `Recursive`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn infallible(mut self) -> Self {
+        (self.is_infallible, self.options.timeout) = (true, None);
+        self.without_previous(AcceptedAbsence::None)
+    }
+
+    /// For the cache's own work, such as a warm-up.
+    pub fn unasked(mut self) -> Self {
+        self.is_use = false;
+        self
+    }
+
+    pub(super) fn terms(&mut self) -> Terms {
+        let (engine, options) = (&self.core.engine, self.options);
+        *self.terms.get_or_insert_with(|| {
+            let now = engine.clock.exact();
+            let deadline = now + options.timeout.unwrap_or(engine.settings.wait_timeout);
+            Terms {
+                deadline: if self.is_infallible { Nanos::MAX } else { deadline },
+                soft_deadline: options.soft_timeout.map_or(Nanos::MAX, |timeout| now + timeout),
+                tag_generation: engine.tag_generation(),
+                absence: self.absence,
+                is_infallible: self.is_infallible,
+            }
+        })
+    }
+
+    /// Has the next claim of the key want a load that begins after now.
+    #[cold]
+    pub(super) fn mark_due<Q: LoadKey<K> + ?Sized>(&self, target: &Target<'_, Q>) {
+        self.core
+            .before_change(Change::Key { hash: target.hash, grace: self.options.reload_grace });
+        self.core.engine.mark(target.hash, target.key, Mark::Due);
+    }
+
+    /// A key's first steps. Unless it `adds_key`, it stops at a key that has no entry.
+    #[inline]
+    pub(super) fn begin<Q, E>(
+        &mut self,
+        key: &mut Key<'_, Q, V, E>,
+        adds_key: bool,
+    ) -> Progress<'c, K, V, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        if self.options.reloads() {
+            self.mark_due(&key.target);
+        }
+        self.claim(key, adds_key).unwrap_or_else(|action| self.advance(key, action))
+    }
+
+    /// Carries out actions until the key has to wait or to load, or has its answer.
+    #[inline(never)]
+    fn advance<Q, E>(
+        &mut self,
+        key: &mut Key<'_, Q, V, E>,
+        mut action: Action<V, E>,
+    ) -> Progress<'c, K, V, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        loop {
+            action = match action {
+                Action::Claim => match self.claim(key, true) {
+                    Ok(progress) => return progress,
+                    Err(action) => action,
+                },
+                Action::Wait(until) => return Progress::Waits(until),
+                Action::TryOldValue => match self.old_value(&key.target) {
+                    Some(served) => Action::Answer(Ok(served)),
+                    None => self.step(key),
+                },
+                Action::TimeOut => Action::Fail(self.timed_out()),
+                Action::Fail(error) => Action::Answer(self.old_value(&key.target).ok_or(error)),
+                Action::Answer(answer) => {
+                    self.count(key, answer.as_ref().ok().map(|served| served.source));
+                    return Progress::Answered(answer);
+                }
+            }
+        }
+    }
+
+    fn step<Q: ?Sized, E>(&mut self, key: &mut Key<'_, Q, V, E>) -> Action<V, E>
+    where
+        E: Send + Sync + 'static,
+    {
+        key.state.step(&self.terms(), self.core.clock.exact())
+    }
+
+    /// The error is what to do next.
+    #[inline(never)]
+    fn claim<Q, E>(
+        &mut self,
+        key: &mut Key<'_, Q, V, E>,
+        adds_key: bool,
+    ) -> Result<Progress<'c, K, V, E>, Action<V, E>>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        let (core, hash, mut wish) = (self.core, key.target.hash, self.wish::<E>(adds_key));
+        // A loader that brings its own for the key need not rely on a caller in the queue. Only
+        // once, or two such loaders would take the lease from each other for ever.
+        wish.jumps_queue = self.runner == Runner::Caller
+            && !key.has_led
+            && running::is_loading_for(core.address());
+        let next = loop {
+            wish.licence = match core.engine.claim(hash, key.target.key, &mut wish) {
+                Verdict::Serve(served) => {
+                    self.count(key, Some(served.source));
+                    break Ok(Progress::Answered(Ok(served)));
+                }
+                Verdict::Absent => break Ok(Progress::Absent),
+                Verdict::Due(life) => licence(self.may_refresh(hash, &life)),
+                Verdict::Overdue => licence(self.may_take_over(key)),
+                Verdict::Lead(won) => break Ok(self.lead(key, won, wish.licence)),
+                Verdict::Follow(flights) => match Wait::begin(flights[flights.len() - 1].id) {
+                    Ok(wait) => {
+                        key.state.moved_on();
+                        self.follow(key, flights, wait, wish.licence);
+                        return Err(self.step(key));
+                    }
+                    Err(Cycle::ThroughBatch) => Licence::Alongside,
+                    Err(Cycle::OfLoaders) => break Err(Action::Answer(Err(LoadError::Recursive))),
+                },
+                Verdict::Recursive(id) => match Wait::begin(id) {
+                    Err(Cycle::ThroughBatch) => Licence::Alongside,
+                    _ => break Err(Action::Answer(Err(LoadError::Recursive))),
+                },
+                Verdict::BackOff { fault, .. } => {
+                    let error = fault.as_ref().and_then(LoadError::from_fault);
+                    break Err(Action::Fail(error.expect("a call gets only faults that it knows")));
+                }
+            }
+        };
+        key.state.moved_on();
+        next
+    }
+
+    #[inline]
+    fn wish<E: 'static>(&mut self, adds_key: bool) -> Wish {
+        if self.run_id == 0 || self.runner != Runner::Caller {
+            self.run_id = running::new_id();
+        }
+        let LoadOptions { accept, soft_timeout, .. } = self.options;
+        Wish {
+            id: self.run_id,
+            work: Work::Loader,
+            // With a soft timeout the call waits for a new value first.
+            accept: match accept {
+                Accept::Stale if soft_timeout.is_some() => Accept::Fresh,
+                accept => accept,
+            },
+            tolerated: self.tolerated,
+            licence: Licence::Ask,
+            understands: match self.is_infallible {
+                true => Understands::Nothing,
+                false => Understands::ErrorsOf(TypeId::of::<E>()),
+            },
+            jumps_queue: false,
+            adds_key,
+            is_use: self.is_use,
+            wants_previous: self.wants_previous,
+            leaves_refresh: self.runner != Runner::Caller,
+            is_running: running::is_running,
+            draw: None,
+        }
+    }
+
+    /// Whether to reload a value that the caller could take as it is. Such a caller never waits.
+    fn may_refresh(&mut self, hash: u32, life: &Lifetime) -> bool {
+        let (core, is_background) = (self.core, self.runner != Runner::Caller);
+        if is_background && core.shutdown.begun.is_closed() {
+            return false;
+        }
+        // A background load can wait for the key's other loaders, and its caller need not.
+        if core.engine.obstacle(hash, core.permits_per_key()).is_some() {
+            return is_background;
+        }
+        match &core.services.limiter {
+            // A batch takes its own permit, but the newest may be at the end of a long queue.
+            Some(limiter)
+                if self.permit.is_none()
+                    && (self.runner != Runner::Batch || limiter.queued() > 0) =>
+            {
+                self.permit = limiter.enter_to_refresh(hash, life, core.clock.now());
+                self.permit.is_some()
+            }
+            _ => true,
+        }
+    }
+
+    /// If other keys' loads are late too, the backend is slow and no connection hung. A second
+    /// query for one request would then only make it slower.
+    fn may_take_over<Q: ?Sized, E>(&self, key: &Key<'_, Q, V, E>) -> bool {
+        !(key.state.awaits_own_load() && self.core.engine.others_are_overtaken(key.target.hash))
+    }
+
+    fn lead<Q: LoadKey<K> + ?Sized, E>(
+        &mut self,
+        key: &mut Key<'_, Q, V, E>,
+        won: Won<V>,
+        licence: Licence,
+    ) -> Progress<'c, K, V, E> {
+        let Won { flight, earlier: mut flights, life, servable_as, .. } = won;
+        let core = self.core;
+        // First, so that a panic below ends the lease.
+        let lease = LeaseGuard::new(core, key.target.hash, flight.clone(), life.is_some());
+        if won.is_takeover {
+            core.tracer.took_over(flight.takeovers);
+        }
+        flights.push(flight);
+        self.count(key, won.served.as_ref().map(|served| served.source));
+        // A loader that waits for its own cache holds a permit, and must not wait for more.
+        let is_inside = servable_as.is_none() && running::is_loading_for(core.address());
+        let facts = JobFacts {
+            life,
+            servable_as,
+            pause_end: won.pause_end,
+            permits_per_key: if is_inside { usize::MAX } else { core.permits_per_key() },
+            runs_alongside: licence == Licence::Alongside,
+            takes_old: !replace(&mut key.has_led, true) && won.is_only_load,
+        };
+        let (key, previous) = (key.target.key.to_key(), won.previous);
+        let job = Job { lease, key, previous, facts, shared_lease: None, owner: 0 };
+        // A caller's loader runs once for all its keys, and so under one permit.
+        let permit = self.permit.take_if(|_| self.runner != Runner::Caller);
+        Progress::Leads(Box::new(Lead { job, permit, flights }), won.served)
+    }
+
+    fn follow<Q: ?Sized, E>(
+        &mut self,
+        key: &mut Key<'_, Q, V, E>,
+        flights: Vec<Arc<Flight<V>>>,
+        wait: Wait,
+        licence: Licence,
+    ) {
+        let (engine, last) = (&self.core.engine, &flights[flights.len() - 1]);
+        let next_look = match licence {
+            Licence::Refused => engine.lease_end(last.takeovers),
+            _ => engine.next_look(last),
+        };
+        let had_followed = key.state.has_followed;
+        self.join(key, Joined { flights, is_own: false, wait, next_look });
+        // The wait starts before the statistics show it, so that whoever then moves a mock clock
+        // moves it towards the deadline.
+        if self.is_use && !had_followed && key.state.has_followed {
+            engine.counters.bump(Count::Coalesced);
+        }
+        self.count(key, None);
+    }
+
+    fn join<Q: ?Sized, E>(&mut self, key: &mut Key<'_, Q, V, E>, joined: Joined<V>) {
+        if self.is_use {
+            joined.flights.iter().for_each(|flight| flight.note_user());
+        }
+        key.state.join(joined, &self.terms());
+    }
+
+    /// Counts the read, as a miss if nothing was served at once.
+    #[inline]
+    fn count<Q: ?Sized, E>(&self, key: &mut Key<'_, Q, V, E>, served: Option<Source>) {
+        if !replace(&mut key.is_counted, true) && self.is_use {
+            self.core.engine.count_read(match served {
+                Some(Source::Fresh) => Count::Hits,
+                Some(Source::Stale) => Count::StaleHits,
+                _ => Count::Misses,
+            });
+        }
+    }
+
+    /// A stored value that the caller will take when its load has failed or is late.
+    fn old_value<Q: LoadKey<K> + ?Sized>(&self, target: &Target<'_, Q>) -> Option<Served<V>> {
+        self.core.engine.fall_back(target.hash, target.key, self.options.accept, self.is_use)
+    }
+
+    pub(super) fn timed_out<E>(&self) -> LoadError<E> {
+        self.core.engine.counters.bump(Count::Timeouts);
+        self.core.tracer.timed_out();
+        LoadError::Timeout
+    }
+}
+
+fn licence(is_granted: bool) -> Licence {
+    if is_granted { Licence::Granted } else { Licence::Refused }
+}
+
+/// A call with its keys.
+pub(super) struct Driver<'c, 'k, K, V, Q: ?Sized, E> {
+    pub call: Call<'c, K, V>,
+    keys: Vec<Key<'k, Q, V, E>>,
+    unanswered: usize,
+    /// The leases that the runner has yet to take.
+    pub leads: Vec<Lead<'c, K, V>>,
+    /// Finished when the call is about to wait, to send the batches that it has added to.
+    pub before_waiting: Vec<Arc<Signal<()>>>,
+    /// Keys that wait, but for which no waker may be set.
+    to_poll: Vec<usize>,
+    /// Some are out of date.
+    timers: BinaryHeap<Reverse<(Nanos, usize)>>,
+    /// Only a call of many keys has to be told which are woken.
+    woken: Option<Arc<Mutex<Woken>>>,
+}
+
+#[derive(Default)]
+struct Woken {
+    keys: Vec<usize>,
+    call: Option<Waker>,
+}
+
+/// Wakes the call, and says for which key.
+struct KeyWaker(Arc<Mutex<Woken>>, usize);
+
+impl Wake for KeyWaker {
+    fn wake(self: Arc<Self>) {
+        let mut woken = self.0.lock();
+        woken.keys.push(self.1);
+        let call = woken.call.take();
+        drop(woken);
+        if let Some(call) = call {
+            call.wake();
+        }
+    }
+}
+
+impl<'c, 'k, K, V: Clone, Q, E> Driver<'c, 'k, K, V, Q, E>
+where
+    Q: LoadKey<K> + ?Sized,
+    E: Send + Sync + 'static,
+{
+    fn new(call: Call<'c, K, V>, keys: Vec<Key<'k, Q, V, E>>) -> Self {
+        let (unanswered, woken) = (keys.len(), (keys.len() > 1).then(Arc::default));
+        let (leads, before_waiting, to_poll, timers) = Default::default();
+        Self { call, keys, unanswered, leads, before_waiting, to_poll, timers, woken }
+    }
+
+    /// For a key that has [begun](Call::begin), and has no answer yet.
+    #[inline(never)]
+    pub fn of_one(
+        mut call: Call<'c, K, V>,
+        mut key: Key<'k, Q, V, E>,
+        progress: Progress<'c, K, V, E>,
+    ) -> Self {
+        let progress = match progress {
+            Progress::Absent => call.advance(&mut key, Action::Claim),
+            progress => progress,
+        };
+        let mut driver = Self::new(call, vec![key]);
+        driver.record(0, progress);
+        driver
+    }
+
+    pub fn of_many(call: Call<'c, K, V>, targets: Vec<Target<'k, Q>>) -> Self {
+        let mut driver = Self::new(call, targets.into_iter().map(Key::new).collect());
+        for index in 0..driver.keys.len() {
+            let progress = driver.call.begin(&mut driver.keys[index], true);
+            driver.record(index, progress);
+        }
+        driver
+    }
+
+    fn record(&mut self, index: usize, progress: Progress<'c, K, V, E>) {
+        self.keys[index].timer = None;
+        match progress {
+            Progress::Answered(answer) => self.answer(index, answer),
+            Progress::Waits(until) => {
+                self.keys[index].timer = Some(until);
+                self.timers.push(Reverse((until, index)));
+                self.to_poll.push(index);
+            }
+            Progress::Leads(mut lead, served) => {
+                lead.job.owner = index;
+                self.leads.push(*lead);
+                if let Some(served) = served {
+                    self.answer(index, Ok(served));
+                }
+            }
+            Progress::Absent => unreachable!("a driver's claims add the key"),
+        }
+        if self.leads.is_empty() {
+            // Taken for a refresh that another caller has won.
+            self.call.permit = None;
+        }
+    }
+
+    fn answer(&mut self, index: usize, answer: Answer<V, E>) {
+        let key = &mut self.keys[index];
+        (key.answer, key.state) = (Some(answer), KeyCall::default());
+        self.unanswered -= 1;
+    }
+
+    /// Answers a key whose load the caller has run.
+    pub fn conclude(&mut self, index: usize, result: Result<V, LoadError<E>>) {
+        let answer = match result {
+            Ok(value) => Ok(Served::loaded(value)),
+            Err(LoadError::NotFound) => Err(LoadError::NotFound),
+            Err(error) => self.call.old_value(&self.keys[index].target).ok_or(error),
+        };
+        self.answer(index, answer);
+    }
+
+    /// Has a key that has no answer wait for the load that the call has won for it, wherever that
+    /// runs. Returns whether it does.
+    pub fn follow_own(&mut self, index: usize, flights: Vec<Arc<Flight<V>>>) -> bool {
+        let key = &mut self.keys[index];
+        if key.answer.is_some() {
+            return false;
+        }
+        let own = &flights[flights.len() - 1];
+        // Its loader has not begun, or has ended, and so waits for nothing.
+        let wait = Wait::begin(own.id).unwrap_or_default();
+        let next_look = self.call.core.engine.next_look(own);
+        self.call.join(key, Joined { flights, is_own: true, wait, next_look });
+        self.record(index, Progress::Waits(0));
+        true
+    }
+
+    pub fn key(&self, index: usize) -> &'k Q {
+        self.keys[index].target.key
+    }
+
+    /// Whether the key will take its old value once the call's soft deadline has passed.
+    pub fn may_take_old_value(&self, index: usize) -> bool {
+        self.call.options.accept == Accept::Stale && !self.keys[index].state.lacks_old_value
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.unanswered == 0
+    }
+
+    /// Waits until there are leads for the runner. False once every key has its answer instead.
+    pub async fn has_leads(&mut self) -> bool {
+        let (caller, clock) = (self.call.caller, &self.call.core.services.clock);
+        if caller == Caller::Task && !self.before_waiting.is_empty() {
+            // Calls that are polled together with this one may add their keys first.
+            yield_now().await;
+        }
+        self.before_waiting.drain(..).for_each(|batch| _ = batch.finish(()));
+        while self.leads.is_empty() && !self.is_done() {
+            let until = self.timers.peek().map_or(Nanos::MAX, |timer| timer.0.0);
+            let mut due = Vec::new();
+            if until > clock.exact() {
+                if let [key] = &self.keys[..] {
+                    key.state.awaited().inspect(|flight| caller.spin_for(&flight.outcome));
+                }
+                let woken = poll_fn(|context| self.poll(context));
+                due = caller.timeout(clock, until, woken).await.unwrap_or_default();
+            }
+            let now = clock.exact();
+            while let Some(&Reverse((at, index))) = self.timers.peek().filter(|it| it.0.0 <= now) {
+                self.timers.pop();
+                due.extend(Some(index).filter(|_| self.keys[index].timer == Some(at)));
+            }
+            due.sort_unstable();
+            due.dedup();
+            for index in due {
+                let action = self.call.step(&mut self.keys[index]);
+                let progress = self.call.advance(&mut self.keys[index], action);
+                self.record(index, progress);
+            }
+        }
+        !self.leads.is_empty()
+    }
+
+    /// The keys that a load's end has woken.
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Vec<usize>> {
+        let (mut keys, mut waker) = (take(&mut self.to_poll), Some(context.waker().clone()));
+        match &self.woken {
+            Some(woken) => {
+                let mut woken = woken.lock();
+                keys.append(&mut woken.keys);
+                // The old waker is user code, and is dropped after the lock.
+                std::mem::swap(&mut woken.call, &mut waker);
+            }
+            None => keys = vec![0],
+        }
+        keys.retain(|&index| {
+            let own = self.woken.clone().map(|woken| Arc::new(KeyWaker(woken, index)).into());
+            let key = &mut self.keys[index];
+            key.timer.is_some() && key.state.is_woken(own.as_ref().unwrap_or(context.waker()))
+        });
+        if keys.is_empty() { Poll::Pending } else { Poll::Ready(keys) }
+    }
+
+    pub fn take_answer(&mut self) -> Answer<V, E> {
+        self.keys[0].answer.take().expect("the call is done")
+    }
+
+    pub fn into_results(self) -> Vec<KeyResult<V, E>> {
+        let result = |answer: Answer<V, E>| match answer {
+            Err(LoadError::NotFound) => Ok(None),
+            answer => answer.map(|served| Some(served.value)),
+        };
+        self.keys.into_iter().filter_map(|key| key.answer).map(result).collect()
+    }
+}

@@ -1,0 +1,260 @@
+//! Which loaders wait for which loads, across all caches.
+//!
+//! It finds the cycles that would never end. And since a loader that waits is not using the
+//! backend, it lends that loader's permit to one of the loads that it is waiting for. Only loaders
+//! that wait and loads that find the cap full come here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+
+use super::backend::Permit;
+use super::running::{self, LoaderId};
+use crate::runtime::signal::Signal;
+
+static GRAPH: Mutex<Graph> = Mutex::new(Graph::new());
+
+/// Its nodes are the ids of flights. A batch goes by the id of its first.
+struct Graph {
+    /// How many waits there are of the first for the second.
+    edges: BTreeMap<(u64, u64), usize>,
+    /// How many waits each loader has.
+    waiting: BTreeMap<LoaderId, usize>,
+    /// How many flights each batch has beside its first.
+    batches: BTreeMap<u64, usize>,
+    requests: BTreeMap<u64, Request>,
+    /// The requests that nobody has granted yet.
+    unmet: BTreeSet<LoaderId>,
+    /// The borrower of each loader that has lent its permit.
+    lent: BTreeMap<u64, u64>,
+}
+
+struct Request {
+    cache: usize,
+    granted: Arc<Signal<()>>,
+    source: Source,
+}
+
+/// Whose permit a borrower runs under.
+enum Source {
+    Nobody,
+    Lender(u64),
+    /// Its lender has ended.
+    Bequest(#[expect(dead_code, reason = "it is only held")] Permit<'static>),
+}
+
+fn count<T: Ord>(counts: &mut BTreeMap<T, usize>, key: T) {
+    *counts.entry(key).or_default() += 1;
+}
+
+fn uncount<T: Ord>(counts: &mut BTreeMap<T, usize>, key: T) {
+    if let Some(count @ 2..) = counts.remove(&key) {
+        counts.insert(key, count - 1);
+    }
+}
+
+/// Changes the graph, and makes the loans that this allows. What `change` returns is dropped, and
+/// the borrowers are woken, outside the lock.
+fn change<R>(change: impl FnOnce(&mut Graph) -> R) -> R {
+    let mut graph = GRAPH.lock();
+    let (result, granted) = (change(&mut graph), graph.lend());
+    drop(graph);
+    granted.iter().for_each(|signal| _ = signal.finish(()));
+    result
+}
+
+impl Graph {
+    const fn new() -> Self {
+        Self {
+            edges: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            batches: BTreeMap::new(),
+            requests: BTreeMap::new(),
+            unmet: BTreeSet::new(),
+            lent: BTreeMap::new(),
+        }
+    }
+
+    fn awaited_by(&self, id: u64) -> impl Iterator<Item = u64> {
+        self.edges.range((id, 0)..=(id, u64::MAX)).map(|(&(_, awaited), _)| awaited)
+    }
+
+    /// The first node that `is_wanted`, among `from` and those that `next` leads to from there.
+    fn search<I: Iterator<Item = u64>>(
+        from: u64,
+        next: impl Fn(u64) -> I,
+        is_wanted: impl Fn(u64) -> bool,
+    ) -> Option<u64> {
+        let (mut seen, mut to_visit) = (BTreeSet::from([from]), vec![from]);
+        let mut found = Some(from).filter(|&id| is_wanted(id));
+        while found.is_none() {
+            let new = next(to_visit.pop()?).filter(|&id| seen.insert(id));
+            found = new.inspect(|&id| to_visit.push(id)).find(|&id| is_wanted(id));
+        }
+        found
+    }
+
+    fn cycle(&self, awaited: u64, own: &[LoaderId]) -> Option<Cycle> {
+        let is_own = |id| own.iter().any(|loader| loader.id == id);
+        Self::search(awaited, |id| self.awaited_by(id), is_own)?;
+        let is_alone = |id| !self.batches.contains_key(&id);
+        let next = |id| self.awaited_by(id).filter(move |_| is_alone(id));
+        let is_real = Self::search(awaited, next, |id| is_own(id) && is_alone(id)).is_some();
+        Some(if is_real { Cycle::OfLoaders } else { Cycle::ThroughBatch })
+    }
+
+    fn lend(&mut self) -> Vec<Arc<Signal<()>>> {
+        if self.unmet.is_empty() {
+            return Vec::new();
+        }
+        let is_idle = |loader: &LoaderId| {
+            !self.lent.contains_key(&loader.id)
+                && self.unmet.range(LoaderId::all_of(loader.cache)).next().is_some()
+        };
+        let lenders: Vec<_> = self.waiting.keys().copied().filter(is_idle).collect();
+        lenders.into_iter().filter_map(|lender| self.lend_from(lender)).collect()
+    }
+
+    fn lend_from(&mut self, LoaderId { cache, id: lender }: LoaderId) -> Option<Arc<Signal<()>>> {
+        // A load that queues at another cache's cap is waiting for that cache's loaders.
+        let holders = |id| {
+            let queued = self.requests.get(&id).filter(|it| matches!(it.source, Source::Nobody));
+            let loaders = queued.map(|queued| self.waiting.range(LoaderId::all_of(queued.cache)));
+            loaders.into_iter().flatten().map(|(loader, _)| loader.id)
+        };
+        let next = |id| self.awaited_by(id).chain(holders(id));
+        let id = Self::search(lender, next, |id| self.unmet.contains(&LoaderId { cache, id }))?;
+        self.unmet.remove(&LoaderId { cache, id });
+        self.lent.insert(lender, id);
+        let request = self.requests.get_mut(&id)?;
+        request.source = Source::Lender(lender);
+        Some(request.granted.clone())
+    }
+
+    /// Has whoever borrows from the loader `id` run under `source`. Gives that back if nobody does.
+    fn pass_on(&mut self, id: u64, source: Source) -> Option<Source> {
+        let Some(borrower) = self.lent.remove(&id) else { return Some(source) };
+        if let Source::Lender(lender) = source {
+            self.lent.insert(lender, borrower);
+        }
+        self.requests.get_mut(&borrower)?.source = source;
+        None
+    }
+}
+
+/// Why a wait would never end.
+pub(super) enum Cycle {
+    OfLoaders,
+    /// It passes through a batch, whose keys need not depend on each other.
+    ThroughBatch,
+}
+
+/// While this lives, the loaders that its thread was inside of wait for a load.
+#[derive(Default)]
+pub(super) struct Wait {
+    loaders: Vec<LoaderId>,
+    awaited: u64,
+}
+
+impl Wait {
+    pub fn begin(awaited: u64) -> Result<Self, Cycle> {
+        let loaders = running::loaders();
+        if !loaders.is_empty() {
+            change(|graph| {
+                graph.cycle(awaited, &loaders).map_or(Ok(()), Err)?;
+                for &loader in &loaders {
+                    count(&mut graph.edges, (loader.id, awaited));
+                    count(&mut graph.waiting, loader);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(Self { loaders, awaited })
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        for &loader in &self.loaders {
+            let mut graph = GRAPH.lock();
+            uncount(&mut graph.edges, (loader.id, self.awaited));
+            uncount(&mut graph.waiting, loader);
+        }
+    }
+}
+
+/// While this lives, a flight waits for the batch that it has joined.
+pub(super) struct Membership {
+    flight: u64,
+    batch: u64,
+}
+
+impl Membership {
+    pub fn new(flight: u64, batch: u64) -> Self {
+        change(|graph| {
+            count(&mut graph.edges, (flight, batch));
+            count(&mut graph.batches, batch);
+        });
+        Self { flight, batch }
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let mut graph = GRAPH.lock();
+        uncount(&mut graph.edges, (self.flight, self.batch));
+        uncount(&mut graph.batches, self.batch);
+    }
+}
+
+/// How many loads of one cache have asked for a loan and not ended. Relaxed: it rises before the
+/// graph's lock grants a loan, and a lender has taken that lock again before it ends.
+#[derive(Default)]
+pub(super) struct Borrowers(AtomicUsize);
+
+impl Borrowers {
+    /// Asks for the permit of any loader that waits for this load, now or later.
+    pub fn ask(&self, load: LoaderId) -> Loan<'_> {
+        let granted = Arc::new(Signal::new());
+        let request =
+            Request { cache: load.cache, granted: granted.clone(), source: Source::Nobody };
+        self.0.fetch_add(1, Ordering::Relaxed);
+        change(|graph| (graph.requests.insert(load.id, request), graph.unmet.insert(load)));
+        Loan { borrowers: self, load, granted }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn are_any(&self) -> bool {
+        self.0.load(Ordering::Relaxed) != 0
+    }
+}
+
+/// Frees the permit of a loader that has ended, once no borrower runs under it.
+#[cold]
+pub(super) fn bequeath(id: u64, permit: Permit<'_>) {
+    let unwanted = GRAPH.lock().pass_on(id, Source::Bequest(permit.detach()));
+    drop(unwanted);
+}
+
+/// A request for a loan, and then the loan. Dropping it gives that back.
+pub(super) struct Loan<'c> {
+    borrowers: &'c Borrowers,
+    load: LoaderId,
+    pub granted: Arc<Signal<()>>,
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        change(|graph| {
+            graph.unmet.remove(&self.load);
+            let source = graph.requests.remove(&self.load.id)?.source;
+            if let Source::Lender(lender) = source {
+                graph.lent.remove(&lender);
+            }
+            graph.pass_on(self.load.id, source)
+        });
+        self.borrowers.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
