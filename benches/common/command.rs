@@ -1,5 +1,8 @@
 //! The command line and the output of the `paired` and `targets` benchmarks.
 
+#[path = "targets.rs"]
+mod targets;
+
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -9,7 +12,6 @@ use crate::common::driver::{Entrant, Op};
 use crate::common::figures::{self, Figure, markdown, number};
 use crate::common::paired::{BASELINE, FAR, NEAR, WINDOW};
 use crate::common::quick::{OWN_HASHER, QUICK_CACHE};
-use crate::common::targets;
 use crate::common::workload::{self, Shape, Workload};
 
 fn command() -> Command {

@@ -30,6 +30,10 @@ pub enum Op {
     LoadAsync,
     /// A get in a cache that counts its hits.
     CountedGet,
+    /// `read`, with a closure that clones the value.
+    Closure,
+    /// A view for each key.
+    ViewEach,
     Pinned,
     Batch,
     BatchVec,
@@ -191,7 +195,9 @@ impl<C: Contender> Driver<C::Key> for C {
                 black_box(found.expect("the loader cannot fail"));
                 loads
             }),
-            Op::LoadAsync | Op::Pinned | Op::Batch | Op::BatchVec => self.run_special(op, keys),
+            Op::LoadAsync | Op::Closure | Op::ViewEach | Op::Pinned | Op::Batch | Op::BatchVec => {
+                self.run_special(op, keys)
+            }
         }
     }
 

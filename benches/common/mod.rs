@@ -1,6 +1,6 @@
 //! Keys, workloads and the paired method, shared by `cargo bench` and the comparison.
 //!
-//! `ours.rs` and `moka.rs` are left out of this list. The comparison's library is built without
+//! `ours.rs`, `moka.rs` and `command.rs` are left out of this list. The comparison's library is built without
 //! herdless, and the `targets` benchmark without moka.
 
 pub mod distance;
@@ -9,5 +9,4 @@ pub mod figures;
 pub mod keys;
 pub mod paired;
 pub mod quick;
-pub mod targets;
 pub mod workload;

@@ -59,6 +59,8 @@ impl<K: Key> Contender for Herdless<K> {
             Op::LoadAsync => each_async(keys, async |key, loads| {
                 self.0.get_or_load_async(key.borrowed(), move || load_async::<K>(loads)).await.ok()
             }),
+            Op::Closure => each(keys, |_, key| missed(self.0.read(key.borrowed(), Clone::clone))),
+            Op::ViewEach => each(keys, |_, key| missed(self.0.pin().get(key.borrowed()).cloned())),
             Op::Pinned => batches
                 .map(|batch| {
                     let view = self.0.pin();

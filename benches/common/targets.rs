@@ -21,7 +21,7 @@ const TARGETS: [Line; 14] = [
 ];
 
 /// The target and the stretch goal of a row, where it has them.
-pub fn of(row: &str) -> [Option<f64>; 2] {
+fn of(row: &str) -> [Option<f64>; 2] {
     let Some((title, threads)) = row.rsplit_once(", ") else {
         return [None; 2];
     };

@@ -78,10 +78,11 @@ impl Context {
         self.all_entrants().filter(|entrant| wanted(entrant.name)).collect()
     }
 
-    /// The caches of a paired measurement, which always has quick_cache.
+    /// The caches of a paired measurement, which always has quick_cache, with both hashers.
     fn paired(&self, keep: impl Fn(&str) -> bool) -> Vec<Entrant> {
         let wanted = |name| name == QUICK_CACHE || keep(name) && self.options.wants_cache(name);
-        self.all_entrants().filter(|entrant| wanted(entrant.name)).collect()
+        let entrants = self.all_entrants().filter(|entrant| wanted(entrant.name));
+        entrants.chain([common::quick::WITH_OWN_HASHER]).collect()
     }
 
     fn weighted(&self, names: &[&str]) -> Vec<WeightedEntrant> {

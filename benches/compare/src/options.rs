@@ -12,17 +12,17 @@ use crate::roster;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Part {
-    /// get_or_load in both shapes, blocking and async
+    /// get_or_load on u64 and text keys, and async
     Loading,
     /// Traces through get_or_load on two threads
     Replay,
     /// get and insert
     Plain,
-    /// The pinned view, the batch reads and count_hits
+    /// read, views, the batch reads and count_hits
     Calls,
-    /// 10 thousand to 5 million entries
+    /// 10 thousand and a million entries
     Scale,
-    /// Percentiles beside busy writers and during growth
+    /// Percentiles beside busy writers, during growth and while filling to ten million entries
     Latency,
     /// Creating a cache, idle CPU and probe lengths
     Overheads,
@@ -83,7 +83,7 @@ impl fmt::Display for Part {
 }
 
 fn cache_names() -> Vec<&'static str> {
-    roster::COLUMNS.into_iter().filter(|name| *name != BASELINE).collect()
+    roster::COLUMNS.into_iter().filter(|name| *name != BASELINE && roster::is_whole(name)).collect()
 }
 
 /// Measures herdless beside other Rust caches.

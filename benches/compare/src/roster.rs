@@ -18,8 +18,10 @@ pub const DASHMAP: &str = "dashmap";
 pub const LRU: &str = "LRU";
 
 /// Every column that a table can have, in order.
-pub const COLUMNS: [&str; 12] = [
+pub const COLUMNS: [&str; 14] = [
     HERDLESS,
+    NEAR,
+    FAR,
     COUNTING,
     RECENCY,
     QUICK_CACHE,
@@ -36,6 +38,11 @@ pub const COLUMNS: [&str; 12] = [
 /// False for the maps, which never evict.
 pub fn is_bounded(name: &str) -> bool {
     !matches!(name, PAPAYA | DASHMAP)
+}
+
+/// False for the columns that hold part of herdless's figure.
+pub fn is_whole(column: &str) -> bool {
+    !matches!(column, NEAR | FAR)
 }
 
 /// False for herdless under any setting, and for the column of quick_cache's own speed.

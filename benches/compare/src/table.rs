@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 use crate::common::figures::{Figure, markdown, number};
-use crate::common::targets;
 use crate::roster;
 
 /// Tables by the name of their part.
@@ -67,21 +66,12 @@ impl Table {
         table
     }
 
-    /// With `has_targets`, it also shows the target and stretch goal of the rows that have them.
-    pub fn markdown(&self, has_targets: bool) -> String {
+    pub fn markdown(&self) -> String {
         let columns = self.columns();
         let line = |(name, row): (&String, &Row)| {
             let cell = |column: &&str| row.get(*column).copied().map_or("–".to_owned(), number);
-            let mut cells: Vec<_> = columns.iter().map(cell).collect();
-            if has_targets && let Some(&ratio) = row.get(roster::HERDLESS) {
-                cells.splice(1..1, targets::cells(name, ratio));
-            }
-            [vec![name.clone()], cells].concat()
+            std::iter::once(name.clone()).chain(columns.iter().map(cell)).collect()
         };
-        let mut header = [&["case"], &columns[..]].concat();
-        if has_targets && columns[0] == roster::HERDLESS {
-            header.splice(2..2, ["target", "stretch goal"]);
-        }
-        markdown(&header, self.rows.iter().map(line).collect())
+        markdown(&[&["case"], &columns[..]].concat(), self.rows.iter().map(line).collect())
     }
 }

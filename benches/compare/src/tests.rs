@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
+use crate::common::distance::Distance;
 use crate::common::driver::{Op, hasher};
 use crate::common::figures::{Figure, median, medians};
 use crate::common::keys::{CHUNK, Key, Stream};
-use crate::common::paired::{BASELINE, ratios};
-use crate::common::{quick, targets, workload};
+use crate::common::paired::{BASELINE, FAR, NEAR, Turns, ratios, ratios_by_distance};
+use crate::common::{quick, workload};
 use crate::parts::{hit_ratio, replay};
 use crate::roster::QUICK_CACHE;
 use crate::trace_file::Trace;
@@ -51,10 +52,26 @@ fn a_workload_that_does_not_do_as_named_fails() {
 }
 
 #[test]
-fn targets_find_their_rows() {
-    let workloads = workload::loading().into_iter().chain(workload::PLAIN);
-    assert_eq!(workloads.filter(|one| targets::of(&one.row(2))[0].is_some()).count(), 14);
-    assert_eq!(targets::cells("miss, u64, 2 threads", 2.0), ["1.80 met", "2.80 missed"]);
+fn quick_cache_counts_with_its_faster_hasher() {
+    for (with_ahash, with_its_own) in [(1e6, 2e6), (2e6, 1e6)] {
+        let rates = [("ours", 4e6), (QUICK_CACHE, with_ahash), (quick::OWN_HASHER, with_its_own)];
+        let expected = [Figure::new("row", "ours", 2.0), Figure::new("row", BASELINE, 2.0)];
+        assert_eq!(ratios("row", &rates.map(|(name, rate)| (name, vec![rate]))), expected);
+    }
+}
+
+#[test]
+fn a_turn_is_near_or_far_only_if_it_was_for_both_caches() {
+    let (near, far) = (Some(Distance::Near), Some(Distance::Far));
+    let turns = |rates: [f64; 4], distances: [_; 4]| Turns {
+        rates: rates.into(),
+        distances: distances.into(),
+        ..Turns::default()
+    };
+    let ours = turns([2.0, 3.0, 50.0, 60.0], [near, far, near, None]);
+    let baseline = turns([1.0; 4], [near, far, far, far]);
+    let expected = [Figure::new("row", NEAR, 2.0), Figure::new("row", FAR, 3.0)];
+    assert_eq!(ratios_by_distance("row", &ours, &baseline), expected);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Percentiles of single operations, beside busy writers and while the table grows.
+//! Percentiles of single operations, beside busy writers and while a cache fills.
 
 use std::mem::ManuallyDrop;
 use std::sync::Barrier;
@@ -16,20 +16,28 @@ use crate::common::keys::{self, CHUNK, Stream};
 use crate::common::paired::Prepared;
 use crate::common::workload::OVERWRITE;
 use crate::jobs::{Job, ROUNDS};
+use crate::roster::{HERDLESS, MOKA, QUICK_CACHE, SCC};
 
 const WRITERS: usize = 3;
 const WINDOW: Duration = Duration::from_millis(200);
 const FIRST_ENTRIES: usize = 1024;
 const GROWN_ENTRIES: usize = 500_000;
+const FILLED_ENTRIES: usize = 10_000_000;
 
 pub fn plan(context: &Context) -> Vec<Job> {
     type Measure = fn(Entrant, u64) -> Result<Vec<Figure>>;
     let scenarios: [(_, Measure); 2] = [("writers", beside_writers), ("growth", during_growth)];
     let mut jobs = Vec::new();
     for (workload, measure) in scenarios {
-        for entrant in context.entrants(|_| true) {
+        for entrant in context.entrants(|name| matches!(name, HERDLESS | QUICK_CACHE | MOKA | SCC))
+        {
             jobs.push(Job::new(workload, ROUNDS, move |seed| measure(entrant, seed)));
         }
+    }
+    for entrant in context.entrants(|name| matches!(name, HERDLESS | QUICK_CACHE | MOKA)) {
+        // moka takes as long as all the rest of this part.
+        let rounds = if entrant.name == MOKA { 1 } else { ROUNDS };
+        jobs.push(Job::new("fill", rounds, move |seed| Ok(while_filling(entrant, seed))));
     }
     jobs
 }
@@ -134,4 +142,15 @@ fn during_growth(entrant: Entrant, seed: u64) -> Result<Vec<Figure>> {
     });
     ensure!(misses == 0, "{misses} reads of resident keys missed");
     Ok([reads.figures("growth, read", name), writes.figures("growth, write", name)].concat())
+}
+
+/// One thread times the inserts that fill a large cache.
+fn while_filling(entrant: Entrant, seed: u64) -> Vec<Figure> {
+    let cache = ManuallyDrop::new((entrant.numbers)(FILLED_ENTRIES, hasher(seed), Op::Insert));
+    let mut writes = Recorder::new();
+    for first in (0..FILLED_ENTRIES).step_by(CHUNK) {
+        let chunk: Vec<u64> = (first..FILLED_ENTRIES.min(first + CHUNK)).map(keys::key).collect();
+        writes.record(&chunk, |keys, times| cache.time_inserts(keys, times));
+    }
+    writes.figures("fill, write", entrant.name)
 }

@@ -10,9 +10,10 @@ use crate::Context;
 use crate::common::driver::{Entrant, Op, hasher};
 use crate::common::figures::Figure;
 use crate::common::paired::{on_threads, ratios};
+use crate::common::quick::OWN_HASHER;
 use crate::common::workload::threads_label;
 use crate::jobs::{Job, ROUNDS};
-use crate::roster::{COUNTING, is_bounded};
+use crate::roster::{HERDLESS, MOKA, SCC};
 use crate::trace_file::Columns;
 
 /// The first word of the rows that count loads.
@@ -41,7 +42,7 @@ pub fn row(trace: &str, micros: u64, threads: usize) -> String {
 pub fn plan(context: &Context) -> Result<Vec<Job>> {
     let mut jobs = Vec::new();
     for source in context.traces(Columns::Key)? {
-        let entrants = context.paired(|name| is_bounded(name) && name != COUNTING);
+        let entrants = context.paired(|name| matches!(name, HERDLESS | MOKA | SCC));
         let thread_counts = context.options.threads_or(&[2]);
         jobs.push(Job::new(&source.name.clone(), ROUNDS, move |seed| {
             let trace = source.load(REQUESTS)?;
@@ -58,7 +59,7 @@ pub fn plan(context: &Context) -> Result<Vec<Job>> {
                     for (Entrant { name, .. }, outcome) in entrants.iter().zip(outcomes) {
                         let seconds = outcome.busy.as_secs_f64() / threads as f64;
                         rates.push((*name, vec![requests / seconds]));
-                        if micros != 0 {
+                        if micros != 0 && *name != OWN_HASHER {
                             let percent = 100.0 * outcome.loads as f64 / requests;
                             figures.push(Figure::new(&format!("{LOADS} {row}"), name, percent));
                         }

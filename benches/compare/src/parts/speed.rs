@@ -2,11 +2,9 @@
 
 use crate::Context;
 use crate::common::driver::Op;
-use crate::common::workload::{
-    self, HOT_KEY, Keys, MIXED, OVERWRITE, PLAIN, READ, Shape, Workload,
-};
+use crate::common::workload::{self, Keys, MIXED, OVERWRITE, PLAIN, READ, Shape, Workload};
 use crate::jobs::{Job, ROUNDS};
-use crate::roster::{COUNTING, DASHMAP, HERDLESS, MOKA, PAPAYA, is_bounded};
+use crate::roster::{COUNTING, HERDLESS, MOKA, is_bounded};
 use crate::table::cores;
 
 fn job(
@@ -27,27 +25,33 @@ pub fn loading(context: &Context) -> Vec<Job> {
 }
 
 pub fn plain(context: &Context) -> Vec<Job> {
-    // 1, 2 and 8, then doubling up to the number of cores.
-    let more = (4..).map(|power| 1 << power).take_while(|&count| count <= cores());
-    let threads: Vec<_> = [1, 2, 8].into_iter().chain(more).collect();
+    // 1 and 2, then doubling up to the number of cores.
+    let more = (2..).map(|power| 1 << power).take_while(|&count| count <= cores());
+    let threads: Vec<_> = [1, 2].into_iter().chain(more).collect();
+    // With more threads than cores, writers wait for readers that have lost theirs.
+    let crowded = [&threads[..], &[4 * cores()]].concat();
     let job = |workload: Workload, threads: &[usize]| {
         let evicts = matches!(workload.keys, Keys::Evicting { .. });
         job(context, workload, threads, |name| name != COUNTING && (is_bounded(name) || !evicts))
     };
-    let text = [READ, MIXED].map(|workload| Workload { shape: Shape::Text, ..workload });
-    let numbers = PLAIN.map(|workload| job(workload, &threads));
-    numbers.into_iter().chain(text.map(|workload| job(workload, &[1, 2]))).collect()
+    let text = Workload { shape: Shape::Text, ..MIXED };
+    let threads_for = |one: Workload| if one.name == OVERWRITE.name { &crowded } else { &threads };
+    PLAIN.into_iter().chain([text]).map(|workload| job(workload, threads_for(workload))).collect()
 }
 
 pub fn calls(context: &Context) -> Vec<Job> {
-    let counted = [READ, HOT_KEY]
-        .map(|one| job(context, one, &[1, 2], |name| matches!(name, HERDLESS | COUNTING)));
-    let reads = [("pinned", Op::Pinned), ("batch", Op::Batch), ("batch-vec", Op::BatchVec)];
+    let counted = job(context, READ, &[1], |name| matches!(name, HERDLESS | COUNTING));
+    let reads = [
+        ("closure", Op::Closure),
+        ("view-each", Op::ViewEach),
+        ("pinned", Op::Pinned),
+        ("batch", Op::Batch),
+        ("batch-vec", Op::BatchVec),
+    ];
     let reads = reads.map(|(name, op)| {
-        let workload = Workload { name, op, ..READ };
-        job(context, workload, &[1, 2], |name| matches!(name, HERDLESS | PAPAYA | DASHMAP))
+        job(context, Workload { name, op, ..READ }, &[1], |name| name == HERDLESS)
     });
-    counted.into_iter().chain(reads).collect()
+    std::iter::once(counted).chain(reads).collect()
 }
 
 /// Beside quick_cache alone, because filling the largest cache is most of the time.
@@ -55,7 +59,6 @@ pub fn scale(context: &Context) -> Vec<Job> {
     let cases = [
         ("read 10k", READ, 10_000),
         ("read 1M", READ, 1_000_000),
-        ("read 5M", READ, 5_000_000),
         ("overwrite 10k", OVERWRITE, 10_000),
         ("overwrite 1M", OVERWRITE, 1_000_000),
     ];

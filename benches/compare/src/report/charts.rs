@@ -11,7 +11,7 @@ use crate::common::paired::BASELINE;
 use crate::common::workload::{self, Keys, Shape, threads_label};
 use crate::options::Part;
 use crate::parts::hit_ratio::MEAN;
-use crate::roster::{HERDLESS, MOKA, QUICK_CACHE, is_bounded};
+use crate::roster::{HERDLESS, MOKA, QUICK_CACHE, is_bounded, is_whole};
 use crate::table::Table;
 
 const INK: RGBColor = RGBColor(0x73, 0x7d, 0x8a);
@@ -97,7 +97,7 @@ pub fn draw(part: Part, table: &Table) -> Result<Option<Chart>> {
 
 /// Charts show the caches; the maps are in the tables only.
 fn caches(table: &Table) -> impl Iterator<Item = &'static str> {
-    table.columns().into_iter().filter(|name| is_bounded(name))
+    table.columns().into_iter().filter(|name| is_bounded(name) && is_whole(name))
 }
 
 fn times(ratio: f64) -> String {
@@ -188,8 +188,7 @@ fn loading_chart(table: &Table) -> Result<Chart> {
     const PANEL: i32 = 310;
     const TOP: i32 = 56;
     const PITCH: i32 = 34;
-    let mut lines = workload::loading();
-    lines.retain(|line| line.op == Op::LOAD || line.shape == Shape::Numbers);
+    let lines = workload::loading();
     let bottom = TOP + PITCH * lines.len() as i32;
     let ratios = table.rows.values().flat_map(|row| [row.get(HERDLESS), row.get(MOKA)]).flatten();
     let scale = f64::from(PANEL - 70) / ratios.copied().fold(1.0, f64::max);

@@ -15,7 +15,8 @@ use clap::ValueEnum;
 use indexmap::IndexMap;
 
 use crate::options::Part;
-use crate::parts::replay::LOADS;
+use crate::parts::hit_ratio::MEAN;
+use crate::parts::replay::{ALL_TRACES, LOADS};
 use crate::table::{Results, Table};
 
 /// Replaces the stored tables that `new` has, and renders them all.
@@ -34,7 +35,6 @@ pub fn write(new: Results) -> Result<()> {
 
     let mut sections = vec![
         ("machine".to_owned(), machines(&results)),
-        ("targets".to_owned(), targets::all(&results)),
         ("losses".to_owned(), summary::losses(&results)),
     ];
     for &part in Part::value_variants() {
@@ -44,7 +44,7 @@ pub fn write(new: Results) -> Result<()> {
                 fs::write(folder.join(format!("{part}.svg")), chart.svg)?;
                 section += &format!("![{}](performance/{part}.svg)\n\n", chart.title);
             }
-            section += &tables(part, table);
+            section += &tables(part, &table.only(|row| is_published(part, row)));
         }
         sections.push((part.to_string(), section));
     }
@@ -56,11 +56,23 @@ pub fn write(new: Results) -> Result<()> {
     Ok(())
 }
 
+/// Whether a row is on the page. The stored figures have them all.
+fn is_published(part: Part, row: &str) -> bool {
+    match part {
+        Part::Replay => row.contains(ALL_TRACES) || row.contains(", 0 µs"),
+        Part::Latency => !row.ends_with("p99"),
+        Part::HitRatio => row == MEAN,
+        Part::Weighted | Part::Recency => row.ends_with(", 2 cores"),
+        Part::Memory => !row.starts_with("entry") || row.ends_with(" 100,000"),
+        Part::Overheads => !row.starts_with("probe"),
+        _ => true,
+    }
+}
+
 /// A part's figures in Markdown, each table under its unit.
 pub fn tables(part: Part, table: &Table) -> String {
     if part != Part::Replay {
-        let has_targets = matches!(part, Part::Loading | Part::Plain);
-        return format!("{}.\n\n{}", part.unit(), table.markdown(has_targets));
+        return format!("{}.\n\n{}", part.unit(), table.markdown());
     }
     let counts_loads = |row: &str| row.starts_with(&format!("{LOADS} "));
     let mut loads = table.only(counts_loads);
@@ -69,8 +81,8 @@ pub fn tables(part: Part, table: &Table) -> String {
     format!(
         "{}.\n\n{}\nLoads for each 100 requests; lower is better.\n\n{}",
         part.unit(),
-        table.only(|row| !counts_loads(row)).markdown(false),
-        loads.markdown(false)
+        table.only(|row| !counts_loads(row)).markdown(),
+        loads.markdown()
     )
 }
 

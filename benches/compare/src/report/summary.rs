@@ -21,6 +21,7 @@ pub fn headline(results: &Results) -> String {
     let times: Format = |ratio| format!("{ratio:.2}×");
     let percent: Format = |percent| format!("{percent:.1}%");
     let micros: Format = |nanos| format!("{} µs", number(nanos / 1e3));
+    let millis: Format = |nanos| format!("{} ms", number(nanos / 1e6));
     let whole: Format = |value| format!("{value:.0}");
     let pair = |title: &str| vec![format!("{title}, 1 thread"), format!("{title}, 2 threads")];
     let one = |row: &str| vec![row.to_owned()];
@@ -42,6 +43,12 @@ pub fn headline(results: &Results) -> String {
             Part::Latency,
             one("writers, read p99.9"),
             micros,
+        ),
+        (
+            "Longest insert while filling to ten million",
+            Part::Latency,
+            one("fill, write max"),
+            millis,
         ),
         ("Requests that hit, mean of the real traces", Part::HitRatio, one(MEAN), percent),
         (
@@ -65,7 +72,8 @@ pub fn headline(results: &Results) -> String {
     table_or_nothing(&[&[""], &caches[..]].concat(), lines.into_iter().filter_map(line).collect())
 }
 
-/// Every timed case in which another cache is faster. The maps do not count.
+/// Every timed case in which another cache is faster. The maps do not count, and a single trace
+/// only if it is lost to quick_cache.
 pub fn losses(results: &Results) -> String {
     let mut lines = Vec::new();
     for part in [Part::Loading, Part::Replay, Part::Plain, Part::Scale] {
@@ -76,6 +84,7 @@ pub fn losses(results: &Results) -> String {
             let speeds = peers.filter_map(|cache| Some((cache, value(row, cache)?)));
             if let Some((cache, best)) = speeds.max_by(|a, b| a.1.total_cmp(&b.1))
                 && let Some(ours) = value(row, HERDLESS).filter(|&ours| ours < best)
+                && (part != Part::Replay || name.starts_with(ALL_TRACES) || ours < 1.0)
             {
                 let share = format!("{:.2}", ours / best);
                 lines.push(vec![name.clone(), part.to_string(), cache.to_owned(), share]);

@@ -1,11 +1,11 @@
-//! The targets that are not a row of a table, judged from the measured tables.
+//! The project's own targets that are not a row of a table. They are printed, and not published.
 
 use crate::common::figures::{markdown, number};
 use crate::options::Part;
 use crate::parts::hit_ratio::MEAN;
 use crate::parts::memory::{PEAK_THREADS, peak_row};
 use crate::parts::overheads::{IDLE_WITH_CACHES, IDLE_WITH_NONE};
-use crate::roster::{COUNTING, DASHMAP, HERDLESS, MOKA, QUICK_CACHE, is_peer};
+use crate::roster::{COUNTING, HERDLESS, MOKA, QUICK_CACHE, is_peer};
 use crate::table::{Results, Row, Table};
 
 use Bound::{AtLeast, AtMost};
@@ -58,11 +58,6 @@ impl Target {
     }
 }
 
-/// Every target, as a Markdown table.
-pub fn all(results: &Results) -> String {
-    markdown(&HEADER, targets(results).iter().map(Target::cells).collect())
-}
-
 /// Only the targets that these results bear on; empty if there are none.
 pub fn measured(results: &Results) -> String {
     let mut targets = targets(results);
@@ -106,19 +101,12 @@ fn beside_moka(table: &Table) -> Target {
     Target::new("speed ÷ moka's, worst plain case", worst, AtLeast(8.0), AtLeast(15.0))
 }
 
-fn calls(table: &Table) -> [Target; 3] {
+fn calls(table: &Table) -> [Target; 2] {
     let batch = table.rows.get("batch, 1 thread");
     let beside_get = || Some(batch?.get(HERDLESS)? / table.get("read, 1 thread", HERDLESS)?);
-    let beside_dashmap = batch.and_then(|row| ratio(row, HERDLESS, DASHMAP));
     let counting = least(table, |row| ratio(row, COUNTING, HERDLESS));
     [
         Target::new("speed of get_many ÷ get, 1 thread", beside_get(), AtLeast(1.5), None),
-        Target::new(
-            "speed of get_many ÷ dashmap's get, 1 thread",
-            beside_dashmap,
-            None,
-            AtLeast(1.0),
-        ),
         Target::new(
             "read speed with count_hits ÷ without, worst case",
             counting,
@@ -161,7 +149,7 @@ fn hit_ratio(table: &Table) -> [Target; 2] {
     let mean = table.get(MEAN, HERDLESS).filter(|_| traces == PUBLIC_TRACES);
     let worst = least(&cases, lead);
     [
-        Target::new("mean hit ratio on the public traces, %", mean, AtLeast(57.3), AtLeast(58.5)),
+        Target::new("mean hit ratio on the public traces, %", mean, AtLeast(57.5), AtLeast(58.5)),
         Target::new("hit % minus the best other cache's, worst case", worst, AtLeast(-1.5), None),
     ]
 }
