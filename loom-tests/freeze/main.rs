@@ -4,8 +4,8 @@
 //! wait for the frozen thread says so through its hook, so nothing here is timed.
 
 mod calls;
+mod costs;
 mod frozen;
-mod tag_cost;
 
 use calls::{Probe, Scene, WRITES, Write};
 use frozen::{Conduct, beside_frozen};

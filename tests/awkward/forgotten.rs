@@ -1,9 +1,8 @@
 //! Guards whose destructors never run.
 
-use std::process::Command;
 use std::sync::OnceLock;
+use std::thread;
 use std::time::Duration;
-use std::{env, mem, thread};
 
 use herdless::{Cache, Claim, MockClock};
 
@@ -26,20 +25,13 @@ fn a_forgotten_lease_is_taken_over_and_keeps_nothing_alive() {
     census.assert_each_dropped_once();
 }
 
-/// It stops reclamation in its whole process, so it gets a process of its own.
 #[test]
 fn a_forgotten_view_holds_memory_but_stops_no_call() {
-    const IS_CHILD: &str = "HERDLESS_TEST_CHILD";
-    if env::var_os(IS_CHILD).is_none() {
-        let name = "forgotten::a_forgotten_view_holds_memory_but_stops_no_call";
-        let mut child = Command::new(env::current_exe().unwrap());
-        let output = child.args(["--exact", name]).env(IS_CHILD, "1").output().unwrap();
-        let has_run = String::from_utf8_lossy(&output.stdout).contains("1 passed");
-        return assert!(output.status.success() && has_run, "{output:?}");
-    }
-
     let (cache, census) = (Cache::new(1_000), Census::default());
-    thread::scope(|scope| scope.spawn(|| mem::forget(cache.pin())).join().unwrap());
+    // As above.
+    static FORGOTTEN: OnceLock<usize> = OnceLock::new();
+    let forget = || FORGOTTEN.set(Box::into_raw(Box::new(cache.pin())).expose_provenance());
+    thread::scope(|scope| scope.spawn(forget).join().unwrap()).unwrap();
     for key in 0..3_000 {
         cache.insert(key, census.token());
         assert!(cache.contains_key(&key));

@@ -80,7 +80,7 @@ fn thousands_of_short_lived_threads_strand_nothing() {
         });
     }
     assert_eq!(cache.stats().hits, u64::from(THREADS));
-    // Another test's pin can hold a batch back for a moment.
+    // The upkeep may hold a stripe for a moment.
     let is_collected = (0..1_000_000).any(|_| {
         cache.maintain();
         thread::yield_now();

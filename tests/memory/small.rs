@@ -2,7 +2,7 @@
 
 use crate::support::turn;
 
-/// The least of a few runs, since the first also starts threads and joins a collector.
+/// The least of a few runs, since the first also starts threads.
 fn cost(build_and_use: impl Fn()) -> (u64, u64) {
     let runs = (0..5).map(|_| allocation_counter::measure(&build_and_use));
     runs.map(|run| (run.count_total, run.bytes_total)).min().unwrap()

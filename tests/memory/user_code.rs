@@ -1,4 +1,5 @@
-//! A listener, destructor or predicate that blocks delays nobody's expiry or freeing.
+//! A listener, destructor or predicate that blocks delays nobody's expiry or freeing. A closure or
+//! a view that blocks delays only its own cache's.
 
 use std::thread;
 use std::time::Duration;
@@ -125,6 +126,51 @@ fn a_blocked_destructor() {
         }),
     ];
     assert_holds_up_nobody(false, &routes);
+}
+
+#[test]
+fn a_blocked_reader_holds_back_only_its_own_cache() {
+    let routes: [Route; 7] = [
+        ("read", |s| _ = s.cache.read(&KEY, |_| s.gate.pass())),
+        ("an entry's read", |s| _ = s.cache.entry(KEY).read(|_| s.gate.pass())),
+        ("update", |s| drop(s.cache.update(KEY, |_| (s.gate.pass(), herdless::Update::Keep).1))),
+        ("get_many", |s| drop(s.cache.get_many([&KEY].into_iter().inspect(|_| s.gate.pass())))),
+        ("a view", |s| (s.cache.pin(), s.gate.pass()).1),
+        ("a view within read", |s| _ = s.cache.read(&KEY, |_| (s.cache.pin(), s.gate.pass()).1)),
+        ("read within another cache's", |s| {
+            let outer = herdless::Cache::new(1);
+            outer.insert(0, 0);
+            outer.read(&0, |_| s.cache.read(&KEY, |_| s.gate.pass()));
+        }),
+    ];
+    for (name, route) in routes {
+        let (blocked, other) = (Scene::new(false), Scene::new(false));
+        thread::scope(|scope| {
+            let _opener = blocked.gate.opener();
+            scope.spawn(|| route(&blocked));
+            until("the reader to block", || blocked.gate.has_caught());
+            assert_peak(name, 151, || {
+                let other = Scene::new(false);
+                (0..20_000).for_each(|key| other.cache.insert(key, other.census.value()));
+                other.census.peak()
+            });
+            for scene in [&blocked, &other] {
+                scene.cache.invalidate(&KEY);
+                scene.cache.maintain();
+            }
+            assert_eq!([blocked.census.alive(), other.census.alive()], [1, 0], "{name}");
+        });
+    }
+}
+
+#[test]
+fn a_reader_that_fills_another_cache_does_not_swell_it() {
+    let outer = Scene::new(false);
+    assert_peak("inside a view and a closure", 151, || {
+        let (_view, inner) = (outer.cache.pin(), Scene::new(false));
+        outer.cache.read(&KEY, |_| inner.flood());
+        inner.census.peak()
+    });
 }
 
 #[test]
