@@ -64,7 +64,7 @@ impl<K: Eq, V> Engine<K, V> {
     /// Makes room first, since a debt could not be paid without waiting.
     pub fn try_insert(&self, hash: u32, key: K, value: V) -> Result<(), (K, V)> {
         let stamp = self.stamp_for(hash, &key, &value, Overrides::default(), 0);
-        self.table.write_without_waiting(|writer| {
+        self.table.write(|writer| {
             let old = find(*writer, hash, &key).filter(|found| !found.is_placeholder());
             let growth = i64::from(stamp.weight) - old.map_or(0, |f| f.entry().weight().into());
             // A value that pinned ones leave no room for is stored and evicted, as by `insert`.

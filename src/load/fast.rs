@@ -37,6 +37,9 @@ impl<'c, K, V: Clone> FastLoad<'c, K, V> {
         if services.tier.get().is_some() || running::is_loading_for(services.address()) {
             return None;
         }
+        if engine.is_over_memory_limit() {
+            return None;
+        }
         let (key, id) = (target.key.to_key(), running::new_id());
         let permit = match &services.limiter {
             Some(limiter) => Some(limiter.try_enter()?),

@@ -6,11 +6,11 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::host::{Core, Detached};
+use super::host::{Core, Detached, Host};
 use super::lease::{Ending, LeaseGuard};
 use super::running;
 use crate::engine::counters::Count;
-use crate::engine::{LoadKey, Verdict, Wish};
+use crate::engine::{Engine, LoadKey, Verdict, Wish};
 use crate::runtime::park::{Caller, block_on};
 use crate::runtime::time::{Clock, Nanos};
 use crate::value::flight::{Fault, Flight, Outcome, Work};
@@ -72,7 +72,10 @@ impl<K, V> Lease<K, V> {
         let Self { mut guard, key, .. } = self;
         match value.into() {
             Item { value: Some(value), overrides, mode, .. } => {
-                guard.publish(|| key, value, overrides, mode).1
+                let host = guard.host.clone();
+                let is_stored = guard.publish(|| key, value, overrides, mode).1;
+                host.engine(Engine::wait_for_memory);
+                is_stored
             }
             Item { failure: Some(failure), .. } => {
                 guard.end(Ending::Failed(Fault::Error(failure.error())))

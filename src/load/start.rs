@@ -1,4 +1,5 @@
-//! All that stands between a claim and its loader: the key's turn, a permit, and other processes.
+//! All that stands between a claim and its loader: the key's turn, a permit, memory for the result,
+//! and other processes.
 //!
 //! A job that does not get through has its lease ended here, and its caller learns why as any
 //! waiter does.
@@ -10,7 +11,7 @@ use super::job::{Job, Patience, stop_some};
 use super::lease::Ending;
 use super::permit::{Overloaded, Queueing, RunPermit};
 use super::run::Run;
-use crate::engine::Obstacle;
+use crate::engine::{Engine, MemoryWait, Obstacle};
 use crate::runtime::park::{any_of, unless};
 
 impl Patience {
@@ -57,6 +58,9 @@ pub(super) async fn start_with<'c, K: 'c, V: Clone + 'c, H: Host<K, V>, T>(
             (lease.is_background && lease.flight.succession.is_deserted())
                 .then_some(Ending::Released)
         });
+    }
+    if jobs.first()?.lease.host.engine(Engine::is_over_memory_limit) == Some(true) {
+        Box::pin(wait_for_memory(&jobs, patience)).await;
     }
     if let Some(tier) = services.tier.get() {
         Box::pin(consult::claim((&**tier, &services.clock), &mut jobs, patience)).await;
@@ -130,5 +134,16 @@ async fn wait_for_permit<K, V: Clone, H: Host<K, V>, T>(
         Some(Some(())) => {}
         Some(None) => stop_some(jobs, |_| Some(Ending::Released)),
         None => stop_some(jobs, |_| Some(Ending::HandedOver)),
+    }
+}
+
+/// Waits while too many removed values have yet to be dropped. At its deadline a load goes on.
+async fn wait_for_memory<K, V, H: Host<K, V>, T>(jobs: &[Job<K, V, H, T>], patience: Patience) {
+    let (host, mut wait) = (&jobs[0].lease.host, MemoryWait::default());
+    jobs.iter().for_each(|job| job.lease.hold_until(patience.until));
+    while host.services().clock.exact() < patience.until
+        && let Some(pause) = host.engine(|engine| engine.next_pause(&mut wait)).flatten()
+    {
+        patience.caller.pause(pause).await;
     }
 }

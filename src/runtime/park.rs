@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::runtime::signal::Signal;
 use crate::runtime::sync::{Condvar, Mutex, spin_loop};
-use crate::runtime::time::{Alarm, Clock, Nanos};
+use crate::runtime::time::{Alarm, Clock, Nanos, nanos};
 
 /// A few microseconds: about what parking and waking would cost.
 const SPINS: u32 = if cfg!(herdless_loom) { 1 } else { 100 };
@@ -68,6 +68,12 @@ impl Caller {
     /// Waits until `clock` reaches `deadline`.
     pub async fn sleep(self, clock: &Clock, deadline: Nanos) {
         self.timeout(clock, deadline, pending::<()>()).await;
+    }
+
+    /// Lets other threads run for `span` of real time, whatever clock the cache has.
+    pub async fn pause(self, span: Duration) {
+        let clock = Clock::precise();
+        self.sleep(&clock, clock.exact() + nanos(span)).await;
     }
 }
 

@@ -7,4 +7,5 @@ mod reentry;
 mod scans;
 mod small;
 mod support;
+mod tasks;
 mod user_code;

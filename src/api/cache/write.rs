@@ -16,6 +16,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     #[inline]
     pub fn insert(&self, key: K, value: V) {
         self.engine().insert(self.hash_to_write(&key), key, value);
+        self.engine().wait_for_memory();
     }
 
     /// As [`insert`](Self::insert), but the value is fresh for `ttl`, whatever the cache's TTL is.
@@ -27,6 +28,12 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// As [`insert`](Self::insert), for a value with settings of its own, such as a TTL or tags.
     /// See [`Item`] for an example.
     pub fn insert_item(&self, key: K, item: Item<V>) {
+        self.put_item(key, item);
+        self.engine().wait_for_memory();
+    }
+
+    /// As `insert_item`, for a caller that must not sleep.
+    pub(crate) fn put_item(&self, key: K, item: Item<V>) {
         self.engine().insert_item(self.hash_to_write(&key), key, item);
     }
 
@@ -55,7 +62,12 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     where
         V: Clone,
     {
-        self.engine().insert_if_absent(self.hash_to_write(&key), (key, value), V::clone)
+        let (engine, hash) = (self.engine(), self.hash_to_write(&key));
+        let present = engine.insert_if_absent(hash, (key, value), V::clone);
+        if present.is_none() {
+            engine.wait_for_memory();
+        }
+        present
     }
 
     /// Reads and changes a key's value in one atomic step.
@@ -78,6 +90,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     where
         V: Clone,
     {
+        self.engine().wait_for_memory();
         self.engine().update(self.hash_to_write(&key), key, decide)
     }
 }

@@ -88,6 +88,7 @@ impl<Q: ToKey<K>, K: Eq, V: Clone, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
 
         let queued = engine.update_queues.join(hash, key, key.0.make_owned_key());
         Caller::Task.wait(&queued.turn, clock, deadline).await.ok_or(UpdateError::Timeout)?;
+        engine.wait_for_memory_async().await;
         let (lease, current) = loop {
             let load = match engine.claim_for_update(hash, key, new_id()) {
                 UpdateClaim::Won(lease, current) => break (lease, current),

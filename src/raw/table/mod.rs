@@ -39,7 +39,7 @@ use crate::raw::entry::{ChainStep, Entry, EntryRef, take_record};
 use crate::raw::reclaim::{
     Arena, BriefPin, MemoryWait, Pin, RemovalListener, ViewPin, prefetch_to_write,
 };
-use crate::runtime::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, Ordering, sleep};
+use crate::runtime::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, Ordering};
 use crate::runtime::time::Nanos;
 use crate::runtime::util::{Padded, contain_panic};
 
@@ -206,20 +206,10 @@ impl<K, V, L> Table<K, V, L> {
         Reader::new(self, pin)
     }
 
-    /// Runs `write` under a pin. After that pin come the listener, the destructors of older
-    /// garbage, and a sleep if too much garbage cannot be freed yet.
+    /// Runs `write` under a pin. After that pin come the listener and the destructors of older
+    /// garbage. It never sleeps.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn write<R>(&self, write: impl FnOnce(Writer<'_, K, V, L>) -> R) -> R {
-        let result = self.write_without_waiting(write);
-        if self.is_over_memory_limit() {
-            self.sleep_for_memory();
-        }
-        result
-    }
-
-    /// As `write`, but never sleeps.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn write_without_waiting<R>(&self, write: impl FnOnce(Writer<'_, K, V, L>) -> R) -> R {
         self.arena.write(
             #[cfg_attr(not(debug_assertions), inline(always))]
             // SAFETY: the stripe is of this table's arena.
@@ -236,14 +226,6 @@ impl<K, V, L> Table<K, V, L> {
     /// How long such a call should sleep or yield before it asks again. `None` if it may go on.
     pub fn next_pause(&self, wait: &mut MemoryWait) -> Option<Duration> {
         self.arena.next_pause(wait)
-    }
-
-    #[cold]
-    fn sleep_for_memory(&self) {
-        let mut wait = MemoryWait::default();
-        while let Some(pause) = self.next_pause(&mut wait) {
-            sleep(pause);
-        }
     }
 
     /// Frees what no reader can still see.

@@ -121,15 +121,16 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         value: impl Into<Item<V>>,
     ) -> Result<(), Error> {
         let mut item = value.into();
+        self.core().engine.wait_for_memory_async().await;
         let Some(tier) = self.core().tier.get() else {
-            self.insert_item(key, item);
+            self.put_item(key, item);
             return Ok(());
         };
         let (namespace, hash) = (namespace_of(&**tier), short_hash(self.hasher(), &key));
         let change = match tier.encode_key(&key).map_err(own_error) {
             Ok(encoded) => KeyChange::begin(namespace, hash, encoded, true),
             Err(error) => {
-                self.insert_item(key, item);
+                self.put_item(key, item);
                 return Err(error);
             }
         };
@@ -146,7 +147,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         let encoded = encoded.transpose();
         item.overrides.ttl = Some(spans.expires.min(namespace.local_ttl(true)));
         // Locally first: were it second, it could undo the notice of a later write.
-        self.insert_item(key, item);
+        self.put_item(key, item);
 
         // After the insert's own cutoff, so that this process too may take the value back.
         let now = unix_now() + 1;
