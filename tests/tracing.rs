@@ -240,3 +240,19 @@ fn an_abandoned_load_is_an_event_and_a_dropped_one_warns() {
     assert_eq!(users.get(&2), Err(LoadError::ShutDown));
     assert_eq!(records()[1..], ["WARN [load] background load dropped cache=users"]);
 }
+
+#[test]
+fn a_subscriber_that_panics_as_a_load_begins_strands_no_lease() {
+    struct Panicking;
+    impl<S: Subscriber> Layer<S> for Panicking {
+        fn on_new_span(&self, _: &Attributes<'_>, _: &Id, _: Context<'_, S>) {
+            std::panic::resume_unwind(Box::new(()));
+        }
+    }
+    let cache = builder(&MockClock::new()).max_concurrent_loads(1).build().unwrap();
+    let load = || cache.get_or_load_async(&7, || async { Ok::<_, ()>(1) }).now_or_never();
+    tracing::subscriber::with_default(tracing_subscriber::registry().with(Panicking), || {
+        assert!(catch_unwind(|| cache.get_or_load(&7, || Ok::<_, ()>(1))).is_err());
+    });
+    assert_eq!((load(), cache.stats().loads_in_flight), (Some(Ok(1)), 0));
+}

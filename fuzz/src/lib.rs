@@ -16,8 +16,8 @@ pub type Cache = herdless::Cache<Key, Value, Collider>;
 /// A setup, and as many steps as the rest of the input holds.
 #[derive(Debug)]
 pub struct Script<Setup, Step> {
-    setup: Setup,
-    steps: Vec<Step>,
+    pub setup: Setup,
+    pub steps: Vec<Step>,
 }
 
 impl<'a, Setup: Arbitrary<'a>, Step: Arbitrary<'a>> Arbitrary<'a> for Script<Setup, Step> {

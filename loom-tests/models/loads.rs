@@ -183,11 +183,12 @@ fn written() -> Option<bool> {
 /// The loader has the only permit, and needs a key that another caller may be queueing for.
 fn lending() -> Option<u32> {
     let (cache, _) = fixture::warm(fixture::builder(1000).max_concurrent_loads(1), 2);
+    let before = cache.stats().loads;
     let values = race(2, |thread| {
         let part = || load(&cache, OTHER_KEY, false, || NEW[0]);
         if thread == 0 { load(&cache, KEY, false, part) } else { part() }
     })?;
-    assert_eq!((values[1], cache.stats().loads), (values[0], 2));
+    assert_eq!((values[1], cache.stats().loads), (values[0], before + 2));
     assert_eq!(load(&cache, 200, false, || OLD), OLD, "the permit was lost");
     Some(values[0])
 }

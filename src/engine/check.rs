@@ -2,7 +2,7 @@
 
 use super::{Engine, Reader};
 use crate::policy::Handle;
-use crate::raw::entry::Live;
+use crate::raw::entry::{Live, State};
 
 impl<K: Eq, V> Engine<K, V> {
     /// Runs `work` while no other thread can do the upkeep.
@@ -53,6 +53,11 @@ impl<K: Eq, V> Engine<K, V> {
                 !found.is_placeholder() || found.live().is_loading() || history.retries.is_some(),
                 "a placeholder has no load and nothing to remember"
             );
+            let is_needed = found.live().is_loading()
+                || history.retries.is_some()
+                || history.life.is_some_and(|life| life.is_marked());
+            let is_history = matches!(found.state(), State::History(_));
+            assert!(is_needed || !is_history, "a history with nothing in it slows the key's hits");
             let handle = Handle { hash: entry.hash(), id: entry.id() };
             if !found.is_placeholder() {
                 values.push(handle);

@@ -5,7 +5,7 @@ use herdless::{Cache, LoadError};
 
 use crate::support::*;
 
-with_either_loader! {
+with_every_call! {
     fn one_of_five_hundred_waiters_takes_over_a_hung_load(mode) {
         let rig = mode.rig(|cache| cache);
         let (leader, hung) = rig.lead(KEY);
@@ -25,21 +25,6 @@ with_either_loader! {
         assert_eq!((stats.takeovers, stats.fenced), (1, 1));
     }
 
-    fn a_late_result_answers_the_waiters_until_the_takeovers_replaces_it(mode) {
-        let rig = mode.rig(|cache| cache);
-        let (leader, slow) = rig.lead(KEY);
-        rig.clock.advance(DEFAULT_LEASE);
-        let (successor, second) = rig.take_over(KEY);
-        let waiters = rig.follow(KEY, 4);
-        slow.answer(1);
-        Rig::expect(waiters.into_iter().chain([leader]), Ok(1));
-        assert_eq!(rig.cache.get(&KEY), Some(1));
-        second.answer(2);
-        Rig::expect(successor, Ok(2));
-        rig.settle();
-        assert_eq!((rig.cache.get(&KEY), rig.cache.stats().fenced), (Some(2), 0));
-    }
-
     fn a_hung_refresh_is_taken_over_while_the_others_take_the_old_value(mode) {
         let rig = mode.rig(serving_stale);
         rig.expire_a_value();
@@ -51,6 +36,18 @@ with_either_loader! {
         until("the new value", || rig.cache.get(&KEY) == Some(2));
     }
 
+    fn a_dropped_lease_passes_to_one_waiter_at_once(mode) {
+        let rig = mode.rig(|cache| cache);
+        let held = lease(&rig.cache, KEY);
+        let waiters = rig.follow(KEY, 50);
+        drop(held);
+        rig.query().answer(1);
+        Rig::expect(waiters, Ok(1));
+        assert_eq!(rig.queries(), 1);
+    }
+}
+
+with_either_loader! {
     fn a_waiter_gives_up_after_the_wait_timeout(mode) {
         let rig = mode.rig(|cache| cache.wait_timeout(secs(2)));
         let held = lease(&rig.cache, KEY);
@@ -62,16 +59,6 @@ with_either_loader! {
         assert!(held.publish(1));
         Rig::expect(late, Ok(1));
         assert_eq!((rig.cache.stats().timeouts, rig.queries()), (4, 0));
-    }
-
-    fn a_dropped_lease_passes_to_one_waiter_at_once(mode) {
-        let rig = mode.rig(|cache| cache);
-        let held = lease(&rig.cache, KEY);
-        let waiters = rig.follow(KEY, 50);
-        drop(held);
-        rig.query().answer(1);
-        Rig::expect(waiters, Ok(1));
-        assert_eq!(rig.queries(), 1);
     }
 }
 
@@ -87,7 +74,7 @@ with_callers_loader! {
 }
 
 in_modes! {
-    [tokio: Tokio false, futures: Futures false];
+    [tokio: Tokio Own, futures: Futures Own];
 
     fn each_cancelled_leader_hands_its_load_to_one_waiter(mode) {
         let rig = mode.rig(|cache| cache);

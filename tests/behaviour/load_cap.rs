@@ -135,7 +135,7 @@ with_callers_loader! {
 }
 
 in_modes! {
-    [tokio: Tokio false, futures: Futures false];
+    [tokio: Tokio Own, futures: Futures Own];
 
     fn cancelled_calls_give_up_their_places(mode) {
         let rig = mode.rig(one_at_a_time);

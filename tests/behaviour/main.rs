@@ -13,6 +13,7 @@ mod claim;
 mod errors;
 mod expiry;
 mod failure;
+mod late_results;
 mod leases;
 mod listener;
 mod load_cap;

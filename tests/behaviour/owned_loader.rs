@@ -112,7 +112,7 @@ with_owned_loader! {
 }
 
 in_modes! {
-    [tokio: Tokio true, futures: Futures true];
+    [tokio: Tokio Owned, futures: Futures Owned];
 
     fn cancelling_the_caller_does_not_cancel_the_load(mode) {
         let rig = mode.rig(|cache| cache);
@@ -125,7 +125,7 @@ in_modes! {
 
 #[test]
 fn a_blocking_loader_has_32_threads_unless_told_otherwise() {
-    let rig = Mode { executor: Executor::Threads, owns_loader: true }.rig(|cache| cache);
+    let rig = Mode::new(Executor::Threads, Kind::Owned).rig(|cache| cache);
     (0..100).for_each(|key| rig.loading().refresh(&key));
     let running: Vec<_> = (0..32).map(|_| rig.query()).collect();
     assert_eq!(rig.cache.stats().loads_queued, 68);

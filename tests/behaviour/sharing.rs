@@ -7,7 +7,7 @@ use herdless::{Cache, Item, LoadError, LoadOptions, Loader};
 
 use crate::support::*;
 
-with_either_loader! {
+with_every_call! {
     fn five_hundred_callers_of_a_cold_key_share_one_load(mode) {
         let rig = mode.rig(|cache| cache);
         let calls: Vec<_> = rig.joining(499, || (0..500).map(|_| rig.call(KEY)).collect());

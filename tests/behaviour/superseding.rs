@@ -1,9 +1,10 @@
 //! Writes and invalidations against the loads in flight.
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use futures::executor::block_on;
-use herdless::{Item, LoadOptions, Update};
+use herdless::{Cache, Item, LoadOptions, Update};
 
 use crate::support::*;
 
@@ -32,7 +33,7 @@ const INVALIDATIONS: [Change; 8] = [
     ("invalidate_keys_if", |cache| cache.invalidate_keys_if(|key| *key == KEY)),
 ];
 
-with_either_loader! {
+with_every_call! {
     fn a_write_supersedes_a_load_and_answers_its_waiters(mode) {
         for (name, write) in WRITES {
             let rig = mode.rig(|cache| cache);
@@ -103,6 +104,21 @@ with_either_loader! {
         Rig::expect(waiters, Ok(2));
     }
 
+    fn neither_of_two_loads_outlives_a_change(mode) {
+        let writes = WRITES.map(|write| (write, Some(WRITTEN)));
+        for ((name, change), expected) in INVALIDATIONS.map(|it| (it, None)).into_iter().chain(writes) {
+            let rig = mode.rig(|cache| cache);
+            let (_leader, older) = rig.lead(KEY);
+            rig.clock.advance(DEFAULT_LEASE);
+            let (_successor, newer) = rig.take_over(KEY);
+            change(&rig.cache);
+            older.answer(2);
+            newer.answer(2);
+            until("both results to be refused", || rig.cache.stats().fenced == 2);
+            assert_eq!(rig.cache.get(&KEY), expected, "{name}");
+        }
+    }
+
     fn callers_that_reject_one_token_cause_one_reload(mode) {
         let rig = mode.rig(|cache| cache);
         let reject = || rig.cache.invalidate_if(&KEY, |token| *token == 1);
@@ -131,6 +147,49 @@ fn calls_that_change_nothing_supersede_nothing() {
     cache.insert(0, 0);
     cache.maintain();
     assert!(refresh.publish(2));
+}
+
+/// Key `n` is computed from key `n + 1`, and the last from a row. All are loaded again whenever
+/// one goes, so some loads read a value that the invalidation has yet to reach.
+#[test]
+fn nothing_that_is_computed_from_an_invalidated_value_outlives_the_invalidation() {
+    // So many that an invalidation takes several steps.
+    const KEYS: u32 = 80;
+    fn compute(cache: &Numbers, key: u32, row: &AtomicU32) -> u32 {
+        let next = || if key == KEYS { row.load(SeqCst) } else { compute(cache, key + 1, row) };
+        let load = |_| ok(Item::new(next()).tag("all"));
+        cache.get_or_load_with(&key, LoadOptions::new(), load).unwrap().value
+    }
+    let scans: [Change; 4] = [
+        ("invalidate_all", |cache| cache.invalidate_all()),
+        ("invalidate_keys_if", |cache| cache.invalidate_keys_if(|_| true)),
+        ("retain", |cache| cache.retain(|_, value| *value != 1)),
+        ("invalidate_tag", |cache| cache.invalidate_tag("all")),
+    ];
+    for (name, invalidate) in scans {
+        let (row, own) = (Arc::new(AtomicU32::new(1)), Arc::new(OnceLock::<Numbers>::new()));
+        let (source, handle) = (row.clone(), Arc::downgrade(&own));
+        let reload = move |key: &u32, _: &u32, _| {
+            if let Some(cache) = handle.upgrade().as_ref().and_then(|own| own.get()) {
+                compute(cache, *key, &source);
+            }
+        };
+        let cache = Cache::builder(10_000).removal_listener(reload).build().unwrap();
+        own.set(cache.clone()).unwrap();
+        (0..=KEYS).for_each(|key| cache.insert_item(key, Item::new(1).tag("all")));
+        row.store(2, SeqCst);
+        invalidate(&cache);
+        assert!(cache.stats().loads > 0, "{name}: nothing was loaded meanwhile");
+        assert!((0..=KEYS).all(|key| cache.get(&key) != Some(1)), "{name}");
+    }
+}
+
+#[test]
+fn a_load_of_another_key_during_an_invalidation_by_key_is_stored() {
+    let (cache, _) = mocked(|cache| cache);
+    cache.insert(KEY, 1);
+    cache.invalidate_keys_if(|key| cache.get_or_load(&0, || ok(0)).is_ok() && *key == KEY);
+    assert_eq!((cache.get(&0), cache.get(&KEY), cache.stats().loads), (Some(0), None, 1));
 }
 
 /// Each writer moves the source of truth on and then tells the cache. No call that

@@ -165,3 +165,25 @@ fn a_batch_loader_may_load_other_keys_but_not_its_own() {
     let call = Executor::Threads.start(move || cache.get_many(&[1, 2]), std::future::pending());
     assert_eq!(call.join(), [Ok(Some(101)), Ok(Some(102))]);
 }
+
+#[test]
+fn one_key_of_a_batch_can_fail_alone() {
+    let (report, reports) = std::sync::mpsc::channel();
+    let loader = Loader::blocking_batch(50, DELAY, |keys: Vec<u32>| {
+        ok(keys
+            .into_iter()
+            .map(|key| (key, if key == KEY { Item::failed(Down) } else { key.into() })))
+    });
+    let loader = loader.on_failure(move |key, _| report.send(*key).unwrap());
+    let cache = Cache::builder(100).clock(MockClock::new()).build_loading(loader).unwrap();
+    let expected = (0..50).map(|key| if key == KEY { failed() } else { Ok(Some(key)) });
+    assert_eq!(cache.get_many(&Vec::from_iter(0..50)), expected.collect::<Vec<_>>());
+    assert_eq!((cache.cache().len(), next(&reports)), (49, Some(KEY)));
+}
+
+#[test]
+#[should_panic = "Item::failed was given a &str, but the loader's error type is u8"]
+fn a_failed_item_of_another_error_type_is_the_loaders_panic() {
+    let load = |_| Ok::<Item<u32>, u8>(Item::failed("no route"));
+    let _ = Cache::new(10).get_or_load_with(&KEY, herdless::LoadOptions::new(), load);
+}

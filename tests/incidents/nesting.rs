@@ -1,10 +1,15 @@
 //! Loaders that load other keys.
 
+use std::future::{pending, poll_fn};
+use std::pin::pin;
 use std::sync::{Arc, Barrier, OnceLock};
+use std::task::Poll;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
+use futures::future::{join_all, select};
 use herdless::{Cache, Item, LoadError, Loader, LoadingCache, MockClock};
+use parking_lot::Mutex;
 
 use crate::support::*;
 use crate::tasks::Tasks;
@@ -50,6 +55,189 @@ fn loaders_under_a_cap_wait_together_for_a_paused_key() {
     assert_eq!(values.each_mut().map(|value| value.take()), [Some(Some(100)); 2]);
 }
 
+/// A `LoadingCache` on `tasks`, whose loader is given the cache.
+fn nesting<F>(
+    tasks: &Tasks,
+    cap: usize,
+    batch: Option<usize>,
+    load: impl Fn(Loading, Vec<u32>) -> F + Send + Sync + 'static,
+) -> Arc<OnceLock<Loading>>
+where
+    F: Future<Output = u32> + Send + 'static,
+{
+    let own = Arc::new(OnceLock::<Loading>::new());
+    let handle = Arc::downgrade(&own);
+    let load = move |keys: Vec<u32>| {
+        let loading = load(handle.upgrade().unwrap().get().unwrap().clone(), keys.clone());
+        loading.map(|value| ok(keys.into_iter().map(move |key| (key, Item::new(key + value)))))
+    };
+    let loader = match batch {
+        Some(largest) => Loader::spawned_batch(tasks.spawner(), largest, TTL, load),
+        None => Loader::spawned(tasks.spawner(), move |key, _| {
+            load(vec![key]).map(|rows| Ok(rows?.next().unwrap().1))
+        }),
+    };
+    let builder = Cache::builder(1_000).clock(MockClock::new()).max_concurrent_loads(cap);
+    own.set(builder.build_loading(loader).unwrap()).unwrap();
+    own
+}
+
+type Loading = LoadingCache<u32, u32, Down>;
+
+/// Queries that end only when the test lets them, all at once.
+#[derive(Clone, Default)]
+struct Queries(Arc<Mutex<Vec<oneshot::Sender<()>>>>);
+
+impl Queries {
+    async fn run(self) -> u32 {
+        let (end, ended) = oneshot::channel();
+        self.0.lock().push(end);
+        ended.await.map_or(u32::MAX, |()| 0)
+    }
+
+    /// Returns how many there were in each round.
+    fn end_all(&self, tasks: &Tasks) -> Vec<usize> {
+        let round = || {
+            tasks.run();
+            let ends = std::mem::take(&mut *self.0.lock()).into_iter();
+            Some(ends.filter_map(|end| end.send(()).ok()).count()).filter(|count| *count > 0)
+        };
+        std::iter::from_fn(round).collect()
+    }
+}
+
+#[test]
+fn a_loader_that_asks_for_a_hundred_keys_at_once_stays_under_the_cap() {
+    for (cap, rounds) in [(32, vec![32, 32, 32, 4]), (1, vec![1; 100])] {
+        for way in ["get_many", "get", "own loaders"] {
+            let (tasks, queries) = (Tasks::default(), Queries::default());
+            let backend = queries.clone();
+            let own = nesting(&tasks, cap, None, move |cache, keys| {
+                let (backend, parts) = (backend.clone(), Vec::from_iter(1..=100));
+                async move {
+                    let query = || backend.clone().run().map(ok);
+                    let own = |key| cache.cache().get_or_load_async(key, query);
+                    match way {
+                        _ if keys != [PARENT] => return backend.clone().run().await,
+                        "get_many" => drop(cache.get_many_async(&parts).await),
+                        "get" => drop(join_all(parts.iter().map(|key| cache.get_async(key))).await),
+                        _ => drop(join_all(parts.iter().map(own)).await),
+                    }
+                    cache.cache().len() as u32
+                }
+            });
+            let cache = own.get().unwrap().clone();
+            let mut value = tasks.start(async move { cache.get_async(&PARENT).await });
+            assert_eq!(queries.end_all(&tasks), rounds, "{way}");
+            assert_eq!(value.take(), Some(Ok(100)), "{way}");
+        }
+    }
+}
+
+#[test]
+fn a_lent_permit_stays_taken_when_its_lender_ends() {
+    let (tasks, queries) = (Tasks::default(), Queries::default());
+    let backend = queries.clone();
+    let own = nesting(&tasks, 1, None, move |cache, keys| {
+        let backend = backend.clone();
+        async move {
+            if keys != [PARENT] {
+                return backend.run().await;
+            }
+            // It leaves as soon as its load has begun.
+            let has_begun = poll_fn(|context| {
+                context.waker().wake_by_ref();
+                if backend.0.lock().is_empty() { Poll::Pending } else { Poll::Ready(()) }
+            });
+            select(pin!(cache.get_async(&1)), has_begun).await;
+            0
+        }
+    });
+    let cache = own.get().unwrap().clone();
+    let mut values = tasks.start(async move { cache.get_many_async(&[PARENT, 2]).await });
+    assert_eq!(queries.end_all(&tasks), [1, 1]);
+    assert_eq!(values.take(), Some(vec![Ok(Some(0)), Ok(Some(2))]));
+}
+
+#[test]
+fn two_caches_with_full_caps_may_need_each_others_keys() {
+    // A key needs one of the other cache that is 100 less.
+    for starts in [[200..264, 0..0], [100..164, 100..164]] {
+        let (tasks, pair) = (Tasks::default(), Arc::new(OnceLock::<[Loading; 2]>::new()));
+        let own = [1, 0].map(|other| {
+            let pair = Arc::downgrade(&pair);
+            nesting(&tasks, 32, None, move |_, keys| {
+                let other = pair.upgrade().unwrap().get().unwrap()[other].clone();
+                async move {
+                    let Some(part) = keys[0].checked_sub(100) else { return 0 };
+                    other.get_async(&part).await.map_or(1, |_| 0)
+                }
+            })
+        });
+        let caches = pair.get_or_init(|| own.each_ref().map(|own| own.get().unwrap().clone()));
+        let calls = caches
+            .clone()
+            .into_iter()
+            .zip(starts)
+            .flat_map(|(cache, keys)| keys.map(move |key| (cache.clone(), key)));
+        let call = |(cache, key): (Loading, u32)| {
+            (key, tasks.start(async move { cache.get_async(&key).await }))
+        };
+        let calls: Vec<_> = calls.map(call).collect();
+        tasks.run();
+        calls.into_iter().for_each(|(key, mut value)| assert_eq!(value.take(), Some(Ok(key))));
+    }
+}
+
+#[test]
+fn blocking_loaders_that_wait_leave_threads_for_their_loads() {
+    let own = Arc::new(OnceLock::<Loading>::new());
+    let handle = Arc::downgrade(&own);
+    let loader = Loader::blocking(move |key: &u32, _| {
+        let cache = handle.upgrade().unwrap().get().unwrap().clone();
+        ok(Item::new(key.checked_sub(1).map_or(0, |part| cache.get(&part).unwrap() + 1)))
+    });
+    let builder = Cache::builder(100).clock(MockClock::new()).max_concurrent_loads(1);
+    let cache = own.get_or_init(|| builder.build_loading(loader).unwrap()).clone();
+    assert_eq!(Executor::Threads.start(move || cache.get(&20), pending()).join(), Ok(20));
+}
+
+#[test]
+fn a_batch_may_hold_a_document_and_its_part() {
+    const DOCUMENT: u32 = 10;
+    for cap in [1, 32] {
+        let tasks = Tasks::default();
+        let own = nesting(&tasks, cap, Some(3), |cache, keys| async move {
+            let part = if keys.contains(&DOCUMENT) { cache.get_async(&1).await } else { Ok(1) };
+            part.unwrap() - 1
+        });
+        let cache = own.get().unwrap().clone();
+        let keys = [[DOCUMENT, 1, 2], [1, DOCUMENT, 2]][cap % 2];
+        let mut values = tasks.start(async move { cache.get_many_async(&keys).await });
+        tasks.run();
+        assert_eq!(values.take(), Some(keys.map(|key| Ok(Some(key))).into()));
+    }
+}
+
+#[test]
+fn the_loads_that_a_batch_loader_asks_for_are_batched() {
+    let (tasks, sizes) = (Tasks::default(), Arc::new(Mutex::new(Vec::new())));
+    let seen = sizes.clone();
+    let own = nesting(&tasks, 1, Some(20), move |cache, keys| {
+        seen.lock().push(keys.len());
+        let parts = Vec::from_iter(if keys[0] < 20 { 100..150 } else { 0..0 });
+        async move {
+            let parts = join_all(parts.iter().map(|key| cache.get_async(key))).await;
+            parts.iter().filter(|part| part.is_err()).count() as u32
+        }
+    });
+    let (cache, keys) = (own.get().unwrap().clone(), Vec::from_iter(0..20));
+    let mut values = tasks.start(async move { cache.get_many_async(&keys).await });
+    tasks.run();
+    assert_eq!(values.take(), Some((0..20).map(|key| Ok(Some(key))).collect()));
+    assert_eq!(*sizes.lock(), [20, 20, 20, 10]);
+}
+
 /// Two keys of one cache, and then a key in each of two.
 fn pairs_of_caches() -> [[Numbers; 2]; 2] {
     let [one, two, three] = [(); 3].map(|()| mocked(|cache| cache).0);
@@ -75,7 +263,7 @@ fn threads_that_need_each_other_are_told_at_once() {
                     unless_recursive(caches[other as usize].get_or_load(&other, no_load))
                 })
             };
-            Executor::Threads.start(call, std::future::pending())
+            Executor::Threads.start(call, pending())
         });
         Rig::expect(calls, Ok(BROKE_THE_CYCLE));
     }

@@ -41,11 +41,7 @@ struct Running(Backend, u64);
 impl Drop for Running {
     fn drop(&mut self) {
         if let Ok(mut record) = self.0.0.lock() {
-            // A panic may also be that of a loader inside this one.
-            if let Some(load) = record.running.remove(&self.1).filter(|_| thread::panicking()) {
-                record.panicked.extend(load.keys);
-            }
-            record.progress += 1;
+            record.end(self.1, thread::panicking());
         }
     }
 }
@@ -111,6 +107,7 @@ impl Backend {
                     let later = key + Key::from(offset) % KEYS;
                     let cycles = self.record().setup.cycles;
                     let inner = if cycles { later % KEYS } else { later.min(2 * KEYS - 1) };
+                    self.record().running.get_mut(&serial).unwrap().has_nested = true;
                     self.nest(key, inner, shape).await;
                 }
                 (Order::Nest { .. }, _) => {}
@@ -130,13 +127,6 @@ impl Backend {
 
     async fn nest(&self, own: Key, key: Key, shape: Shape) {
         let Some(cache) = self.record().cache.clone() else { return };
-        let mut call = calls::one(self.clone(), cache, key, Options::default(), shape, Some(own));
-        poll_fn(|context| {
-            let outer = std::mem::replace(&mut self.record().is_in_loader, true);
-            let polled = call.as_mut().poll(context);
-            self.record().is_in_loader = outer;
-            polled
-        })
-        .await;
+        calls::one(self.clone(), cache, key, Options::default(), shape, Some(own)).await;
     }
 }

@@ -23,7 +23,6 @@ pub const TAG: &str = "red";
 pub struct Origin {
     /// Its claim came no sooner.
     pub turn: Turn,
-    pub is_nested: bool,
     pub is_background: bool,
     /// It is the closure of an async update, and no loader.
     pub is_update: bool,
@@ -37,6 +36,8 @@ pub struct Load {
     pub superseded: BTreeMap<Key, Turn>,
     marked: BTreeMap<Key, Turn>,
     tag_invalidated: Option<Turn>,
+    /// It has asked for another key, and so may have lent its permit.
+    pub has_nested: bool,
     pub order: Option<Order>,
     pub waker: Option<Waker>,
 }
@@ -67,7 +68,6 @@ pub struct Record {
     pub spawned: Vec<Job>,
     /// Of the task being polled.
     pub task_origin: Origin,
-    pub is_in_loader: bool,
     /// For loads that have no order of their own.
     pub standing_order: Option<Order>,
     /// A schedule reloads keys without telling the record.
@@ -86,7 +86,7 @@ pub struct Record {
 impl Record {
     pub fn new(setup: Setup) -> Self {
         let (cache, mint, turn, now, progress, running, spawned, task_origin) = Default::default();
-        let (is_in_loader, standing_order, had_schedule, dropped_a_task) = Default::default();
+        let (standing_order, had_schedule, dropped_a_task) = Default::default();
         let (has_begun_shutdown, has_shut_down, values, last_change, absent, panicked) =
             Default::default();
         Self {
@@ -99,7 +99,6 @@ impl Record {
             running,
             spawned,
             task_origin,
-            is_in_loader,
             standing_order,
             had_schedule,
             dropped_a_task,
@@ -114,7 +113,7 @@ impl Record {
 
     /// That of a call that starts now.
     pub fn origin(&self) -> Origin {
-        Origin { turn: self.turn, is_nested: self.is_in_loader, ..Origin::default() }
+        Origin { turn: self.turn, ..Origin::default() }
     }
 
     pub fn value(&mut self, key: Key, outdated: Option<Turn>) -> Value {
@@ -205,7 +204,7 @@ impl Record {
             assert!(has_room, "three loaders of key {key}");
         }
         assert!(!(origin.is_background && self.has_shut_down), "a load began after the shutdown");
-        let (superseded, marked, tag_invalidated, order, waker) = Default::default();
+        let (superseded, marked, tag_invalidated, has_nested, order, waker) = Default::default();
         self.progress += 1;
         let (began, began_in) = (self.now, self.turn);
         let load = Load {
@@ -216,14 +215,27 @@ impl Record {
             superseded,
             marked,
             tag_invalidated,
+            has_nested,
             order,
             waker,
         };
         self.running.insert(self.progress, load);
-        let is_capped = |load: &&Load| !load.origin.is_nested && !load.origin.is_update;
+        let is_capped = |load: &&Load| !load.has_nested && !load.origin.is_update;
         let capped = self.running.values().filter(is_capped).count();
         assert!(self.setup.cap().is_none_or(|cap| capped <= cap), "the load cap is broken");
         self.progress
+    }
+
+    /// A panic may also be that of a loader inside this one.
+    pub fn end(&mut self, serial: u64, has_panicked: bool) {
+        self.progress += 1;
+        for key in self.running.remove(&serial).into_iter().flat_map(|load| load.keys) {
+            self.panicked.extend(has_panicked.then_some(key));
+            // A late result supersedes the update that took its lease over.
+            if self.running.values().any(|it| it.origin.is_update && it.keys.contains(&key)) {
+                self.overtake(key);
+            }
+        }
     }
 
     /// What the load with this serial number answers for one of its keys.

@@ -2,8 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::mpsc::channel;
 use std::thread;
+use std::time::Duration;
 
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::executor::block_on;
@@ -54,21 +55,29 @@ impl Executor {
         } else {
             self.spawn(async move { drop(sender.send(task.await.ok())) });
         }
-        Call { end, abort }
+        Call { end: Box::new(move |pause| end.recv_timeout(pause).ok()), abort }
     }
 }
 
+/// `None` if it was cancelled.
+type End<T> = Option<thread::Result<T>>;
+
 /// A call in progress.
 pub struct Call<T> {
-    /// `None` if it was cancelled.
-    end: Receiver<Option<thread::Result<T>>>,
+    /// Waits so long for its end.
+    end: Box<dyn Fn(Duration) -> Option<End<T>> + Send>,
     abort: AbortHandle,
 }
 
-impl<T> Call<T> {
+impl<T: 'static> Call<T> {
+    pub fn map<U: 'static>(self, map: fn(T) -> U) -> Call<U> {
+        let Self { end, abort } = self;
+        Call { end: Box::new(move |pause| Some(end(pause)?.map(|end| end.map(map)))), abort }
+    }
+
     #[track_caller]
-    fn end(self) -> Option<thread::Result<T>> {
-        patiently("a call to return", |pause| self.end.recv_timeout(pause).ok())
+    fn end(self) -> End<T> {
+        patiently("a call to return", self.end)
     }
 
     #[track_caller]

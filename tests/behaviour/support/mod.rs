@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use backend::{Down, Query, Reply, Value};
 pub use executor::{Call, Executor};
 use herdless::{Cache, Claim, Lease, LoadError, MockClock, Waiter};
-pub use rig::{Mode, Rig};
+pub use rig::{Kind, Mode, Rig};
 
 pub type Numbers = Cache<u32, u32>;
 pub type Builder = herdless::Builder<u32, u32>;
@@ -36,12 +36,12 @@ macro_rules! in_modes {
         fn $name($mode: Mode) $body
         in_modes!(@tests $name $modes);
     )*};
-    (@tests $name:ident [$($test:ident: $executor:ident $owns_loader:literal),*]) => {
+    (@tests $name:ident [$($test:ident: $executor:ident $kind:ident),*]) => {
         mod $name {$(
             #[test]
             fn $test() {
-                let executor = crate::support::Executor::$executor;
-                super::$name(crate::support::Mode { executor, owns_loader: $owns_loader });
+                use crate::support::{Executor, Kind, Mode};
+                super::$name(Mode::new(Executor::$executor, Kind::$kind));
             }
         )*}
     };
@@ -51,7 +51,7 @@ macro_rules! in_modes {
 macro_rules! with_callers_loader {
     ($($tests:tt)*) => {
         in_modes! {
-            [threads: Threads false, tokio: Tokio false, futures: Futures false];
+            [threads: Threads Own, tokio: Tokio Own, futures: Futures Own];
             $($tests)*
         }
     };
@@ -61,7 +61,7 @@ macro_rules! with_callers_loader {
 macro_rules! with_owned_loader {
     ($($tests:tt)*) => {
         in_modes! {
-            [owned_threads: Threads true, owned_tokio: Tokio true, owned_futures: Futures true];
+            [owned_threads: Threads Owned, owned_tokio: Tokio Owned, owned_futures: Futures Owned];
             $($tests)*
         }
     };
@@ -71,8 +71,24 @@ macro_rules! with_either_loader {
     ($($tests:tt)*) => {
         in_modes! {
             [
-                threads: Threads false, tokio: Tokio false, futures: Futures false,
-                owned_threads: Threads true, owned_tokio: Tokio true, owned_futures: Futures true
+                threads: Threads Own, tokio: Tokio Own, futures: Futures Own,
+                owned_threads: Threads Owned, owned_tokio: Tokio Owned, owned_futures: Futures Owned
+            ];
+            $($tests)*
+        }
+    };
+}
+
+/// For the rules that hold however a load is run.
+macro_rules! with_every_call {
+    ($($tests:tt)*) => {
+        in_modes! {
+            [
+                threads: Threads Own, tokio: Tokio Own, futures: Futures Own,
+                owned_threads: Threads Owned, owned_tokio: Tokio Owned, owned_futures: Futures Owned,
+                bulk_threads: Threads Bulk, bulk_tokio: Tokio Bulk,
+                batch_threads: Threads Batch, batch_tokio: Tokio Batch,
+                spawned: Tokio Spawned, manual_threads: Threads Manual, manual_tokio: Tokio Manual
             ];
             $($tests)*
         }

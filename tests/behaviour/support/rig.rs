@@ -1,4 +1,4 @@
-//! One face for the six ways to call a cache.
+//! One face for all the ways to call a cache.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -6,16 +6,37 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use futures::executor::block_on;
-use herdless::{Cache, LoadError, LoadOptions, Loader, LoadingCache, MockClock, Served};
+use herdless::{
+    Cache, Claim, Item, LoadError, LoadOptions, Loader, LoadingCache, MockClock, Served,
+};
 
 use super::backend::Backend;
 use super::{
     Builder, Call, Down, Executor, KEY, Numbers, Query, Reply, TTL, Value, patiently, until,
 };
 
+/// Which loading call a mode makes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// `get_or_load`.
+    Own,
+    /// `get_or_load_many_with`.
+    Bulk,
+    /// `claim`, in a loop.
+    Manual,
+    /// `get_or_spawn`.
+    Spawned,
+    /// A `LoadingCache`'s `get`.
+    Owned,
+    /// A `LoadingCache`'s `get_many`, with a batch loader.
+    Batch,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Mode {
     pub executor: Executor,
+    pub kind: Kind,
+    /// Whether its loads run in the background.
     pub owns_loader: bool,
 }
 
@@ -24,6 +45,7 @@ pub struct Rig {
     pub clock: MockClock,
     loading: Option<LoadingCache<u32, u32, Down>>,
     executor: Executor,
+    mode: Mode,
     backend: Arc<Backend>,
     queries: Receiver<Query>,
 }
@@ -31,6 +53,11 @@ pub struct Rig {
 type OwnedLoader = Loader<u32, u32, Down>;
 
 impl Mode {
+    pub fn new(executor: Executor, kind: Kind) -> Self {
+        let owns_loader = matches!(kind, Kind::Spawned | Kind::Owned | Kind::Batch);
+        Self { executor, kind, owns_loader }
+    }
+
     pub fn rig(self, settings: impl FnOnce(Builder) -> Builder) -> Rig {
         // Most tests move the clock past a load, and are not about this timeout.
         self.rig_with_loader(settings, |loader| loader.timeout(Duration::MAX).on_failure(|_, _| {}))
@@ -44,17 +71,27 @@ impl Mode {
         let (clock, (sender, queries)) = (MockClock::new(), channel());
         let backend = Arc::new(Backend::new(sender));
         let builder = settings(Cache::builder(20_000).clock(clock.clone()));
-        let (cache, loading) = if self.owns_loader {
+        let (cache, loading) = if matches!(self.kind, Kind::Owned | Kind::Batch) {
             let loading = builder.build_loading(loader_settings(self.loader(&backend))).unwrap();
             (loading.cache().clone(), Some(loading))
         } else {
             (builder.build().unwrap(), None)
         };
-        Rig { cache, clock, loading, executor: self.executor, backend, queries }
+        Rig { cache, clock, loading, executor: self.executor, mode: self, backend, queries }
     }
 
     fn loader(self, backend: &Arc<Backend>) -> OwnedLoader {
         let backend = backend.clone();
+        // Batches of one key, since a test answers its keys in any order.
+        if self.kind == Kind::Batch && self.has_threads() {
+            return Loader::blocking_batch(1, TTL, move |keys| {
+                block_on(items(backend.clone(), keys))
+            });
+        }
+        if self.kind == Kind::Batch {
+            let spawn = move |task| self.executor.spawn(task);
+            return Loader::spawned_batch(spawn, 1, TTL, move |keys| items(backend.clone(), keys));
+        }
         if self.has_threads() {
             return Loader::blocking(move |key, previous| block_on(backend.item(*key, previous)));
         }
@@ -72,9 +109,77 @@ impl Mode {
     }
 }
 
+/// One query for each key, all at once. Each fails by itself.
+async fn items(backend: Arc<Backend>, keys: Vec<u32>) -> Result<Vec<(u32, Item<u32>)>, Down> {
+    let row = async |key| (key, backend.item(key, None).await.unwrap_or_else(Item::failed));
+    Ok(futures::future::join_all(keys.into_iter().map(|key| row(key))).await)
+}
+
+fn only(mut results: Vec<Result<Option<u32>, LoadError<Down>>>) -> Value {
+    results.remove(0)?.ok_or(LoadError::NotFound)
+}
+
+/// What a user of `claim` writes.
+async fn by_hand(cache: Numbers, backend: Arc<Backend>, key: u32, blocks: bool) -> Value {
+    loop {
+        match cache.claim(&key) {
+            Claim::Fresh(value) | Claim::Stale(value) => return Ok(value),
+            Claim::Lease(lease) => {
+                let value = backend.value(key).await;
+                match value {
+                    Ok(value) => _ = lease.publish(value),
+                    Err(Down) => lease.fail(Down),
+                }
+                return value.map_err(|error| LoadError::Failed(error.into()));
+            }
+            Claim::Wait(waiter) => {
+                let value = if blocks { waiter.wait() } else { waiter.wait_async().await };
+                if let Some(answer) =
+                    value.map(Ok).or(waiter.error().map(LoadError::Failed).map(Err))
+                {
+                    return answer;
+                }
+            }
+        }
+    }
+}
+
 impl Rig {
     /// Starts a plain loading call.
     pub fn call(&self, key: u32) -> Call<Value> {
+        let [(cache, backend), twin] = self.two_handles();
+        match (self.mode.kind, self.loading.clone()) {
+            (Kind::Manual, _) => self.executor.start(
+                move || block_on(by_hand(cache, backend, key, true)),
+                by_hand(twin.0, twin.1, key, false),
+            ),
+            (Kind::Batch, Some(cache)) => {
+                let twin = cache.clone();
+                let task = async move { only(twin.get_many_async(&[key]).await) };
+                self.executor.start(move || only(cache.get_many(&[key])), task)
+            }
+            (Kind::Bulk | Kind::Spawned, _) => self.value_with(key, LoadOptions::new()),
+            _ => self.call_for_one(key),
+        }
+    }
+
+    /// As `call`, with options. A claim takes none, so its mode makes a call with a loader.
+    pub fn value_with(&self, key: u32, options: LoadOptions) -> Call<Value> {
+        if self.mode.kind != Kind::Bulk {
+            return self.call_with(key, options).map(|served| Ok(served?.value));
+        }
+        let [(cache, backend), twin] = self.two_handles();
+        let load = move |keys| block_on(items(backend.clone(), keys));
+        self.executor.start(
+            move || only(cache.get_or_load_many_with(&[key], options, load)),
+            async move {
+                let load = |keys| items(twin.1.clone(), keys);
+                only(twin.0.get_or_load_many_with_async(&[key], options, load).await)
+            },
+        )
+    }
+
+    fn call_for_one(&self, key: u32) -> Call<Value> {
         if let Some(cache) = self.loading.clone() {
             let twin = cache.clone();
             let task = async move { twin.get_async(&key).await };
@@ -99,6 +204,13 @@ impl Rig {
             return self.executor.start(move || cache.get_with(&key, options), task);
         }
         let [(cache, backend), twin] = self.two_handles();
+        if self.mode.kind == Kind::Spawned {
+            let executor = self.executor;
+            let load = move |old| async move { backend.item(key, old).await };
+            let spawn = move |task| executor.spawn(task);
+            let task = async move { cache.get_or_spawn(&key, options, spawn, load).await };
+            return executor.start(|| unreachable!("it has no blocking form"), task);
+        }
         self.executor.start(
             move || cache.get_or_load_with(&key, options, |old| block_on(backend.item(key, old))),
             async move {
@@ -141,7 +253,7 @@ impl Rig {
     /// and otherwise it takes another call.
     #[track_caller]
     pub fn take_over(&self, key: u32) -> (Option<Call<Value>>, Query) {
-        (self.loading.is_none().then(|| self.call(key)), self.query())
+        ((!self.mode.owns_loader).then(|| self.call(key)), self.query())
     }
 
     /// Starts calls, and waits until each has joined the load in flight.
