@@ -88,6 +88,7 @@ pub use api::builder::{BuildError, Builder};
 pub use api::cache::{Cache, Iter, Pinned};
 pub use api::entry::{AsKey, CacheEntry, Equivalent, LoadingEntry, ToKey, UpdateError};
 pub use api::hash::{DefaultHasher, RandomState};
+pub use api::key::BorrowedKey;
 pub use api::loading::{Loader, LoadingCache, Progress, Schedule, WarmUp};
 pub use engine::{EvictionPolicy, RemovalCause, Update};
 pub use load::{Claim, Lease, LoadOptions, Waiter};

@@ -16,6 +16,8 @@ Json = Any
 
 # No stable program can name the first three, and none can call `Drop`, which may move to a field.
 IGNORED_TRAITS = {"Freeze", "UnsafeUnpin", "StructuralPartialEq", "Drop"}
+# Each is implemented for exactly the bounds that it took the place of, to give a better message.
+ALIAS_TRAITS = {"herdless::BorrowedKey"}
 
 
 @dataclass
@@ -197,7 +199,9 @@ def breaks(old: Crate, new: Crate) -> Iterator[str]:
         elif after.shape != before.shape:
             yield f"{path} was {before.shape}, and is {after.shape}"
         else:
-            yield from (f"{path} now needs {need}" for need in sorted(after.needs - before.needs))
+            for need in sorted(after.needs - before.needs):
+                if not any(alias in need for alias in ALIAS_TRAITS):
+                    yield f"{path} now needs {need}"
             lost = sorted(before.offers - after.offers)
             yield from (f"{path} no longer offers {offer}" for offer in lost)
 

@@ -80,6 +80,16 @@ cases! {
 }
 
 cases! {
+    /// A key that could not be stored is refused, with a message that says what to write.
+    key_forms: "
+        let cache = herdless::Cache::<std::sync::Arc<str>, u8>::new(1);
+        let load = || Ok::<_, ()>(1);",
+    good: "cache.entry(\"ann\").get_or_load(load);",
+    bad: "cache.get_or_load(\"ann\", load);",
+    bad: "cache.entry(String::new()).get_or_load(load);",
+}
+
+cases! {
     /// Waiters on other threads share an error, and a future is `Send` only if its loader is.
     loads: "
         use std::{rc::Rc, sync::Arc};

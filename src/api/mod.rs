@@ -28,4 +28,5 @@ pub(crate) mod builder;
 pub(crate) mod cache;
 pub(crate) mod entry;
 pub(crate) mod hash;
+pub(crate) mod key;
 pub(crate) mod loading;

@@ -32,6 +32,7 @@ pub(super) struct OvertakenLoaders {
 struct OvertakenLoader {
     /// The flight's address. Its holder takes it off the list before letting go of it.
     flight: usize,
+    id: u64,
     lease_end: Nanos,
     ended: Arc<Signal<()>>,
 }
@@ -39,6 +40,7 @@ struct OvertakenLoader {
 /// What a load has to wait for before its loader may begin: any of these loaders' ends, or the
 /// time `until`.
 pub(crate) struct Obstacle {
+    pub ids: Vec<u64>,
     pub ends: Vec<Arc<Signal<()>>>,
     pub until: Nanos,
 }
@@ -96,7 +98,8 @@ impl<K, V> Engine<K, V> {
         } else {
             return None;
         };
-        Some(Obstacle { ends: running.into_iter().map(|l| l.ended).collect(), until })
+        let (ids, ends) = running.into_iter().map(|listed| (listed.id, listed.ended)).unzip();
+        Some(Obstacle { ids, ends, until })
     }
 }
 
@@ -117,8 +120,12 @@ impl OvertakenLoaders {
             self.count(hash).fetch_add(1, Ordering::Relaxed);
             if flight.mark_listed() {
                 let (lease_end, ended) = (flight.lease_end(), Arc::new(Signal::new()));
-                let listed =
-                    OvertakenLoader { flight: ptr::from_ref(flight).addr(), lease_end, ended };
+                let listed = OvertakenLoader {
+                    flight: ptr::from_ref(flight).addr(),
+                    id: flight.id,
+                    lease_end,
+                    ended,
+                };
                 list.entry(hash).or_default().push(listed);
             } else {
                 self.count(hash).fetch_sub(1, Ordering::Relaxed);

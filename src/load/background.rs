@@ -13,7 +13,7 @@ use super::lease::Ending;
 use super::permit::enter;
 use super::running;
 use super::start::start;
-use super::task::{self, Errand, OnFailure, OwnedLoad, Reporter};
+use super::task::{self, Errand, OnFailure, OwnedLoad, Reply, Reporter};
 use crate::engine::LoadKey;
 use crate::runtime::park::Caller;
 use crate::runtime::signal::Signal;
@@ -24,6 +24,11 @@ use crate::value::history::Mark;
 /// Where a call's loads go.
 pub(crate) trait Background<K, V, E> {
     fn load(&self) -> OwnedLoad<K, V, E>;
+
+    /// Whether only one of its loads may begin.
+    fn runs_once(&self) -> bool {
+        false
+    }
 
     /// Hands the task to an executor, without waiting for it.
     fn spawn(&self, task: Task);
@@ -136,7 +141,9 @@ where
         let may_go_unseen = !is_awaited || job.previous.is_some();
         let reporter =
             Some(Reporter { on_failure: background.on_failure(&job.key), may_go_unseen });
-        let mut job = job.detach(Errand { reporter, is_nested, membership: None });
+        let reply = background.runs_once().then(|| Reply::new(job.lease.flight.id));
+        self.reply = reply.as_ref().map(|reply| reply.flight.clone());
+        let mut job = job.detach(Errand { reporter, is_nested, batch: None, reply });
         (job.lease.is_background, job.lease.span) = (true, core.tracer.background_span(is_awaited));
         let in_progress = core.services.start_task(is_nested)?;
         // The load keeps its place in the queue even if this caller is in a hurry.
@@ -195,6 +202,10 @@ where
     #[inline(never)]
     fn submit(&mut self, background: &dyn Background<K, V, E>) {
         for mut lead in take(&mut self.leads) {
+            if let Some(reply) = self.call.spent_load().cloned() {
+                self.follow_own(lead.job.owner, vec![reply]);
+                continue;
+            }
             // Before the loader can run, so that it is the one to find a cycle.
             let is_awaited = self.follow_own(lead.job.owner, take(&mut lead.flights));
             self.before_waiting.extend(self.call.submit(lead, is_awaited, background));

@@ -14,7 +14,7 @@ use super::job::Patience;
 use super::permit::RunPermit;
 use super::start::start_with;
 use super::task::{self, BackgroundJob, OwnedLoad};
-use super::waits::Membership;
+use super::waits::Link;
 use crate::runtime::park::{Caller, unless};
 use crate::runtime::signal::Signal;
 use crate::runtime::task::Task;
@@ -84,7 +84,7 @@ where
             };
             let batch = latest.take().unwrap_or_else(new);
             let Some(jobs) = &mut *batch.jobs.lock() else { continue };
-            job.owner.membership = (batch.id != id).then(|| Membership::new(id, batch.id));
+            job.owner.batch = (batch.id != id).then(|| Link::to_batch(id, batch.id));
             jobs.push(job);
             break (batch.clone(), jobs.len());
         };

@@ -28,7 +28,7 @@ use crate::runtime::signal::Signal;
 use crate::runtime::sync::Mutex;
 use crate::runtime::time::Nanos;
 use crate::value::error::LoadError;
-use crate::value::flight::{Flight, Work};
+use crate::value::flight::{Flight, Outcome, Work};
 use crate::value::history::Mark;
 use crate::value::item::{Served, Source};
 use crate::value::lifetime::Lifetime;
@@ -80,6 +80,8 @@ pub(crate) struct Call<'c, K, V> {
     pub(super) permit: Option<Permit<'c>>,
     /// The id of the flights that the caller's next run of its loader is for.
     pub(super) run_id: u64,
+    /// Will have the result of the load that the call has started, if it can start only one.
+    pub(super) reply: Option<Arc<Flight<V>>>,
 }
 
 /// Where one key of a call stands.
@@ -137,6 +139,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             terms: None,
             permit: None,
             run_id: 0,
+            reply: None,
         }
     }
 
@@ -173,6 +176,11 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
                 is_infallible: self.is_infallible,
             }
         })
+    }
+
+    /// The load that has used the call's loader up, or may yet.
+    pub(super) fn spent_load(&self) -> Option<&Arc<Flight<V>>> {
+        self.reply.as_ref().filter(|it| !matches!(it.outcome.result(), Some(Outcome::LookAgain)))
     }
 
     /// Has the next claim of the key want a load that begins after now.
@@ -264,7 +272,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
                 }
                 Verdict::Absent => break Ok(Progress::Absent),
                 Verdict::Due(life) => licence(self.may_refresh(hash, &life)),
-                Verdict::Overdue => licence(self.may_take_over(key)),
+                Verdict::Overdue => licence(self.spent_load().is_none() && self.may_take_over(key)),
                 Verdict::Lead(won) => break Ok(self.lead(key, won, wish.licence)),
                 Verdict::Follow(flights) => match Wait::begin(flights[flights.len() - 1].id) {
                     Ok(wait) => {
@@ -272,11 +280,11 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
                         self.follow(key, flights, wait, wish.licence);
                         return Err(self.step(key));
                     }
-                    Err(Cycle::ThroughBatch) => Licence::Alongside,
+                    Err(Cycle::Imposed) => Licence::Alongside,
                     Err(Cycle::OfLoaders) => break Err(Action::Answer(Err(LoadError::Recursive))),
                 },
                 Verdict::Recursive(id) => match Wait::begin(id) {
-                    Err(Cycle::ThroughBatch) => Licence::Alongside,
+                    Err(Cycle::Imposed) => Licence::Alongside,
                     _ => break Err(Action::Answer(Err(LoadError::Recursive))),
                 },
                 Verdict::BackOff { fault, .. } => {

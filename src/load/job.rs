@@ -62,7 +62,7 @@ impl<K, V, H: Host<K, V>, T> Job<K, V, H, T> {
         let (JobFacts { pause_end, permits_per_key, runs_alongside, .. }, host) =
             (self.facts, &self.lease.host);
         if pause_end > 0 && host.services().clock.exact() < pause_end {
-            return Some(Obstacle { ends: Vec::new(), until: pause_end });
+            return Some(Obstacle { ids: Vec::new(), ends: Vec::new(), until: pause_end });
         }
         let obstacle = host.engine(|engine| engine.obstacle(self.lease.hash, permits_per_key))?;
         obstacle.filter(|_| !runs_alongside)

@@ -11,6 +11,7 @@ use super::job::{Job, Patience, stop_some};
 use super::lease::Ending;
 use super::permit::{Overloaded, Queueing, RunPermit};
 use super::run::Run;
+use super::waits::Link;
 use crate::engine::{Engine, MemoryWait, Obstacle};
 use crate::runtime::park::{any_of, unless};
 
@@ -102,9 +103,14 @@ async fn wait_for_keys<K, V, H: Host<K, V>, T>(
         *permit = None;
         held.iter().for_each(|job| job.lease.hold_until(patience.until));
         queued.get_or_insert_with(|| services.held_loads.count_for_now());
-        if let Some(Obstacle { ends, until }) = first.obstacle() {
-            let change = unless(first.lease.flight.outcome.finished(), any_of(&ends));
-            patience.caller.timeout(clock, until.min(patience.until), change).await;
+        if let Some(Obstacle { ids, ends, until }) = first.obstacle() {
+            let link = |earlier| Link::to_earlier(first.lease.flight.id, earlier);
+            if let Some(_links) = ids.into_iter().map(link).collect::<Option<Vec<_>>>() {
+                let change = unless(first.lease.flight.outcome.finished(), any_of(&ends));
+                patience.caller.timeout(clock, until.min(patience.until), change).await;
+            } else {
+                held[0].facts.runs_alongside = true;
+            }
         }
         *jobs = held;
     }

@@ -13,13 +13,14 @@ use super::job::{Job, Patience};
 use super::lease::brought;
 use super::run::{Run, Scope, Stop};
 use super::running::LoaderId;
-use super::waits::Membership;
+use super::waits::Link;
 use crate::runtime::park::unless;
 use crate::runtime::signal::Signal;
 use crate::runtime::task::Boxed;
-use crate::runtime::time::Nanos;
+use crate::runtime::time::{FOREVER, Nanos};
 use crate::runtime::util::contain_panic;
 use crate::value::error::LoadError;
+use crate::value::flight::{Fault, Flight, Grant, Outcome, Work};
 use crate::value::item::{Item, Previous};
 
 /// The items for a loader's keys, in their order.
@@ -54,16 +55,50 @@ impl<E> Reporter<E> {
 }
 
 /// What a background job has beside its lease.
-pub(super) struct Errand<E> {
+pub(super) struct Errand<V, E> {
     /// `None` once it has been told.
     pub reporter: Option<Reporter<E>>,
     /// A loader waits for it.
     pub is_nested: bool,
-    pub membership: Option<Membership>,
+    pub batch: Option<Link>,
+    pub reply: Option<Reply<V>>,
 }
 
-pub(super) type BackgroundJob<K, V, E> = Job<K, V, Detached<K, V>, Errand<E>>;
-type BackgroundRun<'c, K, V, E> = Run<'c, K, V, Detached<K, V>, Errand<E>>;
+/// Takes a load's result to the call that started it, whatever becomes of the key. A call whose
+/// loader runs once needs that, since it cannot load the key again.
+pub(super) struct Reply<V> {
+    pub flight: Arc<Flight<V>>,
+    has_begun: bool,
+}
+
+impl<V> Reply<V> {
+    pub fn new(id: u64) -> Self {
+        let (work, lease_end) = (Work::Manual, FOREVER);
+        let grant = Grant { id, work, is_queued: false, takeovers: 0, lease_end };
+        Self { flight: Flight::new(None, grant), has_begun: false }
+    }
+
+    fn send<E: Send + Sync + 'static>(&self, result: Result<V, LoadError<E>>) {
+        self.flight.outcome.finish(match result {
+            Ok(value) => Outcome::Loaded { value, good_through: u64::MAX },
+            Err(LoadError::NotFound) => Outcome::Absent,
+            Err(error) => Outcome::Failed(error.to_fault()),
+        });
+    }
+}
+
+impl<V> Drop for Reply<V> {
+    fn drop(&mut self) {
+        self.flight.outcome.finish(if self.has_begun {
+            Outcome::ShutDown
+        } else {
+            Outcome::LookAgain
+        });
+    }
+}
+
+pub(super) type BackgroundJob<K, V, E> = Job<K, V, Detached<K, V>, Errand<V, E>>;
+type BackgroundRun<'c, K, V, E> = Run<'c, K, V, Detached<K, V>, Errand<V, E>>;
 
 /// Takes the jobs that `start` brings to their end. A shutdown drops those that have not begun,
 /// unless a running loader needs them.
@@ -81,7 +116,8 @@ pub(super) async fn run<'c, K, V, E>(
     let shutdown = async {
         if patience.is_nested { pending().await } else { services.shutdown.begun.finished().await }
     };
-    let Some(Run { permit, jobs }) = unless(shutdown, start).await.flatten() else { return };
+    let Some(Run { permit, mut jobs }) = unless(shutdown, start).await.flatten() else { return };
+    jobs.iter_mut().flat_map(|job| &mut job.owner.reply).for_each(|reply| reply.has_begun = true);
     let (loader, span) = (LoaderId { cache: services.address(), id }, jobs[0].lease.span.clone());
     let watchdog = Arc::new(Watchdog { jobs: Mutex::new(jobs), has_rung: Signal::new() });
     let deadline = services.clock.exact() + load.timeout;
@@ -105,8 +141,12 @@ pub(super) async fn run<'c, K, V, E>(
     };
     // The executor is the user's, and a panic could end its other tasks.
     contain_panic(|| drop(panic));
-    for (Errand { reporter, .. }, result) in results {
-        if let Some((reporter, error)) = reporter.zip(result.err())
+    for (Errand { reporter, reply, .. }, result) in results {
+        let error = result.as_ref().err().cloned();
+        if let Some(reply) = reply {
+            reply.send(result);
+        }
+        if let Some((reporter, error)) = reporter.zip(error)
             && !matches!(error, LoadError::NotFound)
         {
             reporter.tell(host, &error);
@@ -126,6 +166,10 @@ impl<K, V, E> Wake for Watchdog<K, V, E> {
         let time_out = |job: &mut BackgroundJob<K, V, E>| {
             job.shared_lease = None;
             job.lease.time_out();
+            job.owner
+                .reply
+                .iter()
+                .for_each(|reply| _ = reply.flight.outcome.finish(Outcome::Failed(Fault::Timeout)));
             Some((job.owner.reporter.take()?, job.lease.host.clone()))
         };
         let reporters: Vec<_> = self.jobs.lock().iter_mut().filter_map(time_out).collect();

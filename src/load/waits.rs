@@ -22,8 +22,9 @@ struct Graph {
     edges: BTreeMap<(u64, u64), usize>,
     /// How many waits each loader has.
     waiting: BTreeMap<LoaderId, usize>,
-    /// How many flights each batch has beside its first.
-    batches: BTreeMap<u64, usize>,
+    /// The nodes whose waits are the cache's own doing: batches of several keys, and loads that are
+    /// held back for their key's earlier loaders. Each is counted once for each of its links.
+    imposed: BTreeMap<u64, usize>,
     requests: BTreeMap<u64, Request>,
     /// The requests that nobody has granted yet.
     unmet: BTreeSet<LoaderId>,
@@ -70,7 +71,7 @@ impl Graph {
         Self {
             edges: BTreeMap::new(),
             waiting: BTreeMap::new(),
-            batches: BTreeMap::new(),
+            imposed: BTreeMap::new(),
             requests: BTreeMap::new(),
             unmet: BTreeSet::new(),
             lent: BTreeMap::new(),
@@ -99,10 +100,10 @@ impl Graph {
     fn cycle(&self, awaited: u64, own: &[LoaderId]) -> Option<Cycle> {
         let is_own = |id| own.iter().any(|loader| loader.id == id);
         Self::search(awaited, |id| self.awaited_by(id), is_own)?;
-        let is_alone = |id| !self.batches.contains_key(&id);
-        let next = |id| self.awaited_by(id).filter(move |_| is_alone(id));
-        let is_real = Self::search(awaited, next, |id| is_own(id) && is_alone(id)).is_some();
-        Some(if is_real { Cycle::OfLoaders } else { Cycle::ThroughBatch })
+        let is_users = |id| !self.imposed.contains_key(&id);
+        let next = |id| self.awaited_by(id).filter(move |_| is_users(id));
+        let is_real = Self::search(awaited, next, |id| is_own(id) && is_users(id)).is_some();
+        Some(if is_real { Cycle::OfLoaders } else { Cycle::Imposed })
     }
 
     fn lend(&mut self) -> Vec<Arc<Signal<()>>> {
@@ -147,8 +148,8 @@ impl Graph {
 /// Why a wait would never end.
 pub(super) enum Cycle {
     OfLoaders,
-    /// It passes through a batch, whose keys need not depend on each other.
-    ThroughBatch,
+    /// The cache made it, by a batch or by holding a load back. One more load breaks it.
+    Imposed,
 }
 
 /// While this lives, the loaders that its thread was inside of wait for a load.
@@ -185,27 +186,38 @@ impl Drop for Wait {
     }
 }
 
-/// While this lives, a flight waits for the batch that it has joined.
-pub(super) struct Membership {
-    flight: u64,
-    batch: u64,
+/// While this lives, the cache has a flight wait for a loader.
+pub(super) struct Link {
+    edge: (u64, u64),
+    imposed: u64,
 }
 
-impl Membership {
-    pub fn new(flight: u64, batch: u64) -> Self {
+impl Link {
+    /// The flight has joined this batch.
+    pub fn to_batch(flight: u64, batch: u64) -> Self {
+        change(|graph| Self::add(graph, (flight, batch), batch))
+    }
+
+    /// The flight is held back for an earlier loader of its key. `None` if that waits for it.
+    pub fn to_earlier(flight: u64, earlier: u64) -> Option<Self> {
         change(|graph| {
-            count(&mut graph.edges, (flight, batch));
-            count(&mut graph.batches, batch);
-        });
-        Self { flight, batch }
+            let cycle = Graph::search(earlier, |id| graph.awaited_by(id), |id| id == flight);
+            cycle.is_none().then(|| Self::add(graph, (flight, earlier), flight))
+        })
+    }
+
+    fn add(graph: &mut Graph, edge: (u64, u64), imposed: u64) -> Self {
+        count(&mut graph.edges, edge);
+        count(&mut graph.imposed, imposed);
+        Self { edge, imposed }
     }
 }
 
-impl Drop for Membership {
+impl Drop for Link {
     fn drop(&mut self) {
         let mut graph = GRAPH.lock();
-        uncount(&mut graph.edges, (self.flight, self.batch));
-        uncount(&mut graph.batches, self.batch);
+        uncount(&mut graph.edges, self.edge);
+        uncount(&mut graph.imposed, self.imposed);
     }
 }
 

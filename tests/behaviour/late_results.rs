@@ -16,8 +16,9 @@ with_every_call! {
         slow.answer(1);
         Rig::expect(waiters.into_iter().chain([leader]), Ok(1));
         assert_eq!(rig.cache.get(&KEY), Some(1));
+        // The caller of a background load is one more waiter.
         second.answer(2);
-        Rig::expect(successor, Ok(2));
+        Rig::expect(successor, Ok(if mode.owns_loader { 1 } else { 2 }));
         rig.settle();
         assert_eq!((rig.cache.get(&KEY), rig.cache.stats().fenced), (Some(2), 0));
     }
@@ -27,7 +28,7 @@ with_every_call! {
         let (call, slow) = rig.lead(KEY);
         let _takeovers = [5, 10].map(|lease| {
             rig.clock.advance(secs(lease));
-            mode.owns_loader.then(|| rig.query())
+            matches!(mode.kind, Kind::Owned | Kind::Batch).then(|| rig.query())
         });
         rig.clock.advance(secs(5));
         slow.answer(1);

@@ -63,7 +63,10 @@ with_every_call! {
 
             // Like any write, this one sends the waiters to look again.
             let shared = if name == "transient insert" { 3 } else { 2 };
-            assert_eq!(leader.join(), Ok(if mode.owns_loader { shared } else { 2 }), "{name}");
+            let answer = leader.join();
+            // A spawned loader's caller has no second load to start, and may join the new one.
+            let may_take_own = !mode.owns_loader || mode.kind == Kind::Spawned && answer == Ok(2);
+            assert_eq!(answer, Ok(if may_take_own { 2 } else { shared }), "{name}");
             Rig::expect(waiters, Ok(shared));
         }
     }

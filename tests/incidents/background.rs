@@ -150,3 +150,25 @@ with_callers_loader! {
         Rig::expect(calls, Ok(1));
     }
 }
+
+#[test]
+fn a_spawned_loader_may_own_a_request_and_its_caller_always_gets_an_answer() {
+    let ((cache, clock), tasks) = (mocked(|cache| cache), Tasks::default());
+    let (answer, request) = futures::channel::oneshot::channel::<u32>();
+    let (twin, spawner) = (cache.clone(), tasks.spawner());
+    let mut value = tasks.start(async move {
+        let load = |_| async { request.await.map(herdless::Item::new) };
+        Ok(twin.get_or_spawn(&KEY, herdless::LoadOptions::new(), spawner, load).await?.value)
+    });
+    tasks.run();
+    // Each of these would have the call start another load.
+    clock.advance(DEFAULT_LEASE);
+    tasks.run();
+    cache.insert(KEY, 0);
+    cache.invalidate(&KEY);
+    tasks.run();
+    answer.send(1).unwrap();
+    tasks.run();
+    assert_eq!(value.take(), Some(Ok::<_, herdless::LoadError<_>>(1)));
+    assert_eq!((cache.get(&KEY), cache.stats().loads), (None, 1));
+}

@@ -2,6 +2,7 @@
 
 use std::future::{pending, poll_fn};
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Barrier, OnceLock};
 use std::task::Poll;
 
@@ -326,4 +327,35 @@ fn a_wait_that_was_cancelled_is_no_part_of_a_cycle() {
     assert_eq!((&mut second).now_or_never(), None);
     finish_first.send(()).unwrap();
     assert_eq!((first.now_or_never(), second.now_or_never()), (Some(Ok(1)), Some(Ok(1))));
+}
+
+#[test]
+fn a_load_is_not_held_back_for_a_loader_that_waits_for_it() {
+    for asks_first in [false, true] {
+        let (tasks, queries) = (Tasks::default(), Queries::default());
+        let (backend, is_first) = (queries.clone(), AtomicBool::new(true));
+        let own = nesting(&tasks, 2, None, move |cache, _| {
+            let (backend, is_first) = (backend.clone(), is_first.swap(false, Relaxed));
+            async move {
+                if is_first {
+                    backend.run().await;
+                    assert_eq!(cache.get_async(&KEY).await, Ok(KEY));
+                }
+                0
+            }
+        });
+        let cache = own.get().unwrap();
+        cache.refresh(&KEY);
+        tasks.run();
+        cache.cache().invalidate(&KEY);
+        if asks_first {
+            queries.0.lock().pop().unwrap().send(()).unwrap();
+        }
+        cache.refresh(&KEY);
+        queries.end_all(&tasks);
+        assert_eq!(
+            (cache.cache().get(&KEY), cache.cache().stats().loads_in_flight),
+            (Some(KEY), 0)
+        );
+    }
 }

@@ -2,8 +2,12 @@
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
 
 use super::Cache;
+use crate::api::key::BorrowedKey;
 use crate::engine::LoadKey;
 use crate::load::{Answer, AnswerOrFuture, Background, Call, LoadOptions, OwnedLoad, Target};
 use crate::runtime::park::{Caller, block_on};
@@ -28,7 +32,7 @@ where
     /// cache. A caller that may take a stale value returns with it at once, while the task
     /// refreshes it.
     ///
-    /// `load` is cloned for each load that this call starts, which is usually one. A load may run
+    /// `load` is called once at most, so it may own what it needs, such as a request. It may run
     /// for 30 s, or for the call's timeout if that is longer. It is then cancelled, and fails with
     /// [`LoadError::Timeout`].
     ///
@@ -52,11 +56,11 @@ where
         key: &Q,
         options: LoadOptions,
         spawner: impl Fn(Task),
-        load: impl FnOnce(Option<Previous<V>>) -> F + Clone + Send + 'static,
+        load: impl FnOnce(Option<Previous<V>>) -> F + Send + 'static,
     ) -> Result<Served<V>, LoadError<E>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        Q: BorrowedKey<K> + ?Sized,
         E: Send + Sync + 'static,
         F: Future<Output = Result<Item<V>, E>> + Send + 'static,
     {
@@ -68,7 +72,7 @@ where
         target: Target<'_, Q>,
         options: LoadOptions,
         spawner: impl Fn(Task),
-        load: impl FnOnce(Option<Previous<V>>) -> F + Clone + Send + 'static,
+        load: impl FnOnce(Option<Previous<V>>) -> F + Send + 'static,
     ) -> AnswerOrFuture<V, E, impl Future<Output = Answer<V, E>>>
     where
         Q: LoadKey<K> + ?Sized,
@@ -76,7 +80,8 @@ where
         F: Future<Output = Result<Item<V>, E>> + Send + 'static,
     {
         let wait = options.timeout.unwrap_or(self.engine().settings.wait_timeout);
-        let spawning = Spawning { spawner, load, timeout: wait.max(SHORTEST_LOAD_TIMEOUT) };
+        let (load, shared) = (Mutex::new(Some(load)), OnceLock::new());
+        let spawning = Spawning { spawner, load, shared, timeout: wait.max(SHORTEST_LOAD_TIMEOUT) };
         Call::new(self.core(), Caller::Task, options).get_in_background(target, spawning)
     }
 }
@@ -120,24 +125,32 @@ impl<K, V, S> Cache<K, V, S> {
 
 struct Spawning<P, L> {
     spawner: P,
-    load: L,
+    /// Stays here on a hit, which must not allocate.
+    load: Mutex<Option<L>>,
+    /// A load that is stopped before it begins leaves it there for the next.
+    shared: OnceLock<Arc<Mutex<Option<L>>>>,
     timeout: Nanos,
 }
 
 impl<K, V: Send + 'static, E, P: Fn(Task), L, F> Background<K, V, E> for Spawning<P, L>
 where
-    L: FnOnce(Option<Previous<V>>) -> F + Clone + Send + 'static,
+    L: FnOnce(Option<Previous<V>>) -> F + Send + 'static,
     F: Future<Output = Result<Item<V>, E>> + Send + 'static,
 {
     fn load(&self) -> OwnedLoad<K, V, E> {
-        let load = self.load.clone();
+        let load = self.shared.get_or_init(|| Arc::new(self.load.lock().take().into())).clone();
         OwnedLoad {
             timeout: self.timeout,
-            prepare: Box::new(|mut keys| {
+            prepare: Box::new(move |mut keys| {
+                let load = load.lock().take().expect("only one load begins");
                 let previous = keys.pop().and_then(|(_, previous)| previous);
                 Box::pin(async { load(previous).await.map(|item| vec![item]) })
             }),
         }
+    }
+
+    fn runs_once(&self) -> bool {
+        true
     }
 
     fn spawn(&self, task: Task) {

@@ -5,6 +5,7 @@ use std::future::ready;
 use std::hash::{BuildHasher, Hash};
 
 use super::Cache;
+use crate::api::key::BorrowedKey;
 use crate::engine::LoadKey;
 use crate::load::{Call, LoadOptions, Target};
 use crate::runtime::park::{Caller, block_on};
@@ -43,7 +44,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
     ) -> Vec<Result<Option<V>, LoadError<E>>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'k,
+        Q: BorrowedKey<K> + ?Sized + 'k,
         E: Send + Sync + 'static,
         I: IntoIterator<Item = (K, V)>,
     {
@@ -59,7 +60,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
     ) -> impl Future<Output = Vec<Result<Option<V>, LoadError<E>>>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'k,
+        Q: BorrowedKey<K> + ?Sized + 'k,
         E: Send + Sync + 'static,
         F: Future<Output = Result<I, E>>,
         I: IntoIterator<Item = (K, V)>,
@@ -90,7 +91,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
     ) -> Vec<Result<Option<V>, LoadError<E>>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'k,
+        Q: BorrowedKey<K> + ?Sized + 'k,
         E: Send + Sync + 'static,
         I: IntoIterator<Item = (K, Item<V>)>,
     {
@@ -107,7 +108,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
     ) -> impl Future<Output = Vec<Result<Option<V>, LoadError<E>>>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'k,
+        Q: BorrowedKey<K> + ?Sized + 'k,
         E: Send + Sync + 'static,
         F: Future<Output = Result<I, E>>,
         I: IntoIterator<Item = (K, Item<V>)>,

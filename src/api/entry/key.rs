@@ -20,6 +20,11 @@ use crate::engine::LoadKey;
 /// lookups will miss.
 // Every reference gets the methods of these traits after `use herdless::*`, so their names must
 // not be ones that programs already call.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot stand for a key of type `{K}`",
+    label = "write `&key`",
+    note = "`entry` takes a reference to the key or to a form that the key borrows as, an integer of the key's own type, or a tuple of those"
+)]
 pub trait AsKey<K>: Hash {
     /// Whether this value is equal to `key`.
     fn stands_for(&self, key: &K) -> bool;
@@ -57,11 +62,17 @@ pub trait AsKey<K>: Hash {
 /// assert_eq!(blocks.entry(&block).get_or_insert_with(|| 1), 1);
 /// assert_eq!(blocks.entry(&block).get(), Some(1));
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "a key of type `{K}` cannot be made from `{Self}`",
+    label = "write `&key`, for a key that is `Clone`",
+    note = "for a borrowed form of your own, derive `Clone` and implement `From` it for the key"
+)]
 pub trait ToKey<K>: AsKey<K> {
     /// Makes the key that this value stands for. One loading call may ask for it more than once.
     fn make_owned_key(&self) -> K;
 }
 
+#[diagnostic::do_not_recommend]
 impl<K, Q: Hash + Equivalent<K> + ?Sized> AsKey<K> for &Q {
     #[inline]
     fn stands_for(&self, key: &K) -> bool {
@@ -69,6 +80,7 @@ impl<K, Q: Hash + Equivalent<K> + ?Sized> AsKey<K> for &Q {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<K, Q: Hash + Equivalent<K> + ToOwned<Owned: Into<K>> + ?Sized> ToKey<K> for &Q {
     #[inline]
     fn make_owned_key(&self) -> K {

@@ -144,7 +144,7 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
     pub fn get_or_spawn<E, F>(
         self,
         spawner: impl Fn(Task),
-        load: impl FnOnce(Option<Previous<V>>) -> F + Clone + Send + 'static,
+        load: impl FnOnce(Option<Previous<V>>) -> F + Send + 'static,
     ) -> impl Future<Output = Result<Served<V>, LoadError<E>>>
     where
         K: Send + Sync + 'static,

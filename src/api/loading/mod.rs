@@ -14,6 +14,7 @@ pub use warm_up::{Progress, Schedule, WarmUp};
 
 use crate::api::cache::Cache;
 use crate::api::hash::RandomState;
+use crate::api::key::BorrowedKey;
 use crate::engine::LoadKey;
 use crate::load::{Answer, AnswerOrFuture, Call, LoadOptions, Target};
 use crate::runtime::park::{Caller, block_on};
@@ -85,7 +86,7 @@ where
     pub fn get<Q>(&self, key: &Q) -> Result<V, LoadError<E>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        Q: BorrowedKey<K> + ?Sized,
     {
         self.cache.look_plainly(key).or_else(|target| {
             self.answer_blocking(target, LoadOptions::new()).map(|served| served.value)
@@ -97,7 +98,7 @@ where
     pub async fn get_async<Q>(&self, key: &Q) -> Result<V, LoadError<E>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        Q: BorrowedKey<K> + ?Sized,
     {
         let begin = |target| self.begin(target, Caller::Task, LoadOptions::new());
         finish!(value: self.cache.look_plainly(key).map_err(begin))
@@ -118,7 +119,7 @@ where
     pub fn get_with<Q>(&self, key: &Q, options: LoadOptions) -> Result<Served<V>, LoadError<E>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        Q: BorrowedKey<K> + ?Sized,
     {
         self.answer_blocking(self.cache.target(key), options)
     }
@@ -131,7 +132,7 @@ where
     ) -> Result<Served<V>, LoadError<E>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        Q: BorrowedKey<K> + ?Sized,
     {
         finish!(self.begin(self.cache.target(key), Caller::Task, options))
     }
@@ -147,7 +148,7 @@ where
     ) -> Vec<Result<Option<V>, LoadError<E>>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'k,
+        Q: BorrowedKey<K> + ?Sized + 'k,
     {
         let call = Call::new(self.cache.core(), Caller::Thread, LoadOptions::new());
         block_on(call.get_many_in_background(self.cache.targets(keys), &&self.loader))
@@ -160,7 +161,7 @@ where
     ) -> impl Future<Output = Vec<Result<Option<V>, LoadError<E>>>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'k,
+        Q: BorrowedKey<K> + ?Sized + 'k,
     {
         let targets = self.cache.targets(keys);
         async {
@@ -183,7 +184,7 @@ where
     pub fn refresh<Q>(&self, key: &Q)
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        Q: BorrowedKey<K> + ?Sized,
     {
         let call = Call::new(self.cache.core(), Caller::Task, LoadOptions::new()).unasked();
         call.refresh(self.cache.target(key), &&self.loader);

@@ -249,11 +249,11 @@ impl Rig {
         (call, query)
     }
 
-    /// Waits for the load that follows a lease's end. A background load's own caller starts that,
+    /// Waits for the load that follows a lease's end. A `LoadingCache`'s waiting caller starts that,
     /// and otherwise it takes another call.
     #[track_caller]
     pub fn take_over(&self, key: u32) -> (Option<Call<Value>>, Query) {
-        ((!self.mode.owns_loader).then(|| self.call(key)), self.query())
+        (self.loading.is_none().then(|| self.call(key)), self.query())
     }
 
     /// Starts calls, and waits until each has joined the load in flight.
