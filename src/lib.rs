@@ -52,7 +52,6 @@
 //! | Background load | A load that runs apart from its caller, for a [`LoadingCache`] or [`Cache::get_or_spawn`] |
 //! | Spawner | Your function that hands a [`Task`] to an async executor |
 //! | Upkeep | The [work](Cache::maintain) that a background thread does every second |
-//! | Shard | One of the parts that the hash table is divided into. Each has a lock for adding keys |
 //!
 //! # Features
 //!

@@ -100,21 +100,7 @@ impl Hasher for Colliding {
     }
 }
 
-/// A cache has the shards of the capacity that it was built with, whatever it is given later.
-#[derive(Arbitrary, Clone, Copy, Debug)]
-enum Shards {
-    One,
-    Several,
-}
-
-impl Shards {
-    fn builder(self, hasher: Collider, weighted: bool) -> herdless::Builder<Key, Value, Collider> {
-        let capacity = match (self, weighted) {
-            (Self::One, _) => 1,
-            (Self::Several, false) => 4 << 10,
-            (Self::Several, true) => 4 << 16,
-        };
-        let builder = herdless::Cache::builder(capacity).hasher(hasher);
-        if weighted { builder.weigher(|_, value: &Value| value.weight) } else { builder }
-    }
+fn builder(hasher: Collider, weighted: bool) -> herdless::Builder<Key, Value, Collider> {
+    let builder = herdless::Cache::builder(1).hasher(hasher);
+    if weighted { builder.weigher(|_, value: &Value| value.weight) } else { builder }
 }

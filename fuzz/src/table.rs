@@ -9,9 +9,9 @@ use std::time::Duration;
 use arbitrary::Arbitrary;
 use herdless::{Claim, Lease, MockClock, Update};
 
-use crate::{Cache, Collider, Key, Mint, Script, Shards, Value};
+use crate::{Cache, Collider, Key, Mint, Script, Value};
 
-/// Enough for an overflow count to stick, when all collide.
+/// Enough for an overflow count to stick when all collide, and for a fuzzer's shards to split.
 const KEYS: Key = 384;
 /// Bounds the time of one input.
 const MOST_STEPS: usize = 48;
@@ -19,7 +19,6 @@ const MOST_STEPS: usize = 48;
 #[derive(Arbitrary, Debug)]
 pub struct Setup {
     hasher: Collider,
-    shards: Shards,
     weighted: bool,
 }
 
@@ -42,6 +41,8 @@ impl Keys {
 pub enum Churn {
     Insert { keys: Keys, weight: u8 },
     InsertWithTtl { keys: Keys, seconds: u8 },
+    TryInsert(Keys),
+    Load(Keys),
     Remove(Keys),
     Read(Keys),
     Claim(Keys),
@@ -89,7 +90,7 @@ struct World<'c> {
 
 pub fn run(Script { setup, steps }: Script<Setup, Step>) {
     let (clock, mut mint) = (MockClock::new(), Mint::default());
-    let builder = setup.shards.builder(setup.hasher, setup.weighted).clock(clock.clone());
+    let builder = crate::builder(setup.hasher, setup.weighted).clock(clock.clone());
     let cache = builder.build().unwrap();
     cache.set_capacity(u64::MAX);
     cache.without_upkeep(|| {
@@ -175,6 +176,23 @@ impl World<'_> {
                 let (value, ttl) = (self.mint.value(1), u64::from(seconds) + u64::from(key % 4));
                 self.map.insert(key, Held { id: value.id, expires: self.now + ttl, ttl });
                 cache.insert_with_ttl(key, value, Duration::from_secs(ttl));
+            }),
+            Churn::TryInsert(keys) => keys.iter().for_each(|key| {
+                let value = self.mint.value(1);
+                self.map.insert(key, Held::for_ever(&value));
+                assert!(
+                    cache.try_insert(key, value).is_ok(),
+                    "it gave up with no other thread about"
+                );
+            }),
+            Churn::Load(keys) => keys.iter().for_each(|key| {
+                // It would wait for a lease of our own, or for a backoff.
+                if self.leases.iter().all(|lease| *lease.key() != key) {
+                    cache.invalidate(&key);
+                    let value = self.mint.value(1);
+                    self.map.insert(key, Held::for_ever(&value));
+                    assert!(cache.get_or_load(&key, || Ok::<_, ()>(value)).is_ok());
+                }
             }),
             Churn::Remove(keys) => keys.iter().for_each(|key| {
                 self.expect(key, cache.remove(&key));

@@ -10,7 +10,7 @@ use herdless::{Cache, Claim, Lease, MockClock, Update};
 const KEY: u32 = 0;
 const EXPIRED_KEY: u32 = 1;
 const NEW_KEY: u32 = 99;
-/// One shard, and small enough that each retired entry is a batch of its own.
+/// One hand, and small enough that each retired entry is a batch of its own.
 const CAPACITY: u32 = 16;
 const TTL: Duration = Duration::from_secs(100);
 const LEASE: Duration = Duration::from_secs(1);

@@ -40,7 +40,9 @@ fn assert_never(probes: &[Probe], is_forbidden: fn(&Conduct) -> bool) {
 
 #[test]
 fn reads_take_no_lock_and_drop_nothing() {
-    assert_never(calls::READS, |conduct| conduct.used_a_lock || conduct.dropped_a_stored_value);
+    assert_never(calls::READS, |conduct| {
+        conduct.used_a_lock || conduct.waited || conduct.dropped_a_stored_value
+    });
 }
 
 #[test]
@@ -53,7 +55,7 @@ fn try_insert_never_waits() {
     assert_never(&[calls::TRY_INSERT], |conduct| conduct.waited);
 }
 
-/// Shows that the freezes reach inside the shard's lock, and that a wait is noticed.
+/// Shows that the freezes reach inside the locks, and that a wait is noticed.
 #[test]
 fn admitting_a_key_does_wait_for_a_thread_frozen_in_the_lock() {
     for write in WRITES.iter().filter(|write| write.takes_the_lock) {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use herdless::Item;
-use herdless_shim::race;
+use herdless_shim::{as_thread, race};
 
 use crate::Model;
 use crate::fixture::{self, Cache, seconds};
@@ -15,6 +15,7 @@ const TWIN: u32 = 1;
 const OTHER_KEYS: [u32; 2] = [100, 200];
 const TRIED: u32 = 14;
 const PINNED: u32 = 15;
+const HEAVY: u32 = 16;
 
 thread_local! {
     static STORED: RefCell<Vec<u32>> = const { RefCell::new(Vec::new()) };
@@ -34,8 +35,6 @@ enum Setup {
     Counted,
     /// A weigher sends every write down the general path, instead of the fast ones.
     Weighted,
-    /// So heavy that there are several shards, which share one policy.
-    Grouped,
 }
 
 const RACES: [Race; 8] = [
@@ -81,6 +80,34 @@ const LONG_RACES: [Race; 2] = [
     PIN,
 ];
 
+/// Enough entries for each thread to have a hand of its own.
+const MANY: &[u32] = &[300, 400, 500, 600, 700, 800];
+
+const fn with_two_hands(name: &'static str, calls: [fn(&Cache); 2]) -> Race {
+    Race { name, capacity: MANY.len() as u64, residents: MANY, calls }
+}
+
+const HAND_RACES: [Race; 4] = [
+    with_two_hands("admit | admit, with two hands", ADMIT),
+    with_two_hands("admit | try_insert, with two hands", [ADMIT[0], attempt]),
+    with_two_hands("admit | purge", [ADMIT[0], purge]),
+    Race {
+        name: "admit | try_insert, as the table grows",
+        capacity: 8,
+        residents: &[300, 400, 500, 600],
+        calls: [ADMIT[0], attempt],
+    },
+];
+
+/// A value that takes the whole capacity needs the nodes that the other hand holds.
+const HEAVY_RACES: [Race; 2] = [
+    with_two_hands("admit a heavy value | admit", [|cache| store(cache, KEY, HEAVY), ADMIT[0]]),
+    with_two_hands(
+        "admit a heavy value | admit another",
+        [|cache| store(cache, KEY, HEAVY), |cache| store(cache, OTHER_KEYS[0], HEAVY)],
+    ),
+];
+
 const PIN: Race =
     Race { name: "pin | admit", capacity: 1, residents: &[KEY], calls: [pin, ADMIT[0]] };
 
@@ -92,14 +119,21 @@ pub fn models() -> Vec<Model> {
         let suffix = match setup {
             Setup::Counted => "",
             Setup::Weighted => ", weighted",
-            Setup::Grouped => ", grouped",
         };
         Model::showing(format!("books{suffix}: {}", race.name), [()], move || run(race, setup))
     };
-    let in_one_shard = |race| [model(race, Setup::Counted), model(race, Setup::Weighted)];
-    let grouped = RACES.into_iter().chain([PIN]).map(|race| model(race, Setup::Grouped).bounded(2));
-    let long = LONG_RACES.into_iter().flat_map(in_one_shard).map(|model| model.bounded(3));
-    RACES.into_iter().flat_map(in_one_shard).chain(long).chain(grouped).collect()
+    let in_both = |race| [model(race, Setup::Counted), model(race, Setup::Weighted)];
+    let long = LONG_RACES.into_iter().flat_map(in_both).map(|model| model.bounded(3));
+    let hands = HAND_RACES.into_iter().flat_map(in_both).map(|model| model.bounded(2));
+    let heavy = HEAVY_RACES.map(|race| model(race, Setup::Weighted).bounded(2));
+    // Two admissions share no lock until their turns, which leaves too many orders to try.
+    let bound = |model: Model| match model.name.matches("admit").count()
+        + model.name.matches("try_").count()
+    {
+        2.. => model.bounded(3),
+        _ => model,
+    };
+    RACES.into_iter().flat_map(in_both).map(bound).chain(long).chain(hands).chain(heavy).collect()
 }
 
 fn store(cache: &Cache, key: u32, value: u32) {
@@ -120,6 +154,11 @@ fn invalidate(cache: &Cache) {
     cache.invalidate(&Token::new(KEY));
 }
 
+fn purge(cache: &Cache) {
+    MANY[1..].iter().for_each(|&key| _ = cache.invalidate(&Token::new(key)));
+    cache.maintain();
+}
+
 fn replace_with_twin(cache: &Cache) {
     invalidate(cache);
     store(cache, TWIN, 13);
@@ -136,28 +175,30 @@ fn run(Race { name, capacity, residents, calls }: Race, setup: Setup) -> Option<
     let weight = match setup {
         Setup::Counted => 1,
         Setup::Weighted => 3,
-        Setup::Grouped => 1 << 17,
     };
     let builder = fixture::builder(capacity * u64::from(weight)).removal_listener(report);
-    let builder = if weight > 1 { builder.weigher(move |_, _| weight) } else { builder };
+    let weigh = move |_: &Token, value: &Token| match value.label() {
+        HEAVY => weight * capacity as u32,
+        _ => weight,
+    };
+    let builder = if weight > 1 { builder.weigher(weigh) } else { builder };
     let (cache, _) = fixture::warm(builder.ttl(seconds(10)), 2);
     STORED.take();
     REPORTED.take();
-    residents.iter().for_each(|&key| store(&cache, key, key));
-    race(2, |thread| calls[thread](&cache))?;
-    let tries_two_locks = setup == Setup::Grouped && name.contains("try_insert");
-    if tries_two_locks {
-        // It cannot wait for the policy's lock, so it may leave its eviction to the upkeep.
-        cache.maintain();
+    // Each thread adds some, so that it has its hand already.
+    for (index, &key) in residents.iter().enumerate() {
+        as_thread(index % 2, || store(&cache, key, key));
     }
+    race(2, |thread| calls[thread](&cache))?;
 
     let (mut stored, mut accounted) = (STORED.take(), REPORTED.take());
-    // It may also make room for its value, and then find a lock taken.
-    let was_refused = tries_two_locks && !stored.contains(&TRIED);
-    let all_fit = stored.len() as u64 + u64::from(was_refused) <= capacity;
+    let all_fit = (stored.len() as u64 <= capacity) && !stored.contains(&HEAVY);
     assert!(!all_fit || accounted.is_empty(), "an eviction while the contents fit");
     assert!(!accounted.contains(&PINNED), "a pinned value was evicted");
-    assert!(cache.len() as u64 <= capacity, "over capacity at rest");
+    assert!(cache.weight() <= cache.capacity(), "over capacity at rest");
+    if residents.len() as u64 == capacity && name.contains("try_insert") {
+        assert_eq!(cache.len() as u64, capacity, "it evicted and then gave up");
+    }
     cache.check_invariants(|_, value| accounted.extend(value.map(Token::label)));
     stored.sort_unstable();
     accounted.sort_unstable();

@@ -1,6 +1,6 @@
 //! A real cache, built through the public API and ready to race on.
 
-use std::hash::{BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
@@ -37,6 +37,11 @@ pub fn warm_up(cache: &Cache, threads: usize) {
     for thread in 0..threads {
         as_thread(thread, || drop(cache.claim(&Token::new(SCRATCH))));
     }
+}
+
+/// What the table makes of the key.
+pub fn hash(key: u32) -> u32 {
+    (Hasher::default().hash_one(Token::new(key)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
 }
 
 pub fn get(cache: &Cache, key: u32) -> Option<u32> {

@@ -19,6 +19,8 @@ const FIRST: u32 = 1;
 
 /// One more key makes the table grow.
 const NEARLY_FULL: &[u32] = &[0, 100, 200, 300];
+/// One more makes it split into two shards.
+const LARGE: &[u32] = &[0, 100, 200, 300, 500, 600, 700, 800, 900];
 /// The last of them does not fit the bucket.
 const OVERFLOWING: &[u32] = &[0, 1, 2, 3, 4, 5, 6, 7];
 
@@ -45,6 +47,8 @@ const RACES: &[Race] = &[
     ("admission", &[], &[&[Get(0), Get(0)], &[Insert(0, 2)]]),
     ("admission", &[1], &[&[Insert(0, 2)], &[Insert(0, 3)]]),
     ("admission", &[1], &[&[InsertIfAbsent(0, 2)], &[InsertIfAbsent(0, 3)]]),
+    ("admission", &[], &[&[Insert(0, 2)], &[Insert(0, 3)]]),
+    ("admission", &[], &[&[Insert(0, 2)], &[Insert(100, 3)]]),
     ("admission", &[], &[&[Insert(0, 2)], &[Insert(1, 3)]]),
     ("admission", &[], &[&[Increment(0)], &[Increment(0)]]),
     ("overwrite", &[0], &[&[Get(0), Get(0)], &[Insert(0, 2), Insert(0, 3)]]),
@@ -70,6 +74,11 @@ const RACES: &[Race] = &[
 const LONG_RACES: &[Race] = &[
     ("slot reuse", &[0], &[&[Insert(0, 3)], &[Remove(0), Insert(1, 2)]]),
     ("growth", NEARLY_FULL, &[&[Remove(0), Get(0)], &[Insert(400, 2)]]),
+    ("overflow", OVERFLOWING, &[&[Insert(8, 3)], &[Remove(0), Insert(8, 2)]]),
+    ("growth", NEARLY_FULL, &[&[Insert(500, 3)], &[Insert(400, 2)]]),
+    ("split", LARGE, &[&[Get(0), Get(100), Get(200)], &[Insert(400, 2)]]),
+    ("split", LARGE, &[&[Insert(0, 3)], &[Insert(400, 2)]]),
+    ("split", LARGE, &[&[Remove(100)], &[Insert(400, 2)]]),
     ("shrinking", &[0, 100], &[&[Get(0)], &[Maintain]]),
     ("shrinking", &[0, 100], &[&[Insert(0, 3)], &[Maintain]]),
     ("shrinking", &[0, 100], &[&[Remove(0)], &[Maintain]]),
@@ -81,20 +90,23 @@ pub fn models() -> Vec<Model> {
     let with_reuse = |race| model(race, ", reusing memory").with_pins(Pins::On);
     let long = LONG_RACES.iter().map(|&race| model(race, "").bounded(3));
     let reusing = RACES.iter().chain(LONG_RACES).map(|&race| with_reuse(race).bounded(2));
-    let count = Model::showing("table count: occupied | admit, remove", [0, 1], count_unlocked);
-    long.chain(reusing).chain(RACES.iter().map(|&race| model(race, ""))).chain([count]).collect()
+    let shards = Model::showing("table growth: one shard | another", [()], two_shards).bounded(1);
+    long.chain(reusing).chain(RACES.iter().map(|&race| model(race, ""))).chain([shards]).collect()
 }
 
-/// A count that saw the departure without its admission would be below zero.
-fn count_unlocked() -> Option<usize> {
-    let (cache, _) = fixture::warm(fixture::builder(CAPACITY), 2);
-    let counts = race(2, |thread| {
-        if thread == 0 {
-            return cache.occupied_slots();
-        }
-        [Insert(0, 2), Remove(0)].iter().filter_map(|op| op.on_cache(&cache)).count()
-    })?;
-    Some(counts[0])
+/// Each resize puts its generation in the directory, and keeps the other's.
+fn two_shards() -> Option<()> {
+    let (cache, _) = fixture::warm(fixture::builder(1000), 2);
+    (0..18).for_each(|hundreds| fixture::insert(&cache, hundreds * 100, FIRST));
+    let keys = [0, 1].map(|half| {
+        let in_half = |&key: &u32| fixture::hash(key) >> 31 == half;
+        (20..).map(|hundreds| hundreds * 100).find(in_half).unwrap()
+    });
+    race(2, |thread| fixture::insert(&cache, keys[thread], FIRST))?;
+    // This also finds a shard whose resize came to nothing.
+    cache.check_invariants(|_, _| ());
+    assert!(cache.len() == 20 && atomics_made_in_race() > 2 * 3 * 8, "a shard kept its size");
+    Some(())
 }
 
 fn model((topic, residents, threads): Race, variant: &str) -> Model {
@@ -113,8 +125,8 @@ fn model((topic, residents, threads): Race, variant: &str) -> Model {
         let mut map = Map::new();
         cache.check_invariants(|key, value| _ = map.insert(key.label(), value.unwrap().label()));
         // A bucket is eight atomics, and an entry two.
-        let should_resize =
-            topic == "shrinking" || (topic == "growth" && map.len() > residents.len());
+        let should_resize = topic == "shrinking"
+            || (["growth", "split"].contains(&topic) && map.len() > residents.len());
         assert!(!should_resize || atomics_made_in_race() > 8, "the table kept its size");
         Some((answers, map))
     })

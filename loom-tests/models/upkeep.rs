@@ -26,6 +26,7 @@ pub fn models() -> Vec<Model> {
     let mut models = vec![
         Model::showing("upkeep: sweep | overwrite the expired key", [()], || sweep(KEY)).bounded(3),
         Model::showing("upkeep: sweep | admit a key", [()], || sweep(OTHER_KEY)).bounded(3),
+        Model::showing("upkeep: sweep | admit a twin", [()], || sweep(KEY + 1)).bounded(3),
         Model::showing("upkeep: sweep | overwrite a fresh key", [()], postponed),
         Model::showing("upkeep: sweep | shorten a TTL", [()], shortened),
         Model::showing("upkeep: sweep | drop a lease", [()], released),
@@ -35,10 +36,8 @@ pub fn models() -> Vec<Model> {
         Model::showing("upkeep: forget errors | fail", [()], forgotten).bounded(2),
         Model::showing("upkeep: admit | admit, when full of expired keys", [()], making_room)
             .bounded(2),
-        Model::showing("upkeep: lower the capacity | admit", [()], || lowered(2)),
+        Model::showing("upkeep: lower the capacity | admit", [()], lowered),
         Model::showing("upkeep: shed an excess | lower the capacity", [()], shedding).bounded(2),
-        Model::showing("upkeep: merge the shards' policies | admit", [()], || lowered(2048))
-            .bounded(2),
     ];
     for (name, invalidate) in invalidations {
         for (key, has_value) in [("cold", false), ("stale", true)] {
@@ -150,10 +149,9 @@ fn making_room() -> Option<()> {
     Some(())
 }
 
-/// A writer that went by the old capacity leaves its excess to the upkeep. From 2048 there are two
-/// shards, which then come to share one policy.
-fn lowered(from: u64) -> Option<()> {
-    let (cache, _) = fixture::warm(fixture::builder(from), 2);
+/// A writer that went by the old capacity leaves its excess to the upkeep.
+fn lowered() -> Option<()> {
+    let (cache, _) = fixture::warm(fixture::builder(2), 2);
     fixture::insert(&cache, KEY, OLD);
     race(2, |thread| match thread {
         0 => cache.set_capacity(1),

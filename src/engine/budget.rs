@@ -1,22 +1,23 @@
-//! One capacity for all shards, and what else their evictions share.
+//! The capacity, what is charged against it, and what else evictions share.
 //!
 //! A change is charged just after the CAS that made it, so a total can be off by
 //! one entry for each writer, even below zero. The totals are Relaxed: they
 //! publish nothing, and each writer learns its own debt from its own addition.
 
-use super::evict::{EvictionSettings, ExpiredSearch, Groups};
-use crate::runtime::sync::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use super::evict::{EvictionSettings, ExpiredSearch};
+use crate::runtime::sync::{AtomicBool, AtomicI64, AtomicU64, Mutex, Ordering};
 use crate::runtime::util::Padded;
 
 pub(super) struct Budget {
     capacity: AtomicU64,
     weighted: bool,
     used: Padded<Usage>,
-    /// The part of `used` that is pinned.
-    pinned: Usage,
+    /// The part of the weight that is pinned.
+    pinned: AtomicI64,
     /// The cache may be over its capacity with no writer about to evict.
     has_leftover_excess: AtomicBool,
-    pub groups: Groups,
+    /// Held for each eviction that no write has caused.
+    pub shrinking: Mutex<()>,
     pub expired: ExpiredSearch,
 }
 
@@ -30,16 +31,16 @@ impl Budget {
     pub fn new<K, V>(settings: &EvictionSettings<K, V>) -> Self {
         let weighted = settings.weigher.is_some();
         let used = Padded(Usage { weight: AtomicI64::new(0), entries: AtomicI64::new(0) });
-        let pinned = Usage { weight: AtomicI64::new(0), entries: AtomicI64::new(0) };
+        let pinned = AtomicI64::new(0);
         let has_leftover_excess = AtomicBool::new(false);
-        let (groups, expired) = (Groups::new(settings), ExpiredSearch::new());
+        let (shrinking, expired) = (Mutex::new(()), ExpiredSearch::new());
         Self {
             capacity: AtomicU64::new(0),
             weighted,
             used,
             pinned,
             has_leftover_excess,
-            groups,
+            shrinking,
             expired,
         }
     }
@@ -97,14 +98,13 @@ impl Budget {
     }
 
     #[cold]
-    pub fn charge_pinned(&self, weight: i64, entries: i64) {
-        self.pinned.weight.fetch_add(weight, Ordering::Relaxed);
-        self.pinned.entries.fetch_add(entries, Ordering::Relaxed);
+    pub fn charge_pinned(&self, weight: i64) {
+        self.pinned.fetch_add(weight, Ordering::Relaxed);
     }
 
     #[inline]
     pub fn pinned_weight(&self) -> i64 {
-        self.pinned.weight.load(Ordering::Relaxed)
+        self.pinned.load(Ordering::Relaxed)
     }
 
     /// The capacity that pinned entries leave for the others. It may be negative.
@@ -116,11 +116,6 @@ impl Budget {
     #[inline]
     pub fn unpinned_weight(&self) -> i64 {
         self.weight() - self.pinned_weight()
-    }
-
-    #[inline]
-    pub fn unpinned_entries(&self) -> i64 {
-        self.entries() - self.pinned.entries.load(Ordering::Relaxed)
     }
 
     pub fn is_full_of_pins(&self) -> bool {

@@ -16,29 +16,22 @@ impl<K: Eq, V> Engine<K, V> {
     pub fn check(&self, mut visit: impl FnMut(&K, Option<&V>)) {
         self.without_upkeep(|| {
             let (mut entries, mut weight) = (0, 0);
-            for shard in self.shards() {
-                self.check_shard(self.table.read(&self.table.pin()), shard, |live| {
-                    let entry = live.entry();
-                    if !live.is_placeholder() {
-                        entries += 1;
-                        weight += i64::from(entry.weight());
-                    }
-                    visit(entry.key(), live.value());
-                });
-            }
+            self.check_table(self.table.read(&self.table.pin()), |live| {
+                let entry = live.entry();
+                if !live.is_placeholder() {
+                    entries += 1;
+                    weight += i64::from(entry.weight());
+                }
+                visit(entry.key(), live.value());
+            });
             assert_eq!(self.budget.entries(), entries, "the entries booked");
             assert_eq!(self.budget.weight(), weight, "the weight booked");
         });
     }
 
-    fn check_shard<'g>(
-        &self,
-        reader: Reader<'g, K, V>,
-        shard: u32,
-        mut visit: impl FnMut(Live<'g, K, V>),
-    ) {
+    fn check_table<'g>(&self, reader: Reader<'g, K, V>, mut visit: impl FnMut(Live<'g, K, V>)) {
         let (mut values, mut errors) = (Vec::new(), Vec::new());
-        for (found, swept_at) in reader.check(shard) {
+        for (found, swept_at) in reader.check() {
             let entry = found.entry();
             let by_key = super::find(reader, entry.hash(), entry.key());
             let by_key = by_key.map(|found| found.entry().cell());
@@ -67,7 +60,7 @@ impl<K: Eq, V> Engine<K, V> {
             visit(found.live());
         }
 
-        let in_policy = self.policy_handles(shard);
+        let in_policy = self.policy.handles();
         let remembered = self.failed.handles();
         assert!(covers(in_policy, values), "a value is unknown to the policy");
         assert!(covers(remembered, errors), "an error is not counted towards the bound");

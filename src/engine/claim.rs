@@ -10,7 +10,7 @@ use super::decide::{Accept, Decision, Licence, Wish, decide};
 use super::grant::Won;
 use super::read::note_use;
 use super::{Engine, LoadKey, find};
-use crate::raw::table::{Absence, Found};
+use crate::raw::table::Found;
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Fault, Flight, Work};
 use crate::value::item::{Served, Source};
@@ -61,11 +61,10 @@ impl<K, V: Clone> Engine<K, V> {
     where
         Q: LoadKey<K> + ?Sized,
     {
-        let mut absence = Absence::default();
         self.table.write(|writer| {
             loop {
                 let won = match find(*writer, hash, key) {
-                    None => self.grant_first(writer, hash, key.to_key(), wish, &mut absence),
+                    None => self.grant_first(writer, hash, key.to_key(), wish),
                     Some(found) => match self.judge(found, wish) {
                         Ok(verdict) => return verdict,
                         Err(TakeLease(servable)) => self.grant(writer, found, wish, servable),
@@ -130,7 +129,7 @@ impl<K, V: Clone> Engine<K, V> {
     ) -> Served<V> {
         let entry = found.entry();
         if is_use {
-            note_use(entry, found.era());
+            note_use(entry, self.era());
             self.postpone_idleness(entry);
         }
         Served {

@@ -4,11 +4,13 @@
 //! So a flood of keys that fail once or twice cannot push out a key that keeps failing.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::evict::handle;
 use super::{Engine, Reader, Writer};
 use crate::policy::Handle;
 use crate::raw::entry::EntryRef;
+use crate::raw::lock::LockMode;
 use crate::raw::table::Found;
 use crate::runtime::sync::Mutex;
 
@@ -21,12 +23,19 @@ const QUEUES: usize = 4;
 /// How many keys one new key may make way through.
 const STEPS: usize = 16;
 
+/// How many keys the upkeep looks up, to see whether most have gone.
+const SAMPLE: usize = 64;
+
 /// How many forgotten keys leave their hash behind, for each key that is remembered.
 const GHOSTS_PER_KEY: usize = 16;
 const MOST_GHOSTS: usize = 1 << 18;
 
 #[derive(Default)]
-pub(super) struct FailedKeys(Mutex<Remembered>);
+pub(super) struct FailedKeys {
+    remembered: Mutex<Remembered>,
+    /// Their number, for sizing the table. Relaxed, and outside the shim: a hint.
+    len: AtomicUsize,
+}
 
 #[derive(Default)]
 struct Remembered {
@@ -46,10 +55,14 @@ fn ghost(ghosts: &mut [u32], hash: u32) -> Option<&mut u32> {
     ghosts.get_mut(((u64::from(hash) * ghosts.len() as u64) >> 32) as usize)
 }
 
-#[cfg(feature = "internals")]
 impl FailedKeys {
+    pub fn len(&self) -> usize {
+        self.len.load(Ordering::Relaxed)
+    }
+
+    #[cfg(feature = "internals")]
     pub fn handles(&self) -> Vec<Handle> {
-        self.0.lock().queues.iter().flatten().copied().collect()
+        self.remembered.lock().queues.iter().flatten().copied().collect()
     }
 }
 
@@ -73,7 +86,7 @@ impl<K, V> Engine<K, V> {
 
     /// Counts a placeholder among those that have retry state, and forgets others to make room.
     pub(super) fn remember_error<'g>(&self, writer: Writer<'g, K, V>, entry: EntryRef<'g, K, V>) {
-        let (limit, mut remembered) = (self.error_limit(), self.failed.0.lock());
+        let (limit, mut remembered) = (self.error_limit(), self.failed.remembered.lock());
         let Remembered { queues, ghosts } = &mut *remembered;
         queues.resize_with(QUEUES, VecDeque::new);
         let has_failed_before =
@@ -98,21 +111,29 @@ impl<K, V> Engine<K, V> {
             }
             ghost(ghosts, oldest.hash).into_iter().for_each(|ghost| *ghost = oldest.hash);
         }
+        self.failed.len.store(remembered.len(), Ordering::Relaxed);
+        drop(remembered);
+        writer.reserve(entry.hash(), self.expected_len(), LockMode::Wait);
     }
 
-    /// The upkeep of what loads and tags leave behind. `occupied` counts entries and placeholders.
-    pub(super) fn maintain_loads(&self, occupied: usize) {
+    /// The upkeep of what loads and tags leave behind.
+    pub(super) fn maintain_loads(&self) {
         self.tags.maintain(self.clock.exact());
-        let placeholders = occupied.saturating_sub(self.len());
-        if self.failed.0.lock().len() > 2 * placeholders {
-            self.table.write(|writer| {
-                let mut remembered = self.failed.0.lock();
-                remembered.ghosts = Vec::new();
-                for queue in &mut remembered.queues {
-                    queue.retain(|&handle| find_placeholder(*writer, handle).is_some());
-                    queue.shrink_to_fit();
-                }
-            });
+        if self.failed.len() == 0 {
+            return;
+        }
+        let pin = self.table.pin();
+        let is_live = |handle: &Handle| find_placeholder(self.table.read(&pin), *handle).is_some();
+        let mut remembered = self.failed.remembered.lock();
+        let stride = remembered.len() / SAMPLE + 1;
+        let sample = || remembered.queues.iter().flatten().step_by(stride);
+        if 2 * sample().filter(|handle| is_live(handle)).count() < sample().count() {
+            remembered.ghosts = Vec::new();
+            for queue in &mut remembered.queues {
+                queue.retain(is_live);
+                queue.shrink_to_fit();
+            }
+            self.failed.len.store(remembered.len(), Ordering::Relaxed);
         }
     }
 }

@@ -7,7 +7,8 @@ use super::counters::Count;
 use super::decide::{Licence, Wish};
 use super::{Engine, Writer};
 use crate::raw::entry::Content;
-use crate::raw::table::{Absence, Found};
+use crate::raw::lock::LockMode;
+use crate::raw::table::Found;
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Flight, Grant, Work};
 use crate::value::history::{Load, Mark};
@@ -39,20 +40,12 @@ impl<K, V> Engine<K, V> {
     pub fn claim_absent(&self, hash: u32, key: K, id: u64, now: Nanos) -> Option<Arc<Flight<V>>> {
         let lease_end = now + self.settings.lease_after(0);
         let grant = Grant { id, work: Work::Loader, is_queued: false, takeovers: 0, lease_end };
-        let added = self.table.try_add_placeholder(
-            hash,
-            key,
-            #[cfg_attr(not(debug_assertions), inline(always))]
-            |spare| Flight::new(spare, grant),
-        );
-        added.map_or_else(|key| self.claim_absent_pinned(hash, key, grant), Some)
-    }
-
-    /// For when the shard has to grow, or another key has the same fingerprint.
-    #[cold]
-    fn claim_absent_pinned(&self, hash: u32, key: K, grant: Grant) -> Option<Arc<Flight<V>>> {
-        let absence = &mut Absence::default();
-        self.table.write(|writer| self.add_placeholder(writer, hash, key, grant, absence)).ok()
+        self.table
+            .write(
+                #[cfg_attr(not(debug_assertions), inline(always))]
+                |writer| self.add_placeholder(writer, hash, key, grant),
+            )
+            .ok()
     }
 
     /// Gives the key back if it has to be looked up again.
@@ -63,14 +56,10 @@ impl<K, V> Engine<K, V> {
         hash: u32,
         key: K,
         grant: Grant,
-        absence: &mut Absence,
     ) -> Result<Arc<Flight<V>>, K> {
+        let Ok(vacancy) = writer.vacancy(hash, &key, LockMode::Wait) else { return Err(key) };
         let flight = Flight::new(writer.spare_flight(), grant);
-        let mut locked = writer.lock(hash);
-        if !locked.confirm(absence) {
-            return Err(key);
-        }
-        locked.admit(key, Content::Placeholder(&flight), 0, Nanos::MAX);
+        vacancy.fill(key, Content::Placeholder(&flight), 0, Nanos::MAX);
         Ok(flight)
     }
 
@@ -86,10 +75,9 @@ impl<K, V> Engine<K, V> {
         hash: u32,
         key: K,
         wish: &Wish,
-        absence: &mut Absence,
     ) -> Option<Won<V>> {
         Some(Won {
-            flight: self.add_placeholder(writer, hash, key, self.terms(wish, 0), absence).ok()?,
+            flight: self.add_placeholder(writer, hash, key, self.terms(wish, 0)).ok()?,
             earlier: Vec::new(),
             previous: None,
             life: None,

@@ -67,7 +67,7 @@ impl<K, V: Clone> Engine<K, V> {
             }
             _ => return Lookup::Unsure,
         };
-        note_use(found.entry(), found.era());
+        note_use(found.entry(), self.era());
         self.count_read(count);
         Lookup::Hit(value)
     }

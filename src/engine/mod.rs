@@ -1,7 +1,7 @@
 //! The table, the policy, the budget and the clock, working as one cache.
 //!
 //! Nothing here waits for a load or hashes a key. User code (`Eq`, `Clone`,
-//! weighers, listeners, destructors) runs outside the shard locks.
+//! weighers, listeners, destructors) runs under no lock.
 
 mod budget;
 #[cfg(feature = "internals")]
@@ -41,7 +41,6 @@ use budget::Budget;
 pub(crate) use claim::Verdict;
 pub(crate) use decide::{Accept, Licence, Understands, Wish};
 pub use evict::EvictionPolicy;
-use evict::EvictionState;
 pub(crate) use grant::Won;
 pub(crate) use look::Lookup;
 pub(crate) use memory::MemoryWait;
@@ -53,18 +52,14 @@ pub(crate) use settings::{Backoff, Settings};
 pub use update::Update;
 pub(crate) use update::UpdateClaim;
 
+use crate::policy::Policy;
 use crate::raw::entry::{Live, State};
-use crate::raw::table::{self, Found, Table};
+use crate::raw::table::{Found, Reader, Table, Writer};
 use crate::runtime::time::{Clock, Nanos};
 use crate::value::history::{History, Load};
 use crate::value::lifetime::{Lifetime, Plain};
 pub use crate::value::removal::RemovalCause;
 use counters::Counters;
-
-// The table's types, with what this layer keeps in each shard filled in.
-type Reader<'g, K, V> = table::Reader<'g, K, V, EvictionState>;
-type Writer<'g, K, V> = table::Writer<'g, K, V, EvictionState>;
-type Locked<'g, K, V> = table::Locked<'g, K, V, EvictionState>;
 
 /// A key in a form that a load can store.
 pub(crate) trait LoadKey<K>: Equivalent<K> {
@@ -79,7 +74,10 @@ impl<K: Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> LoadKey<K> for Q {
 }
 
 pub(crate) struct Engine<K, V> {
-    table: Table<K, V, EvictionState>,
+    table: Table<K, V>,
+    policy: Policy,
+    /// Whether the order is adaptive and every weight is 1.
+    has_plain_policy: bool,
     pub clock: Clock,
     /// `Some` if an entry with no overrides needs no tail.
     plain: Option<Plain>,
@@ -109,13 +107,16 @@ impl<K, V> Engine<K, V> {
         removals: Removals<K, V>,
         clock: Clock,
         cores: usize,
-    ) -> Self {
+    ) -> Self
+    where
+        K: Eq,
+    {
         let weighted = settings.eviction.weigher.is_some();
         let is_always_plain = !weighted && settings.ttl_of.is_none();
-        let shards = settings.eviction.shards(capacity, cores);
         let engine = Self {
-            table: Table::new(shards, cores, || EvictionState::new(&settings.eviction))
-                .with_listener(removals.listener),
+            table: Table::new(cores).with_listener(removals.listener),
+            policy: Policy::new(settings.eviction.order(), cores),
+            has_plain_policy: settings.eviction.is_plain(),
             clock,
             plain: settings.expiry.plain(),
             is_always_plain,
@@ -155,9 +156,9 @@ impl<K, V> Engine<K, V> {
         self.budget.capacity()
     }
 
-    /// One hash for each shard.
-    pub fn shards(&self) -> std::ops::Range<u32> {
-        0..self.table.shard_count() as u32
+    /// About how many slots of the table are taken, but for the keys that are loading.
+    fn expected_len(&self) -> usize {
+        self.len() + self.failed.len()
     }
 
     /// The key's history, whether or not its word names one.

@@ -14,11 +14,11 @@ impl<K: Eq, V> Engine<K, V> {
         let (Some(plain), true) = (&self.plain, self.is_always_plain) else {
             return self.insert_item(hash, key, value.into());
         };
-        self.table.prefetch_before_pin(hash);
         let now = self.clock.now();
         self.table.write(
             #[cfg_attr(not(debug_assertions), inline(always))]
             |writer| {
+                writer.prefetch_bucket_to_write(hash);
                 let rest = match writer.quick_lookup(hash) {
                     QuickLookup::Candidate(likely) => {
                         self.overwrite_plain(writer, &likely, (key, value), &plain.stamp(now, hash))
@@ -49,7 +49,7 @@ impl<K: Eq, V> Engine<K, V> {
         if !word.is_fresh_at(stamp.born) || old.has_tail() || *old.key() != pair.0 {
             return Err(pair);
         }
-        writer.replace(found, pair, stamp, access_after_overwrite(old, likely.era()), None)?;
+        writer.replace(found, pair, stamp, access_after_overwrite(old, self.era()), None)?;
         if word.is_fresh_at(stamp.until) {
             writer.ends_sooner(old.hash(), stamp.gone_at);
         }

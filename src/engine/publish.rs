@@ -6,13 +6,11 @@
 use std::sync::Arc;
 
 use super::counters::Count;
-use super::evict::{LockMode, prefetch_for_admission};
 use super::leased::{is_first_load, leased};
 use super::release::Release;
 use super::tags::stamp_tags;
 use super::write::WriteAttempt;
 use super::{Engine, RemovalCause, Writer};
-use crate::policy::Access;
 use crate::raw::table::{Found, QuickLookup};
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Flight, Work};
@@ -98,13 +96,7 @@ impl<K, V> Engine<K, V> {
                 };
                 let found = likely.or_else(|| leased(*writer, hash, flight).filter(is_own));
                 let Some(found) = found else { return Err(value) };
-                let mut locked = writer.lock(hash);
-                prefetch_for_admission(*writer, &mut locked, hash);
-                let access = Access::new(locked.extra().policy.era());
-                found.entry().set_access(access.0);
-                locked.fill(found, value, stamp.until, stamp.gone_at)?;
-                self.add_to_policy(writer, locked, found.entry(), 1, LockMode::Wait);
-                Ok(())
+                self.fill_placeholder(writer, found, value, &stamp)
             },
         )
     }

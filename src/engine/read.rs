@@ -50,7 +50,7 @@ impl<K, V> Engine<K, V> {
             return None;
         }
         let value = entry.fresh_at_tick(&self.clock)?;
-        note_use(entry, likely.era());
+        note_use(entry, self.era());
         self.count_read(Count::Hits);
         Some(value)
     }
@@ -75,7 +75,7 @@ impl<K, V> Engine<K, V> {
     /// Tells the eviction policy and time-to-idle that the user was given this value.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn record_use(&self, found: Found<'_, K, V>) {
-        note_use(found.entry(), found.era());
+        note_use(found.entry(), self.era());
         self.postpone_idleness(found.entry());
     }
 
@@ -146,7 +146,7 @@ impl<K, V> Engine<K, V> {
         let (mut cursor, mut ranked, mut to_beat) = (Cursor::default(), Vec::new(), None);
         loop {
             let has_more = self.scan_step(&mut cursor, |found| {
-                let heat = Some(Access(found.entry().access()).heat(Era(found.era())));
+                let heat = Some(Access(found.entry().access()).heat(self.era()));
                 if heat > to_beat && !self.is_gone(found.live()) {
                     ranked.push((heat, found.entry().key().clone()));
                 }
@@ -165,18 +165,13 @@ impl<K, V> Engine<K, V> {
     /// The mean number of buckets that a hit visits, and that a miss does.
     #[cfg(feature = "internals")]
     pub fn probe_lengths(&self, pin: &Pin) -> (f64, f64) {
-        let mean = |case: usize| {
-            let shards = self.shards().map(|shard| self.table.read(pin).probe_lengths(shard)[case]);
-            let (buckets, cases) = shards.fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
-            buckets as f64 / cases as f64
-        };
-        (mean(0), mean(1))
+        self.table.read(pin).probe_lengths()
     }
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(super) fn note_use<K, V>(entry: EntryRef<'_, K, V>, era: u16) {
-    if let Some(access) = Access(entry.access()).after_hit(Era(era)) {
+pub(super) fn note_use<K, V>(entry: EntryRef<'_, K, V>, era: Era) {
+    if let Some(access) = Access(entry.access()).after_hit(era) {
         entry.set_access(access.0);
     }
 }

@@ -5,39 +5,37 @@ use std::cell::Cell;
 use parking_lot::ReentrantMutex;
 
 use super::{Engine, RemovalCause};
+use crate::raw::lock::LockMode;
 use crate::raw::state::Raced;
 use crate::raw::table::Found;
 use crate::runtime::housekeeper::note_progress;
 use crate::runtime::time::Nanos;
 
 /// Lets one thread at a time do the upkeep, so that it is complete on return.
-/// A listener may ask for it again. Holds the number of occupied slots last seen.
+/// A listener may ask for it again. Holds the length last seen.
 pub(super) type UpkeepLock = ReentrantMutex<Cell<usize>>;
 
 impl<K, V> Engine<K, V> {
     pub fn maintain(&self) {
-        let last_occupied = self.upkeep.lock();
+        let last_len = self.upkeep.lock();
         let swept = self.sweep(self.clock.exact().min(self.clock.tick()));
         self.shed_excess();
-        let occupied = self.occupied_slots();
-        if last_occupied.replace(occupied) != occupied || swept {
-            for shard in self.shards() {
-                note_progress();
-                self.table.write(|writer| {
-                    let mut locked = writer.lock(shard);
-                    self.purge_if_due(writer, &mut locked);
-                    locked.shrink();
-                });
-            }
+        if last_len.replace(self.len()) != self.len() || swept {
+            self.purge_policy();
         }
-        self.maintain_loads(occupied);
+        self.maintain_loads();
+        self.shrink_table();
         note_progress();
         self.table.reclaim();
     }
 
-    /// Unlike `len`, this counts the placeholders.
-    pub fn occupied_slots(&self) -> usize {
-        self.shards().map(|shard| self.table.occupied(shard)).sum()
+    pub(super) fn shrink_table(&self) {
+        let len = self.expected_len();
+        let sparse = self.table.read(&self.table.pin()).sparse_shards(len);
+        for hash in sparse {
+            note_progress();
+            self.table.write(|writer| writer.shrink(hash, len, LockMode::Wait));
+        }
     }
 
     /// False if nothing was due.
@@ -45,17 +43,14 @@ impl<K, V> Engine<K, V> {
         if !self.table.begin_sweep(now) {
             return false;
         }
-        for shard in self.shards() {
-            let mut next = Some(0);
-            while let Some(first) = next {
-                note_progress();
-                next = self.table.write(|writer| {
-                    let discard = |found| self.discard(writer, found, RemovalCause::Expired);
-                    writer.sweep_step(shard, first, now, |found| {
-                        self.remove_if_expired(found, now, discard)
-                    })
-                });
-            }
+        let mut next = Some(0);
+        while let Some(from) = next {
+            note_progress();
+            next = self.table.write(|writer| {
+                let discard = |found| self.discard(writer, found, RemovalCause::Expired);
+                let visit = |found| self.remove_if_expired(found, now, discard);
+                writer.sweep_step(from, usize::MAX, now, visit)
+            });
         }
         true
     }

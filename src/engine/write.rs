@@ -1,13 +1,14 @@
-//! Storing a value: lock-free over a present key, under the shard's lock for a new one.
+//! Storing a value: lock-free over a present key, and with a turn of the policy for a new one.
 
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
 
-use super::evict::{LockMode, prefetch_for_admission};
+use super::evict::is_pinned;
 use super::{Engine, RemovalCause, Writer, find};
-use crate::policy::{Access, Era};
+use crate::policy::{Access, Era, Turn};
 use crate::raw::entry::{Content, EntryRef};
-use crate::raw::table::{Absence, Found};
+use crate::raw::lock::LockMode;
+use crate::raw::table::{Found, Refusal};
 use crate::runtime::time::Nanos;
 use crate::value::flight::Flight;
 use crate::value::history::History;
@@ -25,15 +26,13 @@ pub(super) struct WriteAttempt<V> {
     pub history: Option<History<V>>,
     lock_mode: LockMode,
     pub mode: StoreMode,
-    absence: Absence,
-    /// The shard's lock was taken, and there was no patience to wait.
+    /// It would have had to wait, and `lock_mode` forbids that.
     gave_up: bool,
 }
 
 impl<V> WriteAttempt<V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(hash: u32, mode: StoreMode) -> Self {
-        let absence = Absence::default();
         Self {
             hash,
             indexed: Weak::new(),
@@ -41,7 +40,6 @@ impl<V> WriteAttempt<V> {
             history: None,
             lock_mode: LockMode::Wait,
             mode,
-            absence,
             gave_up: false,
         }
     }
@@ -61,17 +59,10 @@ impl<K: Eq, V> Engine<K, V> {
         let _ = self.table.write(|writer| self.put(writer, (key, value), &stamp, attempt));
     }
 
-    /// Makes room first, since a debt could not be paid without waiting.
+    /// It gives up, if at all, before it has changed anything.
     pub fn try_insert(&self, hash: u32, key: K, value: V) -> Result<(), (K, V)> {
         let stamp = self.stamp_for(hash, &key, &value, Overrides::default(), 0);
         self.table.write(|writer| {
-            let old = find(*writer, hash, &key).filter(|found| !found.is_placeholder());
-            let growth = i64::from(stamp.weight) - old.map_or(0, |f| f.entry().weight().into());
-            // A value that pinned ones leave no room for is stored and evicted, as by `insert`.
-            let needs_room = growth > 0 && i64::from(stamp.weight) <= self.budget.unpinned_room();
-            if needs_room && !self.evict_until_fits(writer, hash, growth, i64::MAX, LockMode::Try) {
-                return Err((key, value));
-            }
             let attempt = WriteAttempt {
                 lock_mode: LockMode::Try,
                 ..WriteAttempt::new(hash, StoreMode::Store)
@@ -80,7 +71,7 @@ impl<K: Eq, V> Engine<K, V> {
         })
     }
 
-    /// Fails only without patience.
+    /// Fails only if the attempt refuses to wait.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn put(
         &self,
@@ -184,32 +175,62 @@ impl<K, V> Engine<K, V> {
         found: Found<'g, K, V>,
         pair: (K, V),
         stamp: &Stamp,
-        attempt: &WriteAttempt<V>,
+        attempt: &mut WriteAttempt<V>,
     ) -> Result<(), (K, V)> {
-        let access = access_after_load(found, attempt.is_use);
+        let may_evict = stamp.weight > found.entry().weight() || is_pinned(found.entry());
+        let Ok(turn) = self.early_turn(may_evict, attempt) else { return Err(pair) };
+        let access = self.access_after_load(found, attempt.is_use);
         let new = writer.replace(found, pair, stamp, access, attempt.history.as_ref())?;
 
         if !only_postpones(found, stamp) || self.budget.is_weighted() || self.has_listener() {
             self.charge_pins(Some(found.entry()), Some(new));
-            self.after_overwrite(writer, found, (stamp.weight, stamp.gone_at), attempt);
+            self.after_overwrite(writer, turn, (found, new), stamp.gone_at, attempt);
         }
         Ok(())
+    }
+
+    /// A write that cannot wait takes its turn before it changes anything, if it `may_evict`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn early_turn(
+        &self,
+        may_evict: bool,
+        attempt: &mut WriteAttempt<V>,
+    ) -> Result<Option<Turn<'_>>, Refusal> {
+        if attempt.lock_mode == LockMode::Wait || !may_evict {
+            return Ok(None);
+        }
+        let turn = self.try_turn();
+        attempt.gave_up = turn.is_none();
+        turn.map(Some).ok_or(Refusal::Busy)
     }
 
     #[inline(never)]
     fn after_overwrite<'g>(
         &self,
         writer: Writer<'g, K, V>,
-        old: Found<'g, K, V>,
-        (weight, gone_at): (u32, Nanos),
+        turn: Option<Turn<'_>>,
+        (old, new): (Found<'g, K, V>, EntryRef<'g, K, V>),
+        gone_at: Nanos,
         attempt: &WriteAttempt<V>,
     ) {
-        writer.ends_sooner(attempt.hash, gone_at);
-        let excess = self.budget.charge(i64::from(weight) - i64::from(old.entry().weight()), 0);
-        self.evict_excess(writer, attempt.hash, excess, attempt.lock_mode);
+        writer.ends_sooner(new.hash(), gone_at);
+        let excess =
+            self.budget.charge(i64::from(new.weight()) - i64::from(old.entry().weight()), 0);
+        let late_turn = || (attempt.lock_mode == LockMode::Wait).then(|| self.turn());
+        if self.must_evict(excess)
+            && (excess > 0 || is_pinned(old.entry()))
+            && let Some(mut turn) = turn.or_else(late_turn)
+        {
+            self.evict_excess(writer, &mut turn, new, excess);
+        }
         if attempt.mode != StoreMode::Unchanged {
             self.announce_removal(writer, old, RemovalCause::Replaced);
         }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn access_after_load(&self, old: Found<'_, K, V>, is_use: bool) -> u16 {
+        if is_use { access_after_overwrite(old.entry(), self.era()) } else { old.entry().access() }
     }
 
     #[inline(never)]
@@ -234,26 +255,43 @@ impl<K, V> Engine<K, V> {
         stamp: &Stamp,
         attempt: &mut WriteAttempt<V>,
     ) -> Result<(), (K, V)> {
-        let hash = attempt.hash;
-        self.table.prefetch_lock(hash);
-        let Some(mut locked) = attempt.lock_mode.lock(writer, hash) else {
-            attempt.gave_up = true;
-            return Err(pair);
-        };
-        prefetch_for_admission(*writer, &mut locked, hash);
-        let access = Access::new(locked.extra().policy.era()).0;
-        let entry = match placeholder {
+        let (hash, access) = (attempt.hash, Access::new(self.era()).0);
+        let (entry, turn) = match placeholder {
             Some(found) => {
+                let Ok(turn) = self.early_turn(true, attempt) else { return Err(pair) };
                 let entry = writer.replace(found, pair, stamp, access, attempt.history.as_ref())?;
                 writer.ends_sooner(hash, stamp.gone_at);
-                entry
+                (entry, turn)
             }
-            None if locked.confirm(&mut attempt.absence) => {
-                locked.admit(pair.0, Content::Value(pair.1, stamp), access, stamp.gone_at)
+            None => {
+                let vacancy = match writer.vacancy(hash, &pair.0, attempt.lock_mode) {
+                    Ok(vacancy) => vacancy,
+                    Err(refusal) => {
+                        attempt.gave_up = refusal == Refusal::Busy;
+                        return Err(pair);
+                    }
+                };
+                let Ok(turn) = self.early_turn(true, attempt) else { return Err(pair) };
+                (vacancy.fill(pair.0, Content::Value(pair.1, stamp), access, stamp.gone_at), turn)
             }
-            None => return Err(pair),
         };
-        self.add_to_policy(writer, locked, entry, stamp.weight, attempt.lock_mode);
+        self.add_to_policy(writer, turn.unwrap_or_else(|| self.turn()), entry, stamp.weight);
+        Ok(())
+    }
+
+    /// Writes a key's first value, whose stamp has no tail, into its placeholder. Gives it back if
+    /// the word has changed.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn fill_placeholder<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        found: Found<'g, K, V>,
+        value: V,
+        stamp: &Stamp,
+    ) -> Result<(), V> {
+        found.entry().set_access(Access::new(self.era()).0);
+        writer.fill(found, value, stamp.until, stamp.gone_at)?;
+        self.add_to_policy(writer, self.turn(), found.entry(), 1);
         Ok(())
     }
 }
@@ -268,16 +306,11 @@ fn only_postpones<K, V>(old: Found<'_, K, V>, stamp: &Stamp) -> bool {
         && stamp.tail.is_none()
 }
 
-#[cfg_attr(not(debug_assertions), inline(always))]
-fn access_after_load<K, V>(old: Found<'_, K, V>, is_use: bool) -> u16 {
-    if is_use { access_after_overwrite(old.entry(), old.era()) } else { old.entry().access() }
-}
-
 /// An overwrite counts as a use.
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(super) fn access_after_overwrite<K, V>(old: EntryRef<'_, K, V>, era: u16) -> u16 {
+pub(super) fn access_after_overwrite<K, V>(old: EntryRef<'_, K, V>, era: Era) -> u16 {
     let access = Access(old.access());
-    access.after_hit(Era(era)).unwrap_or(access).0
+    access.after_hit(era).unwrap_or(access).0
 }
 
 /// Sends the waiters of the loads that a write has superseded to the written value.

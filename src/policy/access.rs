@@ -11,10 +11,9 @@ pub(super) const MAX_COUNT: u16 = (1 << COUNT_BITS) - 1;
 pub(crate) struct Era(pub u16);
 
 impl Era {
-    pub(super) const FIRST: Era = Era(MAX_COUNT);
-
-    pub(super) fn next(self) -> Era {
-        Era(self.0.wrapping_add(1 << COUNT_BITS))
+    /// Drops the top two bits of `number`.
+    pub(super) fn numbered(number: u16) -> Era {
+        Era(number << COUNT_BITS | MAX_COUNT)
     }
 
     pub(super) fn back(self, eras: u16) -> Era {

@@ -1,33 +1,72 @@
-//! The order of eviction for one group of shards. It runs under a shard's lock and sees entries
-//! only through [`Handle`]s. A hit touches nothing here: it updates the [`Access`] in the entry.
+//! The order of eviction. It sees entries only through [`Handle`]s. A hit touches nothing here: it
+//! updates the [`Access`] in the entry.
 //!
-//! Time is counted in [`Era`]s, a fixed number for each *turnover*: as many admissions as the
-//! policy has entries. The order itself is [`adaptive`] or [`recency`].
+//! The queues are [`shared`] by the whole cache, and a writer works on them through a [`hand`].
+//! The order itself is [`adaptive`] or [`recency`]. Time is counted in [`Era`]s, a fixed number for
+//! each *turnover*: as many admissions as the cache has entries.
+//!
+//! Locks are taken in this order: one hand, the scouts, the shared queues.
 
 mod access;
 mod adaptive;
 mod ghosts;
+mod hand;
 mod node;
 mod queue;
 mod recency;
-mod regroup;
 mod scouts;
+mod shared;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
+use std::cell::Cell;
+// Outside the shim, and Relaxed: these are hints, and an old one costs only accuracy.
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicUsize, Ordering};
 
 pub(crate) use access::{Access, Era};
-use adaptive::Adaptive;
+use hand::Hand;
 use node::Node;
-use recency::Recency;
-pub(crate) use regroup::regroup;
+use scouts::Scouts;
+use shared::Shared;
 
+use crate::raw::lock::{LockMode, SpinGuard, SpinLock};
+use crate::raw::reclaim::LazyArray;
+use crate::raw::table::GhostSet;
+use crate::runtime::sync::thread_local;
 use crate::runtime::time::Nanos;
+use crate::runtime::util::Padded;
 
-const ERAS_PER_TURNOVER: u32 = 64;
-/// The recency order has nothing but eras to go by, so it has more of them.
-const RECENCY_ERAS_PER_TURNOVER: u32 = 256;
+/// A cache has one hand for so many entries at most. The writers of a smaller one take turns.
+const ENTRIES_PER_HAND: u64 = if cfg!(herdless_loom) { 2 } else { 128 };
+/// How many handles a purge looks up for each admission, and at most in one step.
+const PURGE_PACE: usize = 8;
+const PURGE_STEP: usize = 512;
+
+thread_local! {
+    /// Moves this thread away from others whose numbers give the same hand.
+    static HAND_OFFSET: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Differs between threads, and between those that a test plays on one.
+fn thread_mark() -> usize {
+    HAND_OFFSET.with(|offset| std::ptr::from_ref(offset).addr().wrapping_add(offset.get()))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Order {
+    Adaptive,
+    Recency,
+}
+
+impl Order {
+    fn eras_per_turnover(self) -> u64 {
+        match self {
+            Self::Adaptive => 64,
+            // It has nothing but eras to go by.
+            Self::Recency => 256,
+        }
+    }
+}
 
 /// Names an entry without pointing to it, so it may outlive the entry.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
@@ -67,96 +106,181 @@ pub(crate) trait Residents {
 
     fn now(&self) -> Nanos;
 
+    /// How many there are.
+    fn len(&self) -> u64;
+
+    /// The ghosts among which that of `hash` would be.
+    fn ghosts(&self, hash: u32) -> Option<&GhostSet>;
+
+    /// Where the entry's own ghost is to go.
+    fn ghosts_for(&self, entry: Self::Entry) -> Option<&GhostSet>;
+
     /// Hints that `handle` will soon be looked up.
     fn prefetch(&self, handle: Handle);
+
+    /// Hints that `handle` will probably soon be evicted.
+    fn prefetch_victim(&self, handle: Handle);
 }
 
 /// Decides which entry goes next.
-// What every eviction writes comes first, so that it shares a line with the lock.
-#[repr(C)]
 pub(crate) struct Policy {
-    admissions_left_in_era: u32,
-    era: Era,
-    /// Empty if there is a `recency` order.
-    adaptive: Adaptive,
-    recency: Option<Box<Recency>>,
-    /// Handles that are in neither order, mostly those of pinned entries.
-    set_aside: VecDeque<Handle>,
+    /// Every hit reads the era, so it shares a line only with what changes no more often.
+    notices: Padded<Notices>,
+    order: Order,
+    /// A power of two.
+    most_hands: usize,
+    hands: LazyArray<SpinLock<Hand>>,
+    scouts: SpinLock<Scouts>,
+    shared: Padded<SpinLock<Shared>>,
+}
+
+/// What the hand that begins an era tells all threads.
+struct Notices {
+    era: AtomicU16,
+    /// One less than the number of hands in use, which is a power of two.
+    hand_mask: AtomicUsize,
+    /// The bits of [`Scouts::return_rate`].
+    return_rate: AtomicU32,
+}
+
+/// The use of one hand. Others may be waiting for it, so run no user code meanwhile.
+pub(crate) struct Turn<'p> {
+    policy: &'p Policy,
+    hand: SpinGuard<'p, Hand>,
+    index: usize,
+    mode: LockMode,
 }
 
 impl Policy {
-    /// An empty policy with the adaptive order. Allocates nothing.
-    pub(crate) fn adaptive() -> Policy {
+    /// An empty policy. Allocates nothing.
+    pub(crate) fn new(order: Order, cores: usize) -> Policy {
+        let shared = Shared::new(order);
+        let (era, hand_mask, return_rate) = (shared.era().0.into(), 0.into(), 0.into());
         Policy {
-            admissions_left_in_era: 0,
-            era: Era::FIRST,
-            adaptive: Adaptive::new(),
-            recency: None,
-            set_aside: VecDeque::new(),
+            notices: Padded(Notices { era, hand_mask, return_rate }),
+            order,
+            // With spares for those whose threads have lost their core.
+            most_hands: (cores.clamp(2, 512) * 2).next_power_of_two(),
+            hands: LazyArray::default(),
+            scouts: SpinLock::default(),
+            shared: Padded(SpinLock::new(shared)),
         }
-    }
-
-    /// An empty policy that evicts the least recently used entry.
-    pub(crate) fn recency() -> Policy {
-        Policy { recency: Some(Box::default()), ..Policy::adaptive() }
     }
 
     /// The current era. An admission may begin the next.
-    #[inline]
-    pub(crate) fn era(&self) -> Era {
-        self.era
-    }
-
-    /// Handles held, dead ones included.
-    pub(crate) fn len(&self) -> usize {
-        self.candidates(false) + self.adaptive.scouts() + self.set_aside.len()
-    }
-
-    /// Handles that wait their turn for eviction. `is_plain` is as [`Residents::IS_PLAIN`].
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn candidates(&self, is_plain: bool) -> usize {
-        match &self.recency {
-            Some(recency) if !is_plain => recency.len(),
-            _ => self.adaptive.size() as usize,
+    pub(crate) fn era(&self) -> Era {
+        Era(self.notices.era.load(Ordering::Relaxed))
+    }
+
+    /// Takes a free hand, if it can the one that the thread with this number had last.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn turn(&self, thread: usize) -> Turn<'_> {
+        let mask = self.notices.hand_mask.load(Ordering::Relaxed);
+        let index = thread.wrapping_add(HAND_OFFSET.get()) & mask;
+        let (hand, index) = match self.hands.get(index).try_lock() {
+            Some(hand) => (hand, index),
+            None => self.another_hand(thread, LockMode::Wait).expect("it may wait"),
+        };
+        Turn { policy: self, hand, index, mode: LockMode::Wait }
+    }
+
+    /// A turn that never waits. `None` unless it has nodes to evict, where there are any.
+    pub(crate) fn try_turn(&self, thread: usize) -> Option<Turn<'_>> {
+        let (hand, index) = self.another_hand(thread, LockMode::Try)?;
+        let mut turn = Turn { policy: self, hand, index, mode: LockMode::Try };
+        if turn.hand.is_empty() {
+            turn.exchange(|_, _| ())?;
+        }
+        (!turn.hand.is_empty() || turn.hand.size() == 0 || turn.gather()).then_some(turn)
+    }
+
+    #[cold]
+    fn another_hand(&self, thread: usize, mode: LockMode) -> Option<(SpinGuard<'_, Hand>, usize)> {
+        let mask = self.notices.hand_mask.load(Ordering::Relaxed);
+        let usual = thread.wrapping_add(HAND_OFFSET.get());
+        for step in 0..=mask {
+            let index = usual.wrapping_add(step) & mask;
+            if let Some(hand) = self.hands.get(index).try_lock() {
+                HAND_OFFSET.set(HAND_OFFSET.get().wrapping_add(step));
+                return Some((hand, index));
+            }
+        }
+        Some((self.hands.get(usual & mask).lock(mode)?, usual & mask))
+    }
+
+    /// Makes a hand give back all that it holds. The caller holds no lock, or may not wait.
+    fn take_back(&self, index: usize, mode: LockMode) {
+        if let Some(mut hand) = self.hands.get(index).lock(mode)
+            && let Some(mut shared) = self.shared.lock(mode)
+        {
+            shared.take_back(&mut hand, index);
         }
     }
 
-    /// The weight that probation holds beyond its target, if that is a large part of the whole.
-    pub(crate) fn surplus(&self) -> u64 {
-        self.adaptive.surplus()
+    /// If a fifth of the handles or more are dead beside so many `live` entries, takes back what
+    /// the hands hold, and returns how many there are for a [purge](Turn::purge_step) to look at.
+    pub(crate) fn begin_purge(&self, live: u64) -> Option<u64> {
+        let shared = self.shared.lock(LockMode::Wait)?;
+        let handles = shared.tally.size() + shared.set_aside.len() as u64;
+        let holders: Vec<_> = needs_purge(handles, live).then(|| shared.holders().collect())?;
+        drop(shared);
+        holders.into_iter().for_each(|index| self.take_back(index, LockMode::Wait));
+        Some(handles)
     }
 
-    #[cfg(feature = "internals")]
-    pub(crate) fn handles(&self) -> impl Iterator<Item = Handle> {
-        let by_recency = self.recency.iter().flat_map(|recency| recency.handles());
-        self.adaptive.handles().chain(by_recency).chain(self.set_aside.iter().copied())
+    /// Every handle, dead ones included. No other call may be in progress.
+    #[cfg(any(test, feature = "internals"))]
+    pub(crate) fn handles(&self) -> Vec<Handle> {
+        const AT_REST: &str = "a lock of the policy was left held";
+        let shared = self.shared.try_lock().expect(AT_REST);
+        let mut nodes: Vec<_> = shared.queues().flat_map(queue::Queue::iter).collect();
+        let mut handles = Vec::from(shared.set_aside.clone());
+        let mut counted = shared.tally.size();
+        for hand in shared.holders().map(|index| self.hands.get(index).try_lock().expect(AT_REST)) {
+            for ends in &hand.ends {
+                nodes.extend(ends.front[ends.taken..].iter().chain(&ends.back));
+            }
+            handles.extend(&hand.set_aside);
+            counted = counted + hand.size() - hand.base.size();
+        }
+        assert_eq!(counted, nodes.len() as u64, "the length of the queues");
+        nodes.extend(self.scouts.try_lock().expect(AT_REST).kept.iter().map(|scout| scout.node));
+        handles.extend(nodes.into_iter().map(Node::handle));
+        handles
+    }
+}
+
+/// Invalidation and expiry leave their handles in the queues.
+fn needs_purge(handles: u64, live: u64) -> bool {
+    handles > live + live / 4 + if cfg!(herdless_loom) { 2 } else { 32 }
+}
+
+impl Turn<'_> {
+    pub(crate) fn mode(&self) -> LockMode {
+        self.mode
     }
 
-    /// Starts to fetch what admitting `hash` will write, and names the likely victim.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn prefetch_for(&self, hash: u32) -> Option<Handle> {
-        self.adaptive.prefetch_for(hash)
-    }
-
-    /// Takes charge of a new entry. If the cache is full, evict first. True if a new era began.
+    /// Takes charge of a new entry. If the cache is full, evict first. Returns the era if it began
+    /// one, so that the caller can stamp the entry with it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn admit<R: Residents>(
         &mut self,
         handle: Handle,
         weight: u32,
         residents: &mut R,
-    ) -> bool {
-        let Some(left) = self.admissions_left_in_era.checked_sub(1) else {
-            self.admit_in_new_era(handle, weight, residents);
-            return true;
+    ) -> Option<Era> {
+        let Some(left) = self.hand.admissions_left.checked_sub(1) else {
+            return self.exchange_and_admit(handle, weight, residents);
         };
-        self.admissions_left_in_era = left;
+        self.hand.admissions_left = left;
         self.enqueue(handle, weight, residents);
-        false
+        None
     }
 
     /// Chooses an entry to evict and forgets its handle. `None` only if no live handle is left but
-    /// those set aside. `just_written` is the weight of an entry that the caller will not evict.
+    /// those set aside, or if it would mean waiting. `just_written` is the weight of an entry that
+    /// the caller will not evict.
     ///
     /// It passes over a bounded number of live entries, whatever readers do meanwhile.
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -165,92 +289,161 @@ impl Policy {
         just_written: u32,
         residents: &mut R,
     ) -> Option<R::Entry> {
-        match &mut self.recency {
-            Some(recency) if !R::IS_PLAIN => recency.victim(self.era, residents),
-            _ => self.adaptive.victim(just_written, self.era, residents),
+        if !R::IS_PLAIN && self.policy.order == Order::Recency {
+            self.least_recent(residents)
+        } else {
+            self.adaptive_victim(just_written, residents)
         }
-    }
-
-    /// As [`victim`](Self::victim), if the case is the usual one. The entry has no pin.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn usual_victim<R: Residents>(&mut self, residents: &mut R) -> Option<R::Entry> {
-        if R::IS_PLAIN { self.adaptive.usual_victim(self.era, residents) } else { None }
     }
 
     /// Takes back a victim that was not evicted, as if it had just been admitted.
     #[cold]
-    pub(crate) fn restore(&mut self, handle: Handle, weight: u32) {
-        match &mut self.recency {
-            Some(recency) => recency.push(handle, 0),
-            None => self.adaptive.restore(Node::new(handle).with_weight(weight), self.era),
+    pub(crate) fn restore(&mut self, handle: Handle, weight: u32, residents: &impl Residents) {
+        let now = self.policy.era();
+        match self.policy.order {
+            Order::Recency => self.push_used(handle, now),
+            Order::Adaptive => {
+                // It was recorded as evicted.
+                residents
+                    .ghosts(handle.hash)
+                    .map(|set| self.hand.take_ghost(set, handle.hash, now));
+                let node = Node::new(handle).with_weight(weight).with_stamp(now.number());
+                self.hand.push(hand::PROBATION, node, false);
+            }
         }
+        self.check_in();
     }
 
     /// Keeps a handle out of the order of eviction, until its entry is seen to have no pin.
     #[cold]
     pub(crate) fn set_aside(&mut self, handle: Handle) {
-        self.set_aside.push_back(handle);
+        self.hand.set_aside.push(handle);
+        self.check_in();
     }
 
-    /// Gives up the handle that has been set aside for longest.
+    /// A hand that holds anything must be known as a holder. One that cannot wait already is.
     #[inline]
-    pub(crate) fn take_set_aside(&mut self) -> Option<Handle> {
-        self.set_aside.pop_front()
+    fn check_in(&mut self) {
+        if !self.hand.is_holder {
+            self.exchange(|_, _| ());
+        }
     }
 
     /// Restores the first entry set aside that has no pin. False if there is none.
     pub(crate) fn restore_unpinned(&mut self, residents: &mut impl Residents) -> bool {
-        (0..self.set_aside.len()).any(|_| self.review_set_aside(residents))
+        let count = self.exchange(|shared, _| shared.set_aside.len()).unwrap_or(0);
+        (0..count).any(|_| self.review_set_aside(1, residents))
     }
 
-    /// Drops dead handles and gives back spare memory. Looks up every handle.
-    pub(crate) fn purge(&mut self, residents: &mut impl Residents) {
-        self.adaptive.purge(residents);
-        if let Some(recency) = &mut self.recency {
-            recency.purge(residents);
+    /// Looks up the next few handles, both in the queues and set aside, and drops the dead ones.
+    /// Returns the larger of the two numbers.
+    pub(crate) fn purge_step(&mut self, residents: &mut impl Residents) -> u64 {
+        let set_aside =
+            self.exchange(|shared, _| shared.set_aside.len()).unwrap_or(0).min(PURGE_STEP);
+        self.review_set_aside(set_aside, residents);
+        self.purge(PURGE_STEP, residents).max(set_aside as u64)
+    }
+
+    /// Gives back all that the hand holds, for a thread that will not be back soon.
+    pub(crate) fn leave(mut self) {
+        if let Some(mut shared) = self.policy.shared.lock(self.mode) {
+            shared.take_back(&mut self.hand, self.index);
         }
-        self.set_aside.retain(|&handle| residents.find(handle).is_some());
-        self.set_aside.shrink_to_fit();
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn enqueue<R: Residents>(&mut self, handle: Handle, weight: u32, residents: &mut R) {
-        match &mut self.recency {
-            Some(recency) if !R::IS_PLAIN => recency.push(handle, 0),
-            _ => self.adaptive.admit(Node::new(handle).with_weight(weight), self.era, residents),
-        }
-    }
-
-    #[cold]
-    fn admit_in_new_era(&mut self, handle: Handle, weight: u32, residents: &mut impl Residents) {
-        // Before the entry is stamped, or an immediate hit could seem to come an era later.
-        self.era = self.era.next();
-        let mut eras = ERAS_PER_TURNOVER;
-        if let Some(recency) = &mut self.recency {
-            recency.begin_era();
-            eras = RECENCY_ERAS_PER_TURNOVER;
-        }
-        self.admissions_left_in_era = self.candidates(false) as u32 / eras;
-        self.enqueue(handle, weight, residents);
-
-        let admissions = self.admissions_left_in_era + 1;
-        self.adaptive.begin_era(self.era, admissions, residents);
-        // An overwrite takes no lock, so it cannot tell us that it removed a pin.
-        for _ in 0..self.set_aside.len().min(admissions as usize) {
-            self.review_set_aside(residents);
-        }
-    }
-
-    /// Looks at the next handle set aside. True if it had no pin, and was restored.
-    fn review_set_aside(&mut self, residents: &mut impl Residents) -> bool {
-        let Some(handle) = self.set_aside.pop_front() else { return false };
-        let Some(entry) = residents.find(handle) else { return false };
-        let is_pinned = residents.is_pinned(entry);
-        if is_pinned {
-            self.set_aside.push_back(handle);
+        if !R::IS_PLAIN && self.policy.order == Order::Recency {
+            self.push_used(handle, self.policy.era());
         } else {
-            self.restore(handle, residents.weight(entry));
+            self.adaptive_admit(Node::new(handle).with_weight(weight), residents);
         }
-        !is_pinned
+    }
+
+    #[inline(never)]
+    fn exchange_and_admit(
+        &mut self,
+        handle: Handle,
+        weight: u32,
+        residents: &mut impl Residents,
+    ) -> Option<Era> {
+        let policy = self.policy;
+        let news = self.exchange(|shared, hand| {
+            let new_era = shared.renew_admissions(hand).map(|length| {
+                // Before the entry is stamped, or an immediate hit could seem to come an era later.
+                policy.notices.era.store(shared.era().0, Ordering::Relaxed);
+                (length, shared.idle_holder())
+            });
+            (new_era, shared.set_aside.len())
+        });
+        self.enqueue(handle, weight, residents);
+        let (new_era, set_aside) = news?;
+
+        let admissions = self.hand.admissions as usize;
+        if set_aside > 0 {
+            // An overwrite takes no lock, so it cannot tell us that it removed a pin.
+            self.review_set_aside(admissions, residents);
+        }
+        if needs_purge(self.hand.size(), residents.len()) {
+            self.purge(admissions * PURGE_PACE, residents);
+        }
+        let (length, idle) = new_era?;
+        let hands = (self.hand.size() / ENTRIES_PER_HAND).clamp(1, policy.most_hands as u64);
+        policy.notices.hand_mask.store((1 << hands.ilog2()) - 1, Ordering::Relaxed);
+        if let Some(idle) = idle {
+            policy.take_back(idle, LockMode::Try);
+        }
+        if policy.order == Order::Adaptive {
+            self.begin_era(length, residents);
+        }
+        Some(policy.era())
+    }
+
+    /// Looks at the next few handles set aside. True if one had no pin, and was restored.
+    fn review_set_aside(&mut self, count: usize, residents: &mut impl Residents) -> bool {
+        let take = |shared: &mut Shared, _: &mut Hand| -> Vec<_> {
+            let taken = shared.set_aside.drain(..count.min(shared.set_aside.len())).collect();
+            shared.set_aside.shrink_to(4 * shared.set_aside.len().next_power_of_two());
+            taken
+        };
+        let mut has_restored = false;
+        for handle in self.exchange(take).unwrap_or_default() {
+            let Some(entry) = residents.find(handle) else { continue };
+            if residents.is_pinned(entry) {
+                self.set_aside(handle);
+            } else {
+                self.restore(handle, residents.weight(entry), residents);
+                has_restored = true;
+            }
+        }
+        has_restored
+    }
+
+    /// Looks at about `count` nodes, from as many queues as that takes, and returns how many.
+    #[cold]
+    fn purge(&mut self, count: usize, residents: &mut impl Residents) -> u64 {
+        let (count, mut checked, mut empty_queues) = (count.min(self.hand.size() as usize), 0, 0);
+        // A turn that cannot wait might not be able to put the nodes back.
+        while checked < count && empty_queues < 3 && self.mode == LockMode::Wait {
+            let nodes = self.purge_one_queue(count - checked, residents);
+            (checked, empty_queues) =
+                (checked + nodes, if nodes == 0 { empty_queues + 1 } else { 0 });
+        }
+        checked as u64
+    }
+
+    fn purge_one_queue(&mut self, count: usize, residents: &mut impl Residents) -> usize {
+        /// Lookups follow each other closely here, so the hint must run far ahead.
+        const LOOKAHEAD: usize = 8;
+        let mut nodes = Vec::new();
+        let queue = self.exchange(|shared, _| shared.take_unchecked(count, &mut nodes));
+        let Some(queue) = queue.flatten() else { return 0 };
+        let (mut live, mut dead) = (Vec::with_capacity(nodes.len()), Vec::new());
+        for (index, &node) in nodes.iter().enumerate() {
+            nodes.get(index + LOOKAHEAD).inspect(|soon| residents.prefetch(soon.handle()));
+            if residents.find(node.handle()).is_some() { live.push(node) } else { dead.push(node) }
+        }
+        self.exchange(|shared, _| shared.end_check(queue, count, &live, &dead));
+        nodes.len()
     }
 }

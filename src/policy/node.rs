@@ -52,6 +52,16 @@ impl Node {
         now.since(self.stamp()) & STAMP_MASK
     }
 
+    /// The number of the era of its last use. Only the recency order keeps one, in the place of
+    /// all but the handle.
+    pub(super) fn last_use(self) -> u16 {
+        (self.bits >> WEIGHT_SHIFT) as u16
+    }
+
+    pub(super) fn with_last_use(self, era: Era) -> Node {
+        Node { bits: self.bits & ID | u32::from(era.number()) << WEIGHT_SHIFT, ..self }
+    }
+
     /// Whether the key has been hit in main, or has come back as a ghost.
     #[inline]
     pub(super) fn is_veteran(self) -> bool {

@@ -11,11 +11,11 @@ use super::node::Node;
 use crate::runtime::time::Nanos;
 
 /// The least number of admissions between two scouts, which bounds their share of the room.
-const MIN_INTERVAL: u32 = 64;
+const MIN_INTERVAL: u64 = 64;
 /// The most scouts that are sent in one turnover.
-const MAX_SCOUTS: u32 = 16;
+const MAX_SCOUTS: u64 = 16;
 /// While ghosts explain all reads, the interval is this many times as long.
-const CALM_SLOWDOWN: u32 = 4;
+const CALM_SLOWDOWN: u64 = 4;
 /// Unexplained reads of scouts that are needed to rule out chance.
 const PROOF: f32 = 3.0;
 /// Returning ghosts are taken to explain this many reads each, since the sample is small.
@@ -34,9 +34,10 @@ pub(super) struct Scout {
 pub(super) struct Scouts {
     /// Oldest first.
     pub(super) kept: VecDeque<Scout>,
-    /// Ghosts of probation that came back within a scout's time, since the last scout was sent.
+    /// The count of returning ghosts when the last scout was sent.
     returns: u32,
-    admissions: u32,
+    /// Since then.
+    admissions: u64,
     /// Scouts that were read, less those that the ghosts explain.
     evidence: f32,
     /// The recent share of admissions that were returning ghosts.
@@ -44,26 +45,25 @@ pub(super) struct Scouts {
 }
 
 impl Scouts {
-    pub(super) fn note_return(&mut self) {
-        self.returns = self.returns.saturating_add(1);
-    }
-
     pub(super) fn return_rate(&self) -> f32 {
         self.return_rate
     }
 
-    /// Counts `admissions` in a policy of `size` entries. True if it is time for the next scout.
-    pub(super) fn is_due(&mut self, admissions: u32, size: u32) -> bool {
+    /// Counts `admissions` in a cache of `size` entries, whose count of returning ghosts is now
+    /// `returns`. True if it is time for the next scout.
+    pub(super) fn is_due(&mut self, admissions: u64, size: u64, returns: u32) -> bool {
+        // Another hand's count may have been a little ahead.
+        let returned = (returns.wrapping_sub(self.returns) as i32).max(0) as u64;
         self.admissions = self.admissions.saturating_add(admissions);
-        let is_calm = self.returns > self.admissions / 64 && self.evidence <= 0.0;
+        let is_calm = returned > self.admissions / 64 && self.evidence <= 0.0;
         let interval = (size / MAX_SCOUTS).max(MIN_INTERVAL);
         if self.admissions < interval * if is_calm { CALM_SLOWDOWN } else { 1 } {
             return false;
         }
-        let rate = self.returns as f32 / self.admissions as f32;
+        let rate = returned as f32 / self.admissions as f32;
         self.evidence = (self.evidence - rate * GHOST_MARGIN - DOUBT).max(0.0);
         self.return_rate += (rate - self.return_rate) / 4.0;
-        (self.returns, self.admissions) = (0, 0);
+        (self.returns, self.admissions) = (returns, 0);
         true
     }
 

@@ -1,10 +1,10 @@
 use super::adaptive::{RIVAL_STEPS, SPARING_STEPS};
-use super::queue::{Chunks, Queue};
+use super::queue::Queue;
 use super::*;
 use fastrand::Rng;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-/// Entries by handle, with switches for the ways a real shard can be awkward.
+/// Entries by handle, with switches for the ways a real table can be awkward.
 #[derive(Default)]
 struct FakeTable {
     entries: HashMap<u64, Access>,
@@ -13,6 +13,7 @@ struct FakeTable {
     /// Every entry looks as if a reader had just hit it in this era.
     hammered: Option<Era>,
     finds: usize,
+    ghosts: Vec<GhostSet>,
 }
 
 impl Residents for FakeTable {
@@ -57,33 +58,59 @@ impl Residents for FakeTable {
         0
     }
 
+    fn len(&self) -> u64 {
+        self.keys.len() as u64
+    }
+
+    fn ghosts(&self, hash: u32) -> Option<&GhostSet> {
+        self.ghosts.get(((u64::from(hash) * self.ghosts.len() as u64) >> 32) as usize)
+    }
+
+    fn ghosts_for(&self, key: u64) -> Option<&GhostSet> {
+        self.ghosts(hash(key))
+    }
+
     fn prefetch(&self, _: Handle) {}
+
+    fn prefetch_victim(&self, _: Handle) {}
 }
 
-struct FakeShard {
+fn hash(key: u64) -> u32 {
+    Rng::with_seed(key).u32(..)
+}
+
+struct FakeCache {
     policy: Policy,
     table: FakeTable,
     handles: HashMap<u64, Handle>,
     admissions: u16,
     capacity: usize,
+    /// How many threads take turns, and the one whose turn it is.
+    writers: usize,
+    writer: usize,
 }
 
-impl FakeShard {
-    fn new(capacity: usize) -> FakeShard {
-        FakeShard {
-            policy: Policy::adaptive(),
-            table: FakeTable::default(),
+impl FakeCache {
+    fn new(capacity: usize) -> FakeCache {
+        FakeCache {
+            policy: Policy::new(Order::Adaptive, 32),
+            table: FakeTable {
+                ghosts: vec![GhostSet::default(); capacity * 2 / 7 + 2],
+                ..FakeTable::default()
+            },
+            writers: 1,
+            writer: 0,
             handles: HashMap::new(),
             admissions: 0,
             capacity,
         }
     }
 
-    /// A shard that holds the keys below `capacity`.
-    fn full(capacity: usize) -> FakeShard {
-        let mut shard = FakeShard::new(capacity);
-        shard.hit_ratio(0..capacity as u64);
-        shard
+    /// A cache that holds the keys below `capacity`.
+    fn full(capacity: usize) -> FakeCache {
+        let mut cache = FakeCache::new(capacity);
+        cache.hit_ratio(0..capacity as u64);
+        cache
     }
 
     /// Gets `key`, and inserts it on a miss. Returns whether it was a hit.
@@ -94,21 +121,25 @@ impl FakeShard {
             return true;
         }
         while self.handles.len() >= self.capacity {
-            self.evict().expect("a full shard has a victim");
+            self.evict().expect("a full cache has a victim");
         }
         self.admissions = self.admissions.wrapping_add(1);
-        // The bits that choose the shard are the same for all its keys.
-        let handle =
-            Handle { hash: Rng::with_seed(key).u32(..) & !63, id: self.admissions & 0xFFF };
+        let handle = Handle { hash: hash(key), id: self.admissions & 0xFFF };
         self.handles.insert(key, handle);
         self.table.keys.insert((handle.hash, handle.id), key);
         self.table.entries.insert(key, Access::new(era));
-        self.policy.admit(handle, 1, &mut self.table);
+        if let Some(era) = self.policy.turn(self.writer).admit(handle, 1, &mut self.table) {
+            self.table.entries.insert(key, Access::new(era));
+        }
+        if self.writers > 1 {
+            self.writer = (self.writer + 1) % self.writers;
+            HAND_OFFSET.set(self.writer * (1 << 20));
+        }
         false
     }
 
     fn evict(&mut self) -> Option<u64> {
-        let key = self.policy.victim(0, &mut self.table)?;
+        let key = self.policy.turn(self.writer).victim(0, &mut self.table)?;
         self.remove(key);
         Some(key)
     }
@@ -126,7 +157,16 @@ impl FakeShard {
     }
 
     fn heap_bytes(&self) -> usize {
-        self.policy.adaptive.heap_bytes().iter().sum()
+        self.policy.shared.try_lock().unwrap().queues().map(Queue::heap_bytes).sum()
+    }
+
+    fn purge(&mut self) {
+        let mut left = self.policy.begin_purge(self.table.len()).unwrap_or(0);
+        while left > 0 {
+            let mut turn = self.policy.turn(0);
+            left = left.saturating_sub(turn.purge_step(&mut self.table).max(1));
+            turn.leave();
+        }
     }
 }
 
@@ -142,7 +182,7 @@ fn skewed(keys: u64, requests: usize) -> impl Iterator<Item = u64> {
 
 #[test]
 fn repeated_hits_stop_writing_until_the_next_era() {
-    for era in [Era::FIRST, Era(u16::MAX)] {
+    for era in [Era::numbered(0), Era(u16::MAX)] {
         let states: Vec<_> =
             std::iter::successors(Some(Access::new(era)), |access| access.after_hit(era))
                 .take(9)
@@ -150,7 +190,7 @@ fn repeated_hits_stop_writing_until_the_next_era() {
         assert_eq!(states.len(), 4);
         assert!(states.is_sorted_by(|a, b| a.heat(era) < b.heat(era)));
 
-        let (hot, next) = (states[3], era.next());
+        let (hot, next) = (states[3], Era::numbered(era.number() + 1));
         let renewed = hot.after_hit(next).unwrap();
         assert_eq!((hot.idle(next), renewed.idle(next)), (1, 0));
         assert!(renewed.heat(next) > hot.heat(next));
@@ -159,27 +199,35 @@ fn repeated_hits_stop_writing_until_the_next_era() {
 }
 
 #[test]
-fn queues_that_share_a_pool_keep_their_order() {
-    let mut rng = Rng::with_seed(2);
-    let mut pool = Chunks::new();
-    let mut queues = [Queue::new(), Queue::new()];
-    let mut models = [(); 2].map(|()| std::collections::VecDeque::new());
-    let hash = |node: Node| node.hash;
-    for step in 0..40_000 {
-        let which = rng.usize(..2);
-        let (queue, model) = (&mut queues[which], &mut models[which]);
-        let growing = step / 4_000 % 2 == 0;
-        if rng.u32(..10) < if growing { 7 } else { 3 } {
-            queue.push(&mut pool, Node::new(Handle { hash: step, id: 0 }));
-            model.push_back(step);
-        } else {
-            assert_eq!(queue.pop(&mut pool).map(hash), model.pop_front());
+fn a_queue_keeps_its_order_through_purges() {
+    let (mut rng, mut queue, mut model) = (Rng::with_seed(2), Queue::default(), Vec::new());
+    let (mut fresh, mut nodes) = ((0..).map(|hash| Node::new(Handle { hash, id: 0 })), Vec::new());
+    for step in 0..4_000 {
+        let (count, is_growing) = (rng.usize(..20), step / 400 % 2 == 0);
+        nodes.clear();
+        match rng.u32(..10) {
+            0 => {
+                queue.take_unchecked(count, &mut nodes);
+                let dead = Vec::from_iter(nodes.extract_if(.., |_| rng.bool()).map(|it| it.hash));
+                model.retain(|hash| !dead.contains(hash));
+                queue.push_checked(&nodes);
+                if rng.u32(..20) == 0 {
+                    queue.restart_purge();
+                }
+            }
+            draw if draw < if is_growing { 8 } else { 3 } => {
+                nodes.extend(fresh.by_ref().take(count));
+                model.extend(nodes.iter().map(|node| node.hash));
+                queue.push(&nodes);
+            }
+            _ => {
+                queue.take(count, &mut nodes);
+                let (used, unused) = nodes.split_at(nodes.len() - nodes.len() / 4);
+                assert!(used.iter().map(|node| node.hash).eq(model.drain(..used.len())));
+                queue.put_back(unused);
+            }
         }
-        let ahead = rng.u32(..31);
-        assert_eq!(queue.peek(&pool, ahead).map(hash), model.get(ahead as usize).copied());
-        if step % 500 == 0 {
-            pool.shrink(queues.each_mut());
-        }
+        assert!(queue.iter().map(|node| node.hash).eq(model.iter().copied()));
     }
 }
 
@@ -197,60 +245,85 @@ fn a_node_keeps_its_weight_to_within_a_sixteenth() {
 }
 
 #[test]
-fn regrouping_keeps_every_handle_and_the_order() {
-    for new in [Policy::adaptive, Policy::recency] {
-        let mut table = FakeTable::default();
-        let mut policies = [(); 4].map(|()| new());
-        for key in 0..400 {
-            let handle = Handle { hash: key, id: 0 };
-            table.keys.insert((key, 0), key.into());
-            policies[0].admit(handle, 1, &mut table);
-            table.entries.insert(key.into(), Access::new(policies[0].era()));
+fn many_writers_hit_as_often_as_one() {
+    for capacity in [50, 500, 5_000] {
+        let [alone, together] = [1, 32].map(|writers| {
+            let mut cache = FakeCache { writers, ..FakeCache::new(capacity) };
+            let ratio = cache.hit_ratio(skewed(100_000, 60_000));
+            let hands = cache.policy.shared.try_lock().unwrap().holders().count();
+            assert_eq!(hands > 1, writers > 1 && capacity > 256, "{hands} hands");
+            ratio
+        });
+        assert!((alone - together).abs() < 0.003, "capacity {capacity}: {alone}, {together}");
+    }
+}
+
+#[test]
+fn an_idle_writer_strands_no_entries() {
+    for order in [Order::Adaptive, Order::Recency] {
+        let policy = Policy::new(order, 32);
+        let mut cache = FakeCache { policy, writers: 32, ..FakeCache::new(2_000) };
+        cache.hit_ratio(0..6_000);
+        cache.writers = 1;
+        cache.hit_ratio(10_000..10_600);
+        assert_eq!(cache.policy.shared.try_lock().unwrap().holders().count(), 1);
+
+        // Nor need another wait for that, if it runs out of victims.
+        cache.writers = 32;
+        cache.hit_ratio(20_000..21_000);
+        assert_eq!(std::iter::from_fn(|| cache.evict()).count(), 2_000);
+    }
+}
+
+#[test]
+fn dead_handles_go_without_evictions_or_upkeep() {
+    for order in [Order::Adaptive, Order::Recency] {
+        let mut cache = FakeCache { policy: Policy::new(order, 2), ..FakeCache::new(10_000) };
+        for key in 0..20_000 {
+            cache.request(key);
+            if key >= 1_000 {
+                cache.remove(key - 500);
+            }
         }
-        regroup(&mut policies.each_mut(), 4, &mut table);
-        assert_eq!(policies.each_ref().map(Policy::len), [100; 4]);
-        regroup(&mut policies.each_mut(), 1, &mut table);
-        let victims: Vec<_> = std::iter::from_fn(|| policies[0].victim(0, &mut table)).collect();
-        assert_eq!(victims.iter().collect::<HashSet<_>>().len(), 400);
-        // The newest entry was in probation, and may go first.
-        assert!(victims.iter().filter(|&&key| key < 390).map(|key| key / 8).is_sorted());
+        assert!(cache.policy.handles().len() < 1_500, "{}", cache.policy.handles().len());
+        assert_eq!(std::iter::from_fn(|| cache.evict()).count(), 1_000);
     }
 }
 
 #[test]
 fn a_scan_leaves_the_working_set_alone() {
-    let mut shard = FakeShard::new(500);
-    shard.hit_ratio(laps(0..400, 3));
-    shard.hit_ratio(1_000..11_000);
-    assert!(shard.hit_ratio(0..400) > 0.97);
+    let mut cache = FakeCache::new(500);
+    cache.hit_ratio(laps(0..400, 3));
+    cache.hit_ratio(1_000..11_000);
+    assert!(cache.hit_ratio(0..400) > 0.97);
 }
 
 #[test]
 fn a_scan_that_reads_each_key_twice_does_too() {
-    let mut shard = FakeShard::new(500);
-    shard.hit_ratio(laps(0..400, 3));
-    shard.hit_ratio((1_000..3_000).flat_map(|key| [key, key]));
-    assert!(shard.hit_ratio(0..400) > 0.97);
+    let mut cache = FakeCache::new(500);
+    cache.hit_ratio(laps(0..400, 3));
+    cache.hit_ratio((1_000..3_000).flat_map(|key| [key, key]));
+    assert!(cache.hit_ratio(0..400) > 0.97);
 }
 
 #[test]
 fn a_loop_keeps_a_resident_part() {
     for length in [510, 600, 1_000, 2_500] {
-        // The shard starts full of other keys, which the loop has to displace.
-        let mut shard = FakeShard::full(500);
+        // The cache starts full of other keys, which the loop has to displace.
+        let mut cache = FakeCache::full(500);
         let keys = 10_000..10_000 + length;
-        shard.hit_ratio(laps(keys.clone(), 12));
-        let (ratio, best) = (shard.hit_ratio(laps(keys, 3)), 500.0 / length as f64);
+        cache.hit_ratio(laps(keys.clone(), 12));
+        let (ratio, best) = (cache.hit_ratio(laps(keys, 3)), 500.0 / length as f64);
         assert!(ratio > 0.85 * best, "loop of {length}: {ratio}");
     }
 }
 
 #[test]
 fn a_new_working_set_replaces_a_hot_one() {
-    let mut shard = FakeShard::new(500);
+    let mut cache = FakeCache::new(500);
     for start in [0, 1_000, 2_000, 3_000] {
-        shard.hit_ratio(laps(start..start + 400, 5));
-        assert!(shard.hit_ratio(laps(start..start + 400, 3)) > 0.97);
+        cache.hit_ratio(laps(start..start + 400, 5));
+        assert!(cache.hit_ratio(laps(start..start + 400, 3)) > 0.97);
     }
 }
 
@@ -258,95 +331,100 @@ fn a_new_working_set_replaces_a_hot_one() {
 fn probation_grows_for_recency_and_shrinks_for_a_loop() {
     // Each key is used twice, with 300 other keys in between.
     let pairs = |keys: std::ops::Range<u64>| keys.flat_map(|key| [key, key - 150]);
-    let mut shard = FakeShard::new(500);
-    shard.hit_ratio(pairs(1_000..11_000));
-    assert!(shard.hit_ratio(pairs(11_000..13_000)) > 0.48);
+    let mut cache = FakeCache::new(500);
+    cache.hit_ratio(pairs(1_000..11_000));
+    assert!(cache.hit_ratio(pairs(11_000..13_000)) > 0.48);
 
-    shard.hit_ratio(laps(20_000..20_600, 15));
-    assert!(shard.hit_ratio(20_000..20_600) > 0.75);
+    cache.hit_ratio(laps(20_000..20_600, 15));
+    assert!(cache.hit_ratio(20_000..20_600) > 0.75);
 }
 
 #[test]
 fn popular_keys_stay_at_any_capacity() {
     for capacity in (1..=10).chain([100, 1_000]) {
-        let mut shard = FakeShard::new(capacity);
-        let ratio = shard.hit_ratio(skewed(10_000, 10_000));
-        assert_eq!(shard.policy.len(), capacity);
+        let mut cache = FakeCache::new(capacity);
+        let ratio = cache.hit_ratio(skewed(10_000, 10_000));
+        assert_eq!(cache.policy.handles().len(), capacity);
         let best = (capacity as f64 + 1.0).ln() / 10_000f64.ln();
         let share = if capacity < 100 { 0.15 } else { 0.75 };
         assert!(ratio > share * best, "capacity {capacity}: {ratio}");
         // Whatever fits ends up resident.
         let keys = 20_000..20_000 + capacity as u64 * 4 / 5 + 1;
-        shard.hit_ratio(laps(keys.clone(), 20));
-        assert_eq!(shard.hit_ratio(keys), 1.0, "capacity {capacity}");
+        cache.hit_ratio(laps(keys.clone(), 20));
+        assert_eq!(cache.hit_ratio(keys), 1.0, "capacity {capacity}");
     }
 }
 
 #[test]
 fn loops_survive_the_wrapping_of_eras() {
-    let mut shard = FakeShard::new(100);
+    let mut cache = FakeCache::new(100);
     let mut wraps = 0;
-    shard.hit_ratio(laps(0..200, 2));
+    cache.hit_ratio(laps(0..200, 2));
     for _ in 0..400 {
-        let before = shard.policy.era();
-        assert!(shard.hit_ratio(0..200) > 0.4);
-        wraps += u32::from(shard.policy.era().0 < before.0);
+        let before = cache.policy.era();
+        assert!(cache.hit_ratio(0..200) > 0.4);
+        wraps += u32::from(cache.policy.era().0 < before.0);
     }
     assert!(wraps > 0);
 }
 
 #[test]
 fn dead_handles_are_skipped_and_forgotten() {
-    let mut shard = FakeShard::full(1_000);
-    (0..1_000).filter(|&key| key != 700).for_each(|key| shard.remove(key));
-    assert_eq!(shard.policy.len(), 1_000);
-    assert_eq!(shard.evict(), Some(700));
-    assert_eq!(shard.evict(), None);
-    assert_eq!(shard.policy.len(), 0);
+    let mut cache = FakeCache::full(1_000);
+    (0..1_000).filter(|&key| key != 700).for_each(|key| cache.remove(key));
+    assert_eq!(cache.policy.handles().len(), 1_000);
+    assert_eq!(cache.evict(), Some(700));
+    assert_eq!(cache.evict(), None);
+    assert_eq!(cache.policy.handles().len(), 0);
 }
 
 #[test]
 fn no_live_handle_is_ever_lost() {
     let mut rng = Rng::with_seed(3);
-    let mut shard = FakeShard::new(200);
+    let mut cache = FakeCache::new(200);
     for _ in 0..30_000 {
         match rng.u32(..1_000) {
-            0 => shard.capacity = rng.usize(1..400),
+            0 => cache.capacity = rng.usize(1..400),
             1..4 => {
-                shard.policy.purge(&mut shard.table);
-                assert_eq!(shard.policy.len(), shard.handles.len());
+                cache.purge();
+                let live = cache.handles.len();
+                assert!(
+                    cache.policy.handles().len() <= live + live / 4 + 32 + 16,
+                    "and the scouts"
+                );
             }
-            4..200 => shard.remove(rng.u64(..600)),
-            _ => _ = shard.request(rng.u64(..600)),
+            4..8 => cache.writers = rng.usize(1..5),
+            8..200 => cache.remove(rng.u64(..600)),
+            _ => _ = cache.request(rng.u64(..600)),
         }
     }
-    while shard.evict().is_some() {}
-    assert!(shard.handles.is_empty());
+    while cache.evict().is_some() {}
+    assert!(cache.handles.is_empty());
 }
 
 #[test]
 fn duplicate_handles_each_yield_a_victim() {
     let handle = Handle { hash: 0, id: 0 };
-    let (mut policy, mut table) = (Policy::adaptive(), FakeTable::default());
+    let (policy, mut table) = (Policy::new(Order::Adaptive, 2), FakeTable::default());
     table.keys.insert((0, 0), 7);
     table.entries.insert(7, Access::new(policy.era()));
     for admitted in 0..1_000 {
         if admitted >= 100 {
-            assert_eq!(policy.victim(0, &mut table), Some(7));
+            assert_eq!(policy.turn(0).victim(0, &mut table), Some(7));
         }
-        policy.admit(handle, 1, &mut table);
+        policy.turn(0).admit(handle, 1, &mut table);
     }
-    assert_eq!(std::iter::from_fn(|| policy.victim(0, &mut table)).count(), 100);
+    assert_eq!(std::iter::from_fn(|| policy.turn(0).victim(0, &mut table)).count(), 100);
 }
 
 #[test]
 fn work_is_bounded_while_readers_hit_everything() {
-    let mut shard = FakeShard::full(2_000);
+    let mut cache = FakeCache::full(2_000);
     for key in 2_000..2_300 {
-        shard.table.hammered = Some(shard.policy.era());
-        shard.table.finds = 0;
-        shard.request(key);
-        assert!(shard.table.finds <= (SPARING_STEPS + 1 + RIVAL_STEPS) as usize);
+        cache.table.hammered = Some(cache.policy.era());
+        cache.table.finds = 0;
+        cache.request(key);
+        assert!(cache.table.finds <= SPARING_STEPS as usize + 1 + RIVAL_STEPS as usize);
     }
 }
 
@@ -354,29 +432,28 @@ fn work_is_bounded_while_readers_hit_everything() {
 fn loading_entries_go_last_but_do_go() {
     for capacity in [2, 10, 50] {
         for idle in 0..capacity {
-            let mut shard = FakeShard::full(capacity as usize);
-            shard.table.loading = (0..capacity).filter(|&key| key != idle).collect();
-            assert_eq!(shard.evict(), Some(idle));
-            shard.table.finds = 0;
-            assert!(shard.evict().is_some());
-            assert!(shard.table.finds <= 2 * SPARING_STEPS as usize + 1);
+            let mut cache = FakeCache::full(capacity as usize);
+            cache.table.loading = (0..capacity).filter(|&key| key != idle).collect();
+            assert_eq!(cache.evict(), Some(idle));
+            cache.table.finds = 0;
+            assert!(cache.evict().is_some());
+            assert!(cache.table.finds <= 2 * SPARING_STEPS as usize + 1);
         }
     }
 }
 
 #[test]
 fn memory_follows_the_length() {
-    assert_eq!(FakeShard::new(10_000).heap_bytes(), 0);
-    let mut shard = FakeShard::full(10_000);
-    assert_eq!(shard.policy.adaptive.heap_bytes()[1], 0);
-    shard.hit_ratio(skewed(10_000_000, 60_000));
-    assert!(shard.heap_bytes() <= 20 * 10_000, "{}", shard.heap_bytes());
+    assert_eq!(FakeCache::new(10_000).heap_bytes(), 0);
+    let mut cache = FakeCache::full(10_000);
+    cache.hit_ratio(skewed(10_000_000, 60_000));
+    assert!(cache.heap_bytes() <= 10 * 10_000, "{}", cache.heap_bytes());
 
-    shard.capacity = 1_000;
-    shard.request(u64::MAX);
-    assert!(shard.heap_bytes() <= 36 * 1_000, "{}", shard.heap_bytes());
+    cache.capacity = 1_000;
+    cache.request(u64::MAX);
+    assert!(cache.heap_bytes() <= 16 * 1_000, "{}", cache.heap_bytes());
 
-    shard.table.keys.clear();
-    shard.policy.purge(&mut shard.table);
-    assert_eq!(shard.heap_bytes(), 0);
+    cache.table.keys.clear();
+    cache.purge();
+    assert!(cache.heap_bytes() <= 2_000, "{}", cache.heap_bytes());
 }

@@ -11,7 +11,7 @@
 //!   compare-and-swap fails if the word has changed since.
 //! - A writer panics if it is given an entry of another table, and cannot leave its thread.
 //! - Every closure and destructor that runs here may panic, block or call the table again.
-//!   Forgetting a pin or a hold leaks memory, and forgetting a lock blocks its shard.
+//!   Forgetting a pin or a hold leaks memory, and forgetting a vacancy blocks its shard.
 //!
 //! Outside itself this folder relies on the primitives in `runtime::sync`, on `contain_panic`
 //! catching every panic, and on the clock's horizon never exceeding `NO_TICK`.
@@ -40,6 +40,7 @@
 
 pub(crate) mod entry;
 pub(crate) mod fork;
+pub(crate) mod lock;
 pub(crate) mod reclaim;
 pub(crate) mod state;
 pub(crate) mod table;

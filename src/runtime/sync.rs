@@ -11,7 +11,7 @@ pub(crate) use real::*;
 #[cfg(not(herdless_loom))]
 mod real {
     pub(crate) use crossbeam_epoch::{Collector, Guard, LocalHandle};
-    pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard};
+    pub(crate) use parking_lot::{Condvar, Mutex};
     pub(crate) use std::hint::spin_loop;
     pub(crate) use std::sync::LazyLock;
     pub(crate) use std::sync::atomic::{
@@ -20,6 +20,22 @@ mod real {
     };
     pub(crate) use std::thread::sleep;
     pub(crate) use std::thread_local;
+
+    /// Waits for another thread to end a short step. If that takes long, the other thread has
+    /// probably lost its core, so this one offers its own.
+    #[cold]
+    pub(crate) fn wait_until(mut is_ready: impl FnMut() -> bool) {
+        let mut tries = 0_u32;
+        while !is_ready() {
+            match tries {
+                ..64 => spin_loop(),
+                64..1024 => std::thread::yield_now(),
+                // A yield does not let a thread of lower priority run.
+                _ => std::thread::sleep(std::time::Duration::from_micros(50)),
+            }
+            tries = tries.saturating_add(1);
+        }
+    }
 
     /// False under loom, where time does not pass.
     pub(crate) const CAN_SLEEP: bool = true;

@@ -18,7 +18,7 @@ use executor::Job;
 use herdless::{Loader, LoadingCache, MockClock, Schedule};
 use record::{Error, TAG};
 
-use crate::{Collider, Key, Script, Shards, Value};
+use crate::{Collider, Key, Script, Value};
 
 const KEYS: Key = 4;
 /// Bounds the time of one input.
@@ -142,7 +142,7 @@ fn build(setup: Setup, backend: &Backend, clock: &MockClock) -> Loading {
         ),
     }
     .on_failure(move |key, error| for_failures.record().check_error(*key, u64::MAX, false, error));
-    let mut builder = (Shards::One.builder(setup.hasher, false).clock(clock.clone()))
+    let mut builder = (crate::builder(setup.hasher, false).clock(clock.clone()))
         .ttl(setup.ttl.duration())
         .stale_while_revalidate(setup.revalidate.duration())
         .stale_if_error(setup.if_error.duration())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use arbitrary::Arbitrary;
 use herdless::{Builder, EvictionPolicy, Item};
 
-use crate::{Collider, Key, Shards, Value};
+use crate::{Collider, Key, Value};
 
 pub type Nanos = u64;
 
@@ -61,7 +61,6 @@ impl Capacity {
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub struct Setup {
     hasher: Collider,
-    shards: Shards,
     pub capacity: Capacity,
     pub weighted: bool,
     pub listens: bool,
@@ -83,7 +82,7 @@ pub struct Setup {
 impl Setup {
     pub fn builder(self) -> Builder<Key, Value, Collider> {
         let [first, longest] = self.backoff().map(Duration::from_nanos);
-        let mut builder = (self.shards.builder(self.hasher, self.weighted))
+        let mut builder = (crate::builder(self.hasher, self.weighted))
             .count_hits(self.counts_hits)
             .ttl(self.ttl.duration())
             .stale_while_revalidate(self.revalidate.duration())

@@ -23,6 +23,13 @@ pub mod primitives {
         std::thread::sleep(span);
     }
 
+    pub fn wait_until(mut is_ready: impl FnMut() -> bool) {
+        while !is_ready() {
+            super::report(super::Step::Wait);
+            std::thread::yield_now();
+        }
+    }
+
     pub fn frees_memory() -> bool {
         true
     }

@@ -54,7 +54,7 @@ struct Plan<K, V> {
     capacity: u64,
     settings: Settings<K, V>,
     removals: Removals<K, V>,
-    /// Decides the number of shards.
+    /// Decides how many threads can write without sharing anything.
     cores: usize,
     clock: Option<Clock>,
     max_concurrent_loads: Option<usize>,

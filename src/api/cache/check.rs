@@ -10,11 +10,6 @@ impl<K: Eq, V, S> Cache<K, V, S> {
         self.engine().check(visit);
     }
 
-    /// How many entries and placeholders the shards count, read without their locks.
-    pub fn occupied_slots(&self) -> usize {
-        self.engine().occupied_slots()
-    }
-
     /// Runs `work` with the upkeep thread held off. `work` may still call `maintain`.
     pub fn without_upkeep<R>(&self, work: impl FnOnce() -> R) -> R {
         self.engine().without_upkeep(work)

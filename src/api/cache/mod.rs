@@ -52,8 +52,8 @@ use crate::value::stats::Stats;
 /// - Overwriting, invalidating or refreshing a key that has a value is lock-free, unless the new
 ///   value needs more room than the old one. But a write sleeps if too many removed values are
 ///   still waiting to be dropped, as the [memory guide](crate::manual::memory) explains.
-/// - Adding a key and evicting one briefly lock a shard, which is one part of the hash table. None
-///   of your code runs under that lock.
+/// - Adding a key and evicting one may wait briefly for another writer. None of your code runs
+///   under a lock.
 /// - If a key is written or invalidated while it is being loaded, the load's result is not stored,
 ///   and no call that starts afterwards gets it.
 ///
@@ -176,10 +176,6 @@ impl<K, V, S> Cache<K, V, S> {
 
     /// Changes the capacity. If the contents no longer fit, it evicts until they do, or until only
     /// [pinned](crate::Item::pinned) values are left.
-    ///
-    /// The hash table's number of shards is chosen when the cache is built, from its capacity then,
-    /// and never changes. Each shard has a lock for adding keys. So in a cache that was built tiny,
-    /// all threads that add keys share one lock, however large it grows.
     pub fn set_capacity(&self, capacity: u64) {
         self.engine().set_capacity(capacity);
     }

@@ -37,12 +37,11 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         self.engine().insert_item(self.hash_to_write(&key), key, item);
     }
 
-    /// As [`insert`](Self::insert), but it never waits. Adding a key or evicting one takes a short
-    /// lock, and this call gives up if another thread holds it.
+    /// As [`insert`](Self::insert), but it never waits. It gives up if another thread holds
+    /// something that it needs to add a key or to evict one.
     ///
     /// # Errors
-    /// If it gave up. Nothing was stored, and the error holds the key and the value. The call may
-    /// already have evicted other entries to make room.
+    /// If it gave up. Nothing was stored or evicted, and the error holds the key and the value.
     pub fn try_insert(&self, key: K, value: V) -> Result<(), (K, V)> {
         self.engine().try_insert(self.hash_to_write(&key), key, value)
     }

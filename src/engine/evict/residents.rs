@@ -3,7 +3,7 @@
 use crate::engine::{Engine, Reader};
 use crate::policy::{Access, Handle, Residents};
 use crate::raw::entry::EntryRef;
-use crate::raw::table::{Found, QuickLookup};
+use crate::raw::table::{Found, GhostSet, QuickLookup};
 use crate::runtime::time::Nanos;
 
 #[cfg_attr(not(debug_assertions), inline(always))]
@@ -12,7 +12,7 @@ pub(in crate::engine) fn handle<K, V>(entry: EntryRef<'_, K, V>) -> Handle {
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(super) fn is_pinned<K, V>(entry: EntryRef<'_, K, V>) -> bool {
+pub(in crate::engine) fn is_pinned<K, V>(entry: EntryRef<'_, K, V>) -> bool {
     entry.extras().is_some_and(|extras| extras.is_pinned)
 }
 
@@ -86,6 +86,25 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'_, 'g, K, V, IS_PLAI
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch(&self, handle: Handle) {
         self.reader.prefetch_bucket(handle.hash);
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn prefetch_victim(&self, handle: Handle) {
+        self.reader.prefetch_to_change(handle.hash);
+    }
+
+    fn len(&self) -> u64 {
+        self.engine.len() as u64
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn ghosts(&self, hash: u32) -> Option<&GhostSet> {
+        self.reader.ghosts(hash)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn ghosts_for(&self, found: Self::Entry) -> Option<&GhostSet> {
+        found.ghosts()
     }
 }
 

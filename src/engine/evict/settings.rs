@@ -1,10 +1,6 @@
-//! The settings that decide what a full cache keeps, and how many shards it has.
+//! The settings that decide what a full cache keeps.
 
-use super::groups::SMALLEST_GROUP;
-use crate::raw::table::MAX_SHARDS;
-
-/// A larger shard makes growth a long pause for its admissions.
-const LARGE_SHARD: u64 = 65_536;
+use crate::policy::Order;
 
 type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u32 + Send + Sync>;
 
@@ -37,18 +33,14 @@ impl<K, V> Default for EvictionSettings<K, V> {
 }
 
 impl<K, V> EvictionSettings<K, V> {
-    pub(super) fn is_plain(&self) -> bool {
+    pub(in crate::engine) fn is_plain(&self) -> bool {
         self.weigher.is_none() && self.policy == EvictionPolicy::Adaptive
     }
 
-    pub(in crate::engine) fn shards(&self, capacity: u64, cores: usize) -> usize {
-        let for_cores = (cores as u64).saturating_mul(8);
-        let shards = if self.weigher.is_some() {
-            // The number of entries is unknown, so assume heavy ones.
-            for_cores.min(capacity / LARGE_SHARD)
-        } else {
-            for_cores.max(capacity / LARGE_SHARD).min(capacity / SMALLEST_GROUP)
-        };
-        1 << shards.clamp(1, MAX_SHARDS as u64).ilog2()
+    pub(in crate::engine) fn order(&self) -> Order {
+        match self.policy {
+            EvictionPolicy::Adaptive => Order::Adaptive,
+            EvictionPolicy::Recency => Order::Recency,
+        }
     }
 }

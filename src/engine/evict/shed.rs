@@ -1,81 +1,59 @@
-//! Evicting from anywhere in the cache, one lock at a time.
+//! Evicting what a write or a lower capacity has left the cache too full by.
 
-use super::LockMode;
 use super::residents::{AnyEntries, is_pinned};
 use crate::engine::{Engine, RemovalCause, Writer};
+use crate::policy::Turn;
 use crate::raw::entry::EntryRef;
+use crate::raw::lock::LockMode;
 use crate::raw::table::Found;
 
-/// Where to look for a victim. Each is tried in all shards before the next.
-#[derive(Clone, Copy, PartialEq)]
-enum VictimSource {
-    InOrder,
-    /// An entry that has lost its pin to an overwrite, which its policy has not seen yet.
-    Unpinned,
-    JustWritten,
-}
-
-enum Eviction<'g, K, V> {
-    Done(Found<'g, K, V>),
-    /// Another writer has made room.
-    Needless,
-}
-
 impl<K, V> Engine<K, V> {
-    /// Evicts `excess` weight, or less if that is enough for the cache to fit.
+    /// Whether a write that caused this much `excess` has to evict.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(in crate::engine) fn evict_excess(
-        &self,
-        writer: Writer<'_, K, V>,
-        hash: u32,
-        excess: i64,
-        lock_mode: LockMode,
-    ) {
+    pub(in crate::engine) fn must_evict(&self, excess: i64) -> bool {
         // An overwrite that drops a pin adds no weight, yet may leave a value with no room.
-        if excess > 0 || (self.budget.pinned_weight() > 0 && self.budget.excess_with(0) > 0) {
-            self.evict_until_fits(writer, hash, 0, excess, lock_mode);
-        }
+        excess > 0 || (self.budget.pinned_weight() > 0 && self.budget.excess_with(0) > 0)
     }
 
-    /// Evicts up to `limit` weight to make room for `more`. The key at `hash` is being written, and
-    /// goes last. False if it found no victim.
+    /// Evicts `excess` weight, or less if that is enough for the cache to fit. The entry just
+    /// `written` goes last, unless it cannot fit beside the pinned ones anyway.
     #[inline(never)]
-    pub(in crate::engine) fn evict_until_fits(
+    pub(in crate::engine) fn evict_excess<'g>(
         &self,
-        writer: Writer<'_, K, V>,
-        hash: u32,
-        more: i64,
-        limit: i64,
-        lock_mode: LockMode,
-    ) -> bool {
-        let written = writer.find(hash, |live| !live.is_placeholder() && !is_pinned(live.entry()));
-        // What cannot fit beside the pinned entries is not worth the others' room.
-        if more > 0 && !self.fits_beside_pins(writer, more, lock_mode) {
-            return false;
-        }
-        let (mut spared, mut limit) = (written.map(Found::entry), limit);
-        if let Some(found) = written
+        writer: Writer<'g, K, V>,
+        turn: &mut Turn<'_>,
+        written: EntryRef<'g, K, V>,
+        excess: i64,
+    ) {
+        if !is_pinned(written)
+            && !self.fits_beside_pins(writer, written.weight().into(), turn.mode())
             && self.budget.excess_with(0) > 0
-            && !self.fits_beside_pins(writer, found.entry().weight().into(), lock_mode)
-            && self.discard(writer, found, RemovalCause::Evicted).is_ok()
+            && self.evict_written(writer, written)
         {
-            if more > 0 {
-                return false;
-            }
-            // That is all that the write added, unless it was another key of the same hash.
-            (spared, limit) = (None, limit - i64::from(found.entry().weight()));
+            return;
         }
-        let fits = self.shed(writer, spared, more, limit, lock_mode);
-        if !fits && more == 0 {
+        if !self.shed(writer, turn, Some(written), excess) {
             self.budget.note_leftover_excess();
         }
-        fits
     }
 
-    fn fits_beside_pins(&self, writer: Writer<'_, K, V>, weight: i64, lock_mode: LockMode) -> bool {
+    /// False if another write has replaced or removed it.
+    fn evict_written<'g>(&self, writer: Writer<'g, K, V>, written: EntryRef<'g, K, V>) -> bool {
+        while let Some(found) =
+            writer.find(written.hash(), |live| live.entry().cell() == written.cell())
+        {
+            if self.remove_victim(writer, found).is_ok() {
+                self.charge_eviction(writer, found);
+                return true;
+            }
+        }
+        false
+    }
+
+    fn fits_beside_pins(&self, writer: Writer<'_, K, V>, weight: i64, mode: LockMode) -> bool {
         // Some of the pinned entries may have expired.
         while weight > self.budget.unpinned_room() {
-            if self.remove_expired(writer, lock_mode) == 0 {
+            if self.remove_expired(writer, mode) == 0 {
                 return false;
             }
         }
@@ -83,10 +61,14 @@ impl<K, V> Engine<K, V> {
     }
 
     pub fn set_capacity(&self, capacity: u64) {
+        let is_lower = capacity < self.capacity();
         self.record_capacity(capacity);
         self.shrink_to_capacity();
         // A writer may still be going by the old capacity.
         self.budget.note_leftover_excess();
+        if is_lower {
+            self.shrink_table();
+        }
     }
 
     /// The upkeep's part. It leaves alone an excess that a writer is about to evict, since only
@@ -97,98 +79,69 @@ impl<K, V> Engine<K, V> {
             if self.budget.excess_with(0) > 0 {
                 self.budget.note_leftover_excess();
             }
-        } else if self.should_regroup() {
-            self.table.write(|writer| self.regroup(writer));
         }
     }
 
-    /// One entry to a pin, so that memory comes back along the way.
+    /// Unpins after each eviction, so that evicted entries can be freed meanwhile.
     fn shrink_to_capacity(&self) {
-        let mut steps = self.budget.entries();
-        loop {
-            if self.should_regroup() {
-                self.table.write(|writer| self.regroup(writer));
-            }
-            let shed_one = |writer: Writer<'_, K, V>| self.shed(writer, None, 0, 1, LockMode::Wait);
-            if steps <= 0 || self.budget.excess_with(0) <= 0 || !self.table.write(shed_one) {
+        let shed_one = |writer: Writer<'_, K, V>| {
+            // Two threads that saw the same excess would both evict it.
+            let _alone = self.budget.shrinking.lock();
+            self.shed(writer, &mut self.turn(), None, 1)
+        };
+        for _ in 0..self.budget.entries() {
+            if self.budget.excess_with(0) <= 0 || !self.table.write(shed_one) {
                 return;
             }
-            steps -= 1;
         }
     }
 
+    /// Evicts up to `limit` weight while the cache is too full. False if it found no victim.
     fn shed<'g>(
         &self,
         writer: Writer<'g, K, V>,
-        just_written: Option<EntryRef<'g, K, V>>,
-        more: i64,
+        turn: &mut Turn<'_>,
+        written: Option<EntryRef<'g, K, V>>,
         mut limit: i64,
-        lock_mode: LockMode,
     ) -> bool {
-        while limit > 0 && self.budget.excess_with(more) > 0 {
-            let expired = self.remove_expired(writer, lock_mode);
-            if expired > 0 {
+        while limit > 0 && self.budget.excess_with(0) > 0 {
+            let expired = self.remove_expired(writer, turn.mode());
+            // Another writer may have removed expired entries while we waited for the search.
+            if expired > 0 || self.budget.excess_with(0) <= 0 {
                 limit -= expired;
                 continue;
             }
-            match self.evict_anywhere(writer, just_written, more, lock_mode) {
-                Some(Eviction::Done(victim)) => {
-                    limit -= i64::from(victim.entry().weight());
-                    self.announce_removal(writer, victim, RemovalCause::Evicted);
-                }
-                Some(Eviction::Needless) => {}
-                None => return false,
-            }
+            let Some(victim) = self.evict_any(writer, turn, written) else { return false };
+            limit -= i64::from(victim.entry().weight());
+            self.charge_eviction(writer, victim);
         }
         true
     }
 
-    /// Removes and charges one victim. `None` if there is none.
-    fn evict_anywhere<'g>(
+    fn evict_any<'g>(
         &self,
         writer: Writer<'g, K, V>,
-        just_written: Option<EntryRef<'g, K, V>>,
-        more: i64,
-        lock_mode: LockMode,
-    ) -> Option<Eviction<'g, K, V>> {
+        turn: &mut Turn<'_>,
+        written: Option<EntryRef<'g, K, V>>,
+    ) -> Option<Found<'g, K, V>> {
         if self.budget.is_full_of_pins() {
             return None;
         }
-        let (hash, weight) = just_written.map_or((0, 0), |entry| (entry.hash(), entry.weight()));
-        let preferred = self.group_to_evict_from(hash, weight);
-        let evict_from = |shard: u32, source: VictimSource| {
-            let mut locked = lock_mode.lock(writer, shard)?;
-            if self.budget.excess_with(more) <= 0 {
-                return Some(Eviction::Needless);
+        let mut spared = written;
+        loop {
+            if let Some(victim) = self.evict::<false>(writer, turn, spared) {
+                return Some(victim);
             }
-            let policy = &mut locked.extra().policy;
-            if source == VictimSource::Unpinned
-                && !policy.restore_unpinned(&mut AnyEntries::new(self, *writer))
-            {
-                return None;
+            // An overwrite may have taken the pin from an entry that the policy has set aside.
+            // Failing that the write is undone, but not for a lock that was busy.
+            if !turn.restore_unpinned(&mut AnyEntries::new(self, *writer)) {
+                spared.take().filter(|_| turn.mode() == LockMode::Wait)?;
             }
-            let spared = just_written.filter(|entry| {
-                source != VictimSource::JustWritten
-                    && self.leader(entry.hash()) == self.leader(shard)
-            });
-            let victim = self.evict::<false>(writer, policy, spared);
-            if shard == self.leader(shard) {
-                self.show_surplus(shard, policy);
-            }
-            let victim = victim?;
-            self.budget.charge(-i64::from(victim.entry().weight()), -1);
-            Some(Eviction::Done(victim))
-        };
-        // A lock that was busy is no reason to undo a write.
-        let may_undo = lock_mode == LockMode::Wait || more > 0;
-        let last_source = may_undo.then_some(VictimSource::JustWritten);
-        [VictimSource::InOrder, VictimSource::Unpinned].into_iter().chain(last_source).find_map(
-            |source| {
-                [preferred]
-                    .into_iter()
-                    .chain(self.shards())
-                    .find_map(|shard| evict_from(shard, source))
-            },
-        )
+        }
+    }
+
+    fn charge_eviction<'g>(&self, writer: Writer<'g, K, V>, victim: Found<'g, K, V>) {
+        self.budget.charge(-i64::from(victim.entry().weight()), -1);
+        self.announce_removal(writer, victim, RemovalCause::Evicted);
     }
 }

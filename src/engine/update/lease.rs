@@ -9,7 +9,7 @@ use crate::engine::tags::stamp_tags;
 use crate::engine::write::{WriteAttempt, supersede};
 use crate::engine::{Engine, LoadKey, Release, RemovalCause, Wish, Writer, find};
 use crate::raw::state::Raced;
-use crate::raw::table::{Absence, Found};
+use crate::raw::table::Found;
 use crate::value::flight::{Flight, Work};
 use crate::value::history::Mark;
 use crate::value::item::StoreMode;
@@ -38,11 +38,11 @@ impl<K, V: Clone> Engine<K, V> {
         key: &impl LoadKey<K>,
         id: u64,
     ) -> UpdateClaim<'_, K, V> {
-        let (wish, mut absence) = (Wish::manual(id, Work::Update), Absence::default());
+        let wish = Wish::manual(id, Work::Update);
         let claimed = self.table.write(|writer| {
             loop {
                 let Some(found) = find(*writer, hash, key) else {
-                    match self.grant_first(writer, hash, key.to_key(), &wish, &mut absence) {
+                    match self.grant_first(writer, hash, key.to_key(), &wish) {
                         Some(won) => return Ok((won.flight, None)),
                         None => continue,
                     }

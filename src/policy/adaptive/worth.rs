@@ -1,9 +1,10 @@
 //! How many laps of main an entry's hits are worth, for its weight.
 
-use super::Adaptive;
+use std::sync::atomic::Ordering;
+
 use crate::policy::access::MAX_COUNT;
 use crate::policy::node::Node;
-use crate::policy::{Access, Era};
+use crate::policy::{Access, Era, Turn};
 
 /// Hits within this many eras of admission are a burst, unless probation is shorter than twice that.
 const BURST_ERAS: u16 = 4;
@@ -17,7 +18,7 @@ const LEAST_WORTH: f32 = 0.25;
 const PROMISE_PER_RETURN: f32 = 3.0;
 const MAX_PROMISE: f32 = 0.125;
 
-impl Adaptive {
+impl Turn<'_> {
     /// The node as it goes to the back of main, if its hits are worth its weight.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn reprieve(
@@ -36,7 +37,9 @@ impl Adaptive {
         };
         if !is_plain && let Some(lightness) = self.lightness(node) {
             // An entry that has not been hit yet may be, as often as evicted keys come back.
-            let promise = (self.scouts.return_rate() * PROMISE_PER_RETURN).min(MAX_PROMISE);
+            let return_rate =
+                f32::from_bits(self.policy.notices.return_rate.load(Ordering::Relaxed));
+            let promise = (return_rate * PROMISE_PER_RETURN).min(MAX_PROMISE);
             let worth = f32::from(laps).max(if in_main { 0.0 } else { promise }) * lightness;
             laps = (worth + 1.0 - LEAST_WORTH).min(MAX_LAPS) as u16;
             // The count stops here, so the entry may be worth any weight.
@@ -49,8 +52,9 @@ impl Adaptive {
 
     /// The mean weight divided by this node's, or `None` if every weight is 1.
     pub(super) fn lightness(&self, node: Node) -> Option<f32> {
-        let if_all_were_alike = self.size() as f32 * node.weight() as f32;
-        (self.extra_weight != [0; 2]).then(|| self.total_weight() as f32 / if_all_were_alike)
+        let if_all_were_alike = self.hand.size() as f32 * node.weight() as f32;
+        (self.hand.tally.extra_weight != [0; 2])
+            .then(|| self.hand.total_weight() as f32 / if_all_were_alike)
     }
 }
 

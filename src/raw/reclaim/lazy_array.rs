@@ -64,7 +64,7 @@ impl<T> LazyArray<T> {
 }
 
 /// An `Arc` that is set once. Unlike with `OnceLock`, racing threads do not wait.
-pub(super) struct Lazy<T>(AtomicPtr<T>, PhantomData<std::sync::OnceLock<Arc<T>>>);
+pub(crate) struct Lazy<T>(AtomicPtr<T>, PhantomData<std::sync::OnceLock<Arc<T>>>);
 
 impl<T> Default for Lazy<T> {
     fn default() -> Self {

@@ -25,6 +25,7 @@ pub(super) use arena::Arena;
 pub(crate) use arena::{BriefPin, MemoryWait, Pin, ViewPin};
 pub(super) use batch::RetiredRecord;
 pub(super) use hold::EntryHold;
+pub(super) use lazy_array::Lazy;
 pub(crate) use lazy_array::LazyArray;
 pub(crate) use notice::RemovalListener;
 pub(super) use notice::RemovalNotice;

@@ -1,18 +1,21 @@
-//! What must hold of a shard whenever no call is in progress.
+//! What must hold of the table whenever no call is in progress.
 
 use super::control::{Fingerprint, LANES};
-use super::generation::GROUP;
+use super::generation::{GROUP, Generation};
 use super::{Found, Reader};
 use crate::raw::entry::ChainStep;
 use crate::runtime::sync::Ordering;
 use crate::runtime::time::Nanos;
 
-impl<'g, K, V, L> Reader<'g, K, V, L> {
-    /// Panics unless the shard is sound. Returns each entry with the time at
+impl<'g, K, V> Reader<'g, K, V> {
+    /// Panics unless the table is sound. Returns each entry with the time at
     /// which a sweep will next look at it.
-    pub fn check(self, shard: u32) -> Vec<(Found<'g, K, V>, Nanos)> {
-        let generation = self.generation(shard);
-        assert!(generation.next().is_none(), "a resize was left unfinished");
+    pub fn check(self) -> Vec<(Found<'g, K, V>, Nanos)> {
+        self.shards().flat_map(|shard| self.check_shard(shard)).collect()
+    }
+
+    fn check_shard(self, generation: &'g Generation<K, V>) -> Vec<(Found<'g, K, V>, Nanos)> {
+        assert!(!generation.is_resizing(), "a resize was left unfinished");
         // Relaxed: nothing runs beside the check.
         let earliest = self.table.earliest.load(Ordering::Relaxed);
         let mut passed = vec![0; generation.buckets().len()];
@@ -20,6 +23,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
 
         for (index, bucket) in generation.buckets().iter().enumerate() {
             let control = bucket.control.load();
+            assert!(!control.is_locked(), "a bucket was left locked");
             for (lane, slot) in (0..LANES).zip(generation.slots(index)) {
                 let (link, entry) = self.load(slot);
                 assert!(!link.is_moved(), "a slot of the current generation has moved");
@@ -34,7 +38,7 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
                 let ChainStep::Live(live) = entry.step() else {
                     panic!("a dead entry is still linked")
                 };
-                assert_eq!(entry.hash() % self.table.shard_count() as u32, shard, "wrong shard");
+                assert!(std::ptr::eq(self.generation(entry.hash()), generation), "wrong shard");
                 let home = generation.home(entry.hash());
                 let mut on_the_way = home;
                 while on_the_way != index {
@@ -49,8 +53,6 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         for (bucket, passed) in generation.buckets().iter().zip(passed) {
             assert!(bucket.control.load().counts(passed), "an overflow count is not {passed}");
         }
-        assert_eq!(self.table.occupied(shard), entries.len(), "the count of occupied slots");
-        assert!(entries.len() < generation.buckets().len() * LANES, "no slot is vacant");
         entries
     }
 }

@@ -1,17 +1,20 @@
-//! A bucket's control word: seven one-byte fingerprints and an overflow count.
+//! A bucket's control word: seven one-byte fingerprints, a lock and an overflow count.
 //!
 //! The count says how many entries were placed beyond this bucket on their way
 //! from it or from an earlier one. Removal lowers it again, so churn leaves no
-//! tombstones. At 255 it sticks until the table is rebuilt.
+//! tombstones. At 127 it sticks until the table is rebuilt.
+//!
+//! The lock keeps out new keys whose home this bucket is, and nothing else.
 
 pub(super) use super::lanes::LANES;
 use super::lanes::Lanes;
 use crate::runtime::sync::{AtomicU64, Ordering};
 
-const OVERFLOW_SHIFT: u32 = 56;
-const STUCK: u64 = 0xff;
+const LOCKED: u64 = 1 << 56;
+const OVERFLOW_SHIFT: u32 = 57;
+const STUCK: u64 = 0x7f;
 
-/// Eight bits of a hash, above those that pick the shard. Never zero.
+/// The low eight bits of a hash. Never zero.
 #[derive(Clone, Copy)]
 pub(super) struct Fingerprint(
     /// The same byte eight times.
@@ -31,7 +34,12 @@ const FINGERPRINTS: &[Fingerprint; 256] = &{
 impl Fingerprint {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn of(hash: u32) -> Self {
-        FINGERPRINTS[usize::from((hash >> super::SHARD_BITS) as u8)]
+        FINGERPRINTS[usize::from(hash as u8)]
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn in_lane(self, lane: usize) -> u64 {
+        (self.0 & 0xff) << (lane * 8)
     }
 }
 
@@ -44,9 +52,17 @@ impl Control {
         Lanes::equal(self.0, fingerprint.0)
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn first_vacant(self) -> Option<usize> {
         Lanes::equal(self.0, 0).next()
+    }
+
+    pub fn taken(self) -> Lanes {
+        !Lanes::equal(self.0, 0)
+    }
+
+    pub fn is_locked(self) -> bool {
+        self.0 & LOCKED != 0
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -72,8 +88,7 @@ impl Control {
     }
 }
 
-/// Only the holder of the shard's lock sets fingerprints and raises the count. Any
-/// thread may clear a fingerprint and lower the count.
+/// Setting a lane's fingerprint gives a thread the sole right to fill that lane's slot.
 pub(super) struct AtomicControl(AtomicU64);
 
 impl AtomicControl {
@@ -87,16 +102,45 @@ impl AtomicControl {
         Control(self.0.load(Ordering::Acquire))
     }
 
+    /// Takes a lane, if this word alone shows that no key of this home has the fingerprint.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn take_if_absent(&self, fingerprint: Fingerprint) -> Option<usize> {
+        // Relaxed: the CAS checks it.
+        let seen = Control(self.0.load(Ordering::Relaxed));
+        if seen.0 >= LOCKED || seen.matching(fingerprint).next().is_some() {
+            return None;
+        }
+        let lane = seen.first_vacant()?;
+        let taken = seen.0 | fingerprint.in_lane(lane);
+        // As in `take`. SeqCst: it also orders the deadline that follows; see `expiry`.
+        self.0.compare_exchange(seen.0, taken, Ordering::SeqCst, Ordering::Relaxed).ok()?;
+        Some(lane)
+    }
+
+    /// Takes any vacant lane.
     #[inline]
-    pub fn set(&self, lane: usize, fingerprint: Fingerprint) {
-        // Release: see `load`.
-        self.0.fetch_or((fingerprint.0 & 0xff) << (lane * 8), Ordering::Release);
+    pub fn take(&self, fingerprint: Fingerprint) -> Option<usize> {
+        let take = |word| Some(word | fingerprint.in_lane(Control(word).first_vacant()?));
+        // Acquire: the slot was emptied before we fill it. Release: see `load`.
+        Control(self.0.try_update(Ordering::AcqRel, Ordering::Relaxed, take).ok()?).first_vacant()
     }
 
     #[inline]
     pub fn clear(&self, lane: usize) {
         // Release: see `load`.
         self.0.fetch_and(!(0xff << (lane * 8)), Ordering::Release);
+    }
+
+    #[inline]
+    pub fn try_lock(&self) -> bool {
+        // Acquire: shows the keys that earlier holders added, wherever they went.
+        self.0.fetch_or(LOCKED, Ordering::Acquire) & LOCKED == 0
+    }
+
+    #[inline]
+    pub fn unlock(&self) {
+        // Release: see `try_lock`.
+        self.0.fetch_and(!LOCKED, Ordering::Release);
     }
 
     pub fn raise_overflow(&self) {
@@ -124,13 +168,14 @@ mod tests {
     fn every_tag_is_found_in_every_lane_and_never_in_the_count() {
         for &fingerprint in FINGERPRINTS {
             let control = AtomicControl::new();
-            (0..fingerprint.0 as u8).for_each(|_| control.raise_overflow());
+            (0..fingerprint.0 as u8 / 2).for_each(|_| control.raise_overflow());
+            assert!(fingerprint.0 & 1 == 0 || control.try_lock());
             for lane in 0..LANES {
-                assert_eq!(control.load().first_vacant(), Some(lane));
-                control.set(lane, fingerprint);
+                assert_eq!(control.take(fingerprint), Some(lane));
                 assert!(control.load().matching(fingerprint).eq(0..=lane));
+                assert!(control.load().taken().eq(0..=lane));
             }
-            assert_eq!(control.load().first_vacant(), None);
+            assert_eq!(control.take(fingerprint), None);
             control.clear(3);
             assert_eq!(control.load().first_vacant(), Some(3));
         }
@@ -138,11 +183,12 @@ mod tests {
 
     #[test]
     fn the_count_returns_to_zero_unless_it_stuck() {
-        for (raises, stuck) in [(254, false), (300, true)] {
+        for (raises, stuck) in [(126, false), (300, true)] {
             let control = AtomicControl::new();
             (0..raises).for_each(|_| control.raise_overflow());
             (0..raises).for_each(|_| control.lower_overflow());
             assert_eq!(control.load().has_overflowed(), stuck);
+            assert!(!control.load().is_locked());
         }
     }
 }

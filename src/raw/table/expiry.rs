@@ -2,15 +2,19 @@
 //!
 //! Each group of buckets has a deadline no later than any of its entries'. A
 //! sweep clears a group's deadline, visits its entries, and lowers it again.
+//!
+//! A sweep fences between clearing and visiting. A writer makes its change, by a sequentially
+//! consistent step or with a fence after it, and then reads the deadline. So either the sweep sees
+//! the change, or the writer sees the cleared deadline. A resize leaves every group due.
 
 use super::generation::{GROUP, Generation};
 use super::scan::step_len;
-use super::{Found, Locked, Reader, Table, Writer};
+use super::{Found, Reader, Table};
 use crate::runtime::sync::{Ordering, fence};
 use crate::runtime::time::Nanos;
 
-impl<K, V, L> Table<K, V, L> {
-    /// Whether anything may be due. If so, the caller must sweep every shard.
+impl<K, V> Table<K, V> {
+    /// Whether anything may be due. If so, the caller must sweep the whole table.
     pub fn begin_sweep(&self, now: Nanos) -> bool {
         // Relaxed: a deadline missed here is seen by the next sweep.
         let due = self.earliest.load(Ordering::Relaxed) <= now;
@@ -33,12 +37,16 @@ impl<K, V, L> Table<K, V, L> {
     }
 }
 
-impl<K, V, L> Reader<'_, K, V, L> {
-    /// The caller holds the shard's lock, or has fenced.
-    #[inline]
+impl<'g, K, V> Reader<'g, K, V> {
+    /// The caller has ordered its change before this, as the module says.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn lower_deadline(self, generation: &Generation<K, V>, hash: u32, due: Nanos) {
+        // Nothing is later, and a placeholder's is known to be this.
+        if due == Nanos::MAX {
+            return;
+        }
         let group = &generation.due[generation.home(hash) / GROUP];
-        if due < group.load(Ordering::Relaxed) {
+        if due < group.load(Ordering::SeqCst) {
             group.fetch_min(due, Ordering::Relaxed);
             self.table.lower_earliest(due);
         }
@@ -51,36 +59,32 @@ impl<K, V, L> Reader<'_, K, V, L> {
         fence(Ordering::SeqCst);
         self.lower_deadline(self.generation(hash), hash, due);
     }
-}
 
-impl<'g, K, V, L> Writer<'g, K, V, L> {
-    /// Shows `visit` the entries of the next few due groups, from the group
-    /// `first` on. It says when each is next due. Returns where to go on.
+    /// Shows `visit` the entries of up to `groups` due groups of one shard, from the hash `from`
+    /// on. It says when each is next due. Returns the hash at which to go on.
     pub fn sweep_step(
         self,
-        shard: u32,
-        first: usize,
+        from: u32,
+        groups: usize,
         now: Nanos,
         mut visit: impl FnMut(Found<'g, K, V>) -> Nanos,
-    ) -> Option<usize> {
-        let generation = self.generation(shard);
-        let (mut earliest, mut visited, mut resume) = (Nanos::MAX, 0, None);
-        for (group, deadline) in generation.due.iter().enumerate().skip(first) {
-            if visited == step_len(generation.due.len()) {
-                resume = Some(group);
-                break;
-            }
+    ) -> Option<u32> {
+        let generation = self.generation(from);
+        let (mut earliest, mut left) = (Nanos::MAX, groups.min(step_len(generation.due.len())));
+        let mut group = generation.home(from) / GROUP;
+        while left > 0
+            && let Some(deadline) = generation.due.get(group)
+        {
             let mut due = deadline.load(Ordering::Relaxed);
             if due <= now {
-                visited += 1;
-                // Under the lock, so that admissions need no fence.
-                self.table.inspect(shard, |_| deadline.swap(Nanos::MAX, Ordering::Relaxed));
+                left -= 1;
+                deadline.swap(Nanos::MAX, Ordering::Relaxed);
                 due = self.visit_group(generation, group, &mut visit);
             }
-            earliest = earliest.min(due);
+            (earliest, group) = (earliest.min(due), group + 1);
         }
         self.table.lower_earliest(earliest);
-        resume
+        generation.first_hash_of((group * GROUP).min(generation.buckets().len()))
     }
 
     /// Visits a group whose deadline the caller has cleared, and sets and returns its next one.
@@ -95,33 +99,16 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         fence(Ordering::SeqCst);
         let mut due = Nanos::MAX;
         for slot in generation.slots_for(group * GROUP..(group + 1) * GROUP) {
-            if let (_, Some(found)) = self.resolve(slot)
-                && generation.home(found.entry().hash()) / GROUP == group
-            {
-                due = due.min(visit(found));
+            match self.resolve(slot) {
+                (_, Some(found)) if generation.home(found.entry().hash()) / GROUP == group => {
+                    due = due.min(visit(found));
+                }
+                // A key is being added, and may have read the deadline before we cleared it.
+                (link, None) if link.is_empty() => due = 0,
+                _ => {}
             }
         }
         generation.due[group].fetch_min(due, Ordering::Relaxed);
         due
-    }
-}
-
-impl<'g, K, V, L> Locked<'g, K, V, L> {
-    /// As `sweep_step`, for one due group and without letting go of the lock, so `visit` must
-    /// run no user code. `None` if no group from `first` on is due.
-    pub fn sweep_group(
-        &mut self,
-        first: usize,
-        now: Nanos,
-        mut visit: impl FnMut(Found<'g, K, V>) -> Nanos,
-    ) -> Option<usize> {
-        let generation = self.writer.generation(self.hash);
-        let mut deadlines = generation.due.iter().enumerate().skip(first);
-        let (group, deadline) = deadlines.find(|(_, due)| due.load(Ordering::Relaxed) <= now)?;
-        deadline.swap(Nanos::MAX, Ordering::Relaxed);
-        let due = self.writer.visit_group(generation, group, &mut visit);
-        // A sweep may have passed the group while it was cleared.
-        self.writer.table.lower_earliest(due);
-        Some(group + 1)
     }
 }

@@ -3,9 +3,13 @@
 use std::ops::{ControlFlow, Deref, Range};
 use std::ptr::{self, NonNull};
 
-use super::control::{AtomicControl, Fingerprint, LANES};
+use super::control::{AtomicControl, Control, Fingerprint, LANES};
+use super::ghosts::GhostSet;
+use super::lanes::Lanes;
 use crate::raw::entry::Entry;
-use crate::runtime::sync::{AtomicPtr, AtomicU16, AtomicU64, Ordering};
+use crate::raw::lock::LockMode;
+use crate::raw::reclaim::Lazy;
+use crate::runtime::sync::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use crate::runtime::time::Nanos;
 
 /// How many entries ten buckets hold before the table grows: 70% of the slots.
@@ -65,6 +69,10 @@ impl<K, V> SlotValue<K, V> {
     pub fn is_moved(self) -> bool {
         self.0.addr() == MOVED
     }
+
+    pub fn is_empty(self) -> bool {
+        self.0.addr() == EMPTY
+    }
 }
 
 /// Every access is Acquire, Release or both: a link publishes its entry, and
@@ -75,6 +83,14 @@ impl<K, V> Slot<K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn load(&self) -> SlotValue<K, V> {
         SlotValue(self.0.load(Ordering::Acquire))
+    }
+
+    /// # Safety
+    /// The caller has taken this slot's lane for the hash of `link`, which is to an entry of this
+    /// table. Either the link is frozen or the entry is new.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub unsafe fn fill(&self, link: SlotValue<K, V>) {
+        self.0.store(link.0, Ordering::Release);
     }
 
     /// # Safety
@@ -101,44 +117,48 @@ pub(super) struct Bucket<K, V> {
     pub slots: [Slot<K, V>; LANES],
 }
 
-#[repr(align(64))]
+impl<K, V> Bucket<K, V> {
+    /// False only if `mode` forbids waiting.
+    pub fn lock(&self, mode: LockMode) -> bool {
+        while !self.control.try_lock() {
+            if !mode.wait_until(|| !self.control.load().is_locked()) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Waits until none of these `lanes` is taken but empty, as one is for a moment while its key
+    /// is added or removed. False only if `mode` forbids waiting.
+    #[inline]
+    pub fn settle(&self, lanes: impl Fn(Control) -> Lanes, mode: LockMode) -> bool {
+        let is_settled =
+            || !lanes(self.control.load()).any(|lane| self.slots[lane].load().is_empty());
+        is_settled() || mode.wait_until(is_settled)
+    }
+}
+
+// What a lookup and an admission read comes first, and fits one line.
+#[repr(C, align(64))]
 pub(super) struct Generation<K, V> {
     /// Never empty.
     buckets: Box<[Bucket<K, V>]>,
-    /// The shard's era, kept on a line that hits load anyway. Relaxed: an old
-    /// one costs only accuracy.
-    pub era: AtomicU16,
-    /// How many entries it takes. None for the one that empty shards share.
-    pub room: usize,
+    /// Two to the power of the number of leading bits that the shard's hashes share.
+    stretch: u32,
+    first_hash: u32,
     /// Names the table: see `Table::assert_owns`.
-    pub table: usize,
+    pub table: u64,
     /// For each group of buckets, a time no later than the end of any entry
-    /// whose home is there. Ordered by the fences and the lock in `expiry`.
+    /// whose home is there. `expiry` says how it is ordered.
     pub due: Box<[AtomicU64]>,
-    /// Set before the first slot moves.
-    pub next: AtomicPtr<Self>,
-}
-
-/// Where a generation's buckets lie, good only for prefetching. Relaxed, and
-/// outside the shim: a torn or outdated hint fetches a useless line.
-#[derive(Default)]
-pub(super) struct Hint {
-    first: std::sync::atomic::AtomicUsize,
-    buckets: std::sync::atomic::AtomicU64,
-}
-
-impl Hint {
-    pub fn point_at<K, V>(&self, generation: &Generation<K, V>) {
-        self.first.store(generation.buckets.as_ptr().addr(), Ordering::Relaxed);
-        self.buckets.store(generation.buckets.len() as u64, Ordering::Relaxed);
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn home_bucket(&self, hash: u32) -> *const () {
-        let home = (u64::from(hash) * self.buckets.load(Ordering::Relaxed)) >> 32;
-        let first = ptr::without_provenance::<Bucket<(), ()>>(self.first.load(Ordering::Relaxed));
-        first.wrapping_add(home as usize).cast()
-    }
+    /// One set for each bucket. A cache that never evicts has none.
+    ghosts: Lazy<Box<[GhostSet]>>,
+    /// It is full when the whole table holds this many entries.
+    pub grows_at: usize,
+    /// Set by the one thread that resizes it, and then for good.
+    is_resizing: AtomicBool,
+    /// For the lower and the upper half of the hashes. Set before the first slot moves.
+    next: [AtomicPtr<Self>; 2],
 }
 
 /// One slot of one generation.
@@ -165,28 +185,93 @@ impl<K, V> Deref for SlotRef<'_, K, V> {
 }
 
 impl<K, V> Generation<K, V> {
-    /// Every group starts out `due`.
-    pub fn new(table: usize, buckets: usize, due: Nanos, era: u16) -> Self {
+    /// For the hashes that share `depth` leading bits with `first_hash`. Every group starts out `due`.
+    pub fn new(table: u64, (first_hash, depth): (u32, u32), buckets: usize, due: Nanos) -> Self {
         assert!((1..=u32::MAX as usize).contains(&buckets));
         let bucket = |_| Bucket {
             control: AtomicControl::new(),
             slots: std::array::from_fn(|_| Slot(AtomicPtr::new(SlotValue::EMPTY.0))),
         };
+        let room = buckets * ENTRIES_IN_TEN_BUCKETS / 10;
+        // Up to a sixteenth, so that the shards do not all grow at the same moment.
+        let stagger = (room as u64 * u64::from(first_hash)) >> 36;
         Self {
             buckets: (0..buckets).map(bucket).collect(),
-            era: AtomicU16::new(era),
-            room: buckets * ENTRIES_IN_TEN_BUCKETS / 10,
+            stretch: 1 << depth,
+            first_hash,
             table,
             due: (0..buckets.div_ceil(GROUP)).map(|_| AtomicU64::new(due)).collect(),
-            next: AtomicPtr::new(ptr::null_mut()),
+            ghosts: Lazy::default(),
+            grows_at: (room - stagger as usize).saturating_mul(1 << depth),
+            is_resizing: AtomicBool::new(false),
+            next: [(); 2].map(|()| AtomicPtr::new(ptr::null_mut())),
         }
     }
 
-    /// The first generation of a table's shards. Several share one that has no room, so that
-    /// each allocates only when it is used.
-    pub fn first(table: usize, shards: usize) -> Self {
-        let first = Self::new(table, 1, Nanos::MAX, 0);
-        Self { room: if shards == 1 { first.room } else { 0 }, ..first }
+    pub fn depth(&self) -> u32 {
+        self.stretch.ilog2()
+    }
+
+    pub fn first_hash(&self) -> u32 {
+        self.first_hash
+    }
+
+    /// The lowest hash whose home is `bucket` or later. Past the last bucket that is the next
+    /// shard's first hash, if there is a next.
+    pub fn first_hash_of(&self, bucket: usize) -> Option<u32> {
+        let offset =
+            ((bucket as u64) << (u32::BITS - self.depth())).div_ceil(self.buckets.len() as u64);
+        (u64::from(self.first_hash) + offset).try_into().ok()
+    }
+
+    /// How many entries it is meant for.
+    pub fn room(&self) -> usize {
+        self.buckets.len() * ENTRIES_IN_TEN_BUCKETS / 10
+    }
+
+    /// Counts the lanes that are taken.
+    pub fn occupied(&self) -> usize {
+        self.buckets.iter().map(|bucket| bucket.control.load().taken().count()).sum()
+    }
+
+    pub fn is_sparse_with(&self, entries: usize) -> bool {
+        self.buckets.len() > 2 && entries < self.room() / 6
+    }
+
+    /// False if another thread was first. Relaxed, as below: the buckets' locks order the rest.
+    pub fn begin_resize(&self) -> bool {
+        !self.is_resizing() && !self.is_resizing.swap(true, Ordering::Relaxed)
+    }
+
+    pub fn cancel_resize(&self) {
+        self.is_resizing.store(false, Ordering::Relaxed);
+    }
+
+    pub fn is_resizing(&self) -> bool {
+        self.is_resizing.load(Ordering::Relaxed)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn ghosts(&self, hash: u32) -> Option<&GhostSet> {
+        self.ghosts.get()?.get(self.home(hash))
+    }
+
+    #[cold]
+    pub fn new_ghosts(&self, hash: u32) -> Option<&GhostSet> {
+        self.ghosts
+            .get_or_init(|| vec![GhostSet::default(); self.buckets.len()].into())
+            .get(self.home(hash))
+    }
+
+    /// Each bucket copies the ghosts of the old one that had most of its hashes, so some are lost.
+    pub fn inherit_ghosts(&self, old: &Self) {
+        let width = ((1_u64 << (u32::BITS - self.depth())) / self.buckets.len() as u64) as u32;
+        let inherit = |bucket| old.ghosts(self.first_hash_of(bucket)?.saturating_add(width / 2));
+        if old.ghosts.get().is_some() {
+            let sets =
+                (0..self.buckets.len()).map(|bucket| inherit(bucket).cloned().unwrap_or_default());
+            self.ghosts.get_or_init(|| sets.collect());
+        }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -194,10 +279,10 @@ impl<K, V> Generation<K, V> {
         &self.buckets
     }
 
-    /// Scales the hash's top bits, so any number of buckets works.
+    /// Scales the bits after those that name the shard, so any number of buckets works.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn home(&self, hash: u32) -> usize {
-        ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
+        ((u64::from(hash.wrapping_mul(self.stretch)) * self.buckets.len() as u64) >> 32) as usize
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -213,10 +298,20 @@ impl<K, V> Generation<K, V> {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn next(&self) -> Option<&Self> {
+    pub fn next(&self, hash: u32) -> Option<&Self> {
+        let next = &self.next[(hash.wrapping_mul(self.stretch) >> 31) as usize];
         // SAFETY: null, or a generation that is retired after this one is.
         // Acquire pairs with the Release that linked it.
-        unsafe { self.next.load(Ordering::Acquire).as_ref() }
+        unsafe { next.load(Ordering::Acquire).as_ref() }
+    }
+
+    /// # Safety
+    /// Both last for as long as any pin that has seen `self`.
+    pub unsafe fn set_next(&self, lower: &Self, upper: &Self) {
+        for (next, half) in self.next.iter().zip([lower, upper]) {
+            // Release: publishes the empty buckets.
+            next.store(ptr::from_ref(half).cast_mut(), Ordering::Release);
+        }
     }
 
     /// Shows `visit` each slot that may hold `hash`, until it breaks.
@@ -248,7 +343,7 @@ impl<K, V> Generation<K, V> {
         self.buckets[bucket].slots.iter().map(|slot| SlotRef { generation: self, slot })
     }
 
-    /// Every slot that may hold an entry whose home is one of the buckets `homes`.
+    /// Every slot that is taken and may hold an entry whose home is one of the buckets `homes`.
     pub fn slots_for(&self, homes: Range<usize>) -> impl Iterator<Item = SlotRef<'_, K, V>> {
         let (mut index, mut seen) = (homes.start, 0);
         let next_bucket = move || {
@@ -263,38 +358,49 @@ impl<K, V> Generation<K, V> {
             seen += 1;
             Some(index)
         };
-        std::iter::from_fn(next_bucket).flat_map(|bucket| self.slots(bucket))
+        std::iter::from_fn(next_bucket).flat_map(|index| {
+            let bucket = &self.buckets[index];
+            bucket
+                .control
+                .load()
+                .taken()
+                .map(|lane| SlotRef { generation: self, slot: &bucket.slots[lane] })
+        })
     }
 
     pub fn all_slots(&self) -> impl Iterator<Item = SlotRef<'_, K, V>> {
         (0..self.buckets.len()).flat_map(|bucket| self.slots(bucket))
     }
 
-    /// Fills the first vacant slot for `hash`. The caller has made sure that there is one.
+    /// Takes the first vacant lane for `hash`, if there is one within so many `buckets`.
     ///
-    /// # Safety
-    /// The caller holds the shard's lock. `link` is to an entry of this table with this hash,
-    /// and either it is frozen or the entry is new.
+    /// A lane is taken before its slot is filled: a scan, or a lookup that saw the lane's last
+    /// fingerprint, may remove the entry and clear the fingerprint as soon as it is linked.
     #[inline]
-    pub unsafe fn fill(&self, hash: u32, link: SlotValue<K, V>) -> SlotRef<'_, K, V> {
-        let (mut index, mut bucket) = (self.home(hash), self.home_bucket(hash));
-        loop {
-            if let Some(lane) = bucket.control.load().first_vacant() {
-                // The fingerprint first: a scan, or a lookup that saw the lane's last
-                // fingerprint, may remove the entry and clear the fingerprint as soon as it is linked.
-                bucket.control.set(lane, Fingerprint::of(hash));
-                bucket.slots[lane].0.store(link.0, Ordering::Release);
-                return SlotRef { generation: self, slot: &bucket.slots[lane] };
+    pub fn take_slot(&self, hash: u32, buckets: usize) -> Option<SlotRef<'_, K, V>> {
+        let (home, mut index) = (self.home(hash), self.home(hash));
+        for _ in 0..buckets.min(self.buckets.len()) {
+            let bucket = &self.buckets[index];
+            if let Some(lane) = bucket.control.take(Fingerprint::of(hash)) {
+                self.for_each_passed(home, index, AtomicControl::raise_overflow);
+                return Some(SlotRef { generation: self, slot: &bucket.slots[lane] });
             }
-            bucket.control.raise_overflow();
             index = self.after(index);
-            bucket = &self.buckets[index];
+        }
+        None
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn for_each_passed(&self, mut from: usize, to: usize, change: fn(&AtomicControl)) {
+        while from != to {
+            change(&self.buckets[from].control);
+            from = self.after(from);
         }
     }
 }
 
 impl<K, V> SlotRef<'_, K, V> {
-    /// Undoes `fill` for a slot that the caller has just emptied.
+    /// Undoes `take_slot`, for a slot that the caller has just emptied or has never filled.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn vacate(self, hash: u32) {
         let Self { generation, slot } = self;
@@ -303,10 +409,6 @@ impl<K, V> SlotRef<'_, K, V> {
         let bucket = &generation.buckets[index];
         let lane = (ptr::from_ref(slot).addr() - bucket.slots.as_ptr().addr()) / size_of_val(slot);
         bucket.control.clear(lane);
-        let mut passed = generation.home(hash);
-        while passed != index {
-            generation.buckets[passed].control.lower_overflow();
-            passed = generation.after(passed);
-        }
+        generation.for_each_passed(generation.home(hash), index, AtomicControl::lower_overflow);
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct HeldEntry<K, V> {
     was_loading: bool,
 }
 
-impl<K, V, L> Table<K, V, L> {
+impl<K, V> Table<K, V> {
     /// # Panics
     /// If an entry is of another table.
     pub fn hold(&self, entries: &[Found<'_, K, V>]) -> HeldEntries<'_, K, V> {
@@ -63,7 +63,7 @@ impl<K, V> HeldEntry<K, V> {
     }
 }
 
-impl<'g, K, V, L> Reader<'g, K, V, L> {
+impl<'g, K, V> Reader<'g, K, V> {
     /// The entry, if it is still its key's and has gained no value.
     pub fn find_unchanged(self, held: &HeldEntry<K, V>) -> Option<Found<'g, K, V>> {
         // The hold keeps the cell from being reused.

@@ -36,6 +36,14 @@ fn equal_by_arithmetic(left: u64, right: u64) -> u32 {
     (top_bits.wrapping_mul(GATHER) >> 56) as u32
 }
 
+impl std::ops::Not for Lanes {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self(!self.0)
+    }
+}
+
 impl Iterator for Lanes {
     type Item = usize;
 

@@ -5,105 +5,89 @@
 //!    the oldest, and the word at the chain's end is the truth.
 //! 2. Whoever makes a word terminal sees to it that the slot moves past that
 //!    entry. Anyone may help, and the thread whose CAS does it retires the entry.
-//! 3. Only the holder of a shard's lock fills a slot, so no key is there twice.
+//! 3. A key is added through the control word of its home bucket, so none is there twice.
 //! 4. A resize moves one slot at a time. Whoever meets a moved slot goes on in
 //!    the next generation, so it stops neither readers nor writers.
 
 #[cfg(feature = "internals")]
 mod check;
 mod control;
+mod directory;
 mod expiry;
 mod generation;
+mod ghosts;
 mod held;
 mod lanes;
-mod locked;
 mod reader;
 mod resize;
 mod scan;
 #[cfg(all(test, not(herdless_loom)))]
 mod tests;
+mod vacancy;
 mod writer;
 
-use std::ptr::{self, null_mut};
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use generation::{Generation, Hint};
+use directory::Directory;
+use generation::Generation;
+pub(crate) use ghosts::GhostSet;
 pub(crate) use held::{HeldEntries, HeldEntry};
-pub(crate) use locked::{Absence, Locked};
 pub(crate) use reader::{Candidate, Found, QuickLookup, Reader};
 pub(crate) use scan::Cursor;
+pub(crate) use vacancy::Refusal;
 pub(crate) use writer::Writer;
 
 use crate::raw::entry::{ChainStep, Entry, EntryRef, take_record};
-use crate::raw::reclaim::{
-    Arena, BriefPin, MemoryWait, Pin, RemovalListener, ViewPin, prefetch_to_write,
-};
-use crate::runtime::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, Ordering};
+use crate::raw::lock::SpinLock;
+use crate::raw::reclaim::{Arena, BriefPin, MemoryWait, Pin, RemovalListener, ViewPin};
+use crate::runtime::sync::{AtomicPtr, AtomicU64, AtomicUsize, Ordering, thread_local};
 use crate::runtime::time::Nanos;
 use crate::runtime::util::{Padded, contain_panic};
 
-/// The low bits of a hash, which pick the shard.
-const SHARD_BITS: u32 = 6;
-pub(crate) const MAX_SHARDS: usize = if cfg!(herdless_loom) { 8 } else { 1 << SHARD_BITS };
+/// Room for nine entries. The models reach a resize sooner with less.
+const FIRST_BUCKETS: usize = if cfg!(herdless_loom) { 1 } else { 2 };
 
-/// `L` is what else each shard keeps under its lock.
-pub(crate) struct Table<K, V, L> {
-    /// Each shard's generation, of whose `Arc` it owns one count; then nulls.
-    /// Kept inline and together, which saves a hit a dependent load.
-    current: [AtomicPtr<Generation<K, V>>; MAX_SHARDS],
-    /// Where each of those has its buckets.
-    hints: [Hint; MAX_SHARDS],
-    /// A power of two of them.
-    shards: Box<[Shard<L>]>,
-    /// One less than their number.
-    shard_mask: u32,
-    /// How many entries a shard is likely to end up with. Relaxed: a hint.
+thread_local! {
+    /// The id of the last entry that this thread added, or 0 before the first.
+    static LAST_ID: Cell<u16> = const { Cell::new(0) };
+}
+
+pub(crate) struct Table<K, V> {
+    /// The handle of `directory`, which readers use without its lock.
+    current: AtomicPtr<*const Generation<K, V>>,
+    /// No other table has had this one.
+    number: u64,
+    is_same_key: fn(&K, &K) -> bool,
+    /// How many entries the table is likely to end up with. Relaxed: a hint.
     expected: AtomicUsize,
     arena: Arena<K, V>,
+    directory: SpinLock<Directory<K, V>>,
+    /// Where the next thread's ids begin. Relaxed, and outside the shim: ids may repeat anyway.
+    first_id: std::sync::atomic::AtomicU16,
     /// No later than any group's deadline, so an idle table is skipped in one load.
     earliest: Padded<AtomicU64>,
 }
 
-/// What only writers touch. Aligned as `Padded` is.
-#[repr(C, align(128))]
-struct Shard<L> {
-    /// Slots filled so far. Relaxed: written under the lock, before the slot is.
-    admissions: AtomicU64,
-    /// Slots emptied so far, each counted after its fingerprint is cleared.
-    departures: AtomicU64,
-    lock: Mutex<L>,
-}
-
-impl<L> Shard<L> {
-    /// Under the lock, never less than the number of fingerprints set in the current generation.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn occupied(&self) -> usize {
-        // Acquire: a departure comes with its cleared fingerprint, and with its admission.
-        let departures = self.departures.load(Ordering::Acquire);
-        (self.admissions.load(Ordering::Relaxed) - departures) as usize
-    }
-}
-
-impl<K, V, L> Table<K, V, L> {
-    pub fn new(shards: usize, cores: usize, mut extra: impl FnMut() -> L) -> Self {
-        assert!(shards.is_power_of_two() && shards <= MAX_SHARDS);
-        let shard = |_| Shard {
-            admissions: AtomicU64::new(0),
-            departures: AtomicU64::new(0),
-            lock: Mutex::new(extra()),
-        };
-        let (count, shards) = (shards, (0..shards).map(shard).collect::<Box<[_]>>());
-        let first = Arc::new(Generation::first(shards.as_ptr().addr(), count));
-        let share = || Arc::into_raw(first.clone()).cast_mut();
-        let current = |shard| AtomicPtr::new(if shard < count { share() } else { null_mut() });
+impl<K, V> Table<K, V> {
+    pub fn new(cores: usize) -> Self
+    where
+        K: Eq,
+    {
+        static TABLES: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+        // Relaxed: the numbers only have to differ.
+        let number = TABLES.fetch_add(1, Ordering::Relaxed);
+        let first = Generation::new(number, (0, 0), FIRST_BUCKETS, Nanos::MAX);
+        let directory = Directory::new(vec![Arc::new(first)]);
         Self {
-            current: std::array::from_fn(current),
-            hints: std::array::from_fn(|_| Hint::default()),
-            shards,
-            shard_mask: count as u32 - 1,
+            current: AtomicPtr::new(directory.handle()),
+            number,
+            is_same_key: K::eq,
             expected: AtomicUsize::new(usize::MAX),
             arena: Arena::new(cores),
+            directory: SpinLock::new(directory),
+            first_id: 0.into(),
             earliest: Padded(AtomicU64::new(Nanos::MAX)),
         }
     }
@@ -122,14 +106,13 @@ impl<K, V, L> Table<K, V, L> {
     /// A change through another table's entry would link memory that this table frees.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn assert_owns(&self, found: Found<'_, K, V>) {
-        // No other living table has its shards at this address.
-        assert!(found.slot.generation.table == self.shards.as_ptr().addr());
+        assert!(found.slot.generation.table == self.number);
     }
 
     /// Says how many entries the table will hold when full, so that its last
     /// growth fits them closely. Allocates nothing.
     pub fn set_expected_len(&self, entries: usize) {
-        self.expected.store(entries / self.shards.len(), Ordering::Relaxed);
+        self.expected.store(entries, Ordering::Relaxed);
     }
 
     /// Keeps what waits to be freed in proportion to `capacity`, which is in the unit of the
@@ -139,51 +122,15 @@ impl<K, V, L> Table<K, V, L> {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn shard_count(&self) -> usize {
-        self.shards.len()
-    }
-
-    /// Shards are named by hash; the hashes `0..shard_count()` name each once.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn shard(&self, hash: u32) -> &Shard<L> {
-        // SAFETY: the mask is below the length.
-        unsafe { self.shards.get_unchecked((hash & self.shard_mask) as usize) }
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn current(&self, hash: u32) -> &AtomicPtr<Generation<K, V>> {
-        // SAFETY: the mask is below the number of shards, which `new` checked.
-        unsafe { self.current.get_unchecked((hash & self.shard_mask) as usize) }
-    }
-
-    /// About how many entries and placeholders the shard of `hash` holds.
-    #[inline]
-    pub fn occupied(&self, hash: u32) -> usize {
-        self.shard(hash).occupied()
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn hint(&self, hash: u32) -> &Hint {
-        &self.hints[(hash & self.shard_mask) as usize % MAX_SHARDS]
-    }
-
-    /// Starts to fetch the home bucket of `hash`. Needs no pin, so it can overlap one.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn prefetch_before_pin(&self, hash: u32) {
-        prefetch_to_write(self.hint(hash).home_bucket(hash));
-    }
-
-    /// Starts to fetch the lock of the shard of `hash`, and what lies beside it.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn prefetch_lock(&self, hash: u32) {
-        let lines = ptr::from_ref(self.shard(hash)).cast::<[u8; 64]>();
-        prefetch_to_write(lines);
-        prefetch_to_write(lines.wrapping_add(1));
-    }
-
-    /// Looks at what a shard keeps under its lock.
-    pub fn inspect<R>(&self, hash: u32, look: impl FnOnce(&L) -> R) -> R {
-        look(&self.shard(hash).lock.lock())
+    fn new_id(&self) -> u16 {
+        /// Odd, and large, so that threads which each add a few keys give them different ids.
+        const STRIDE: u16 = 2531;
+        let last = match LAST_ID.get() {
+            0 => self.first_id.fetch_add(STRIDE, Ordering::Relaxed),
+            last => last,
+        };
+        LAST_ID.set(last.wrapping_add(1));
+        last
     }
 
     /// The pin of one call. It concerns only this table.
@@ -201,7 +148,7 @@ impl<K, V, L> Table<K, V, L> {
     /// # Panics
     /// If `pin` is of another table.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn read<'g>(&'g self, pin: &'g Pin) -> Reader<'g, K, V, L> {
+    pub fn read<'g>(&'g self, pin: &'g Pin) -> Reader<'g, K, V> {
         assert!(self.arena.is_pinned_by(pin));
         Reader::new(self, pin)
     }
@@ -209,7 +156,7 @@ impl<K, V, L> Table<K, V, L> {
     /// Runs `write` under a pin. After that pin come the listener and the destructors of older
     /// garbage. It never sleeps.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn write<R>(&self, write: impl FnOnce(Writer<'_, K, V, L>) -> R) -> R {
+    pub fn write<R>(&self, write: impl FnOnce(Writer<'_, K, V>) -> R) -> R {
         self.arena.write(
             #[cfg_attr(not(debug_assertions), inline(always))]
             // SAFETY: the stripe is of this table's arena.
@@ -234,11 +181,9 @@ impl<K, V, L> Table<K, V, L> {
     }
 }
 
-impl<K, V, L> Drop for Table<K, V, L> {
+impl<K, V> Drop for Table<K, V> {
     fn drop(&mut self) {
-        for current in &self.current[..self.shards.len()] {
-            // SAFETY: the shard owns this count. Relaxed: `&mut self` is exclusive.
-            let generation = unsafe { Arc::from_raw(current.load(Ordering::Relaxed)) };
+        for generation in self.directory.get_mut().shards() {
             for slot in generation.all_slots() {
                 let mut next = slot.load().cell();
                 while let Some(cell) = next.take() {

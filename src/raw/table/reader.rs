@@ -2,25 +2,26 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::Table;
 use super::control::Fingerprint;
+use super::directory::look_up;
 use super::generation::{Generation, SlotRef, SlotValue};
+use super::{GhostSet, Table};
 use crate::raw::entry::{EntryRef, Live, State};
 use crate::raw::reclaim::{Pin, prefetch, prefetch_to_write};
 use crate::runtime::sync::Ordering;
 
 /// A table, and a pin that lasts for `'g`.
-pub(crate) struct Reader<'g, K, V, L> {
-    pub(super) table: &'g Table<K, V, L>,
+pub(crate) struct Reader<'g, K, V> {
+    pub(super) table: &'g Table<K, V>,
 }
 
-impl<K, V, L> Clone for Reader<'_, K, V, L> {
+impl<K, V> Clone for Reader<'_, K, V> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<K, V, L> Copy for Reader<'_, K, V, L> {}
+impl<K, V> Copy for Reader<'_, K, V> {}
 
 /// A key's current entry as it was seen, and the slot that leads to it.
 pub(crate) struct Found<'g, K, V> {
@@ -42,12 +43,6 @@ impl<'g, K, V> Found<'g, K, V> {
         self.live
     }
 
-    /// As [`Reader::era`].
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn era(self) -> u16 {
-        self.slot.generation.era.load(Ordering::Relaxed)
-    }
-
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn entry(self) -> EntryRef<'g, K, V> {
         self.live.entry()
@@ -66,6 +61,13 @@ impl<'g, K, V> Found<'g, K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn value(self) -> Option<&'g V> {
         self.live.value()
+    }
+
+    /// The ghosts of the entry's home bucket. This makes its shard's if there are none yet.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn ghosts(self) -> Option<&'g GhostSet> {
+        let (generation, hash) = (self.slot.generation, self.entry().hash());
+        generation.ghosts(hash).or_else(|| generation.new_ghosts(hash))
     }
 
     /// The same key as it is now, or `None` if it has been removed.
@@ -93,12 +95,6 @@ impl<'g, K, V> Candidate<'g, K, V> {
         self.entry
     }
 
-    /// As [`Reader::era`].
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn era(&self) -> u16 {
-        self.slot.generation.era.load(Ordering::Relaxed)
-    }
-
     /// The key's current entry, or `None` if it was removed.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn resolve(&self) -> Option<Found<'g, K, V>> {
@@ -113,17 +109,27 @@ impl<'g, K, V> Candidate<'g, K, V> {
     }
 }
 
-impl<'g, K, V, L> Reader<'g, K, V, L> {
+impl<'g, K, V> Reader<'g, K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn new(table: &'g Table<K, V, L>, _pin: &'g Pin) -> Self {
+    pub(super) fn new(table: &'g Table<K, V>, _pin: &'g Pin) -> Self {
         Self { table }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn generation(self, hash: u32) -> &'g Generation<K, V> {
-        // SAFETY: a generation is retired only after it stops being current,
-        // and we are pinned. Acquire pairs with the Release that made it current.
-        unsafe { &*self.table.current(hash).load(Ordering::Acquire) }
+        // SAFETY: a directory is retired only after it stops being current, and we are pinned.
+        // Acquire pairs with the store that made it current.
+        unsafe { look_up(self.table.current.load(Ordering::Acquire), hash) }
+    }
+
+    pub(super) fn is_current(self, generation: &Generation<K, V>) -> bool {
+        std::ptr::eq(self.generation(generation.first_hash()), generation)
+    }
+
+    pub(super) fn shards(self) -> impl Iterator<Item = &'g Generation<K, V>> {
+        std::iter::successors(Some(self.generation(0)), move |shard| {
+            Some(self.generation(shard.first_hash_of(shard.buckets().len())?))
+        })
     }
 
     /// What the slot holds now, and the entry that it links, frozen or not.
@@ -192,23 +198,24 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
             );
             match search {
                 Break(found) => return Some(found),
-                Continue(()) if moved => generation = generation.next()?,
+                Continue(()) if moved => generation = generation.next(hash)?,
                 Continue(()) => return None,
             }
         }
     }
 
-    /// The era of the shard of `hash`, as [`show_era`](Self::show_era) left it.
+    /// The ghosts of the home bucket of `hash`, unless its shard has none yet.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn era(self, hash: u32) -> u16 {
-        self.generation(hash).era.load(Ordering::Relaxed)
+    pub fn ghosts(self, hash: u32) -> Option<&'g GhostSet> {
+        self.generation(hash).ghosts(hash)
     }
 
-    /// Shows readers the era of the shard of `hash`. A resize may lose it, which costs only
-    /// accuracy.
-    #[inline]
-    pub fn show_era(self, hash: u32, era: u16) {
-        self.generation(hash).era.store(era, Ordering::Relaxed);
+    /// Starts to fetch what evicting or adding a key with this hash will write.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn prefetch_to_change(self, hash: u32) {
+        let generation = self.generation(hash);
+        prefetch_to_write(generation.home_bucket(hash));
+        generation.ghosts(hash).inspect(|&ghosts| prefetch_to_write(ghosts));
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -221,22 +228,23 @@ impl<'g, K, V, L> Reader<'g, K, V, L> {
         prefetch_to_write(self.generation(hash).home_bucket(hash));
     }
 
-    /// The buckets that a lookup visits, summed over a shard's entries and over
-    /// its buckets as the home of a miss, each with the number of cases.
+    /// The mean number of buckets that a hit visits, and that a miss does.
     #[cfg(feature = "internals")]
-    pub fn probe_lengths(self, shard: u32) -> [(usize, usize); 2] {
-        let generation = self.generation(shard);
-        let buckets = generation.buckets();
-        let (mut hits, mut misses) = ((0, 0), (0, buckets.len()));
-        for index in 0..buckets.len() {
-            for entry in generation.slots(index).filter_map(|slot| self.load(slot).1) {
-                hits.0 +=
-                    1 + (index + buckets.len() - generation.home(entry.hash())) % buckets.len();
-                hits.1 += 1;
+    pub fn probe_lengths(self) -> (f64, f64) {
+        let (mut hits, mut misses) = ((0, 0), (0, 0));
+        for generation in self.shards() {
+            let buckets = generation.buckets();
+            for index in 0..buckets.len() {
+                for entry in generation.slots(index).filter_map(|slot| self.load(slot).1) {
+                    let home = generation.home(entry.hash());
+                    hits =
+                        (hits.0 + 1 + (index + buckets.len() - home) % buckets.len(), hits.1 + 1);
+                }
+                let onward = buckets[index..].iter().chain(&buckets[..index]);
+                let passed = onward.take_while(|b| b.control.load().has_overflowed()).count();
+                misses = (misses.0 + 1 + passed, misses.1 + 1);
             }
-            let onward = buckets[index..].iter().chain(&buckets[..index]);
-            misses.0 += 1 + onward.take_while(|b| b.control.load().has_overflowed()).count();
         }
-        [hits, misses]
+        (hits.0 as f64 / hits.1 as f64, misses.0 as f64 / misses.1 as f64)
     }
 }

@@ -1,17 +1,22 @@
 //! Visiting every entry, a few to a pin.
 //!
-//! A scan goes through each shard in the order of the hashes. That order is the same in every
-//! generation, so a resize between two steps neither hides an entry nor shows it twice.
+//! A scan goes in the order of the hashes. That order is the same in every generation, so a resize
+//! between two steps neither hides an entry nor shows it twice.
 
 use super::generation::Generation;
 use super::{Found, Reader, Table};
+use crate::runtime::sync::wait_until;
 
 /// How far a scan has come.
-#[derive(Default)]
 pub(crate) struct Cursor {
-    shard: u32,
-    /// The lowest hash that the shard's steps have not covered.
-    hash: u32,
+    /// The lowest hash that the steps have not covered, if there is one.
+    next: Option<u32>,
+}
+
+impl Default for Cursor {
+    fn default() -> Self {
+        Self { next: Some(0) }
+    }
 }
 
 /// How many of `parts` buckets or groups one step takes. A small share, since a listener or
@@ -20,34 +25,28 @@ pub(super) fn step_len(parts: usize) -> usize {
     (parts / 64).clamp(1, 16)
 }
 
-impl<K, V, L> Table<K, V, L> {
+impl<K, V> Table<K, V> {
     pub fn is_scanned(&self, cursor: &Cursor) -> bool {
-        cursor.shard as usize >= self.shard_count()
+        cursor.next.is_none()
     }
 }
 
-impl<'g, K, V, L> Reader<'g, K, V, L> {
+impl<'g, K, V> Reader<'g, K, V> {
     /// The live entries of the next few buckets, or `None` if the scan is over. A key that is
     /// there throughout the scan is listed exactly once, and any other at most once.
     ///
-    /// Waits for a resize, so no shard's lock may be held.
+    /// Waits for a resize.
     pub fn scan_step(self, cursor: &mut Cursor) -> Option<Vec<Found<'g, K, V>>> {
-        if self.table.is_scanned(cursor) {
-            return None;
-        }
-        let Cursor { shard, hash: from } = *cursor;
+        let from = cursor.next?;
         loop {
-            let generation = self.generation(shard);
+            let generation = self.generation(from);
             let (first, len) = (generation.home(from), generation.buckets().len());
             let end = len.min(first + step_len(len));
             let Some(mut entries) = self.entries_at_home(generation, from, end) else {
-                self.table.inspect(shard, |_| ());
+                wait_until(|| !self.is_current(generation));
                 continue;
             };
-            *cursor = match u32::try_from(((end as u64) << 32).div_ceil(len as u64)) {
-                Ok(hash) => Cursor { shard, hash },
-                Err(_) => Cursor { shard: shard + 1, hash: 0 },
-            };
+            cursor.next = generation.first_hash_of(end);
             // A key that left and came back may have been met twice. Its first entry is gone now.
             entries.retain_mut(|found| found.again().map(|now| *found = now).is_some());
             return Some(entries);

@@ -5,8 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use super::{Found, HeldEntries, Locked, Reader, Table, Writer};
+use super::vacancy::Vacancy;
+use super::{Cursor, Found, HeldEntries, Reader, Refusal, Table, Writer};
 use crate::raw::entry::{Content, EntryRef, State};
+use crate::raw::lock::{LockMode, SpinGuard, SpinLock};
 use crate::raw::reclaim::{BriefPin, LazyArray, Pin, ViewPin};
 use crate::raw::state::Raced;
 use crate::value::flight::{Flight, Grant, Work};
@@ -16,12 +18,12 @@ use crate::value::removal::RemovalCause;
 
 /// Its count shows whether each copy is dropped once.
 type Value = Arc<()>;
-type TestTable = Table<u32, Value, ()>;
+type TestTable = Table<u32, Value>;
 
 const STAMP: &Stamp = &Stamp { born: 0, until: 10, gone_at: 10, weight: 1, tail: None };
 
 fn table() -> TestTable {
-    Table::new(2, 1, || ()).with_listener(Some(Box::new(|_, _, _| ())))
+    Table::new(1).with_listener(Some(Box::new(|_, _, _| ())))
 }
 
 fn flight() -> Arc<Flight<Value>> {
@@ -33,15 +35,21 @@ fn loading(flight: &Arc<Flight<Value>>) -> History<Value> {
     History::of(None).with_loads([Load::new(flight.clone())])
 }
 
-/// A key is its own hash.
+fn hash(key: u32) -> u32 {
+    key.wrapping_mul(0x9e37_79b9)
+}
+
 fn admit(table: &TestTable, key: u32, content: Content<'_, Value>) {
     table.write(|writer| {
-        writer.lock(key).admit(key, content, 0, 10);
+        let Ok(vacancy) = writer.vacancy(hash(key), &key, LockMode::Wait) else {
+            panic!("present")
+        };
+        vacancy.fill(key, content, 0, 10);
     });
 }
 
-fn find(reader: Reader<'_, u32, Value, ()>, key: u32) -> Found<'_, u32, Value> {
-    reader.find(key, |_| true).unwrap()
+fn find(reader: Reader<'_, u32, Value>, key: u32) -> Found<'_, u32, Value> {
+    reader.find(hash(key), |_| true).unwrap()
 }
 
 fn panics<R>(work: impl FnOnce() -> R) -> bool {
@@ -74,7 +82,7 @@ fn every_change_refuses_an_entry_of_another_table() {
         assert!(panics(|| writer.replace(stored, (1, value.clone()), STAMP, 0, None)));
         assert!(panics(|| writer.remove(stored)));
         assert!(panics(|| writer.tell_listener(stored, RemovalCause::Replaced)));
-        assert!(panics(|| writer.lock(2).fill(placeholder, value.clone(), 10, 10)));
+        assert!(panics(|| writer.fill(placeholder, value.clone(), 10, 10)));
     });
 
     for (key, before) in [(1, stored), (2, placeholder)] {
@@ -98,7 +106,7 @@ fn a_found_entry_wins_one_change_and_loses_every_later_one() {
         let history = Some(&loading(&flight));
         assert!(writer.replace(found, (1, value.clone()), STAMP, 0, history).is_err());
         assert!(writer.replace(found, (1, value.clone()), STAMP, 0, None).is_err());
-        assert!(writer.lock(1).fill(found, value.clone(), 10, 10).is_err());
+        assert!(writer.fill(found, value.clone(), 10, 10).is_err());
         assert!(found.again().is_none() && matches!(found.state(), State::FirstLoad(_)));
     });
     drop(table);
@@ -106,16 +114,15 @@ fn a_found_entry_wins_one_change_and_loses_every_later_one() {
 }
 
 #[test]
-fn only_a_placeholder_is_filled_and_only_under_its_own_lock() {
+fn only_a_placeholder_is_filled_and_only_once() {
     let (table, first, second) = (table(), Value::default(), Value::default());
     admit(&table, 1, Content::Placeholder(&flight()));
     table.write(|writer| {
         let placeholder = find(*writer, 1);
-        assert!(panics(|| writer.lock(0).fill(placeholder, second.clone(), 10, 10)));
-        assert!(writer.lock(1).fill(placeholder, first.clone(), 10, 10).is_ok());
+        assert!(writer.fill(placeholder, first.clone(), 10, 10).is_ok());
         let filled = find(*writer, 1);
         for found in [placeholder, filled] {
-            assert!(writer.lock(1).fill(found, second.clone(), 10, 10).is_err());
+            assert!(writer.fill(found, second.clone(), 10, 10).is_err());
         }
         assert!(placeholder.value().is_none() && Arc::ptr_eq(filled.value().unwrap(), &first));
     });
@@ -187,11 +194,53 @@ fn an_entry_found_before_a_resize_is_changed_in_the_new_generation() {
             table.write(|inner| inner.replace(found, (1, value.clone()), STAMP, 0, None).is_ok())
         );
         outer.remove(found.again().unwrap()).unwrap();
-        assert!(outer.find(1, |_| true).is_none());
+        assert!(outer.find(hash(1), |_| true).is_none());
     });
-    assert_eq!(table.occupied(0) + table.occupied(1), 198);
+    assert_eq!(table.read(&table.pin()).shards().map(|shard| shard.occupied()).sum::<usize>(), 198);
     drop(table);
     assert_eq!(Arc::strong_count(&value), 1);
+}
+
+#[test]
+fn a_vacancy_that_is_dropped_leaves_no_trace() {
+    let table = table();
+    table.write(|writer| {
+        for key in 0..100 {
+            // The first takes the home bucket by one CAS, and its twins go by the lock.
+            drop(writer.vacancy(0, &key, LockMode::Try).ok().unwrap());
+            let vacancy = writer.vacancy(0, &key, LockMode::Try).ok().unwrap();
+            assert!(writer.vacancy(0, &key, LockMode::Try).is_err_and(|it| it == Refusal::Busy));
+            vacancy.fill(key, Content::Value(Value::default(), STAMP), 0, 10);
+            assert!(writer.vacancy(0, &key, LockMode::Try).is_err_and(|it| it == Refusal::Present));
+        }
+        assert_eq!(writer.generation(0).occupied(), 100);
+    });
+}
+
+#[test]
+fn shards_split_as_they_grow_however_uneven_the_hashes() {
+    for crowded in [0, 1 << 31] {
+        let (table, keys) = (Table::<u32, ()>::new(1), 0..50_000);
+        let hash = |key: u32| hash(key) | if key % 8 > 0 { crowded } else { 0 };
+        for key in keys.clone() {
+            table.write(|writer| {
+                let vacancy = writer.vacancy(hash(key), &key, LockMode::Wait).ok().unwrap();
+                vacancy.fill(key, Content::Value((), STAMP), 0, 10);
+                writer.reserve(hash(key), key as usize, LockMode::Wait);
+            });
+        }
+        let pin = table.pin();
+        let reader = table.read(&pin);
+        assert!(reader.shards().all(|shard| shard.room() < 40_000));
+        assert!(
+            keys.clone().all(|key| reader.find(hash(key), |it| *it.entry().key() == key).is_some())
+        );
+        let mut cursor = Cursor::default();
+        assert_eq!(
+            std::iter::from_fn(|| reader.scan_step(&mut cursor)).flatten().count(),
+            keys.len()
+        );
+    }
 }
 
 /// Compiles only if none of the types has the trait: for one that has, two impls would apply.
@@ -210,9 +259,10 @@ macro_rules! assert_not {
 
 type SendOnly = std::cell::Cell<u8>;
 
-assert_not!(Send: Pin, Writer<'_, u8, u8, ()>, Locked<'_, u8, u8, ()>, EntryRef<'_, u8, u8>);
-assert_not!(Sync: Pin, Writer<'_, u8, u8, ()>, Locked<'_, u8, u8, ()>, EntryRef<'_, u8, u8>);
+assert_not!(Send: Pin, Writer<'_, u8, u8>, Vacancy<'_, u8, u8>, EntryRef<'_, u8, u8>);
+assert_not!(Sync: Pin, Writer<'_, u8, u8>, Vacancy<'_, u8, u8>, EntryRef<'_, u8, u8>);
+assert_not!(Send: Table<Rc<u8>, u8>, Table<u8, Rc<u8>>, LazyArray<Rc<u8>>);
+assert_not!(Sync: Table<SendOnly, u8>, Table<u8, SendOnly>, LazyArray<SendOnly>);
+assert_not!(Sync: SpinLock<Rc<u8>>, SpinGuard<'_, SendOnly>);
+assert_not!(Send: Reader<'_, u8, SendOnly>, HeldEntries<'_, u8, SendOnly>);
 assert_not!(Send: BriefPin<'_>, ViewPin<'_>);
-assert_not!(Send: Table<Rc<u8>, u8, ()>, Table<u8, Rc<u8>, ()>, LazyArray<Rc<u8>>);
-assert_not!(Sync: Table<SendOnly, u8, ()>, Table<u8, SendOnly, ()>, LazyArray<SendOnly>);
-assert_not!(Send: Reader<'_, u8, SendOnly, ()>, HeldEntries<'_, u8, SendOnly>);

@@ -13,7 +13,6 @@ use crate::raw::entry::{
 };
 use crate::raw::reclaim::{RemovalNotice, RetiredRecord, StripeRef};
 use crate::raw::state::{Raced, Word};
-use crate::runtime::sync::Ordering;
 use crate::runtime::time::Nanos;
 use crate::value::flight::Flight;
 use crate::value::history::History;
@@ -21,21 +20,21 @@ use crate::value::lifetime::Stamp;
 use crate::value::removal::RemovalCause;
 
 /// A reader that may also allocate and retire. It panics if given an entry of another table.
-pub(crate) struct Writer<'g, K, V, L> {
-    reader: Reader<'g, K, V, L>,
+pub(crate) struct Writer<'g, K, V> {
+    reader: Reader<'g, K, V>,
     pub(super) stripe: StripeRef<'g, K, V>,
 }
 
-impl<K, V, L> Clone for Writer<'_, K, V, L> {
+impl<K, V> Clone for Writer<'_, K, V> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<K, V, L> Copy for Writer<'_, K, V, L> {}
+impl<K, V> Copy for Writer<'_, K, V> {}
 
-impl<'g, K, V, L> Deref for Writer<'g, K, V, L> {
-    type Target = Reader<'g, K, V, L>;
+impl<'g, K, V> Deref for Writer<'g, K, V> {
+    type Target = Reader<'g, K, V>;
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref(&self) -> &Self::Target {
@@ -43,11 +42,11 @@ impl<'g, K, V, L> Deref for Writer<'g, K, V, L> {
     }
 }
 
-impl<'g, K, V, L> Writer<'g, K, V, L> {
+impl<'g, K, V> Writer<'g, K, V> {
     /// # Safety
     /// `stripe` is of the arena of the reader's table.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) unsafe fn new(reader: Reader<'g, K, V, L>, stripe: StripeRef<'g, K, V>) -> Self {
+    pub(super) unsafe fn new(reader: Reader<'g, K, V>, stripe: StripeRef<'g, K, V>) -> Self {
         Self { reader, stripe }
     }
 
@@ -180,7 +179,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         /// # Safety
         /// As for `retire_record`.
         #[cold]
-        unsafe fn retire<K, V, L>(writer: Writer<'_, K, V, L>, word: Word) {
+        unsafe fn retire<K, V>(writer: Writer<'_, K, V>, word: Word) {
             // SAFETY: the caller's.
             unsafe { writer.retire_named_by(word) };
         }
@@ -239,8 +238,6 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         }
         if next.unfrozen_cell().is_none() {
             slot.vacate(entry.hash());
-            // Release: see `Shard::occupied`.
-            self.table.shard(entry.hash()).departures.fetch_add(1, Ordering::Release);
         }
         // SAFETY: an entry has one link that is not frozen, and our CAS removed
         // it. Entries before it in the chain were unlinked earlier.
@@ -255,7 +252,7 @@ impl<'g, K, V, L> Writer<'g, K, V, L> {
         let mut generation: &Generation<K, V> = slot.generation;
         // SAFETY: the caller's.
         let mut moved = unsafe { self.help_unlink(slot) };
-        while moved && let Some(next) = generation.next() {
+        while moved && let Some(next) = generation.next(hash) {
             (generation, moved) = (next, false);
             let _: ControlFlow<()> = next.probe(hash, |slot| {
                 // SAFETY: a later generation of the same table.

@@ -13,17 +13,22 @@ use super::{Word, steps};
 use crate::atomic::Operation;
 
 #[derive(Default)]
-struct Parked(RefCell<Vec<Thread>>);
+pub(super) struct Parked(RefCell<Vec<Thread>>);
 
 impl Parked {
-    fn park(&self) {
+    pub fn park(&self) {
         self.0.borrow_mut().push(thread::current());
         steps::record(Event::Stop);
         thread::park();
         steps::record(Event::Resume);
     }
 
-    fn wake_all(&self) {
+    /// For those that a failed model has left behind.
+    pub fn forget(&self) {
+        self.0.take();
+    }
+
+    pub fn wake_all(&self) {
         self.0.take().iter().for_each(Thread::unpark);
     }
 }

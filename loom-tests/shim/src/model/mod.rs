@@ -30,6 +30,7 @@ pub mod primitives {
 
     pub use super::epoch::frees_memory;
     pub use super::statics::{LazyLock, LocalKey};
+    pub use super::word::wait_until;
     pub use crate::modelled_thread_local as thread_local;
 
     pub fn fence(order: Ordering) {
@@ -39,8 +40,8 @@ pub mod primitives {
         }
     }
 
-    // Loom's own versions prune executions so that a spin can end. The crate's
-    // spins are all bounded, and one that is not runs into the limit on steps.
+    // Loom's own versions prune executions so that a spin can end. The crate's other spins
+    // than `wait_until` are all bounded, and one that is not runs into the limit on steps.
     pub fn spin_loop() {}
     pub fn yield_now() {}
 

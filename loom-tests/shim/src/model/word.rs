@@ -12,6 +12,7 @@ use ahash::AHashSet;
 use loom::sync::atomic::AtomicUsize;
 
 use super::control::{THREADS, current_thread, is_racing};
+use super::lock::Parked;
 use super::search::{Event, History, UNWRITTEN};
 use super::steps;
 use crate::atomic::Operation;
@@ -52,10 +53,39 @@ struct Memory {
 thread_local! {
     static MEMORY: RefCell<Memory> = RefCell::default();
     static STALE_LOADS: Cell<bool> = const { Cell::new(true) };
+    /// While set, a load is no step, and reads the last write.
+    static IS_PEEKING: Cell<bool> = const { Cell::new(false) };
+    /// One bit for each thread whose loads are steps that read the last write.
+    static CATCHING_UP: Cell<u8> = const { Cell::new(0) };
+    static SPINNERS: Parked = Parked::default();
+}
+
+/// A spin, without the rounds that change nothing: the thread parks until `is_ready` holds of the
+/// last writes, and then reads those. So a spin that cannot end is a deadlock that loom reports.
+pub fn wait_until(mut is_ready: impl FnMut() -> bool) {
+    assert!(is_racing() || is_ready(), "a lone thread waits for ever");
+    while is_racing() {
+        IS_PEEKING.set(true);
+        let seems_ready = is_ready();
+        IS_PEEKING.set(false);
+        if !seems_ready {
+            SPINNERS.with(Parked::park);
+            continue;
+        }
+        let this_thread = 1 << current_thread();
+        CATCHING_UP.set(CATCHING_UP.get() | this_thread);
+        let is_over = is_ready();
+        CATCHING_UP.set(CATCHING_UP.get() & !this_thread);
+        if is_over {
+            break;
+        }
+    }
 }
 
 pub(super) fn start_model(stale_loads: bool) {
     MEMORY.take();
+    CATCHING_UP.set(0);
+    SPINNERS.with(Parked::forget);
     STALE_LOADS.set(stale_loads);
 }
 
@@ -141,8 +171,9 @@ impl Word {
     pub fn load(&self, order: Ordering) -> u64 {
         // A copy, in case this memory is reused while the thread waits for its turn.
         let this = Self(self.0);
-        let Some(word) = this.touch(false) else { return this.latest() };
-        if !STALE_LOADS.get() {
+        let word = this.touch(false).filter(|_| !IS_PEEKING.get());
+        let Some(word) = word else { return this.latest() };
+        if !STALE_LOADS.get() || CATCHING_UP.get() & 1 << current_thread() != 0 {
             steps::take_turns();
             if !steps::is_cut() {
                 word.read_last(order);
@@ -170,7 +201,12 @@ impl Word {
         won: Ordering,
         lost: Ordering,
     ) -> Result<u64, u64> {
-        self.change(won, Some(lost), |seen| (seen == old).then_some(new))
+        let result = self.change(won, Some(lost), |seen| (seen == old).then_some(new));
+        // Loom takes SeqCst for AcqRel, and would let a SeqCst load that follows go first.
+        if won == Ordering::SeqCst && result.is_ok() {
+            super::primitives::fence(won);
+        }
+        result
     }
 
     /// One read-modify-write. Without `lost`, the caller learns nothing from a
@@ -197,6 +233,9 @@ impl Word {
                 (None, None) => steps::refused(),
             }
             steps::end_step();
+        }
+        if new.is_some() {
+            SPINNERS.with(Parked::wake_all);
         }
         new.map(|_| old).ok_or(old)
     }
