@@ -20,7 +20,7 @@ pub enum Part {
     Plain,
     /// read, views, the batch reads and count_hits
     Calls,
-    /// 10 thousand and a million entries
+    /// A million entries
     Scale,
     /// Percentiles beside busy writers, during growth and while filling to ten million entries
     Latency,

@@ -25,7 +25,8 @@ const REQUESTS: usize = 1 << 19;
 const SEGMENT: usize = 1 << 16;
 /// Requests that a thread takes at a time: few, so that threads keep close to the trace's order.
 const BATCH: usize = 128;
-const LOAD_MICROS: [u64; 2] = [0, 2];
+/// What a load takes, in µs, and the processes for that. A slow loader steadies the figures.
+const LOADERS: [(u64, usize); 2] = [(0, ROUNDS), (2, 1)];
 
 /// What one cache did with a whole trace.
 #[derive(Clone, Copy, Default)]
@@ -41,34 +42,33 @@ pub fn row(trace: &str, micros: u64, threads: usize) -> String {
 
 pub fn plan(context: &Context) -> Result<Vec<Job>> {
     let mut jobs = Vec::new();
-    for source in context.traces(Columns::Key)? {
-        let entrants = context.paired(|name| matches!(name, HERDLESS | MOKA | SCC));
-        let thread_counts = context.options.threads_or(&[2]);
-        jobs.push(Job::new(&source.name.clone(), ROUNDS, move |seed| {
-            let trace = source.load(REQUESTS)?;
-            // A power of two, because scc rounds its capacity up to one.
-            let capacity = (trace.distinct_keys / 20).max(256).next_power_of_two();
-            let requests = trace.keys.len() as f64;
-            let mut figures = Vec::new();
-            for &threads in &thread_counts {
-                for micros in LOAD_MICROS {
+    for (micros, rounds) in LOADERS {
+        for source in context.traces(Columns::Key)? {
+            let entrants = context.paired(|name| matches!(name, HERDLESS | MOKA | SCC));
+            let thread_counts = context.options.threads_or(&[2]);
+            jobs.push(Job::new(&source.name.clone(), rounds, move |seed| {
+                let trace = source.load(REQUESTS)?;
+                let measure = |&threads: &usize| {
+                    // A power of two, because scc rounds its capacity up to one.
+                    let capacity = (trace.distinct_keys / 20).max(256).next_power_of_two();
                     let op = Op::Load(Duration::from_micros(micros));
                     let outcomes = replay(&entrants, &trace.keys, capacity, op, threads, seed);
                     let row = row(&source.name, micros, threads);
-                    let mut rates = Vec::new();
+                    let requests = trace.keys.len() as f64;
+                    let (mut rates, mut loads) = (Vec::new(), Vec::new());
                     for (Entrant { name, .. }, outcome) in entrants.iter().zip(outcomes) {
                         let seconds = outcome.busy.as_secs_f64() / threads as f64;
                         rates.push((*name, vec![requests / seconds]));
                         if micros != 0 && *name != OWN_HASHER {
                             let percent = 100.0 * outcome.loads as f64 / requests;
-                            figures.push(Figure::new(&format!("{LOADS} {row}"), name, percent));
+                            loads.push(Figure::new(&format!("{LOADS} {row}"), name, percent));
                         }
                     }
-                    figures.extend(ratios(&row, &rates));
-                }
-            }
-            Ok(figures)
-        }));
+                    [loads, ratios(&row, &rates)].concat()
+                };
+                Ok(thread_counts.iter().flat_map(measure).collect())
+            }));
+        }
     }
     Ok(jobs)
 }

@@ -2,9 +2,9 @@
 
 use crate::Context;
 use crate::common::driver::Op;
-use crate::common::workload::{self, Keys, MIXED, OVERWRITE, PLAIN, READ, Shape, Workload};
+use crate::common::workload::{self, CHURN, Keys, MIXED, OVERWRITE, PLAIN, READ, Shape, Workload};
 use crate::jobs::{Job, ROUNDS};
-use crate::roster::{COUNTING, HERDLESS, MOKA, is_bounded};
+use crate::roster::{COUNTING, HERDLESS, MOKA, SCC, is_bounded};
 use crate::table::cores;
 
 fn job(
@@ -32,7 +32,13 @@ pub fn plain(context: &Context) -> Vec<Job> {
     let crowded = [&threads[..], &[4 * cores()]].concat();
     let job = |workload: Workload, threads: &[usize]| {
         let evicts = matches!(workload.keys, Keys::Evicting { .. });
-        job(context, workload, threads, |name| name != COUNTING && (is_bounded(name) || !evicts))
+        let is_charted = [READ, OVERWRITE, CHURN].iter().any(|one| one.name == workload.name);
+        let keep = |name: &str| match name {
+            COUNTING => false,
+            HERDLESS | MOKA | SCC => true,
+            _ => is_charted && (is_bounded(name) || !evicts),
+        };
+        job(context, workload, threads, keep)
     };
     let text = Workload { shape: Shape::Text, ..MIXED };
     let threads_for = |one: Workload| if one.name == OVERWRITE.name { &crowded } else { &threads };
@@ -56,12 +62,7 @@ pub fn calls(context: &Context) -> Vec<Job> {
 
 /// Beside quick_cache alone, because filling the largest cache is most of the time.
 pub fn scale(context: &Context) -> Vec<Job> {
-    let cases = [
-        ("read 10k", READ, 10_000),
-        ("read 1M", READ, 1_000_000),
-        ("overwrite 10k", OVERWRITE, 10_000),
-        ("overwrite 1M", OVERWRITE, 1_000_000),
-    ];
+    let cases = [("read 1M", READ, 1_000_000), ("overwrite 1M", OVERWRITE, 1_000_000)];
     let job = |(name, like, entries)| {
         let workload = Workload { name, keys: Keys::Uniform(entries), ..like };
         job(context, workload, &[1, 2], |name| name == HERDLESS)
