@@ -3,6 +3,7 @@
 mod books;
 mod cap;
 mod checker;
+mod compaction;
 mod fast_path;
 mod fixture;
 mod invalidation;
@@ -112,6 +113,7 @@ fn main() {
     let families = [
         checker::models,
         reclaim::models,
+        compaction::models,
         pins::models,
         table::models,
         loads::models,

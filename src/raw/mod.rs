@@ -35,6 +35,10 @@
 //!
 //! A word that names a history or a flight owns one count of its `Arc`.
 //! The thread whose compare-and-swap displaces the word takes that count over, and retires it.
+//!
+//! A shared entry may also move to another cell, but only once no thread has a reference to it:
+//! see `table/compact.rs`. So nothing may keep the address of an entry that has a value past its
+//! pin or hold.
 
 #![allow(unsafe_code)]
 

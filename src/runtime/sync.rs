@@ -11,7 +11,7 @@ pub(crate) use real::*;
 #[cfg(not(herdless_loom))]
 mod real {
     pub(crate) use crossbeam_epoch::{Collector, Guard, LocalHandle};
-    pub(crate) use parking_lot::{Condvar, Mutex};
+    pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard};
     pub(crate) use std::hint::spin_loop;
     pub(crate) use std::sync::LazyLock;
     pub(crate) use std::sync::atomic::{

@@ -5,6 +5,7 @@
 mod failing_keys;
 mod long_pin;
 mod mixed_load;
+mod shrinking;
 
 use std::alloc::System;
 use std::sync::{Mutex, MutexGuard, PoisonError};

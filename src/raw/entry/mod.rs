@@ -188,6 +188,13 @@ impl<K, V> Entry<K, V> {
         }
     }
 
+    /// # Safety
+    /// `cell` holds an entry, which is not destroyed during the call.
+    pub(super) unsafe fn size_of(cell: NonNull<Self>) -> usize {
+        // SAFETY: the caller's.
+        unsafe { cell.as_ref() }.size()
+    }
+
     /// Drops the key, the value and the tail. A panic in one spares the others.
     ///
     /// # Safety

@@ -21,7 +21,7 @@ mod slots;
 mod stripe;
 mod views;
 
-pub(super) use arena::Arena;
+pub(super) use arena::{Arena, Compaction};
 pub(crate) use arena::{BriefPin, MemoryWait, Pin, ViewPin};
 pub(super) use batch::RetiredRecord;
 pub(super) use hold::EntryHold;

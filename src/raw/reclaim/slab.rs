@@ -6,9 +6,9 @@ use std::ptr::NonNull;
 const FIRST_CHUNK_BYTES: usize = 256;
 const LARGEST_CHUNK_BYTES: usize = 32 * 1024;
 const CACHE_LINE: usize = 64;
-/// Overwrites can empty a chunk and leave the number of free cells as it was, so
-/// one trim in this many looks anyway.
-const TRIMS_BETWEEN_LOOKS: u8 = 30;
+/// Moving entries is worth it for this much. The models and fuzzers get there with few.
+const SPARSE_BYTES: usize =
+    if cfg!(any(herdless_loom, fuzzing)) { 2048 } else { 8 * LARGEST_CHUNK_BYTES };
 
 /// The memory for one entry.
 pub(super) type CellPtr = NonNull<u8>;
@@ -36,7 +36,6 @@ pub(super) struct Slab {
     bytes: usize,
     /// How many free cells the last trim could not give back.
     stranded: usize,
-    trims_skipped: u8,
 }
 
 impl Slab {
@@ -60,6 +59,11 @@ impl Slab {
         self.bytes
     }
 
+    /// Whether most of its chunks' cells are free.
+    pub fn is_sparse(&self, cell: Layout) -> bool {
+        self.free.len() * cell.size() > SPARSE_BYTES.max(self.bytes / 2)
+    }
+
     /// Moves up to `count` free cells to `other`.
     pub fn give(&mut self, count: usize, other: &mut Self) {
         other.free.extend(self.free.drain(self.free.len().saturating_sub(count)..));
@@ -79,12 +83,10 @@ impl Slab {
     pub unsafe fn trim(&mut self, cell: Layout) {
         let (free, total) = (self.free.len(), self.bytes / cell.size());
         self.stranded = self.stranded.min(free);
-        self.trims_skipped = self.trims_skipped.saturating_add(1);
         let has_grown = free - self.stranded > total.saturating_sub(free) / 16;
-        if free <= total / 8 || !(has_grown || self.trims_skipped >= TRIMS_BETWEEN_LOOKS) {
+        if free <= total / 8 || !has_grown {
             return;
         }
-        self.trims_skipped = 0;
         self.free.sort_unstable();
         self.chunks.sort_unstable_by_key(|chunk| chunk.start);
         let mut kept = Vec::new();

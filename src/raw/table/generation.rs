@@ -20,10 +20,13 @@ pub(super) const GROUP: usize = 8;
 
 const FROZEN: usize = 1;
 const NO_ENTRY: usize = 2;
+/// See [`compact`](super::compact) for these two.
+const MARKED: usize = 4;
+const LEAVING: usize = MARKED | FROZEN;
 const EMPTY: usize = NO_ENTRY;
 const MOVED: usize = NO_ENTRY | 4;
 
-/// What a slot holds: a link to an entry, a frozen link, nothing, or the mark that its
+/// What a slot holds: a link to an entry, which may be frozen, marked or leaving; nothing; or the sign that its
 /// entry has moved to the next generation.
 pub(super) struct SlotValue<K, V>(*mut Entry<K, V>);
 
@@ -51,17 +54,35 @@ impl<K, V> SlotValue<K, V> {
         Self(self.0.map_addr(|address| address | FROZEN))
     }
 
-    /// The entry, frozen or not.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn cell(self) -> Option<NonNull<Entry<K, V>>> {
-        Self(self.0.map_addr(|address| address & !FROZEN)).unfrozen_cell()
+    pub fn marked(self) -> Self {
+        Self(self.0.map_addr(|address| address | MARKED))
     }
 
-    /// The entry, unless it is frozen: one test.
+    pub fn leaving(self) -> Self {
+        Self(self.0.map_addr(|address| address | LEAVING))
+    }
+
+    /// Whether it is marked or leaving. Its entry must then not be touched.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn is_compacting(self) -> bool {
+        self.0.addr() & (NO_ENTRY | MARKED) == MARKED
+    }
+
+    pub fn is_leaving(self) -> bool {
+        self.0.addr() & (NO_ENTRY | LEAVING) == LEAVING
+    }
+
+    /// The entry, whatever the link's flags.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn cell(self) -> Option<NonNull<Entry<K, V>>> {
+        Self(self.0.map_addr(|address| address & !(FROZEN | MARKED))).unfrozen_cell()
+    }
+
+    /// The entry, unless the link has a flag: one test.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn unfrozen_cell(self) -> Option<NonNull<Entry<K, V>>> {
         // SAFETY: a link without flags was made by `to`, from a `NonNull`.
-        (self.0.addr() & (FROZEN | NO_ENTRY) == 0)
+        (self.0.addr() & (FROZEN | MARKED | NO_ENTRY) == 0)
             .then(|| unsafe { NonNull::new_unchecked(self.0) })
     }
 
@@ -104,7 +125,8 @@ impl<K, V> Slot<K, V> {
     ///
     /// # Safety
     /// `from` links an entry, and `to` is one of: the same link; that link frozen, if the caller
-    /// is resizing; or what the entry's terminal word leads to, if `from` is not frozen.
+    /// is resizing; or what the entry's terminal word leads to, if `from` has no flag; or what a step of
+    /// [compaction](super::compact) puts there.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn swing(&self, from: SlotValue<K, V>, to: SlotValue<K, V>) -> bool {
         self.0.compare_exchange(from.0, to.0, Ordering::AcqRel, Ordering::Acquire).is_ok()

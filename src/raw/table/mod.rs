@@ -11,6 +11,7 @@
 
 #[cfg(feature = "internals")]
 mod check;
+mod compact;
 mod control;
 mod directory;
 mod expiry;
@@ -175,9 +176,13 @@ impl<K, V> Table<K, V> {
         self.arena.next_pause(wait)
     }
 
-    /// Frees what no reader can still see.
+    /// Frees what no reader can still see, and the chunks that few entries are left in.
     pub fn reclaim(&self) {
         self.arena.reclaim();
+        if let Some(compaction) = self.arena.begin_compaction() {
+            self.compact(compaction);
+            self.arena.reclaim();
+        }
     }
 }
 

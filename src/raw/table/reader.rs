@@ -1,4 +1,4 @@
-//! Lookups, which write nothing.
+//! Lookups, which write nothing unless they meet a compaction.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -139,6 +139,7 @@ impl<'g, K, V> Reader<'g, K, V> {
         slot: SlotRef<'g, K, V>,
     ) -> (SlotValue<K, V>, Option<EntryRef<'g, K, V>>) {
         let link = slot.load();
+        let link = if link.is_compacting() { self.settle_link(slot) } else { link };
         // SAFETY: we are pinned, and an entry is retired only once no slot links it.
         (link, link.cell().map(|cell| unsafe { EntryRef::new(cell) }))
     }

@@ -57,7 +57,7 @@ impl<K, V> Arena<K, V> {
         true
     }
 
-    fn advance(&self) {
+    pub(super) fn advance(&self) {
         let oldest_pin = |epoch| {
             let oldest_view = self.views.get().map_or(epoch, |views| views.oldest(epoch));
             oldest_view.min(self.readers.oldest_pin()).min(self.stripes.oldest_pin())
@@ -177,7 +177,7 @@ impl<K, V> Arena<K, V> {
         self.is_worth_a_wait(progress.sealed).then_some(pause)
     }
 
-    fn may_wait_for_this_thread(&self) -> bool {
+    pub(super) fn may_wait_for_this_thread(&self) -> bool {
         callback::is_inside(self.address())
             || self.readers.is_any_pinned_by_this_thread()
             || self.stripes.is_any_pinned_by_this_thread()
@@ -203,6 +203,7 @@ impl<K, V> Arena<K, V> {
         self.readers.visit().for_each(|visit| visit.close());
         self.views.get().inspect(|views| views.close_idle());
         self.holds.shrink();
+        self.end_compaction();
         for (slab, layout) in self.slabs.lock().iter_mut().zip(Entry::<K, V>::LAYOUTS) {
             // SAFETY: each slab has the cells of one size, and gets a cell once it is destroyed.
             unsafe { slab.trim(layout) };

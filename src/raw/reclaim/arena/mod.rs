@@ -1,6 +1,7 @@
 //! One cache's memory: its pins, a stripe for each writer, and what the stripes share.
 
 mod collect;
+mod compaction;
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -9,6 +10,8 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 pub(crate) use collect::MemoryWait;
+pub(in crate::raw) use compaction::Compaction;
+use compaction::Withheld;
 
 use super::backlog::Backlog;
 use super::epoch::Epochs;
@@ -20,6 +23,7 @@ use super::stripe::{SharedSlabs, Stripe};
 use super::views::{ViewGuard, Views};
 use super::{EntryHold, RemovalListener, StripeRef};
 use crate::raw::entry::{Entry, EntryRef};
+use crate::runtime::sync::Mutex;
 use crate::value::flight::Flight;
 use crate::value::history::History;
 use crate::value::lifetime::{Detail, Extras};
@@ -72,6 +76,7 @@ pub(in crate::raw) struct Arena<K, V> {
     backlog: Backlog,
     holds: Holds,
     slabs: SharedSlabs,
+    withheld: Mutex<Withheld>,
     pub listener: Option<RemovalListener<K, V>>,
 }
 
@@ -102,6 +107,7 @@ impl<K, V> Arena<K, V> {
             backlog: Backlog::new(),
             holds: Holds::default(),
             slabs: SharedSlabs::default(),
+            withheld: Mutex::default(),
             listener: None,
         }
     }
