@@ -62,6 +62,7 @@
 //! | `tokio` | `tokio_spawner`, and `Clock::tokio` for tests with paused time |
 //! | `metrics` | Each cache's statistics, reported to the `metrics` crate |
 //! | `tracing` | A span around each load, and events for what goes wrong |
+//! | `snapshot` | `Cache::save` and `Cache::restore`, which keep the values across a restart |
 //! | `redis`, `redis-tls`, `memcached` | The `remote` module, with which several processes share one load through that server |
 //! | `remote` | That module alone, for a server that you connect yourself |
 //! | `json` | That module, and a codec that stores its values as JSON |
@@ -69,7 +70,7 @@
 #![deny(unsafe_code)]
 
 mod api;
-#[cfg(feature = "remote")]
+#[cfg(any(feature = "remote", feature = "snapshot"))]
 mod codec;
 mod engine;
 mod load;
@@ -81,6 +82,8 @@ mod raw;
 #[cfg(feature = "remote")]
 pub mod remote;
 mod runtime;
+#[cfg(feature = "snapshot")]
+pub mod snapshot;
 mod value;
 
 pub use api::builder::{BuildError, Builder};
@@ -95,6 +98,8 @@ pub use runtime::task::Task;
 #[cfg(feature = "tokio")]
 pub use runtime::task::tokio_spawner;
 pub use runtime::time::{Clock, MockClock};
+#[cfg(feature = "snapshot")]
+pub use snapshot::Restore;
 pub use value::error::{ChainedError, LoadError};
 pub use value::item::{Item, Previous, Served, Source};
 pub use value::stats::Stats;

@@ -8,9 +8,9 @@ use std::panic::catch_unwind;
 use std::{env, fs};
 
 use arbitrary::Unstructured;
-use herdless_fuzz::{futures, model, table};
+use herdless_fuzz::{futures, model, snapshot, table};
 
-const USAGE: &str = "usage: random model|table|futures INPUTS";
+const USAGE: &str = "usage: random model|table|futures|snapshot INPUTS";
 
 fn main() -> Result<(), Box<dyn Error>> {
     let [_, target, inputs] = env::args().collect::<Vec<_>>().try_into().map_err(|_| USAGE)?;
@@ -18,6 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "model" => |mut input| input.arbitrary().map(model::run),
         "table" => |mut input| input.arbitrary().map(table::run),
         "futures" => |mut input| input.arbitrary().map(futures::run),
+        "snapshot" => |mut input| input.arbitrary().map(snapshot::run),
         _ => return Err(USAGE.into()),
     };
     for seed in 0..inputs.parse().map_err(|_| USAGE)? {

@@ -2,6 +2,7 @@
 
 pub mod futures;
 pub mod model;
+pub mod snapshot;
 pub mod table;
 
 use std::fmt;

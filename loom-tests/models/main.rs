@@ -16,6 +16,7 @@ mod parts;
 mod pins;
 mod polled;
 mod reclaim;
+mod restores;
 #[cfg(target_os = "linux")]
 mod stacks;
 mod state;
@@ -48,6 +49,9 @@ mod lazy_array;
 #[allow(dead_code)]
 #[path = "../../src/engine/update/queues.rs"]
 mod queues;
+#[allow(dead_code)]
+#[path = "../../src/engine/restores.rs"]
+mod restore_log;
 #[allow(dead_code)]
 #[path = "../../src/runtime/signal.rs"]
 mod signal;
@@ -125,6 +129,7 @@ fn main() {
         lease_word::models,
         cap::models,
         parts::models,
+        restores::models,
         updates::models,
         books::models,
         upkeep::models,

@@ -30,6 +30,7 @@ impl<K, V> Engine<K, V> {
     where
         Q: Equivalent<K> + ?Sized,
     {
+        self.restores.before_key_change(hash);
         self.change_if(hash, key, matches, |writer, found| {
             self.invalidate_found(writer, found).map(|()| !self.is_gone(found.live()))
         })
@@ -54,6 +55,7 @@ impl<K, V> Engine<K, V> {
     where
         Q: Equivalent<K> + ?Sized,
     {
+        self.restores.before_key_change(hash);
         self.table.write(|writer| {
             loop {
                 let found = find(*writer, hash, key)?;
@@ -73,6 +75,7 @@ impl<K, V> Engine<K, V> {
     where
         Q: Equivalent<K> + ?Sized,
     {
+        self.restores.before_key_change(hash);
         self.table.write(|writer| {
             while let Some(found) = find(*writer, hash, key) {
                 if self.mark_found(writer, found, mark).is_ok() {
@@ -156,6 +159,7 @@ impl<K, V> Engine<K, V> {
     /// Has `visit` go through all keys, and then through those whose loads began meanwhile. It
     /// returns true if it is sure that the invalidation covered none of the keys.
     fn with_stragglers(&self, gentle_rounds: usize, mut visit: impl FnMut(Keys<'_>) -> bool) {
+        self.restores.before_any_change();
         let watch = self.stragglers.watch();
         visit(Keys::All);
         for round in 0..=gentle_rounds {
@@ -198,6 +202,7 @@ impl<K, V> Engine<K, V> {
         cause: Option<RemovalCause>,
     ) -> Result<(), Raced> {
         self.before_overtaking(found, None);
+        self.restores.before_removal(found.entry().hash());
         writer.remove(found)?;
         if !found.is_placeholder() {
             self.charge_pins(Some(found.entry()), None);

@@ -22,8 +22,11 @@ mod publish;
 mod read;
 mod release;
 mod removal;
+mod restores;
 pub(crate) mod scan;
 mod settings;
+#[cfg(feature = "snapshot")]
+pub(crate) mod snapshot;
 mod stragglers;
 mod striped;
 mod tags;
@@ -93,6 +96,7 @@ pub(crate) struct Engine<K, V> {
     overtaken: overtaken::OvertakenLoaders,
     stragglers: stragglers::Stragglers,
     pub tags: tags::TagIndex,
+    pub restores: restores::Restores,
     pub counters: Counters,
     /// Set by the loading layer while the backend is congested or down.
     pub backend_is_ailing: Arc<AtomicBool>,
@@ -127,6 +131,7 @@ impl<K, V> Engine<K, V> {
             overtaken: Default::default(),
             stragglers: Default::default(),
             tags: Default::default(),
+            restores: Default::default(),
             settings,
             counters: Counters::default(),
             backend_is_ailing: Arc::default(),

@@ -218,6 +218,7 @@ impl<K, V> Engine<K, V> {
     }
 
     pub fn invalidate_tag(&self, tag: &str) {
+        self.restores.before_tag_change(tag);
         let tag_hash = self.tags.hasher.hash_one(tag);
         let _running = self.tags.begin_invalidation(tag, self.clock.now());
         // See `invalidated_since`.

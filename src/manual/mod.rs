@@ -14,6 +14,8 @@ guide!(loading);
 guide!(eviction);
 guide!(memory);
 guide!(time);
+#[cfg(feature = "snapshot")]
+guide!(snapshots);
 guide!(migrating);
 guide!(observability);
 #[cfg(feature = "remote")]

@@ -61,6 +61,19 @@ impl Access {
         u32::from(self.count()) << 16 | u32::from(u16::MAX - self.idle(era))
     }
 
+    /// A rank from 0 to 15 for a snapshot: by count, then roughly by recency.
+    #[cfg(feature = "snapshot")]
+    pub(crate) fn standing(self, era: Era) -> u8 {
+        let recency = [4, 16, 64].into_iter().filter(|eras| self.idle(era) < *eras).count();
+        (self.count() as u8) << 2 | recency as u8
+    }
+
+    /// The record of an entry that comes from a snapshot with this [standing](Self::standing).
+    #[cfg(feature = "snapshot")]
+    pub(crate) fn restored(era: Era, standing: u8) -> Access {
+        Access::new(era).with_count(u16::from(standing >> 2).min(MAX_COUNT))
+    }
+
     /// Eras since the last use.
     #[inline]
     pub(super) fn idle(self, now: Era) -> u16 {

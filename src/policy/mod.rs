@@ -209,6 +209,22 @@ impl Policy {
         Some((self.hands.get(usual & mask).lock(mode)?, usual & mask))
     }
 
+    /// What the policy has learnt of the traffic: probation's target, in thousandths of the entries.
+    #[cfg(feature = "snapshot")]
+    pub(crate) fn recency_share(&self) -> u16 {
+        let Some(shared) = self.shared.lock(LockMode::Wait) else { return 0 };
+        (shared.tally.target * 1000 / adaptive::TARGET_UNIT / shared.tally.size().max(1)) as u16
+    }
+
+    #[cfg(feature = "snapshot")]
+    pub(crate) fn set_recency_share(&self, share: u16) {
+        if let Some(mut shared) = self.shared.lock(LockMode::Wait) {
+            let size = shared.tally.size();
+            let target = size * adaptive::TARGET_UNIT * u64::from(share) / 1000;
+            shared.tally.target = adaptive::clamp_target(target, size);
+        }
+    }
+
     /// Makes a hand give back all that it holds. The caller holds no lock, or may not wait.
     fn take_back(&self, index: usize, mode: LockMode) {
         if let Some(mut hand) = self.hands.get(index).lock(mode)

@@ -90,16 +90,24 @@ pub(crate) struct Detail {
     pub born: Nanos,
     pub expires: Nanos,
     pub weight: u32,
-    /// The load's time in microseconds, and `OWN_TTL`.
+    /// The load's time in microseconds, `OWN_TTL` and `BORN_STALE`.
     notes: u32,
 }
 
 /// The TTL was given with the value, and does not come from the cache's settings.
 const OWN_TTL: u32 = 1 << 31;
+/// The value came from a snapshot, and is to be served only while it is reloaded.
+const BORN_STALE: u32 = 1 << 30;
+const LOAD_MICROS: u32 = BORN_STALE - 1;
 
 impl Detail {
     fn load_micros(&self) -> u32 {
-        self.notes & !OWN_TTL
+        self.notes & LOAD_MICROS
+    }
+
+    #[cfg(feature = "snapshot")]
+    pub fn load_time(&self) -> Nanos {
+        Nanos::from(self.load_micros()) * 1000
     }
 
     fn own_ttl(&self) -> Option<Nanos> {
@@ -298,10 +306,11 @@ impl Expiry {
         let Detail { born, expires, .. } = *detail;
         let (revalidate, if_error) =
             extras.map_or((self.revalidate, self.if_error), |own| (own.revalidate, own.if_error));
+        let is_stale = cfg!(feature = "snapshot") && detail.notes & BORN_STALE != 0;
         Lifetime {
             born,
-            refresh_at: expires - self.refresh_lead(expires - born),
-            expires,
+            refresh_at: if is_stale { 0 } else { expires - self.refresh_lead(expires - born) },
+            expires: if is_stale { 0 } else { expires },
             stale_until: expires + revalidate,
             gone_at: expires + revalidate.max(if_error),
             mean_lead: (f64::from(detail.load_micros()) * 1e3 * self.early_refresh) as Nanos,
@@ -316,7 +325,7 @@ impl Expiry {
             Some(own) => self.jittered(own, -fastrand::f64()).min(own),
             None => self.jittered(self.ttl, 2.0 * fastrand::f64() - 1.0),
         };
-        let load_micros = (load_time / 1000).min((!OWN_TTL).into()) as u32;
+        let load_micros = (load_time / 1000).min(LOAD_MICROS.into()) as u32;
         let notes = load_micros | if overrides.has_own_ttl { OWN_TTL } else { 0 };
         let detail = Detail { born, expires: born + ttl, weight, notes };
         let extras = has_extras.then(|| Extras {
@@ -351,6 +360,15 @@ impl Expiry {
         }
     }
 
+    /// For a value with a tail that comes from a snapshot.
+    #[cfg(feature = "snapshot")]
+    pub fn restamp(&self, stamp: Stamp, last_used: Nanos, is_stale: bool) -> Stamp {
+        let Some((detail, extras)) = stamp.tail else { return stamp };
+        let notes = detail.notes | if is_stale { BORN_STALE } else { 0 };
+        let idle_from = if self.idle.is_some() { last_used } else { stamp.born };
+        self.stamp_with_tail(idle_from, Detail { notes, ..detail }, extras)
+    }
+
     fn stamp_with_tail(&self, born: Nanos, detail: Detail, extras: Option<Extras>) -> Stamp {
         let life = self.lifetime(&detail, extras.as_ref());
         let gone_at = self.idle.map_or(life.gone_at, |idle| life.gone_at.min(born + idle));
@@ -366,7 +384,7 @@ impl Expiry {
     }
 
     /// Moves `ttl` by `draw` (from -1 to 1) of the jitter.
-    fn jittered(&self, ttl: Nanos, draw: f64) -> Nanos {
+    pub fn jittered(&self, ttl: Nanos, draw: f64) -> Nanos {
         if ttl >= FOREVER {
             return ttl;
         }

@@ -8,6 +8,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -15,6 +16,7 @@ import scenario
 from database import Database, temporary_database
 from scenario import CONNECTIONS, PRODUCTS
 
+ALL_PRODUCTS = 100
 TTL = 2
 # Jitter may take a tenth off.
 SHORTEST_TTL = TTL * 0.9
@@ -95,6 +97,23 @@ class Service(unittest.TestCase):
         process.terminate()
         self.assertEqual(process.communicate(timeout=30)[0], "stopped after 1 loads\n")
         self.assertEqual(process.returncode, 0)
+
+    def queries_in_a_run(self, *options: str) -> int:
+        """Starts the service, asks for every product twice, and stops it."""
+        before = len(self.database.query_times())
+        with scenario.running(self.service, self.database, *options) as (url, process):
+            for id in [*range(1, ALL_PRODUCTS + 1)] * 2:
+                self.assertEqual(json.loads(ask(url, f"/products/{id}").body)["id"], id)
+            process.terminate()
+            self.assertEqual(process.wait(timeout=30), 0)
+        return len(self.database.query_times()) - before
+
+    def test_a_snapshot_spares_the_queries_of_a_restart(self) -> None:
+        file = Path(self.enterContext(TemporaryDirectory())) / "pages"
+        runs = [self.queries_in_a_run("--snapshot", str(file)) for _ in range(2)]
+        self.assertEqual(runs, [ALL_PRODUCTS, 0])
+        file.write_bytes(file.read_bytes()[:100])
+        self.assertEqual(self.queries_in_a_run("--snapshot", str(file)), ALL_PRODUCTS)
 
     def test_renames_can_be_limited(self) -> None:
         limited = scenario.running(self.service, self.database, "--renames-per-minute", "1")

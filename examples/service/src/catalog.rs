@@ -1,9 +1,12 @@
 //! The cache in front of the database.
 
+use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use herdless::{Clock, LoadError, Source};
+use herdless::{Clock, LoadError, Restore, Source};
+use tokio::task::spawn_blocking;
 
 use crate::database::{Database, Page};
 use crate::pages::{self, Pages};
@@ -97,6 +100,32 @@ impl Catalog {
             renamed
         });
         write.await?
+    }
+
+    /// Takes back the pages that the last run saved, if it can. The TTL bounds how old a page may
+    /// be, so they come back as they were.
+    pub async fn restore(&self, path: PathBuf) -> anyhow::Result<()> {
+        let cache = self.pages.cache().clone();
+        let restore = move || {
+            match cache.restore_from_file(&path, Restore::AsSaved) {
+                Ok(pages) => {
+                    tracing::info!(pages, "restored the cache");
+                    // After a crash, it would bring back pages that have been renamed since.
+                    std::fs::remove_file(&path)?;
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => tracing::warn!(%error, "starting cold"),
+            }
+            Ok(())
+        };
+        spawn_blocking(restore).await?
+    }
+
+    pub async fn save(&self, path: PathBuf) -> anyhow::Result<()> {
+        let cache = self.pages.cache().clone();
+        let pages = spawn_blocking(move || cache.save_to_file(path)).await??;
+        tracing::info!(pages, "saved the cache");
+        Ok(())
     }
 
     /// Starts no more queries for the cache, and waits for those that are running.

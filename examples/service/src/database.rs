@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::body::Bytes;
+use bytes::Bytes;
 use deadpool_postgres::tokio_postgres::{Config, NoTls};
 use deadpool_postgres::{Client, Manager, Pool, Runtime};
 

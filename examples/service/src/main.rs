@@ -6,6 +6,7 @@ mod limit;
 mod pages;
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -26,7 +27,7 @@ use crate::limit::RateLimit;
 
 const USAGE: &str = "usage: herdless-service --database URL [--listen ADDRESS:PORT] \
                      [--ttl SECONDS] [--cache herdless|look-aside|off] \
-                     [--renames-per-minute COUNT]";
+                     [--renames-per-minute COUNT] [--snapshot FILE]";
 
 /// How long a shutdown waits for requests that are under way.
 const GRACE: Duration = Duration::from_secs(10);
@@ -45,6 +46,7 @@ async fn main() -> anyhow::Result<()> {
     let ttl = args.opt_value_from_str("--ttl").context(USAGE)?.unwrap_or(60);
     let mode = args.opt_value_from_str("--cache").context(USAGE)?.unwrap_or(Mode::Herdless);
     let renames = args.opt_value_from_str("--renames-per-minute").context(USAGE)?;
+    let snapshot: Option<PathBuf> = args.opt_value_from_str("--snapshot").context(USAGE)?;
     let unknown = args.finish();
     ensure!(unknown.is_empty(), "unknown arguments {unknown:?}\n{USAGE}");
 
@@ -63,6 +65,9 @@ async fn main() -> anyhow::Result<()> {
     let listener =
         TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     let stop_signal = stop_signal()?;
+    if let Some(path) = snapshot.clone() {
+        catalog.restore(path).await?;
+    }
     println!("listening on http://{}", listener.local_addr()?);
     let (stop, stopped) = oneshot::channel::<()>();
     let server = axum::serve(listener, routes).with_graceful_shutdown(async { _ = stopped.await });
@@ -76,6 +81,9 @@ async fn main() -> anyhow::Result<()> {
         Err(_) => tracing::warn!("some requests did not finish in time"),
     }
     println!("stopped after {} loads", catalog.shut_down().await);
+    if let Some(path) = snapshot {
+        catalog.save(path).await?;
+    }
     Ok(())
 }
 

@@ -17,7 +17,7 @@ use crate::policy::{Era, Residents, Turn};
 pub(in crate::policy) const RIVAL_STEPS: u64 = 8;
 
 /// The target is kept in eighths of an entry.
-const TARGET_UNIT: u64 = 8;
+pub(in crate::policy) const TARGET_UNIT: u64 = 8;
 /// A ghost no deeper than this was a near miss, and moves the target by three entries, or by a
 /// 64th of a small cache.
 const NEAR_DEPTH: u32 = FULL_DEPTH / 16;

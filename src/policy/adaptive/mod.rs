@@ -23,6 +23,8 @@ use super::node::Node;
 use super::{Residents, Turn, ghosts};
 #[cfg(test)]
 pub(super) use learning::RIVAL_STEPS;
+#[cfg(feature = "snapshot")]
+pub(super) use learning::TARGET_UNIT;
 pub(super) use learning::clamp_target;
 
 /// Steps after which a search for a victim stops sparing entries for their hits. After twice as

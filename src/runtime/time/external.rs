@@ -38,6 +38,11 @@ impl ExternalTime {
         }
     }
 
+    #[cfg(feature = "snapshot")]
+    pub fn origin(&self) -> u64 {
+        self.origin.as_nanos().try_into().unwrap_or(u64::MAX)
+    }
+
     /// Whether only frequent looks can tell that an alarm has come due.
     pub fn may_jump_unseen(&self) -> bool {
         // When tokio's time jumps, its own timer rings the alarm.

@@ -217,6 +217,22 @@ impl Clock {
         matches!(self.0.kind, ClockKind::Mock(_) | ClockKind::External(..))
     }
 
+    /// The time as its owner gives it, if the clock is not a real one.
+    #[cfg(feature = "snapshot")]
+    pub(crate) fn own_time(&self) -> Option<u64> {
+        match &self.0.kind {
+            ClockKind::Coarse | ClockKind::Precise => None,
+            ClockKind::Mock(_) => Some(self.tick() - START),
+            ClockKind::External(_, time) => Some(time.origin().saturating_add(time.now() - START)),
+        }
+    }
+
+    /// Whether the clock moves only when it is told to.
+    #[cfg(feature = "snapshot")]
+    pub(crate) fn stands_still(&self) -> bool {
+        matches!(self.0.kind, ClockKind::Mock(_))
+    }
+
     /// Wakes `waker` at `deadline`, unless the alarm is dropped first. A waker that blocks delays
     /// no other alarm, unless the clock is a mock.
     pub(crate) fn alarm(&self, deadline: Nanos, waker: Waker) -> Alarm {
