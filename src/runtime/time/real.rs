@@ -51,8 +51,10 @@ pub(super) fn start_calibration() {
         // Fixes the origin, so that no read has to.
         system_time();
         let thread = thread::Builder::new().name("herdless-clock".into());
-        // Without the thread, every reading is the system's.
-        _ = thread.spawn(|| _ = COUNTER.set(quanta::Clock::new()));
+        // Without the thread, every reading is the system's. Miri has no counter.
+        if !cfg!(miri) {
+            _ = thread.spawn(|| _ = COUNTER.set(quanta::Clock::new()));
+        }
     });
 }
 
