@@ -14,8 +14,8 @@ use std::time::Duration;
 pub(crate) use alarms::Alarm;
 use alarms::Alarms;
 use external::ExternalTime;
-use real::estimated_time;
 pub(crate) use real::system_time;
+use real::{estimated_time, rough_time};
 pub(crate) use tick::NO_TICK;
 use tick::Tick;
 pub(crate) use ticker::PausedTicker;
@@ -40,10 +40,10 @@ pub(crate) fn nanos(span: Duration) -> Nanos {
 }
 
 /// The lag of the coarse tick that a hit allows for. Its thread cannot run while the process is
-/// stopped or throttled, and readers may run first afterwards. A value with less than this left is
-/// judged by the real time, which makes its hits slower.
+/// stopped or throttled, and readers may run first afterwards. For a value with less than this
+/// left the tick is checked, which makes its hits slower.
 const TICK_MARGIN: Nanos = 250_000_000;
-/// A reader that finds the tick this far behind moves it on, for the writes that follow.
+/// A reader that finds the tick this far behind moves it on.
 const TICK_OVERDUE: Nanos = 2_000_000;
 
 enum ClockKind {
@@ -79,10 +79,10 @@ impl Clock {
     /// The default, and the fastest. One thread for the whole process stores the time about every
     /// millisecond while any cache is in use, and calls read that stored time.
     ///
-    /// In the last 250 ms of a value's TTL, its hits read the real time instead, and are slower. So
-    /// the TTL holds even if that thread is late, as it is on a busy machine or just after the
-    /// process was stopped. Only if the thread is more than 250 ms late can a call that runs before
-    /// it get a value that expired meanwhile.
+    /// That thread may be late, on a busy machine or just after the process was stopped. So in the
+    /// last 250 ms of a value's TTL its hits check the stored time against the system's, and are
+    /// slower. A value outlives its TTL by a few milliseconds at most, unless the thread is more
+    /// than 250 ms late.
     pub fn coarse() -> Self {
         let clock = Self(COARSE.clone());
         real::start_calibration();
@@ -171,21 +171,26 @@ impl Clock {
         self.0.tick.get().unwrap_or_else(|| self.checked())
     }
 
-    /// The time by which to judge whether a value may be served. It does not lag.
+    /// The time by which to judge whether a value may be served. It lags by a few milliseconds at
+    /// most, whatever has become of the clock's thread.
     #[inline(never)]
     pub(crate) fn checked(&self) -> Nanos {
         let Timekeeper { tick, kind } = &*self.0;
         housekeeper::restart_after_fork();
         match kind {
-            ClockKind::Coarse => {
-                let now = estimated_time();
-                match tick.get() {
-                    None => ticker::wake(),
-                    Some(late) if late + TICK_OVERDUE < now => tick.update(|t| Some(t?.max(now))),
-                    Some(_) => {}
+            ClockKind::Coarse => match tick.get() {
+                Some(time) if rough_time() <= time + TICK_OVERDUE => time,
+                Some(_) => {
+                    // For the writes that follow.
+                    let now = estimated_time();
+                    tick.update(|time| Some(time?.max(now)));
+                    now
                 }
-                now
-            }
+                None => {
+                    ticker::wake();
+                    estimated_time()
+                }
+            },
             ClockKind::Precise => estimated_time(),
             ClockKind::Mock(_) | ClockKind::External(..) => self.exact(),
         }

@@ -4,10 +4,10 @@
 //! ever measures the first millisecond after a thread has read the system's clock.
 
 use std::cell::Cell;
-use std::sync::{LazyLock, Once, OnceLock};
+use std::sync::{Once, OnceLock};
 use std::thread;
 
-use super::{Nanos, START, nanos};
+use super::{Nanos, START};
 
 /// How long a thread goes by the counter before it reads the system's clock again.
 const COUNTER_TRUSTED_FOR: Nanos = 1_000_000;
@@ -21,18 +21,59 @@ thread_local! {
 }
 
 /// All threads agree on this time, and it never goes back.
-#[cfg(not(target_family = "wasm"))]
 pub(crate) fn system_time() -> Nanos {
-    static ORIGIN: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
-    START + nanos(ORIGIN.elapsed())
+    START + system::monotonic()
 }
 
-/// The standard library has no clock in a browser. quanta reads the host's, and has no counter
-/// to calibrate.
-#[cfg(target_family = "wasm")]
-pub(crate) fn system_time() -> Nanos {
-    static ORIGIN: LazyLock<quanta::Instant> = LazyLock::new(quanta::Instant::now);
-    START + nanos(ORIGIN.elapsed())
+/// Real time in the quickest way, which may lag by some milliseconds. Unlike the tick, it needs
+/// none of this process's threads to have run.
+#[inline]
+pub(super) fn rough_time() -> Nanos {
+    system::coarse().map_or_else(estimated_time, |time| START + time)
+}
+
+#[cfg(all(target_os = "linux", not(miri)))]
+mod system {
+    use rustix::time::{ClockId, clock_gettime};
+
+    use super::Nanos;
+
+    #[inline]
+    fn read(clock: ClockId) -> Nanos {
+        let time = clock_gettime(clock);
+        time.tv_sec as Nanos * 1_000_000_000 + time.tv_nsec as Nanos
+    }
+
+    pub fn monotonic() -> Nanos {
+        read(ClockId::Monotonic)
+    }
+
+    #[inline]
+    pub fn coarse() -> Option<Nanos> {
+        Some(read(ClockId::MonotonicCoarse))
+    }
+}
+
+#[cfg(not(all(target_os = "linux", not(miri))))]
+mod system {
+    use std::sync::LazyLock;
+    #[cfg(not(target_family = "wasm"))]
+    use std::time::Instant;
+
+    // The standard library has no clock in a browser. quanta reads the host's.
+    #[cfg(target_family = "wasm")]
+    use quanta::Instant;
+
+    use crate::runtime::time::{Nanos, nanos};
+
+    pub fn monotonic() -> Nanos {
+        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+        nanos(ORIGIN.elapsed())
+    }
+
+    pub fn coarse() -> Option<Nanos> {
+        None
+    }
 }
 
 /// [`system_time`] to within a few microseconds, and quicker once the counter is calibrated.
@@ -48,7 +89,7 @@ pub(super) fn estimated_time() -> Nanos {
 pub(super) fn start_calibration() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
-        // Fixes the origin, so that no read has to.
+        // The first reading sets things up, which no hit should have to.
         system_time();
         let thread = thread::Builder::new().name("herdless-clock".into());
         // Without the thread, every reading is the system's. Miri has no counter.
