@@ -100,6 +100,7 @@ pub use runtime::task::tokio_spawner;
 pub use runtime::time::{Clock, MockClock};
 #[cfg(feature = "snapshot")]
 pub use snapshot::Restore;
+pub use value::backend::{BackendState, ErrorMeaning};
 pub use value::error::{ChainedError, LoadError};
 pub use value::item::{Item, Previous, Served, Source};
 pub use value::stats::Stats;

@@ -2,11 +2,10 @@
 //!
 //! ```text
 //! cargo run --release --example incidents
-//! cargo run --release --example incidents -- hiccup outage --charts docs/incidents
+//! cargo run --release --example incidents -- overload hang --charts docs/incidents
 //! ```
 
 mod chart;
-mod peers;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/simulator/sim/mod.rs"]
 mod sim;
@@ -14,29 +13,18 @@ mod table;
 
 use std::fs;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::{Arg, Command, value_parser};
 
-use sim::backend::Backend;
-use sim::front::{Front, herdless, no_cache};
-use sim::incidents;
-use sim::plan::{HOT_KEY, Plan, Route, WriteKind};
+use sim::front::{Build, herdless, no_cache};
+use sim::plan::{Arrivals, Plan, Route, WriteKind};
 use sim::report::Report;
-
-/// The keys whose calls and queries an incident is about.
-#[derive(Clone, Copy)]
-enum Subject {
-    AllKeys,
-    HotKey,
-    OtherKeys,
-}
+use sim::{incidents, peers};
 
 struct Incident {
     name: &'static str,
     title: &'static str,
-    subject: Subject,
     plan: Plan,
 }
 
@@ -45,8 +33,6 @@ struct Outcome {
     contender: &'static str,
     report: Report,
 }
-
-type Build = fn(&Plan, Arc<Backend>) -> Arc<dyn Front>;
 
 const CONTENDERS: [(&str, Route, Build); 5] = [
     ("herdless, closure", Route::Closure, herdless),
@@ -57,38 +43,24 @@ const CONTENDERS: [(&str, Route, Build); 5] = [
 ];
 
 fn all_incidents() -> Vec<Incident> {
-    use Subject::{AllKeys, HotKey, OtherKeys};
-    let writes = incidents::write_before_each_request;
+    let mut overload = incidents::overload(30_000);
+    (overload.backend.workers, overload.streams[0].arrivals) = (32, Arrivals::Every(2));
+    let changing_key = incidents::write_before_each_request(WriteKind::Invalidate);
     let list = [
-        ("hiccup", "A hiccup, and clients that give up", AllKeys, incidents::hiccup()),
-        ("cold-start", "A busy service starts cold", AllKeys, incidents::cold_start()),
-        ("outage", "A busy service's backend is down", AllKeys, incidents::outage()),
-        ("slowdown", "A busy service's backend slows down", AllKeys, incidents::slowdown()),
-        ("unused-tag", "An unused tag is invalidated", AllKeys, writes(WriteKind::UnusedTag)),
-        ("changing-key", "A key changes without pause", AllKeys, writes(WriteKind::Invalidate)),
-        ("full-cap", "A hot key, while cold keys fill the cap", HotKey, incidents::full_cap()),
-        ("hung-key", "The other keys, while one hangs", OtherKeys, incidents::hung_key()),
-        ("error-types", "Two error types in turn", AllKeys, incidents::two_error_types()),
-        ("flood", "A hot key in a flood of failures", HotKey, incidents::flood_of_failures(2e4)),
-        ("cycle", "Two loaders need each other's key", AllKeys, incidents::cycle()),
-        ("mass-expiry", "1,000 keys expire together", AllKeys, incidents::mass_expiry()),
+        ("overload", "More cold keys than the backend can answer", overload),
+        ("hang", "Every query hangs", incidents::hang(100.0, 5_000..25_000)),
+        ("slow-start", "A slow start, with no cap", incidents::slow_start(20_000)),
+        ("outage", "A busy service's backend is down", incidents::outage()),
+        ("hiccup", "A hiccup, and clients that give up", incidents::hiccup()),
+        ("changing-key", "A key changes without pause", changing_key),
     ];
-    list.map(|(name, title, subject, plan)| Incident { name, title, subject, plan }).into()
+    list.map(|(name, title, plan)| Incident { name, title, plan }).into()
 }
 
 fn play(incident: &Incident) -> [Outcome; CONTENDERS.len()] {
-    let is_subject = |keys: &[sim::Key]| match incident.subject {
-        Subject::AllKeys => true,
-        Subject::HotKey => keys.contains(&HOT_KEY),
-        Subject::OtherKeys => !keys.contains(&HOT_KEY),
-    };
-    CONTENDERS.map(|(contender, route, build)| {
-        let has_batches = route == Route::Loading && incident.plan.clients.routes == [Route::Batch];
-        let route = if has_batches { Route::Batch } else { route };
-        let mut report = sim::run(&incident.plan.clone().by(route), build);
-        report.calls.retain(|call| is_subject(&call.request.keys));
-        report.queries.retain(|query| is_subject(&query.keys));
-        Outcome { contender, report }
+    CONTENDERS.map(|(contender, route, build)| Outcome {
+        contender,
+        report: sim::run(&incident.plan.clone().by(route), build),
     })
 }
 

@@ -1,154 +1,127 @@
-//! The gate that caps running loads.
+//! The permits of the load cap: the stripes, the gate's queue, and the news that is posted to it.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use herdless_shim::race;
 use herdless_shim::sync::{AtomicU64, Ordering, PlainMemory};
 
 use crate::Model;
 use crate::fixture::{Bell, run_task};
-use crate::gate::{Entered, Gate, StripeIndex, Turn};
-
-/// How long a permit is kept for a refresh. The gate only passes it on.
-const HOLD: u64 = 1;
+use crate::gate::{Backend, BackendSettings, LeaseSetting, Permit, Refresh, Request};
 
 pub fn models() -> Vec<Model> {
     vec![
-        Model::showing("gate: 2 loads, 1 permit", [2], || crowd(2, 1, 1)),
-        Model::showing("gate: 3 loads, 1 permit", [3], || crowd(3, 1, 2)).bounded(2),
-        Model::showing("gate: 3 loads, 2 stripes", [3], || crowd(3, 2, 1)).bounded(2),
-        Model::showing("gate: 3 loads, 1 permit, a queue of 1", [2, 3], || crowd(3, 1, 1))
+        Model::showing("gate: 2 loads, 1 permit", [2], || crowd(2, 1, false)),
+        Model::showing("gate: 2 watched loads, 1 permit", [2], || crowd(2, 1, true)).bounded(3),
+        Model::showing("gate: 3 loads, 1 permit, a queue of 1", [2, 3], || crowd(3, 1, false))
             .bounded(2),
-        Model::showing("gate: leave either stripe | enter", [0, 1], either_stripe).bounded(2),
+        Model::showing("gate: 3 loads, 2 stripes", [3], || crowd(3, 2, false)).bounded(2),
+        Model::showing("gate: a load follows the one that it replaces", [()], in_order),
         Model::showing("gate: leave | give up the queue", [()], cancelled),
-        Model::showing("gate: leave | refresh", [false], refresh),
-        Model::showing("gate: leave | ask for a reservation", [false, true], reserving),
-        Model::showing("gate: reservation, use | expire", [false, true], expiring),
+        Model::showing("gate: leave | lower the cap", [()], lowered),
+        Model::showing("gate: leave | ask for a permit to be kept", [false, true], keeping),
     ]
 }
 
-/// A gate with a stripe for each permit.
-fn gate(permits: usize, longest_queue: usize) -> Gate {
-    Gate::new(permits, longest_queue, permits)
-}
-
-fn queue(gate: &Gate) -> Turn {
-    let Entered::Queued(turn) = gate.enter(true, false) else { panic!("the gate is not full") };
-    turn
-}
-
-/// Enters as a load does, and waits for its turn. `None` if the queue is full.
-fn enter(gate: &Gate, home: usize) -> Option<StripeIndex> {
-    gate.try_enter(home).or_else(|| match gate.enter(false, false) {
-        Entered::Now(stripe) => Some(stripe),
-        Entered::QueueFull => None,
-        Entered::Queued(turn) => {
-            run_task(turn.granted.finished());
-            Some(gate.end_turn(&turn).expect("a granted turn has a permit"))
-        }
+/// It has a stripe for each permit, and room for one load in its queue.
+fn backend(permits: usize, watches: bool) -> Arc<Backend> {
+    Backend::new(BackendSettings {
+        cap: Some(permits),
+        longest_queue: 1,
+        lease: LeaseSetting { time: 1_000, is_fixed: true },
+        cores: permits,
+        watches,
+        clock: Default::default(),
+        view: Default::default(),
+        on_change: Box::new(|_| {}),
     })
 }
 
-fn leave(gate: &Gate, stripe: StripeIndex) {
-    assert!(gate.leave(stripe).is_none(), "a permit was kept, and nobody asked");
+fn request(always_queues: bool) -> Request {
+    Request { deadline: u64::MAX, always_queues, ..Request::default() }
 }
 
-fn give_up(gate: &Gate, turn: &Turn) {
-    gate.end_turn(turn).into_iter().for_each(|stripe| leave(gate, stripe));
+fn queue(backend: &Arc<Backend>) -> Permit<'_> {
+    backend.enter(request(true)).filter(|permit| permit.turn().is_some()).expect("the cap is full")
 }
 
-fn assert_has_free(gate: &Gate, permits: usize) {
-    assert_eq!(gate.queued(), 0);
-    let taken = std::iter::from_fn(|| gate.try_enter(0)).count();
+/// Enters as a load does, and waits for its turn. `None` if the queue is full.
+fn enter(backend: &Arc<Backend>) -> Option<Permit<'_>> {
+    let permit = backend.enter(request(false))?;
+    assert!(permit.turn().is_none_or(|turn| *run_task(turn.finished())));
+    Some(permit)
+}
+
+fn is_granted(permit: &Permit<'_>) -> bool {
+    permit.turn().is_none_or(|turn| turn.result().is_some())
+}
+
+fn assert_has_free(backend: &Backend, permits: usize) {
+    assert_eq!(backend.report().queued, 0);
+    let taken = std::iter::from_fn(|| backend.try_enter(0)).take(permits + 1).count();
     assert_eq!(taken, permits, "a permit was lost or made");
 }
 
 /// Returns how many loads ran.
-fn crowd(loads: usize, permits: usize, longest_queue: usize) -> Option<usize> {
-    let (gate, running) = (gate(permits, longest_queue), AtomicU64::new(0));
-    let ran = race(loads, |thread| {
-        let stripe = enter(&gate, thread)?;
+fn crowd(loads: usize, permits: usize, watches: bool) -> Option<usize> {
+    let (backend, running) = (backend(permits, watches), AtomicU64::new(0));
+    let ran = race(loads, |_| {
+        let _permit = enter(&backend)?;
         assert!(running.fetch_add(1, Ordering::Relaxed) < permits as u64, "the cap was exceeded");
         running.fetch_sub(1, Ordering::Relaxed);
-        leave(&gate, stripe);
         Some(())
     })?;
-    assert_has_free(&gate, permits);
+    assert_has_free(&backend, permits);
     Some(ran.into_iter().flatten().count())
 }
 
-/// A caller gets a permit whichever stripe it is freed in, and follows the load that had it.
-fn either_stripe() -> Option<StripeIndex> {
-    let (gate, backend) = (gate(2, 1), [PlainMemory::new(), PlainMemory::new()]);
-    let held = [0, 1].map(|home| gate.try_enter(home).unwrap());
-    let stripes = race(3, |thread| {
-        let stripe = held.get(thread).copied().unwrap_or_else(|| enter(&gate, 0).unwrap());
-        backend[stripe].write();
-        if thread < held.len() {
-            leave(&gate, stripe);
-        }
-        stripe
-    })?;
-    assert_has_free(&gate, 1);
-    Some(stripes[2])
+fn in_order() -> Option<()> {
+    let (backend, connection) = (backend(1, false), PlainMemory::new());
+    race(2, |_| enter(&backend).map(|_permit| connection.write()).expect("the queue has room"))?;
+    Some(())
 }
 
 /// A permit that is handed to a caller just as it gives up goes on to the next.
 fn cancelled() -> Option<()> {
-    let (gate, (bell, waker)) = (gate(1, 2), Bell::new());
-    let running = gate.try_enter(0).unwrap();
-    let (first, last) = (queue(&gate), queue(&gate));
-    assert!(last.granted.poll(&mut None, &waker).is_none());
-    race(2, |thread| if thread == 0 { leave(&gate, running) } else { give_up(&gate, &first) })?;
-    assert!(bell.has_rung() && gate.try_enter(0).is_none());
-    give_up(&gate, &last);
-    assert_has_free(&gate, 1);
+    let (backend, (bell, waker)) = (backend(1, false), Bell::new());
+    let leaving = [enter(&backend), Some(queue(&backend))].map(Cell::new);
+    let last = queue(&backend);
+    assert!(last.turn()?.poll(&mut None, &waker).is_none());
+    race(2, |thread| drop(leaving[thread].take()))?;
+    assert!(bell.has_rung() && backend.try_enter(0).is_none());
+    drop(last);
+    assert_has_free(&backend, 1);
     Some(())
 }
 
-/// Returns whether a refresh that is not urgent overtook the caller in the queue.
-fn refresh() -> Option<bool> {
-    let gate = gate(1, 1);
-    let (running, queued) = (gate.try_enter(0).unwrap(), queue(&gate));
-    let entered = race(2, |thread| match thread {
-        0 => gate.try_enter(0).is_some(),
-        _ => gate.leave(running).is_some(),
-    })?;
-    assert!(queued.granted.result().is_some());
-    Some(entered[0])
+/// A permit of the old cap does not come back on top of the new one.
+fn lowered() -> Option<()> {
+    let backend = backend(2, false);
+    let running = Cell::new(enter(&backend));
+    race(2, |thread| if thread == 0 { drop(running.take()) } else { backend.set_cap(Some(1)) })?;
+    assert_has_free(&backend, 1);
+    Some(())
 }
 
 /// Returns whether the permit was kept for the refresh. If not, the caller in the queue has it.
-fn reserving() -> Option<bool> {
-    let (gate, reservation) = (gate(1, 1), Cell::new(None));
-    let (running, queued) = (gate.try_enter(0).unwrap(), queue(&gate));
+fn keeping() -> Option<bool> {
+    let backend = backend(1, false);
+    let (running, queued) = (Cell::new(enter(&backend)), queue(&backend));
+    let refresh =
+        || backend.enter_to_refresh(Refresh { hash: 1, due_since: None, needed_by: 9 }, 0);
+    assert!(refresh().is_none(), "the key is not known to be hot");
     race(2, |thread| match thread {
-        0 => assert!(gate.enter_to_refresh(HOLD).is_none(), "it had not asked before"),
-        _ => reservation.set(gate.leave(running)),
+        0 => assert!(refresh().is_none(), "it had not asked before"),
+        _ => drop(running.take()),
     })?;
-    let is_kept = reservation.take().is_some();
-    assert_eq!(queued.granted.result().is_none(), is_kept);
+    let is_kept = !is_granted(&queued);
     if is_kept {
+        let permit = refresh().expect("the permit was kept");
         // The next turn is the queue's, even if another refresh asks.
-        let stripe = gate.enter_to_refresh(HOLD).expect("the permit was kept");
-        assert!(gate.enter_to_refresh(HOLD).is_none());
-        leave(&gate, stripe);
+        assert!(refresh().is_none());
+        drop(permit);
     }
-    assert!(gate.end_turn(&queued).is_some() && gate.try_enter(0).is_none());
+    assert!(is_granted(&queued) && backend.try_enter(0).is_none());
     Some(is_kept)
-}
-
-/// Returns whether the refresh got the permit that was kept. Otherwise the queue does.
-fn expiring() -> Option<bool> {
-    let gate = gate(1, 1);
-    let (running, queued) = (gate.try_enter(0).unwrap(), queue(&gate));
-    assert!(gate.enter_to_refresh(HOLD).is_none());
-    let serial = gate.leave(running).expect("a reservation").serial;
-    let permits = race(2, |thread| match thread {
-        0 => gate.enter_to_refresh(HOLD),
-        _ => gate.expire(serial).inspect(|&stripe| leave(&gate, stripe)),
-    })?;
-    assert!(permits[0].xor(permits[1]).is_some(), "a permit was lost or made");
-    assert_eq!(queued.granted.result().is_some(), permits[1].is_some());
-    Some(permits[0].is_some())
 }

@@ -29,6 +29,9 @@ mod waiting;
 
 // These parts are private, so their shipped files are compiled here again.
 #[allow(dead_code)]
+#[path = "../../src/value/backend.rs"]
+mod backend;
+#[allow(dead_code)]
 #[path = "../../src/raw/reclaim/backlog.rs"]
 mod backlog;
 #[allow(dead_code)]
@@ -40,8 +43,8 @@ mod epoch;
 #[allow(dead_code)]
 #[path = "../../src/value/flight.rs"]
 mod flight;
-#[allow(dead_code)]
-#[path = "../../src/load/backend/gate.rs"]
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/load/backend/mod.rs"]
 mod gate;
 #[allow(dead_code)]
 #[path = "../../src/raw/reclaim/lazy_array.rs"]
@@ -81,6 +84,25 @@ mod runtime {
 
     pub(crate) mod time {
         pub type Nanos = u64;
+
+        /// Time stands still for the gate's models, so no alarm is ever due.
+        #[derive(Default)]
+        pub struct Clock;
+        pub struct Alarm;
+
+        impl Clock {
+            pub fn now(&self) -> Nanos {
+                0
+            }
+
+            pub fn exact(&self) -> Nanos {
+                0
+            }
+
+            pub fn alarm(&self, _deadline: Nanos, _waker: std::task::Waker) -> Alarm {
+                Alarm
+            }
+        }
     }
 }
 
@@ -96,7 +118,11 @@ mod raw {
 }
 
 mod value {
-    pub(crate) use crate::stats;
+    pub(crate) use crate::{backend, stats};
+}
+
+mod engine {
+    pub(crate) use crate::counters;
 }
 
 use std::process;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use equivalent::Equivalent;
 
+use super::counters::Count;
 use super::decide::{Accept, Decision, Licence, Wish, decide};
 use super::grant::Won;
 use super::read::note_use;
@@ -29,9 +30,15 @@ pub(crate) enum Verdict<V> {
     /// The caller is inside the key's load with this id.
     Recursive(u64),
     /// A question for a caller that has not settled its licence: may it refresh this value?
-    Due(Lifetime),
-    /// Likewise: may it take over a load whose lease has run out?
-    Overdue,
+    Due {
+        life: Lifetime,
+        /// The key's last load went wrong.
+        has_failed: bool,
+        /// When the load began that the refresh would take over, if any.
+        overdue_since: Option<Nanos>,
+    },
+    /// Likewise: may it take over a load that began then, and whose lease has run out?
+    Overdue(Nanos),
     /// The key has no entry, and the caller did not wish to add one.
     Absent,
 }
@@ -84,12 +91,21 @@ impl<K, V: Clone> Engine<K, V> {
         if found.is_placeholder() && history.retries.is_some() {
             self.note_error_used(found.entry());
         }
-        Ok(match decide(&history, life, wish, now, || self.clock.exact()) {
+
+        let began = |load: &Flight<V>| {
+            load.lease_end().saturating_sub(self.settings.lease_after(load.takeovers))
+        };
+        Ok(match decide(&history, life, wish, now, self.backend_terms(), || self.clock.exact()) {
             Decision::Serve(life) => Verdict::Serve(self.serve(found, wish.is_use, &life, now)),
-            Decision::Refresh(life) if wish.licence == Licence::Ask => Verdict::Due(life),
-            Decision::TakeOver if wish.licence == Licence::Ask => Verdict::Overdue,
-            Decision::Refresh(life) => return Err(TakeLease(Some(life))),
-            Decision::TakeOver | Decision::Load => return Err(TakeLease(None)),
+            Decision::Refresh(life, overdue) if wish.licence == Licence::Ask => {
+                let has_failed = history.streak() > 0 || overdue.is_some();
+                Verdict::Due { life, has_failed, overdue_since: overdue.map(began) }
+            }
+            Decision::TakeOver(load) if wish.licence == Licence::Ask => {
+                Verdict::Overdue(began(load))
+            }
+            Decision::Refresh(life, _) => return Err(TakeLease(Some(life))),
+            Decision::TakeOver(_) | Decision::Load => return Err(TakeLease(None)),
             Decision::Follow => {
                 let mut loads = Vec::from_iter(history.loads_up_to(wish.tolerated));
                 loads.sort_by_key(|load| !load.is_late);
@@ -100,13 +116,14 @@ impl<K, V: Clone> Engine<K, V> {
         })
     }
 
-    /// What the key has now for a caller whose load failed or is late.
+    /// What the key has now for a caller whose load `has_failed`, or else is late.
     pub fn fall_back<Q>(
         &self,
         hash: u32,
         key: &Q,
         accept: Accept,
         is_use: bool,
+        has_failed: bool,
     ) -> Option<Served<V>>
     where
         Q: Equivalent<K> + ?Sized,
@@ -115,7 +132,10 @@ impl<K, V: Clone> Engine<K, V> {
         let found = find(self.table.read(&pin), hash, key)?;
         let now = self.clock.checked();
         let life = self.life(found.live()).filter(|life| accept.in_need(life, now))?;
-        Some(self.serve(found, is_use, &life, now))
+        let mut served = self.serve(found, is_use, &life, now);
+        served.is_fallback |= has_failed && served.source == Source::Stale;
+        self.counters.add(Count::Fallbacks, (is_use && served.is_fallback).into());
+        Some(served)
     }
 
     /// The caller counts the read, once for its whole call.
@@ -137,6 +157,7 @@ impl<K, V: Clone> Engine<K, V> {
             source: source(life, now),
             age: age(life, now),
             coalesced: false,
+            is_fallback: !life.may_revalidate(now),
         }
     }
 }

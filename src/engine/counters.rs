@@ -13,6 +13,7 @@ pub(crate) enum Count {
     Hits,
     StaleHits,
     Misses,
+    Fallbacks,
     Evictions,
     Expiries,
     LoadsBegun,
@@ -69,12 +70,9 @@ impl Counters {
             hits: total(Count::Hits),
             stale_hits: total(Count::StaleHits),
             misses: total(Count::Misses),
+            fallbacks: total(Count::Fallbacks),
             loads,
             loads_in_flight: loads.saturating_sub(ended),
-            // The loading layer knows these three.
-            overloads: 0,
-            loads_queued: 0,
-            dropped_loads: 0,
             abandoned_loads: total(Count::Abandoned),
             load_time: Duration::from_micros(total(Count::LoadMicros)),
             load_failures: total(Count::Failures),
@@ -85,6 +83,8 @@ impl Counters {
             fenced: total(Count::Superseded),
             evictions: total(Count::Evictions),
             expiries: total(Count::Expiries),
+            // The loading layer knows the rest.
+            ..Stats::default()
         }
     }
 

@@ -2,8 +2,9 @@
 
 use std::any::TypeId;
 
+use super::backend::BackendTerms;
 use crate::runtime::time::Nanos;
-use crate::value::flight::{Fault, Work};
+use crate::value::flight::{Fault, Flight, Work};
 use crate::value::history::{History, Mark};
 use crate::value::lifetime::Lifetime;
 
@@ -70,6 +71,8 @@ pub(crate) struct Wish {
     pub id: u64,
     pub work: Work,
     pub accept: Accept,
+    /// A value that it would take after an error will do at once, since the backend is in trouble.
+    pub prefers_old: bool,
     /// The strongest mark on a load that the caller will wait for.
     pub tolerated: Mark,
     pub licence: Licence,
@@ -97,6 +100,7 @@ impl Wish {
             id,
             work,
             accept: Accept::Stale,
+            prefers_old: false,
             tolerated: Mark::Due,
             licence: Licence::Granted,
             understands: Understands::Everything,
@@ -111,13 +115,13 @@ impl Wish {
     }
 }
 
-pub(super) enum Decision<'h> {
+pub(super) enum Decision<'h, V> {
     Serve(Lifetime),
-    /// Reload a value that could be served.
-    Refresh(Lifetime),
+    /// Reload a value that could be served, perhaps in place of a load whose lease has run out.
+    Refresh(Lifetime, Option<&'h Flight<V>>),
     Follow,
-    /// Load a key whose lease has run out.
-    TakeOver,
+    /// Load a key whose lease has run out, in place of this load.
+    TakeOver(&'h Flight<V>),
     Load,
     BackOff {
         fault: Option<&'h Fault>,
@@ -134,23 +138,29 @@ pub(super) fn decide<'h, V>(
     life: Option<Lifetime>,
     wish: &mut Wish,
     now: Nanos,
+    terms: BackendTerms,
     exact: impl FnOnce() -> Nanos,
-) -> Decision<'h> {
+) -> Decision<'h, V> {
     if wish.licence != Licence::Alongside
         && let Some(own) = history.loads.iter().find(|load| (wish.is_running)(load.flight.id))
     {
         return Decision::Recursive(own.flight.id);
     }
-    let Some(life) = life.filter(|life| wish.accept.at_once(life, now)) else {
-        let in_need = life.filter(|life| wish.accept.in_need(life, now));
-        return decide_without_value(history, in_need, wish, exact());
+    let in_need = life.filter(|life| wish.accept.in_need(life, now));
+    let Some(life) = in_need.filter(|life| wish.prefers_old || wish.accept.at_once(life, now))
+    else {
+        return decide_without_value(history, in_need, wish, exact(), terms);
     };
+    let leader = history.leader(Mark::None).map(|leader| &**leader);
     let is_open = matches!(wish.licence, Licence::Ask | Licence::Granted)
-        && history.leader(Mark::None).is_none_or(|leader| leader.has_run_out(now))
-        && history.retries.as_ref().is_none_or(|s| s.paused_until().max(s.deferred_until) <= now);
+        && leader.is_none_or(|leader| leader.has_run_out(now + terms.cut_for(leader)))
+        && history
+            .retries
+            .as_ref()
+            .is_none_or(|s| s.paused_until(terms.recovered_at).max(s.deferred_until) <= now);
     // Due by its TTL, and not by the idle deadline, which this very call postpones.
     if is_open && history.life.is_some_and(|life| life.is_due(now, &mut wish.draw)) {
-        Decision::Refresh(life)
+        Decision::Refresh(life, leader.filter(|leader| !leader.is_queued()))
     } else {
         Decision::Serve(life)
     }
@@ -162,31 +172,30 @@ fn decide_without_value<'h, V>(
     in_need: Option<Lifetime>,
     wish: &Wish,
     now: Nanos,
-) -> Decision<'h> {
+    terms: BackendTerms,
+) -> Decision<'h, V> {
     let leader = history.leader(wish.tolerated).filter(|leader| {
         wish.licence != Licence::Alongside && !(wish.jumps_queue && leader.is_queued())
     });
-    if leader.is_some_and(|leader| !leader.has_run_out(now) || wish.licence == Licence::Refused) {
-        // In an outage only the caller that retries should wait for the backend.
-        return in_need.filter(|_| history.streak() > 1).map_or(Decision::Follow, Decision::Serve);
+    let (is_refused, recovered_at) = (wish.licence == Licence::Refused, terms.recovered_at);
+    if leader.is_some_and(|it| is_refused || !it.has_run_out(now + terms.cut_for(it))) {
+        // While a key's loads fail or hang, only the caller that retries should wait for them.
+        let in_need = in_need.filter(|_| is_refused || history.streak() > 1);
+        return in_need.map_or(Decision::Follow, Decision::Serve);
     }
-    if let Some(retries) = history.retries.as_ref().filter(|s| now < s.paused_until()) {
+    if let Some(retries) = history.retries.as_ref().filter(|s| now < s.paused_until(recovered_at)) {
         if let Some(life) = in_need {
             return Decision::Serve(life);
         }
         let fault = retries.faults.iter().find(|fault| wish.understands.fault(fault));
-        if now < retries.failures.until && fault.is_some() {
+        if now < retries.failures.end(recovered_at) && fault.is_some() {
             return Decision::BackOff { fault, until: retries.failures.until };
         }
         // The cache would wait out this pause for a loader of its own.
-        if now < retries.abandonments.until && wish.work != Work::Loader {
+        if now < retries.abandonments.end(recovered_at) && wish.work != Work::Loader {
             return Decision::BackOff { fault: None, until: retries.abandonments.until };
         }
     }
     // A lease that ran out in the queue has no loader that could have been slow.
-    if leader.is_some_and(|leader| !leader.is_queued()) {
-        Decision::TakeOver
-    } else {
-        Decision::Load
-    }
+    leader.filter(|it| !it.is_queued()).map_or(Decision::Load, |it| Decision::TakeOver(it))
 }

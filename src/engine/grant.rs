@@ -30,6 +30,8 @@ pub(crate) struct Won<V> {
     /// Its loader may not begin before then.
     pub pause_end: Nanos,
     pub is_takeover: bool,
+    /// The key's last load went wrong.
+    pub has_failed: bool,
     /// No other load of the key could store a result.
     pub is_only_load: bool,
 }
@@ -85,6 +87,7 @@ impl<K, V> Engine<K, V> {
             served: None,
             pause_end: 0,
             is_takeover: false,
+            has_failed: false,
             is_only_load: true,
         })
     }
@@ -115,7 +118,8 @@ impl<K, V> Engine<K, V> {
         let overdue = history.leader(tolerated).filter(|leader| {
             wish.licence != Licence::Alongside && !(wish.jumps_queue && leader.revoke_if_queued())
         });
-        if overdue.is_some_and(|leader| !leader.revoke(self.clock.exact())) {
+        let terms = self.backend_terms();
+        if overdue.is_some_and(|it| !it.revoke(self.clock.exact() + terms.cut_for(it))) {
             return None;
         }
         let is_late = |load: &Load<V>| load.is_late || overdue.is_some_and(|it| load.is(it));
@@ -140,8 +144,9 @@ impl<K, V> Engine<K, V> {
             life: next.life,
             servable_as: servable.map(|life| source(&life, now)),
             served,
-            pause_end: next.retries.as_ref().map_or(0, |retries| retries.abandonments.until),
+            pause_end: next.retries.as_ref().map_or(0, |s| s.abandonments.end(terms.recovered_at)),
             is_takeover: overdue.is_some_and(|leader| !leader.is_queued()),
+            has_failed: next.streak() > 0,
             is_only_load: next.loads.len() == 1,
         };
         self.rewrite(writer, found, next).ok()?;
@@ -169,6 +174,8 @@ impl<K, V> Engine<K, V> {
     /// When a waiter should see whether it can take over. A queued lease has a
     /// far end, which comes nearer when its load begins.
     pub fn next_look(&self, flight: &Flight<V>) -> Nanos {
-        flight.lease_end().min(self.clock.exact() + self.settings.lease_after(flight.takeovers))
+        let terms = self.backend_terms();
+        let end = flight.lease_end().saturating_sub(terms.cut_for(flight));
+        end.min(self.clock.exact() + self.settings.lease_after(flight.takeovers) - terms.lease_cut)
     }
 }

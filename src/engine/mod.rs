@@ -3,6 +3,7 @@
 //! Nothing here waits for a load or hashes a key. User code (`Eq`, `Clone`,
 //! weighers, listeners, destructors) runs under no lock.
 
+mod backend;
 mod budget;
 #[cfg(feature = "internals")]
 mod check;
@@ -36,7 +37,6 @@ mod write;
 
 use std::borrow::{Borrow, Cow};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use equivalent::Equivalent;
 
@@ -59,6 +59,7 @@ use crate::policy::Policy;
 use crate::raw::entry::{Live, State};
 use crate::raw::table::{Found, Reader, Table, Writer};
 use crate::runtime::time::{Clock, Nanos};
+use crate::value::backend::BackendView;
 use crate::value::history::{History, Load};
 use crate::value::lifetime::{Lifetime, Plain};
 pub use crate::value::removal::RemovalCause;
@@ -98,8 +99,7 @@ pub(crate) struct Engine<K, V> {
     pub tags: tags::TagIndex,
     pub restores: restores::Restores,
     pub counters: Counters,
-    /// Set by the loading layer while the backend is congested or down.
-    pub backend_is_ailing: Arc<AtomicBool>,
+    pub backend: Arc<BackendView>,
     pub update_queues: update::UpdateQueues<K>,
     upkeep: upkeep::UpkeepLock,
 }
@@ -134,19 +134,12 @@ impl<K, V> Engine<K, V> {
             restores: Default::default(),
             settings,
             counters: Counters::default(),
-            backend_is_ailing: Arc::default(),
+            backend: Arc::default(),
             update_queues: Default::default(),
             upkeep: upkeep::UpkeepLock::default(),
         };
         engine.record_capacity(capacity);
         engine
-    }
-
-    /// Whether the backend is congested or down, so that old values are likely to be needed.
-    #[allow(dead_code, reason = "eviction does not ask yet")]
-    pub fn is_backend_ailing(&self) -> bool {
-        // Relaxed: a hint.
-        self.backend_is_ailing.load(Ordering::Relaxed)
     }
 
     pub fn len(&self) -> usize {

@@ -12,12 +12,15 @@ use super::striped::Striped;
 use crate::raw::table::Found;
 use crate::runtime::signal::Signal;
 use crate::runtime::sync::{AtomicUsize, Ordering};
-use crate::runtime::time::Nanos;
+use crate::runtime::time::{Clock, Nanos};
 use crate::value::flight::{Flight, Work};
 use crate::value::history::{History, Mark};
 
 /// How many of a key's loaders may run at once, not counting those whose lease has run out.
 const LOADERS_PER_KEY: usize = 2;
+
+/// A load that waits for them looks again after so long, since their leases can be cut short.
+const LONGEST_WAIT: Nanos = 100_000_000;
 
 #[derive(Default)]
 pub(super) struct OvertakenLoaders {
@@ -34,6 +37,8 @@ struct OvertakenLoader {
     flight: usize,
     id: u64,
     lease_end: Nanos,
+    takeovers: u32,
+    listed_at: Nanos,
     ended: Arc<Signal<()>>,
 }
 
@@ -53,7 +58,7 @@ impl<K, V> Engine<K, V> {
         for flight in found.live().flights() {
             let newest = next.and_then(|next| next.loads.last());
             if !newest.is_some_and(|newest| newest.is(flight) && newest.mark == Mark::None) {
-                self.overtaken.stop_or_list(found.entry().hash(), flight);
+                self.overtaken.stop_or_list(found.entry().hash(), flight, &self.clock);
             }
         }
     }
@@ -72,15 +77,9 @@ impl<K, V> Engine<K, V> {
         self.overtaken.count(hash).load(Ordering::Relaxed) > 0
     }
 
-    /// Whether an overtaken loader of another key is still running.
-    pub fn others_are_overtaken(&self, hash: u32) -> bool {
-        let mut any = false;
-        self.overtaken.lists.for_each(|list| any |= list.keys().any(|other| *other != hash));
-        any
-    }
-
-    /// What keeps the key's next loader from beginning. The key's loaders may
-    /// hold so many `permits`, those that hang included.
+    /// What keeps the key's next loader from beginning. The key's loaders may hold so many
+    /// `permits`, those that hang included, until a further lease has passed. By then the permits of
+    /// those have gone to whoever needed them.
     pub fn obstacle(&self, hash: u32, permits: usize) -> Option<Obstacle> {
         if !self.has_overtaken_loaders(hash) {
             return None;
@@ -90,16 +89,22 @@ impl<K, V> Engine<K, V> {
             .lists
             .for_each(|list| running.extend(list.get(&hash).into_iter().flatten().cloned()));
         let now = self.clock.exact();
-        let lease_ends = running.iter().map(|listed| listed.lease_end).filter(|end| now < *end);
-        let until = if running.len() >= permits {
-            Nanos::MAX
+        let terms = self.backend_terms();
+        let lease_ends = running
+            .iter()
+            .map(|it| it.lease_end.saturating_sub(terms.cut(it.lease_end, it.takeovers)));
+        let listed_at = running.iter().map(|it| it.listed_at);
+        let written_off = lease_ends.clone().chain(listed_at).max()? + terms.first_lease();
+        let lease_ends = lease_ends.filter(|end| now < *end);
+        let until = if running.len() >= permits && now < written_off {
+            written_off
         } else if lease_ends.clone().count() >= LOADERS_PER_KEY {
             lease_ends.min()?
         } else {
             return None;
         };
         let (ids, ends) = running.into_iter().map(|listed| (listed.id, listed.ended)).unzip();
-        Some(Obstacle { ids, ends, until })
+        Some(Obstacle { ids, ends, until: until.min(now + LONGEST_WAIT) })
     }
 }
 
@@ -111,10 +116,11 @@ impl OvertakenLoaders {
 
     /// Waits for no lock.
     #[inline(never)]
-    fn stop_or_list<V>(&self, hash: u32, flight: &Flight<V>) {
+    fn stop_or_list<V>(&self, hash: u32, flight: &Flight<V>, clock: &Clock) {
         if flight.work != Work::Loader || flight.has_ended() || flight.revoke_if_queued() {
             return;
         }
+        let listed_at = clock.now();
         // The stripe is held from before the mark, so whoever sees the mark finds the record.
         self.lists.with_any(|list| {
             self.count(hash).fetch_add(1, Ordering::Relaxed);
@@ -124,6 +130,8 @@ impl OvertakenLoaders {
                     flight: ptr::from_ref(flight).addr(),
                     id: flight.id,
                     lease_end,
+                    takeovers: flight.takeovers,
+                    listed_at,
                     ended,
                 };
                 list.entry(hash).or_default().push(listed);

@@ -15,6 +15,8 @@ pub(crate) enum Release<'f> {
     Quietly,
     /// It counts towards the key's backoff.
     Failed(&'f Fault),
+    /// As `Failed`, with a pause of exactly this long.
+    RetryAfter(&'f Fault, Nanos),
     /// Its loader was given up. From the second time in a row the key pauses.
     Abandoned,
     /// Callers that have a value to take are not to claim the key before then.
@@ -63,12 +65,18 @@ impl<K, V> Engine<K, V> {
         match why {
             Release::Deferred(until) => history.with_retries(|s| s.deferred_until = until),
             Release::Quietly => history,
-            _ if self.settings.backoff.is_off() => history,
-            Release::Failed(fault) => history.with_retries(|retries| {
-                retries.failures = self.lengthened(retries.failures);
-                retries.abandonments = Streak::default();
-                retries.add_fault(fault);
-            }),
+            Release::Failed(_) | Release::Abandoned if self.settings.backoff.is_off() => history,
+            Release::Failed(fault) | Release::RetryAfter(fault, _) => {
+                history.with_retries(|retries| {
+                    retries.failures = self.lengthened(retries.failures);
+                    if let Release::RetryAfter(_, pause) = why {
+                        let until = self.clock.exact() + pause;
+                        retries.failures = Streak { until, since: Nanos::MAX, ..retries.failures };
+                    }
+                    retries.abandonments = Streak::default();
+                    retries.add_fault(fault);
+                })
+            }
             Release::Abandoned => {
                 history.with_retries(|s| s.abandonments = self.lengthened(s.abandonments))
             }
@@ -82,6 +90,6 @@ impl<K, V> Engine<K, V> {
             0 => self.clock.now(),
             pause => self.clock.exact() + pause,
         };
-        Streak { count, until }
+        Streak { count, until, since: self.clock.now() }
     }
 }

@@ -13,6 +13,8 @@ pub(crate) struct Settings<K, V> {
     pub expiry: Expiry,
     /// A millisecond at least, since zero would never double.
     pub lease: Nanos,
+    /// The user chose the lease, so it is never cut short.
+    pub is_lease_fixed: bool,
     pub wait_timeout: Nanos,
     pub backoff: Backoff,
     pub eviction: EvictionSettings<K, V>,
@@ -25,6 +27,7 @@ impl<K, V> Default for Settings<K, V> {
             counts_hits: false,
             expiry: Expiry::default(),
             lease: 5_000 * MILLISECOND,
+            is_lease_fixed: false,
             wait_timeout: 30_000 * MILLISECOND,
             backoff: Backoff { first: 50 * MILLISECOND, longest: 5_000 * MILLISECOND },
             eviction: EvictionSettings::default(),
@@ -67,6 +70,6 @@ impl Backoff {
     }
 }
 
-fn doubled(span: Nanos, times: u32) -> Nanos {
+pub(super) fn doubled(span: Nanos, times: u32) -> Nanos {
     span.saturating_mul(2u64.saturating_pow(times)).min(FOREVER)
 }

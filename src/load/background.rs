@@ -150,6 +150,7 @@ where
         let usual_deadline = core.clock.exact() + core.engine.settings.wait_timeout;
         let patience = Patience {
             caller: Caller::Task,
+            since: self.terms().since,
             until: self.terms().deadline.max(usual_deadline),
             cut_off: Nanos::MAX,
             yields_after: Nanos::MAX,
@@ -167,8 +168,9 @@ where
         // Entered here, so that loads queue in the order of their calls.
         let permit = match permit.filter(|_| is_clear) {
             None if is_clear && !is_nested => {
-                match enter(&core.services, patience.queueing(std::slice::from_ref(&job))) {
-                    Ok(entered) => entered,
+                let queueing = patience.queueing(std::slice::from_ref(&job));
+                match enter(&core.services, job.lease.flight.id, queueing) {
+                    Ok(entered) => Some(entered),
                     Err(_) => {
                         job.stop(Ending::Overloaded);
                         return None;

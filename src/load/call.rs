@@ -34,6 +34,7 @@ pub(crate) enum AcceptedAbsence {
 /// What is the same for all the keys of a call.
 #[derive(Clone, Copy)]
 pub(super) struct Terms {
+    pub since: Nanos,
     pub deadline: Nanos,
     /// From then on an old value will do.
     pub soft_deadline: Nanos,
@@ -161,12 +162,8 @@ impl<V> KeyCall<V> {
     }
 
     /// The load that the call counts on.
-    pub fn awaited(&self) -> Option<&Flight<V>> {
-        self.watches.last().map(|watch| &*watch.flight)
-    }
-
-    pub fn awaits_own_load(&self) -> bool {
-        self.watches.last().is_some_and(|watch| watch.is_own)
+    pub fn awaited(&self) -> Option<&Arc<Flight<V>>> {
+        self.watches.last().map(|watch| &watch.flight)
     }
 
     /// Whether a step is due before its time. If not, `waker` is woken when one is.

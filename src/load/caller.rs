@@ -22,6 +22,7 @@ use super::waits::Wait;
 use crate::engine::{Accept, LoadKey};
 use crate::runtime::park::{Caller, Timer, block_on};
 use crate::runtime::time::Nanos;
+use crate::value::error::LoadError;
 use crate::value::flight::Flight;
 use crate::value::item::{Item, Previous};
 
@@ -34,6 +35,8 @@ struct OwnLoads<'c, 'k, K, V, Q: ?Sized, E> {
     /// The keys whose leases ended before that run. They wait only after it, or the other waiters
     /// of a load that was handed over would wait for this call to take it on.
     stopped: Vec<(usize, Vec<Arc<Flight<V>>>)>,
+    /// That run is a probe of a stuck backend, which is given up before its caller would leave.
+    is_cut_short: bool,
     driver: Driver<'c, 'k, K, V, Q, E>,
 }
 
@@ -43,7 +46,7 @@ where
     E: Send + Sync + 'static,
 {
     fn new(driver: Driver<'c, 'k, K, V, Q, E>) -> Box<Self> {
-        Box::new(Self { run: None, stopped: Vec::new(), driver })
+        Box::new(Self { run: None, stopped: Vec::new(), is_cut_short: false, driver })
     }
 
     /// Waits until the caller's loader is to run. `None` once every key has its answer instead.
@@ -72,11 +75,15 @@ where
             self.stopped.retain(|(index, _)| running.next_if_eq(index).is_none());
             let span = core.tracer.span(run.jobs.len());
             run.jobs.iter_mut().for_each(|job| job.lease.span = span.clone());
+            let is_probe = run.jobs.iter().all(|job| job.facts.servable_as.is_some());
+            let probe_time = core.backend.probe_time().filter(|_| is_probe);
+            let probe_end = probe_time.map_or(Nanos::MAX, |time| patience.since + time);
+            let cut_off = patience.cut_off.min(probe_end);
+            self.is_cut_short = cut_off < patience.cut_off;
             self.run = Some(run);
             // A blocking loader cannot be cancelled.
-            let is_timed = patience.caller == Caller::Task && patience.cut_off != Nanos::MAX;
-            let timer =
-                is_timed.then(|| Box::new(Timer::new(core.clock.clone(), patience.cut_off)));
+            let is_timed = patience.caller == Caller::Task && cut_off != Nanos::MAX;
+            let timer = is_timed.then(|| Box::new(Timer::new(core.clock.clone(), cut_off)));
             return Some(Scope { loader: LoaderId { cache: core.address(), id }, span, timer });
         }
     }
@@ -93,6 +100,7 @@ where
         let deadline_if = |applies: bool| if applies { terms.deadline } else { Nanos::MAX };
         Patience {
             caller: *caller,
+            since: terms.since,
             until: if is_soft { terms.soft_deadline } else { terms.deadline },
             cut_off: deadline_if(options.timeout.is_some()),
             yields_after: deadline_if(*caller == Caller::Task),
@@ -111,8 +119,12 @@ where
             Ok(returned) => run.end(&call.core.services, Some(returned)).await,
             Err(Stop::Panic(panic)) => (run.end(&call.core.services, None).await.0, Some(panic)),
             Err(Stop::Timeout) => {
-                let results = run.jobs.iter().map(|job| (job.owner, Err(call.timed_out())));
-                let results = results.collect();
+                let mut error = |index| match self.is_cut_short {
+                    true => LoadError::Timeout,
+                    false => self.driver.time_out(index),
+                };
+                let results =
+                    run.jobs.iter().map(|job| (job.owner, Err(error(job.owner)))).collect();
                 drop(run);
                 (results, None)
             }

@@ -16,6 +16,8 @@ use crate::engine::Release;
 use crate::runtime::park::Caller;
 use crate::runtime::time::{Clock, Nanos};
 use crate::runtime::util::contain_panic;
+use crate::value::backend::ErrorMeaning;
+use crate::value::error::LoadError;
 use crate::value::item::{Item, Source, StoreMode};
 use crate::value::lifetime::Overrides;
 
@@ -134,7 +136,7 @@ pub(super) async fn claim<K, V: Clone, H: Host<K, V>, T>(
 
 /// Shares what the loader brought, and frees the shared leases. What outdates a load on either
 /// side does so on both.
-pub(super) async fn report<K, V, E, H: Host<K, V>, T>(
+pub(super) async fn report<K, V, E: 'static, H: Host<K, V>, T>(
     tier: &dyn SharedTier<K, V>,
     jobs: &mut [Job<K, V, H, T>],
     brought: &mut [Brought<V, E>],
@@ -142,7 +144,16 @@ pub(super) async fn report<K, V, E, H: Host<K, V>, T>(
     let answers = {
         let reports = jobs.iter_mut().zip(&*brought).map(|(job, brought)| Report {
             lease: job.shared_lease.take(),
-            result: brought.as_ref().map_or(Loaded::Failure, |item| loaded(job, item.as_ref())),
+            result: match brought {
+                Ok(item) => loaded(job, item.as_ref()),
+                // Other processes must not serve the old value either.
+                Err(LoadError::Failed(error))
+                    if job.lease.host.services().meaning(&**error) == ErrorMeaning::Final =>
+                {
+                    loaded(job, None)
+                }
+                Err(_) => Loaded::Failure,
+            },
         });
         tier.report(reports.collect())
     };

@@ -12,7 +12,7 @@ use std::mem::{replace, take};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-use super::backend::Permit;
+use super::backend::{Permit, Refresh};
 use super::call::{AcceptedAbsence, Action, Answer, Joined, KeyCall, Terms};
 use super::host::Core;
 use super::job::{Job, JobFacts};
@@ -82,6 +82,10 @@ pub(crate) struct Call<'c, K, V> {
     pub(super) run_id: u64,
     /// Will have the result of the load that the call has started, if it can start only one.
     pub(super) reply: Option<Arc<Flight<V>>>,
+    /// The backend has been told that the caller gave up.
+    has_left: bool,
+    /// The last run of its loader that was allowed to take a load over.
+    takeover_run: u64,
 }
 
 /// Where one key of a call stands.
@@ -140,6 +144,8 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             permit: None,
             run_id: 0,
             reply: None,
+            has_left: false,
+            takeover_run: 0,
         }
     }
 
@@ -169,6 +175,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             let now = engine.clock.exact();
             let deadline = now + options.timeout.unwrap_or(engine.settings.wait_timeout);
             Terms {
+                since: now,
                 deadline: if self.is_infallible { Nanos::MAX } else { deadline },
                 soft_deadline: options.soft_timeout.map_or(Nanos::MAX, |timeout| now + timeout),
                 tag_generation: engine.tag_generation(),
@@ -226,12 +233,17 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
                     Err(action) => action,
                 },
                 Action::Wait(until) => return Progress::Waits(until),
-                Action::TryOldValue => match self.old_value(&key.target) {
+                Action::TryOldValue => match self.old_value(&key.target, false) {
                     Some(served) => Action::Answer(Ok(served)),
                     None => self.step(key),
                 },
-                Action::TimeOut => Action::Fail(self.timed_out()),
-                Action::Fail(error) => Action::Answer(self.old_value(&key.target).ok_or(error)),
+                Action::TimeOut => {
+                    self.leave(key);
+                    Action::Fail(self.timed_out())
+                }
+                Action::Fail(error) => {
+                    Action::Answer(self.old_value(&key.target, true).ok_or(error))
+                }
                 Action::Answer(answer) => {
                     self.count(key, answer.as_ref().ok().map(|served| served.source));
                     return Progress::Answered(answer);
@@ -268,11 +280,17 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             wish.licence = match core.engine.claim(hash, key.target.key, &mut wish) {
                 Verdict::Serve(served) => {
                     self.count(key, Some(served.source));
+                    self.count_fallback(&served);
                     break Ok(Progress::Answered(Ok(served)));
                 }
                 Verdict::Absent => break Ok(Progress::Absent),
-                Verdict::Due(life) => licence(self.may_refresh(hash, &life)),
-                Verdict::Overdue => licence(self.spent_load().is_none() && self.may_take_over(key)),
+                Verdict::Due { life, has_failed, overdue_since } => licence(
+                    self.may_refresh(hash, &life, has_failed)
+                        && overdue_since.is_none_or(|began| self.may_take_over(began)),
+                ),
+                Verdict::Overdue(began) => {
+                    licence(self.spent_load().is_none() && self.may_take_over(began))
+                }
                 Verdict::Lead(won) => break Ok(self.lead(key, won, wish.licence)),
                 Verdict::Follow(flights) => match Wait::begin(flights[flights.len() - 1].id) {
                     Ok(wait) => {
@@ -303,14 +321,16 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             self.run_id = running::new_id();
         }
         let LoadOptions { accept, soft_timeout, .. } = self.options;
+        let prefers_old = self.core.backend.prefers_old_values();
         Wish {
             id: self.run_id,
             work: Work::Loader,
             // With a soft timeout the call waits for a new value first.
             accept: match accept {
-                Accept::Stale if soft_timeout.is_some() => Accept::Fresh,
+                Accept::Stale if soft_timeout.is_some() && !prefers_old => Accept::Fresh,
                 accept => accept,
             },
+            prefers_old,
             tolerated: self.tolerated,
             licence: Licence::Ask,
             understands: match self.is_infallible {
@@ -328,32 +348,36 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     }
 
     /// Whether to reload a value that the caller could take as it is. Such a caller never waits.
-    fn may_refresh(&mut self, hash: u32, life: &Lifetime) -> bool {
+    fn may_refresh(&mut self, hash: u32, life: &Lifetime, has_failed: bool) -> bool {
         let (core, is_background) = (self.core, self.runner != Runner::Caller);
-        if is_background && core.shutdown.begun.is_closed() {
+        let (backend, now) = (&core.services.backend, core.clock.now());
+        // A refresh that the user asks for is no probe.
+        let is_asked_for = self.tolerated == Mark::None;
+        if (is_background && core.shutdown.begun.is_closed())
+            || !(is_asked_for || backend.is_refresh_wanted(has_failed, now))
+        {
             return false;
         }
         // A background load can wait for the key's other loaders, and its caller need not.
         if core.engine.obstacle(hash, core.permits_per_key()).is_some() {
             return is_background;
         }
-        match &core.services.limiter {
-            // A batch takes its own permit, but the newest may be at the end of a long queue.
-            Some(limiter)
-                if self.permit.is_none()
-                    && (self.runner != Runner::Batch || limiter.queued() > 0) =>
-            {
-                self.permit = limiter.enter_to_refresh(hash, life, core.clock.now());
-                self.permit.is_some()
-            }
-            _ => true,
+        // A batch takes its own permit, but the newest may be at the end of a long queue.
+        if self.permit.is_some() || (self.runner == Runner::Batch && !backend.is_in_demand()) {
+            return true;
         }
+        let needed_by = if life.may_revalidate(now) { life.stale_until } else { life.gone_at };
+        let due_since = (!life.is_marked()).then_some(life.refresh_at);
+        self.permit = backend.enter_to_refresh(Refresh { hash, due_since, needed_by }, now);
+        self.permit.is_some()
     }
 
-    /// If other keys' loads are late too, the backend is slow and no connection hung. A second
-    /// query for one request would then only make it slower.
-    fn may_take_over<Q: ?Sized, E>(&self, key: &Key<'_, Q, V, E>) -> bool {
-        !(key.state.awaits_own_load() && self.core.engine.others_are_overtaken(key.target.hash))
+    /// One run of a loader is one query, however many keys it takes over.
+    fn may_take_over(&mut self, began: Nanos) -> bool {
+        if self.takeover_run != self.run_id && self.core.backend.allows_takeover(began) {
+            self.takeover_run = self.run_id;
+        }
+        self.takeover_run == self.run_id
     }
 
     fn lead<Q: LoadKey<K> + ?Sized, E>(
@@ -371,11 +395,13 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         }
         flights.push(flight);
         self.count(key, won.served.as_ref().map(|served| served.source));
+        won.served.iter().for_each(|served| self.count_fallback(served));
         // A loader that waits for its own cache holds a permit, and must not wait for more.
         let is_inside = servable_as.is_none() && running::is_loading_for(core.address());
         let facts = JobFacts {
             life,
             servable_as,
+            has_failed: won.has_failed,
             pause_end: won.pause_end,
             permits_per_key: if is_inside { usize::MAX } else { core.permits_per_key() },
             runs_alongside: licence == Licence::Alongside,
@@ -397,9 +423,18 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     ) {
         let (engine, last) = (&self.core.engine, &flights[flights.len() - 1]);
         let next_look = match licence {
-            Licence::Refused => engine.lease_end(last.takeovers),
+            Licence::Refused => self.core.backend.next_takeover_try(),
             _ => engine.next_look(last),
         };
+        let is_new = key.state.awaited().is_none_or(|awaited| !Arc::ptr_eq(awaited, last));
+        if is_new && last.is_queued() {
+            let Terms { since, deadline, .. } = self.terms();
+            self.core.backend.caller_joined(
+                last.id,
+                since..deadline,
+                last.succession.is_deserted(),
+            );
+        }
         let had_followed = key.state.has_followed;
         self.join(key, Joined { flights, is_own: false, wait, next_look });
         // The wait starts before the statistics show it, so that whoever then moves a mock clock
@@ -429,15 +464,52 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         }
     }
 
-    /// A stored value that the caller will take when its load has failed or is late.
-    fn old_value<Q: LoadKey<K> + ?Sized>(&self, target: &Target<'_, Q>) -> Option<Served<V>> {
-        self.core.engine.fall_back(target.hash, target.key, self.options.accept, self.is_use)
+    #[inline]
+    fn count_fallback(&self, served: &Served<V>) {
+        if served.is_fallback && self.is_use {
+            self.core.engine.counters.bump(Count::Fallbacks);
+        }
     }
 
-    pub(super) fn timed_out<E>(&self) -> LoadError<E> {
+    /// A stored value that the caller will take when its load `has_failed`, or else is late.
+    fn old_value<Q: LoadKey<K> + ?Sized>(
+        &self,
+        target: &Target<'_, Q>,
+        has_failed: bool,
+    ) -> Option<Served<V>> {
+        self.core.engine.fall_back(
+            target.hash,
+            target.key,
+            self.options.accept,
+            self.is_use,
+            has_failed,
+        )
+    }
+
+    fn timed_out<E>(&self) -> LoadError<E> {
         self.core.engine.counters.bump(Count::Timeouts);
         self.core.tracer.timed_out();
         LoadError::Timeout
+    }
+}
+
+impl<K, V> Call<'_, K, V> {
+    /// The caller gives up on a key that has no answer. That is how the cache learns how long
+    /// callers stay.
+    #[cold]
+    fn leave<Q: ?Sized, E>(&mut self, key: &mut Key<'_, Q, V, E>) {
+        let (backend, Some(terms)) = (&self.core.services.backend, self.terms) else { return };
+        if !replace(&mut self.has_left, true) {
+            backend.caller_left(key.target.hash, terms.since);
+        }
+        let queued = key.state.awaited().filter(|flight| flight.is_queued()).cloned();
+        key.state = KeyCall::default();
+        if let Some(flight) = queued.filter(|flight| flight.succession.is_deserted())
+            // A batch goes by the id of its first flight, but has others.
+ && self.runner != Runner::Batch
+        {
+            backend.deserted(flight.id);
+        }
     }
 }
 
@@ -460,6 +532,15 @@ pub(super) struct Driver<'c, 'k, K, V, Q: ?Sized, E> {
     timers: BinaryHeap<Reverse<(Nanos, usize)>>,
     /// Only a call of many keys has to be told which are woken.
     woken: Option<Arc<Mutex<Woken>>>,
+}
+
+impl<K, V, Q: ?Sized, E> Drop for Driver<'_, '_, K, V, Q, E> {
+    fn drop(&mut self) {
+        if self.unanswered > 0 && !std::thread::panicking() {
+            let unanswered = self.keys.iter_mut().filter(|key| key.answer.is_none());
+            unanswered.for_each(|key| self.call.leave(key));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -549,12 +630,18 @@ where
         self.unanswered -= 1;
     }
 
+    /// The caller's timeout has cancelled its own load of this key.
+    pub fn time_out(&mut self, index: usize) -> LoadError<E> {
+        self.call.leave(&mut self.keys[index]);
+        self.call.timed_out()
+    }
+
     /// Answers a key whose load the caller has run.
     pub fn conclude(&mut self, index: usize, result: Result<V, LoadError<E>>) {
         let answer = match result {
             Ok(value) => Ok(Served::loaded(value)),
             Err(LoadError::NotFound) => Err(LoadError::NotFound),
-            Err(error) => self.call.old_value(&self.keys[index].target).ok_or(error),
+            Err(error) => self.call.old_value(&self.keys[index].target, true).ok_or(error),
         };
         self.answer(index, answer);
     }
@@ -646,11 +733,11 @@ where
         self.keys[0].answer.take().expect("the call is done")
     }
 
-    pub fn into_results(self) -> Vec<KeyResult<V, E>> {
+    pub fn into_results(mut self) -> Vec<KeyResult<V, E>> {
         let result = |answer: Answer<V, E>| match answer {
             Err(LoadError::NotFound) => Ok(None),
             answer => answer.map(|served| Some(served.value)),
         };
-        self.keys.into_iter().filter_map(|key| key.answer).map(result).collect()
+        take(&mut self.keys).into_iter().filter_map(|key| key.answer).map(result).collect()
     }
 }

@@ -3,15 +3,17 @@
 //! It takes the steps of any load, but has nothing to wait for. So it needs no driver, no future
 //! and no key of its own.
 
+use std::mem::forget;
 use std::panic::resume_unwind;
 
+use super::backend::{self, Permit, Ticket};
 use super::call::Answer;
 use super::drive::Target;
-use super::host::Core;
+use super::host::{Core, Services};
 use super::lease::{Brought, Ending, LeaseGuard, brought};
-use super::permit::OwnPermit;
 use super::run::{Scope, Stop};
 use super::running::{self, LoaderId};
+use super::waits::bequeath;
 use crate::engine::counters::Count;
 use crate::engine::{Accept, LoadKey};
 use crate::value::error::LoadError;
@@ -19,9 +21,57 @@ use crate::value::flight::Fault;
 use crate::value::item::{Item, Previous, Served, StoreMode};
 use crate::value::lifetime::Overrides;
 
+/// A permit that never queued. Dropping it means that the loader's caller has left.
+struct FastPermit<'c, K, V> {
+    services: &'c Services<K, V>,
+    ticket: Ticket,
+    id: u64,
+    hash: u32,
+}
+
+impl<K, V> FastPermit<'_, K, V> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn end(self, ending: backend::Ending) {
+        self.leave(ending);
+        forget(self);
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn leave(&self, ending: backend::Ending) {
+        if self.services.borrowers.are_any() {
+            leave_to_borrower(self.services, self.ticket, self.id, ending);
+        } else {
+            self.services.backend.leave(self.ticket, ending);
+        }
+    }
+}
+
+#[cold]
+fn leave_to_borrower<K, V>(
+    services: &Services<K, V>,
+    ticket: Ticket,
+    id: u64,
+    ending: backend::Ending,
+) {
+    let mut permit = Permit::new(&services.backend, ticket, None);
+    permit.ending = ending;
+    bequeath(id, permit);
+}
+
+impl<K, V> Drop for FastPermit<'_, K, V> {
+    #[cold]
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            return self.leave(backend::Ending::Unused);
+        }
+        self.services.backend.caller_left(self.hash, self.ticket.taken_at);
+        self.leave(backend::Ending::Abandoned);
+    }
+}
+
 pub(super) struct FastLoad<'c, K, V> {
     /// First, so that an abandoned load's successor finds its permit free.
-    permit: OwnPermit<'c>,
+    permit: FastPermit<'c, K, V>,
     lease: LeaseGuard<K, V, &'c Core<K, V>>,
 }
 
@@ -41,16 +91,17 @@ impl<'c, K, V: Clone> FastLoad<'c, K, V> {
             return None;
         }
         let (key, id) = (target.key.to_key(), running::new_id());
-        let permit = match &services.limiter {
-            Some(limiter) => Some(limiter.try_enter()?),
-            None => None,
-        };
-        let (permit, now) = (OwnPermit::new(services, id, permit), engine.load_clock());
-        let mut lease =
-            LeaseGuard::new(core, hash, engine.claim_absent(hash, key, id, now)?, false);
+        let now = engine.load_clock();
+        let permit = FastPermit { services, ticket: services.backend.try_enter(now)?, id, hash };
+        let lease = engine.claim_absent(hash, key, id, now);
+        let mut lease = lease.map(|flight| LeaseGuard::new(core, hash, flight, false));
         if engine.has_overtaken_loaders(hash) {
-            lease = unless_held_up(lease)?;
+            lease = lease.and_then(unless_held_up);
         }
+        let Some(mut lease) = lease else {
+            permit.end(backend::Ending::Unused);
+            return None;
+        };
         engine.count_read(Count::Misses);
         lease.begin_reading();
         lease.begin_at(now);
@@ -94,7 +145,7 @@ impl<'c, K, V: Clone> FastLoad<'c, K, V> {
             let unusual = || unusual.expect("a loader that returns leaves one of the two");
             return self.end(key, accept, ran.map(|()| unusual()).map_err(Stop::Panic));
         };
-        drop(self.permit);
+        self.permit.end(backend::Ending::Answered);
         let key = || key.to_key();
         Ok(Served::loaded(self.lease.publish(key, value, Overrides::default(), StoreMode::Store).0))
     }
@@ -111,8 +162,11 @@ impl<'c, K, V: Clone> FastLoad<'c, K, V> {
         E: Send + Sync + 'static,
     {
         let Self { permit, mut lease } = self;
-        drop(permit);
         let (core, hash) = (lease.host, lease.hash);
+        permit.end(match &brought {
+            Ok(brought) => core.ending(brought.as_ref().err(), hash, false),
+            Err(_) => backend::Ending::Unused,
+        });
         let brought = match brought {
             Ok(brought) => brought,
             Err(Stop::Panic(panic)) => {
@@ -123,7 +177,7 @@ impl<'c, K, V: Clone> FastLoad<'c, K, V> {
         };
         match lease.conclude(|| key.to_key(), brought) {
             Err(error @ LoadError::Failed(_)) => {
-                core.engine.fall_back(hash, key, accept, true).ok_or(error)
+                core.engine.fall_back(hash, key, accept, true, true).ok_or(error)
             }
             result => result.map(Served::loaded),
         }

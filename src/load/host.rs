@@ -1,10 +1,11 @@
 //! What a load needs of its cache, and how it reaches that.
 
+use std::any::Any;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use super::backend::Limiter;
+use super::backend::{Backend, BackendSettings, Ending, LeaseSetting};
 use super::shutdown::Shutdown;
 use super::tier;
 use super::waits::Borrowers;
@@ -12,7 +13,21 @@ use crate::engine::Engine;
 use crate::observe::{Meter, RefreshWarning, Snapshot, Tracer};
 use crate::runtime::owner::{Owner, Visitor};
 use crate::runtime::time::Clock;
+use crate::runtime::util::contain_panic;
+use crate::value::backend::ErrorMeaning;
+use crate::value::error::LoadError;
 use crate::value::stats::Stats;
+
+/// Says what an error means, if it is of the type that it knows.
+type Classifier = Box<dyn Fn(&dyn Any) -> Option<ErrorMeaning> + Send + Sync>;
+
+/// The settings that concern loads alone.
+pub(crate) struct LoadSettings {
+    pub cap: Option<usize>,
+    pub longest_queue: usize,
+    /// A later one overrides an earlier one for the same type.
+    pub classifiers: Vec<Classifier>,
+}
 
 /// All of a cache but its hasher.
 pub(crate) struct Core<K, V> {
@@ -24,8 +39,8 @@ pub(crate) struct Core<K, V> {
 pub(crate) struct Services<K, V> {
     /// Set once the cache is shared with other processes.
     pub tier: OnceLock<Arc<dyn tier::SharedTier<K, V>>>,
-    /// `Some` if the number of running loads is capped.
-    pub(super) limiter: Option<Arc<Limiter>>,
+    pub(super) backend: Arc<Backend>,
+    classifiers: Vec<Classifier>,
     pub(super) borrowers: Borrowers,
     pub(super) clock: Clock,
     pub(super) meter: Meter,
@@ -68,10 +83,22 @@ impl Tally {
 pub(crate) type EngineHandle<K, V> = Visitor<Engine<K, V>>;
 
 impl<K, V> Core<K, V> {
-    pub fn new(name: String, engine: Engine<K, V>, limiter: Option<Arc<Limiter>>) -> Self {
+    pub fn new(name: String, engine: Engine<K, V>, loads: LoadSettings, cores: usize) -> Self {
+        let (settings, tracer) = (&engine.settings, Tracer::new(&name));
+        let backend = Backend::new(BackendSettings {
+            cap: loads.cap.filter(|cap| *cap < usize::MAX),
+            longest_queue: loads.longest_queue,
+            lease: LeaseSetting { time: settings.lease, is_fixed: settings.is_lease_fixed },
+            cores,
+            watches: !cfg!(herdless_loom),
+            clock: engine.clock.clone(),
+            view: engine.backend.clone(),
+            on_change: Box::new(move |state| tracer.backend_changed(state)),
+        });
         let services = Services {
             tier: OnceLock::new(),
-            limiter,
+            backend,
+            classifiers: loads.classifiers,
             clock: engine.clock.clone(),
             meter: Meter::new(&name, engine.settings.counts_hits),
             tracer: Tracer::new(&name),
@@ -131,9 +158,12 @@ impl<K, V> Drop for Core<K, V> {
 
 impl<K, V> Services<K, V> {
     pub fn stats(&self, engine: &Engine<K, V>) -> Stats {
-        let at_the_cap = self.limiter.as_ref().map_or(0, |limiter| limiter.queued());
+        let backend = self.backend.report();
         Stats {
-            loads_queued: at_the_cap as u64 + self.held_loads.get(),
+            backend: backend.state,
+            load_limit: backend.limit.map(|limit| limit as u64),
+            loads_written_off: backend.written_off as u64,
+            loads_queued: backend.queued as u64 + self.held_loads.get(),
             dropped_loads: self.dropped_loads.get(),
             overloads: self.overloads.get(),
             ..engine.counters.snapshot()
@@ -150,9 +180,34 @@ impl<K, V> Services<K, V> {
         });
     }
 
-    /// How many permits one key's loaders may hold.
+    pub fn set_cap(&self, cap: usize) {
+        self.backend.set_cap(Some(cap).filter(|cap| *cap < usize::MAX));
+    }
+
+    /// How many permits one key's loaders may hold. With one permit the cap itself sees to that.
     pub(super) fn permits_per_key(&self) -> usize {
-        self.limiter.as_ref().map_or(usize::MAX, |limiter| limiter.permits_per_key())
+        self.backend.cap().filter(|cap| *cap > 1).map_or(usize::MAX, |cap| cap / 2)
+    }
+
+    /// What the user says of a loader's error. A classifier that panics says nothing.
+    pub(super) fn meaning(&self, error: &dyn Any) -> ErrorMeaning {
+        let mut meaning = None;
+        contain_panic(|| meaning = self.classifiers.iter().rev().find_map(|of| of(error)));
+        meaning.unwrap_or_default()
+    }
+
+    /// What it says of the backend that a loader brought this `error` for a key, or none.
+    pub(super) fn ending<E: 'static>(
+        &self,
+        error: Option<&LoadError<E>>,
+        hash: u32,
+        is_news: bool,
+    ) -> Ending {
+        match error.map(|error| error.loader_error().map(|error| self.meaning(error))) {
+            None | Some(Some(ErrorMeaning::Final | ErrorMeaning::Ordinary)) => Ending::Answered,
+            Some(Some(_)) => Ending::Failed { hash, is_news },
+            Some(None) => Ending::Unused,
+        }
     }
 
     /// `None` once the shutdown has begun, except for a load that a running loader needs.

@@ -26,6 +26,8 @@ pub(super) struct JobFacts {
     pub life: Option<Lifetime>,
     /// `Some` if its caller could take the old value instead.
     pub servable_as: Option<Source>,
+    /// The key's last load went wrong.
+    pub has_failed: bool,
     /// Its loader may not begin before then.
     pub pause_end: Nanos,
     /// How many permits the key's loaders may hold.
@@ -41,6 +43,8 @@ pub(super) struct JobFacts {
 #[derive(Clone, Copy)]
 pub(super) struct Patience {
     pub caller: Caller,
+    /// When its call began.
+    pub since: Nanos,
     pub until: Nanos,
     /// When to give up even a request to the shared tier that is under way.
     pub cut_off: Nanos,

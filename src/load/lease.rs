@@ -13,8 +13,9 @@ use super::host::{Core, Detached, Host};
 use crate::engine::counters::Count;
 use crate::engine::{Engine, Publication, Published, Release};
 use crate::observe::LoadSpan;
-use crate::runtime::time::Nanos;
+use crate::runtime::time::{Nanos, nanos};
 use crate::runtime::util::contain_panic;
+use crate::value::backend::ErrorMeaning;
 use crate::value::error::LoadError;
 use crate::value::flight::{Fault, Flight, Outcome, Work};
 use crate::value::history::Mark;
@@ -74,7 +75,7 @@ pub(super) struct LeaseGuard<K, V, H: Host<K, V>> {
     had_value: bool,
     stage: Stage,
     /// When its loader began, while the load counts as in flight.
-    began: Option<Nanos>,
+    pub began: Option<Nanos>,
     tag_generation: u64,
     /// The flight that its loader began under, once that has timed out.
     timed_out: Option<Arc<Flight<V>>>,
@@ -269,6 +270,10 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
         self.loader_returned();
         self.stage = Stage::Ended;
         let (services, quietly) = (self.host.services(), Release::Quietly);
+        let meaning = match &ending {
+            Ending::Failed(Fault::Error(error)) => services.meaning(&**error),
+            _ => ErrorMeaning::Failure,
+        };
         let (why, outcome) = match &ending {
             Ending::Absent | Ending::Omitted => {
                 let published = self.host.engine(|e| e.publish_absence(self.hash, &self.flight));
@@ -277,13 +282,28 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
                 self.tell(&ended, || if is_stated { Outcome::Absent } else { Outcome::Omitted });
                 return is_stored;
             }
+            Ending::Failed(fault) if meaning == ErrorMeaning::Final && self.had_value => {
+                if !self.has_timed_out() {
+                    self.count_failure(fault);
+                }
+                let published = self.host.engine(|e| e.publish_absence(self.hash, &self.flight));
+                let ended = published.map_or(Vec::new(), |published| published.ended);
+                self.tell(&ended, || Outcome::Failed(fault.clone()));
+                return false;
+            }
             // Its failure has been counted and told already.
             _ if self.has_timed_out() => (quietly, Outcome::LookAgain),
             Ending::Failed(fault) => {
                 self.count_failure(fault);
                 // A cache's own loader would panic again, but the next caller brings another.
                 let backs_off = self.is_background || !matches!(fault, Fault::Panicked);
-                let why = if backs_off { Release::Failed(fault) } else { quietly };
+                let why = match meaning {
+                    ErrorMeaning::RetryAfter(pause) => Release::RetryAfter(fault, nanos(pause)),
+                    ErrorMeaning::Failure | ErrorMeaning::Final if backs_off => {
+                        Release::Failed(fault)
+                    }
+                    _ => quietly,
+                };
                 (why, Outcome::Failed(fault.clone()))
             }
             Ending::Released => (quietly, Outcome::LookAgain),

@@ -12,6 +12,7 @@
 //! | `start`, `run`, `consult`, `job` | From a won lease to its loader, and on to its end |
 //! | `lease`, `permit` | The guards that end a lease and free a permit |
 //! | `host` | What a load needs of its cache |
+//! | `backend` | The cap, its queue, and what the cache knows of its backend |
 //! | `waits`, `running` | Which loaders wait for which |
 
 mod backend;
@@ -37,16 +38,15 @@ mod task;
 pub(crate) mod tier;
 mod waits;
 
-pub(crate) use backend::Limiter;
 pub(crate) use background::Background;
 pub(crate) use batch::Batcher;
 pub(crate) use call::{AcceptedAbsence, Answer};
 pub(crate) use caller::in_order;
 pub(crate) use drive::{AnswerOrFuture, Call, Target};
 pub(crate) use fast::load_absent;
-pub(crate) use host::Core;
 #[allow(unused_imports, reason = "only a shared tier uses it")]
 pub(crate) use host::EngineHandle;
+pub(crate) use host::{Core, LoadSettings};
 pub use manual::{Claim, Lease, Waiter};
 pub use options::LoadOptions;
 pub(crate) use running::{is_running, new_id};

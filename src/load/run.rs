@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::backend::Ending;
 use super::consult;
 use super::host::{Host, Services};
 use super::job::Job;
@@ -85,14 +86,14 @@ impl<K, V: Clone, H: Host<K, V>, T> Run<'_, K, V, H, T> {
         brought: Option<Result<Vec<Brought<V, E>>, E>>,
     ) -> RunResults<T, V, E> {
         let Self { mut permit, mut jobs } = self;
-        permit.set_running(false);
-        drop(permit);
-        jobs.iter_mut().for_each(|job| job.lease.loader_returned());
         let brought = brought.map_or(Err(LoadError::Panicked), |returned| {
             returned.map_err(|error| LoadError::Failed(error.into()))
         });
         let mut brought =
             brought.unwrap_or_else(|error| jobs.iter().map(|_| Err(error.clone())).collect());
+        permit.set_ending(ending(services, &jobs, &brought));
+        drop(permit);
+        jobs.iter_mut().for_each(|job| job.lease.loader_returned());
         if let Some(tier) = services.tier.get() {
             Box::pin(consult::report(&**tier, &mut jobs, &mut brought)).await;
         }
@@ -107,4 +108,25 @@ impl<K, V: Clone, H: Host<K, V>, T> Run<'_, K, V, H, T> {
         };
         (jobs.into_iter().zip(brought).map(end).collect(), panic)
     }
+}
+
+/// What a run says of the backend. One key that was answered is enough.
+fn ending<K, V, H: Host<K, V>, T, E: 'static>(
+    services: &Services<K, V>,
+    jobs: &[Job<K, V, H, T>],
+    brought: &[Brought<V, E>],
+) -> Ending {
+    let error = brought.iter().map(|one| one.as_ref().err()).reduce(|first, next| next.and(first));
+    let is_news = error.flatten().is_some() && {
+        let now = services.clock.now();
+        let has_value =
+            |job: &Job<K, V, H, T>| job.facts.life.is_some_and(|life| !life.is_gone(now));
+        jobs.iter().any(|job| has_value(job) && !job.facts.has_failed)
+    };
+    let ending = services.ending(error.flatten(), jobs[0].lease.hash, is_news);
+    let takeover = jobs.iter().find(|job| job.lease.flight.takeovers > 0);
+    if let (Ending::Answered, Some(began)) = (ending, takeover.and_then(|job| job.lease.began)) {
+        services.backend.takeover_answered(began);
+    }
+    ending
 }

@@ -4,7 +4,7 @@
 //! A job that does not get through has its lease ended here, and its caller learns why as any
 //! waiter does.
 
-use super::backend::Permit;
+use super::backend::{self, Permit, Request};
 use super::consult;
 use super::host::{Host, Services};
 use super::job::{Job, Patience, stop_some};
@@ -17,8 +17,15 @@ use crate::runtime::park::{any_of, unless};
 
 impl Patience {
     pub fn queueing<K, V, H: Host<K, V>, T>(&self, jobs: &[Job<K, V, H, T>]) -> Queueing {
-        let goes_first = jobs.iter().any(Job::is_served_stale);
-        Queueing { is_nested: self.is_nested, always_queues: self.always_queues, goes_first }
+        let request = Request {
+            since: self.since,
+            deadline: self.until,
+            outlives_caller: jobs.iter().all(|job| job.lease.is_background),
+            goes_first: jobs.iter().any(Job::is_served_stale),
+            always_queues: self.always_queues,
+            ..Request::default()
+        };
+        Queueing { is_nested: self.is_nested, request }
     }
 }
 
@@ -69,7 +76,7 @@ pub(super) async fn start_with<'c, K: 'c, V: Clone + 'c, H: Host<K, V>, T>(
     stop_some(&mut jobs, |job| (!job.lease.leave_queue(0)).then_some(Ending::Released));
     jobs.first()?;
     jobs.iter_mut().for_each(|job| job.lease.begin());
-    permit.set_running(true);
+    permit.set_ending(backend::Ending::Abandoned);
     Some(Run { permit, jobs })
 }
 
@@ -137,8 +144,8 @@ async fn wait_for_permit<K, V: Clone, H: Host<K, V>, T>(
         }
     };
     match caller.timeout(&services.clock, until, unless(all_answered, permit.granted())).await {
-        Some(Some(())) => {}
-        Some(None) => stop_some(jobs, |_| Some(Ending::Released)),
+        Some(Some(true)) => {}
+        Some(_) => stop_some(jobs, |_| Some(Ending::Released)),
         None => stop_some(jobs, |_| Some(Ending::HandedOver)),
     }
 }

@@ -11,6 +11,7 @@ macro_rules! guide {
 
 guide!(settings);
 guide!(loading);
+guide!(backend);
 guide!(eviction);
 guide!(memory);
 guide!(time);

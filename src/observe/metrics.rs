@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::Snapshot;
 use crate::runtime::time::Nanos;
+use crate::value::backend::BackendState::{Congested, Down};
 use crate::value::stats::Stats;
 
 /// A metric's name, its description, and where its value is.
@@ -21,6 +22,7 @@ const READS: &[Spec<Stats>] = &[
 ];
 
 const EVENTS: &[Spec<Stats>] = &[
+    ("herdless_fallbacks_total", "Stale values served in place of an error", |s| s.fallbacks),
     ("herdless_loads_total", "Loads begun", |s| s.loads),
     ("herdless_load_failures_total", "Loads that failed or timed out", |s| s.load_failures),
     ("herdless_refresh_failures_total", "Failed loads of a held value", |s| s.refresh_failures),
@@ -41,6 +43,10 @@ const LEVELS: &[Spec<Snapshot>] = &[
     ("herdless_capacity", "Most entries, or most weight, kept", |l| l.capacity),
     ("herdless_loads_in_flight", "Loads begun and not yet ended", |l| l.stats.loads_in_flight),
     ("herdless_loads_queued", "Loads waiting at the load cap", |l| l.stats.loads_queued),
+    ("herdless_loads_written_off", "Overdue loads with no permit", |l| l.stats.loads_written_off),
+    ("herdless_load_limit", "Loads that may run, or 0", |l| l.stats.load_limit.unwrap_or(0)),
+    ("herdless_backend_congested", "1 while congested", |l| (l.stats.backend == Congested).into()),
+    ("herdless_backend_down", "1 while down", |l| (l.stats.backend == Down).into()),
 ];
 
 const LOAD_DURATION: &str = "herdless_load_duration_seconds";

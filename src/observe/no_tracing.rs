@@ -1,5 +1,6 @@
 //! `tracing.rs` without its feature.
 
+use crate::value::backend::BackendState;
 use crate::value::flight::Fault;
 
 pub(crate) struct Tracer;
@@ -40,6 +41,8 @@ impl Tracer {
     pub fn abandoned(&self, _span: &LoadSpan) {}
 
     pub fn dropped(&self, _span: &LoadSpan) {}
+
+    pub fn backend_changed(&self, _state: BackendState) {}
 
     pub fn took_over(&self, _in_a_row: u32) {}
 

@@ -1,8 +1,9 @@
 //! A span around each load, and events for what goes wrong.
 
 use tracing::subscriber::NoSubscriber;
-use tracing::{Span, debug, debug_span, dispatcher, warn};
+use tracing::{Span, debug, debug_span, dispatcher, info, warn};
 
+use crate::value::backend::BackendState;
 use crate::value::flight::Fault;
 
 const TARGET: &str = "herdless";
@@ -75,6 +76,15 @@ impl Tracer {
             warn!(target: TARGET, cache, cause, "load failed");
         } else {
             debug!(target: TARGET, cache, cause, "load failed");
+        }
+    }
+
+    pub fn backend_changed(&self, state: BackendState) {
+        let cache = &*self.cache;
+        match state {
+            BackendState::Healthy => info!(target: TARGET, cache, "backend healthy"),
+            BackendState::Congested => warn!(target: TARGET, cache, "backend congested"),
+            BackendState::Down => warn!(target: TARGET, cache, "backend down"),
         }
     }
 

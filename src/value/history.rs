@@ -134,6 +134,15 @@ pub(crate) struct RetryState {
 pub(crate) struct Streak {
     pub count: u32,
     pub until: Nanos,
+    /// The pause ends early if the backend recovers after this time.
+    pub since: Nanos,
+}
+
+impl Streak {
+    /// When its pause ends, given when the backend as a whole last recovered.
+    pub fn end(&self, recovered_at: Nanos) -> Nanos {
+        if self.since < recovered_at { 0 } else { self.until }
+    }
 }
 
 impl RetryState {
@@ -144,8 +153,8 @@ impl RetryState {
         self.faults.insert(0, fault.clone());
     }
 
-    pub fn paused_until(&self) -> Nanos {
-        self.failures.until.max(self.abandonments.until)
+    pub fn paused_until(&self, recovered_at: Nanos) -> Nanos {
+        self.failures.end(recovered_at).max(self.abandonments.end(recovered_at))
     }
 
     /// When nothing here matters any more. A count has to outlast its pause by `longest_pause`.

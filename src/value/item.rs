@@ -242,11 +242,21 @@ pub struct Served<V> {
     pub age: Duration,
     /// Whether it came from a load that another caller started, and that this call waited for.
     pub coalesced: bool,
+    /// Whether it is a stale value that stands in for an error: its load failed or was late, or the
+    /// backend is [down](crate::BackendState::Down) or overloaded. False for one that is served
+    /// within [`stale_while_revalidate`](crate::Builder::stale_while_revalidate) during a refresh.
+    pub is_fallback: bool,
 }
 
 impl<V> Served<V> {
     pub(crate) fn loaded(value: V) -> Self {
-        Self { value, source: Source::Loaded, age: Duration::ZERO, coalesced: false }
+        Self {
+            value,
+            source: Source::Loaded,
+            age: Duration::ZERO,
+            coalesced: false,
+            is_fallback: false,
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Plain data: values with their overrides, deadlines, load records, errors and statistics.
 
+pub(crate) mod backend;
 pub(crate) mod error;
 pub(crate) mod flight;
 pub(crate) mod history;

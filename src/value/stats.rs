@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::backend::BackendState;
+
 /// What a cache has done since it was built. From [`Cache::stats`](crate::Cache::stats).
 ///
 /// The counts are read one after another, so while the cache is in use they need not add up
@@ -19,6 +21,16 @@ pub struct Stats {
     pub stale_hits: u64,
     /// Reads that found nothing, ran a loader or waited for one.
     pub misses: u64,
+    /// Stale values that were served [in place of an error](crate::Served::is_fallback), at once or
+    /// after a wait. It is counted whether or not `count_hits` is set.
+    pub fallbacks: u64,
+    /// What the cache thinks of its backend now.
+    pub backend: BackendState,
+    /// How many loaders may run now: the [load cap](crate::Builder::max_concurrent_loads), or fewer
+    /// while the backend is congested or stuck. `None` if there is no limit.
+    pub load_limit: Option<u64>,
+    /// Loaders that are running, but are so overdue that they no longer count towards that limit.
+    pub loads_written_off: u64,
     /// Loads begun. A load of many keys counts once for each key. A lease from
     /// [`claim`](crate::Cache::claim) counts as a load.
     pub loads: u64,

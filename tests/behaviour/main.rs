@@ -7,6 +7,7 @@
 mod support;
 
 mod allocation;
+mod backend_health;
 mod bulk;
 mod capacity;
 mod claim;

@@ -6,3 +6,4 @@ mod named;
 mod random_plan;
 mod seeded;
 mod sim;
+mod whole_backend;

@@ -3,12 +3,12 @@
 use crate::checks;
 use crate::sim::executor::PollOrder;
 use crate::sim::front::herdless;
-use crate::sim::plan::{Effect, Fault, GiveUp, HOT_KEY, Plan, Route, WriteKind};
+use crate::sim::plan::{Effect, Fault, GiveUp, HOT_KEY, Plan, Route, Victims, WriteKind};
 use crate::sim::report::{Call, Failure, Report};
 use crate::sim::{incidents, run};
 
 /// Runs the plan by each route, makes the checks that hold for every run, and then `check`.
-fn by_every_route(plan: &Plan, check: impl Fn(&Report, Route)) {
+pub fn by_every_route(plan: &Plan, check: impl Fn(&Report, Route)) {
     for route in Route::ALL {
         println!("by {route:?}");
         let plan = plan.clone().by(route);
@@ -19,12 +19,12 @@ fn by_every_route(plan: &Plan, check: impl Fn(&Report, Route)) {
 }
 
 #[track_caller]
-fn assert_at_most(count: usize, most: usize, what: &str) {
+pub fn assert_at_most(count: usize, most: usize, what: &str) {
     assert!(count <= most, "{count} {what}, where {most} is the most allowed");
 }
 
 #[track_caller]
-fn assert_served_from(report: &Report, time: u64) {
+pub fn assert_served_from(report: &Report, time: u64) {
     assert_eq!(report.last_failure().filter(|call| call.began >= time), None);
 }
 
@@ -63,7 +63,7 @@ fn an_unrelated_invalidation_keeps_the_backoff() {
     for kind in WriteKind::UNRELATED {
         let mut plan = incidents::write_before_each_request(kind);
         plan.backend.faults =
-            vec![Fault { effect: Effect::Fail(200), during: 0..9_000, key: None }];
+            vec![Fault { effect: Effect::Fail(200), during: 0..9_000, victims: Victims::All }];
         // The shortest pauses, 0, 37, 75, 150, 300 and 600 ms, leave room for 7 queries in 3 s.
         by_every_route(&plan, |report, _| assert_at_most(report.queries.len(), 7, "queries"));
     }
@@ -74,7 +74,7 @@ fn a_key_that_changes_without_pause_has_two_loaders_at_most() {
     for kind in WriteKind::RELATED {
         println!("{kind:?}");
         by_every_route(&incidents::write_before_each_request(kind), |report, _| {
-            assert_at_most(report.most_loaders(), 2, "loaders at once");
+            assert_at_most(report.most_loaders(u64::MAX), 2, "loaders at once");
             assert_served_from(report, 0);
             // The rest of a load that it may not use, and then one that it may.
             let slowest = report.calls.iter().map(Call::latency).max().unwrap();
@@ -89,7 +89,7 @@ fn the_load_after_the_last_write_is_stored() {
     invalidated.streams.push(incidents::one_request_at(4_000));
     for plan in [invalidated, incidents::repeated_refresh()] {
         by_every_route(&plan, |report, _| {
-            assert_at_most(report.most_loaders(), 2, "loaders at once");
+            assert_at_most(report.most_loaders(u64::MAX), 2, "loaders at once");
             let (call, write) = (report.calls.last().unwrap(), report.writes.last().unwrap());
             assert_eq!(call.latency(), 0);
             assert!(call.answers[0].unwrap().read > write.serial, "{call:?} after {write:?}");

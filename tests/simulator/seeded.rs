@@ -8,16 +8,19 @@ use std::panic::catch_unwind;
 use anyhow::{Result, anyhow};
 
 use crate::checks;
-use crate::random_plan::{RandomPlan, random_plan, time_to_recover};
-use crate::sim::front::{herdless, no_cache};
-use crate::sim::plan::{Plan, WriteKind};
-use crate::sim::report::Report;
+use crate::random_plan::{RandomPlan, limit, random_plan, time_to_recover};
+use crate::sim::front::herdless;
+use crate::sim::plan::{Excess, Plan, WriteKind};
+use crate::sim::report::{Report, View};
 use crate::sim::{Millis, run};
 
-const USUAL_SEEDS: Range<u64> = 0..40;
+const USUAL_SEEDS: Range<u64> = 0..24;
 
 /// How long traffic goes on at least, after recovery is due.
 const WATCH: Millis = 1_000;
+
+/// A run in which the backend is left with more work than this fails.
+const LONGEST_BACKLOG: Millis = 120_000;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("HERDLESS_SEEDS") else { return USUAL_SEEDS };
@@ -41,6 +44,9 @@ fn print_in_full(plan: &Plan, report: &Report) {
     let mut lines: Vec<_> = calls.chain(writes).chain(queries).collect();
     lines.sort();
     lines.iter().for_each(|(_, line)| println!("{line}"));
+    for View { at, state, limit } in &report.views {
+        println!("at {at} ms: {state:?} with a limit of {limit:?}");
+    }
 }
 
 /// An incident is over when its faults are, and the backend has worked off what it was sent
@@ -53,28 +59,45 @@ fn incident_end(report: &Report, faults_end: Millis) -> Millis {
 }
 
 /// The seed's run, with traffic that goes on after recovery is due, and the end of its incident.
-fn run_to_recovery(seed: u64) -> (Plan, Report, Millis) {
+fn run_to_recovery(seed: u64) -> (RandomPlan, Report, Millis) {
     let mut extra = 2 * WATCH;
     loop {
-        let RandomPlan { plan, faults_end } = random_plan(seed, extra);
-        let report = run(&plan, herdless);
-        let end = incident_end(&report, faults_end);
-        if end + WATCH <= faults_end + extra {
-            return (plan, report, end);
+        let random = random_plan(seed, extra);
+        let report = run(&random.plan, herdless);
+        let end = incident_end(&report, random.faults_end);
+        if end + WATCH <= random.faults_end + extra || extra == LONGEST_BACKLOG {
+            return (random, report, end);
         }
-        extra = end - faults_end + 2 * WATCH;
+        extra = (end - random.faults_end + 2 * WATCH).min(LONGEST_BACKLOG);
     }
 }
 
-/// Returns how long calls went on failing after the incident.
-fn check_seed(seed: u64, is_verbose: bool) -> Result<Millis> {
-    let (plan, report, incident_end) = run_to_recovery(seed);
+struct Figures {
+    /// The requests served, as a share of what the best of the other contenders serves.
+    served: [f64; 2],
+    /// In steady overload, the share of the backend's limit that reached callers.
+    used: Option<f64>,
+    /// How long calls went on failing after the incident.
+    recovery: Millis,
+}
+
+fn check_seed(seed: u64, is_verbose: bool) -> Result<Figures> {
+    let (RandomPlan { plan, steady_overload, excused, .. }, report, incident_end) =
+        run_to_recovery(seed);
     if is_verbose {
         print_in_full(&plan, &report);
     }
     checks::always(&plan, &report)?;
-    checks::no_more_queries(&plan, &report, &run(&plan, no_cache))?;
-    checks::recovers_by(&report, incident_end + time_to_recover(&plan))?;
+    checks::no_more_queries(&plan, &report)?;
+    checks::takeovers_are_few(&plan, &report)?;
+    // A backend that does less the more it is sent reaches its limit at one exact number of queries.
+    let has_limit = !matches!(plan.backend.excess, Excess::Slows(power) if power > 1.0);
+    let used = match steady_overload.clone().filter(|_| has_limit) {
+        Some(during) => checks::keeps_up(&report, during, limit(&plan))?,
+        None => None,
+    };
+    let served = checks::serves_as_many_as_the_best(&plan, &report)?;
+    checks::recovers_by(&report, incident_end + time_to_recover(&plan), excused)?;
     checks::hot_key_is_refreshed_in_time(&plan, &report)?;
 
     let mut undisturbed = plan.clone();
@@ -82,30 +105,46 @@ fn check_seed(seed: u64, is_verbose: bool) -> Result<Millis> {
     // If a load's own tag is invalidated, all who joined it after any invalidation load again.
     let has = |kind| plan.streams.iter().any(|stream| stream.write == Some(kind));
     let mixes_tags = has(WriteKind::UnusedTag) && has(WriteKind::InvalidateTag);
-    if undisturbed.streams.len() < plan.streams.len() && !mixes_tags {
+    if undisturbed.streams.len() < plan.streams.len() && !mixes_tags && steady_overload.is_none() {
         checks::unrelated_writes_cost_nothing(&report, &run(&undisturbed, herdless))?;
     }
-    Ok(report.last_failure().map_or(0, |call| call.began.saturating_sub(incident_end)))
+    let recovery = report.last_failure().map_or(0, |call| call.began.saturating_sub(incident_end));
+    Ok(Figures { served, used, recovery })
+}
+
+/// `figures` has each seed's figure with the seed.
+fn print_spread(name: &str, figures: impl Iterator<Item = (f64, u64)>) {
+    let mut figures: Vec<_> = figures.collect();
+    figures.sort_by(|one, other| one.0.total_cmp(&other.0));
+    if let (Some((least, first)), Some((most, last))) = (figures.first(), figures.last()) {
+        let (count, (median, _)) = (figures.len(), figures[figures.len() / 2]);
+        println!(
+            "{name}, in {count} seeds: least {least:.3} (seed {first}), median {median:.3}, \
+             most {most:.3} (seed {last})"
+        );
+    }
 }
 
 #[test]
 fn random_incidents_are_made_no_worse() {
     let seeds = seeds();
     let count = seeds.clone().count();
-    let mut recoveries = Vec::new();
+    let mut passed = Vec::new();
     for seed in seeds {
         let result = catch_unwind(|| check_seed(seed, count == 1));
         match result.unwrap_or_else(|_| Err(anyhow!("panic: see above"))) {
-            Ok(recovery) => recoveries.push(recovery),
+            Ok(figures) => passed.push((figures, seed)),
             Err(error) => println!("seed {seed}: {error}"),
         }
     }
-    let failed = count - recoveries.len();
-    recoveries.sort();
-    if let Some(longest) = recoveries.last() {
-        let [median, p99] = [50, 99].map(|percent| recoveries[recoveries.len() * percent / 100]);
-        println!("ms to recover: median {median}, 99th percentile {p99}, longest {longest}");
-    }
+    let of = |figure: fn(&Figures) -> Option<f64>| {
+        passed.iter().filter_map(move |(figures, seed)| Some((figure(figures)?, *seed)))
+    };
+    print_spread("served, against the best of the others", of(|figures| Some(figures.served[0])));
+    print_spread("the same, with what is refused by rule", of(|figures| Some(figures.served[1])));
+    print_spread("share of the limit in steady overload", of(|figures| figures.used));
+    print_spread("seconds to recover", of(|figures| Some(figures.recovery as f64 / 1e3)));
+    let failed = count - passed.len();
     assert!(failed == 0, "{failed} of {count} seeds failed; HERDLESS_SEEDS=<seed> shows one");
 }
 

@@ -332,8 +332,13 @@ impl World {
 
     /// Shows that no place under the cap was lost.
     fn fill_the_cap(&mut self, cache: &Loading, cap: usize) {
-        // A place may be kept for a refresh, for a moment.
-        self.advance(Duration::from_millis(100));
+        // Abandoned queries count until a later one is answered, and congestion takes time to end.
+        for key in [KEYS, KEYS + 1] {
+            self.advance(Duration::from_secs(61));
+            let (backend, options) = (self.backend.clone(), Options::default());
+            self.start(calls::one(backend, cache.clone(), key, options, Shape::Item, None));
+            self.finish();
+        }
         for key in (2 * KEYS..).take(cap) {
             let (backend, options) = (self.backend.clone(), Options::default());
             self.start(calls::one(backend, cache.clone(), key, options, Shape::Item, None));

@@ -220,7 +220,10 @@ impl Record {
             waker,
         };
         self.running.insert(self.progress, load);
-        let is_capped = |load: &&Load| !load.has_nested && !load.origin.is_update;
+        // An overdue loader may lose its permit.
+        let is_capped = |load: &&Load| {
+            !load.has_nested && !load.origin.is_update && !self.may_have_run_out(load.began)
+        };
         let capped = self.running.values().filter(is_capped).count();
         assert!(self.setup.cap().is_none_or(|cap| capped <= cap), "the load cap is broken");
         self.progress

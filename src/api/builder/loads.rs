@@ -5,16 +5,19 @@ use std::time::Duration;
 use super::Builder;
 use crate::engine::Backoff;
 use crate::runtime::time::nanos;
+use crate::value::backend::ErrorMeaning;
 
 impl<K, V, S> Builder<K, V, S> {
     /// How long a load may run before it is presumed to hang. Set it above your slowest good load.
-    /// Default 5 s, and less than 1 ms counts as 1 ms.
+    /// Less than 1 ms counts as 1 ms. The default is 5 s, but is cut short while callers are giving
+    /// up on loads that take many times as long as the others. A lease that you set never is.
     ///
     /// After this time one other caller may *take over*: it runs its own loader, with twice the
     /// time, and the first load's result is no longer stored. That does not cancel the first load.
     /// If nobody takes over, a late result is still stored.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.plan.settings.lease = nanos(lease.max(Duration::from_millis(1)));
+        self.plan.settings.is_lease_fixed = true;
         self
     }
 
@@ -45,21 +48,63 @@ impl<K, V, S> Builder<K, V, S> {
         self
     }
 
+    /// Says what the errors of type `E` mean. Without it, each is an [`ErrorMeaning::Failure`].
+    ///
+    /// `E` must be exactly the loader's error type. If the cache's loaders have several, call this
+    /// once for each. `classify` should be quick, and may be called more than once for one error.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use herdless::{Cache, ErrorMeaning};
+    /// #[derive(Debug, PartialEq)]
+    /// struct Status(u16);
+    ///
+    /// let tokens = Cache::builder(100)
+    ///     .ttl(Duration::ZERO)
+    ///     .stale_if_error(Duration::from_secs(600))
+    ///     .classify_errors(|error: &Status| match error.0 {
+    ///         403 => ErrorMeaning::Final,
+    ///         404 => ErrorMeaning::Ordinary,
+    ///         429 => ErrorMeaning::RetryAfter(Duration::from_secs(30)),
+    ///         _ => ErrorMeaning::Failure,
+    ///     })
+    ///     .build()?;
+    /// tokens.insert("ann", "old");
+    /// assert_eq!(tokens.get_or_load(&"ann", || Err(Status(503))), Ok("old"));
+    /// assert!(tokens.get_or_load(&"ann", || Err(Status(403))).is_err());
+    /// # Ok::<(), herdless::BuildError>(())
+    /// ```
+    pub fn classify_errors<E: 'static>(
+        mut self,
+        classify: impl Fn(&E) -> ErrorMeaning + Send + Sync + 'static,
+    ) -> Self {
+        self.plan
+            .loads
+            .classifiers
+            .push(Box::new(move |error| error.downcast_ref().map(&classify)));
+        self
+    }
+
     /// The *load cap*: how many loaders may run at once. It must be at least 1. Default: no cap, or
     /// 32 with a [blocking loader](crate::Loader::blocking).
     ///
     /// While the cap is reached, a caller that may take the key's old value does so, and any other
-    /// caller's load waits in a queue. If a loader asks this cache for another key and waits for
+    /// caller's load waits in a queue. A loader that is past its [lease](Self::lease) may lose its
+    /// place to one of those. With or without a cap, the cache runs fewer loads while the backend
+    /// is [congested](crate::BackendState::Congested).
+    /// [`Cache::set_max_concurrent_loads`](crate::Cache::set_max_concurrent_loads) changes the cap.
+    ///
+    /// If a loader asks this cache for another key and waits for
     /// it, that load does not count towards the cap.
     pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
-        self.plan.max_concurrent_loads = Some(loads);
+        self.plan.loads.cap = Some(loads);
         self
     }
 
     /// How many loads may wait for the [load cap](Self::max_concurrent_loads). Calls that would add
     /// another get [`Overloaded`](crate::LoadError::Overloaded). Default 65,536.
     pub fn max_queued_loads(mut self, loads: usize) -> Self {
-        self.plan.max_queued_loads = loads;
+        self.plan.loads.longest_queue = loads;
         self
     }
 }

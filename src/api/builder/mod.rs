@@ -14,7 +14,7 @@ use crate::api::cache::Cache;
 use crate::api::hash::RandomState;
 use crate::api::loading::{Loader, LoadingCache};
 use crate::engine::{Engine, Removals, Settings};
-use crate::load::{Core, Limiter};
+use crate::load::{Core, LoadSettings};
 use crate::runtime::housekeeper;
 use crate::runtime::time::Clock;
 
@@ -57,8 +57,7 @@ struct Plan<K, V> {
     /// Decides how many threads can write without sharing anything.
     cores: usize,
     clock: Option<Clock>,
-    max_concurrent_loads: Option<usize>,
-    max_queued_loads: usize,
+    loads: LoadSettings,
 }
 
 impl<K, V> Builder<K, V> {
@@ -70,8 +69,7 @@ impl<K, V> Builder<K, V> {
             removals: Removals::default(),
             cores: *CORES,
             clock: None,
-            max_concurrent_loads: None,
-            max_queued_loads: QUEUED_LOADS,
+            loads: LoadSettings { cap: None, longest_queue: QUEUED_LOADS, classifiers: Vec::new() },
         };
         Self { hasher: RandomState::default(), plan }
     }
@@ -119,11 +117,8 @@ where
         plan.check()?;
         crate::raw::fork::install_handlers();
         let clock = plan.clock.unwrap_or_else(Clock::coarse);
-        let limiter =
-            |places| Limiter::new(places, plan.max_queued_loads, plan.cores, clock.clone());
-        let limiter = plan.max_concurrent_loads.map(limiter);
         let engine = Engine::new(plan.capacity, plan.settings, plan.removals, clock, plan.cores);
-        let core = Core::new(plan.name, engine, limiter);
+        let core = Core::new(plan.name, engine, plan.loads, plan.cores);
         // Weakly, since a shared tier's threads must end with the cache.
         let (visitor, services) = (core.visitor(), Arc::downgrade(&core.services));
         let upkeep = housekeeper::register(move || {
@@ -143,7 +138,7 @@ where
         mut self,
         loader: Loader<K, V, E>,
     ) -> Result<LoadingCache<K, V, E, S>, BuildError> {
-        let cap = &mut self.plan.max_concurrent_loads;
+        let cap = &mut self.plan.loads.cap;
         let threads = loader.is_blocking().then(|| *cap.get_or_insert(BLOCKING_LOADS));
         require(loader.largest_batch() != Some(0), "the largest batch", "at least 1", 0)?;
         Ok(LoadingCache::new(self.build()?, loader, threads))
@@ -161,8 +156,12 @@ impl<K, V> Plan<K, V> {
         require(beta.is_finite() && beta >= 0.0, "early_refresh", "finite and at least 0", beta)?;
         let pauses = [backoff.first, backoff.longest].map(Duration::from_nanos);
         require(pauses.is_sorted(), "backoff", "a first pause no longer than the longest", pauses)?;
-        require(self.max_concurrent_loads != Some(0), "max_concurrent_loads", "at least 1", 0)
+        self.loads.cap.map_or(Ok(()), check_load_cap)
     }
+}
+
+pub(super) fn check_load_cap(loads: usize) -> Result<(), BuildError> {
+    require(loads > 0, "max_concurrent_loads", "at least 1", loads)
 }
 
 fn require(

@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use read::Iter;
 pub use view::Pinned;
 
-use crate::api::builder::Builder;
+use crate::api::builder::{BuildError, Builder, check_load_cap};
 use crate::api::hash::{RandomState, short_hash};
 use crate::engine::Engine;
 use crate::load::Core;
@@ -178,6 +178,17 @@ impl<K, V, S> Cache<K, V, S> {
     /// [pinned](crate::Item::pinned) values are left.
     pub fn set_capacity(&self, capacity: u64) {
         self.engine().set_capacity(capacity);
+    }
+
+    /// Changes the [load cap](Builder::max_concurrent_loads), or sets one. `usize::MAX` lifts it.
+    ///
+    /// Loaders that are running go on, and count towards the new cap, except that those which began
+    /// while there was none may not. [`Stats::load_limit`] shows the limit that is in force.
+    ///
+    /// # Errors
+    /// If `loads` is 0.
+    pub fn set_max_concurrent_loads(&self, loads: usize) -> Result<(), BuildError> {
+        check_load_cap(loads).map(|()| self.core().set_cap(loads))
     }
 
     /// Does the cache's *upkeep* now: removes expired entries, drops the removed values that no

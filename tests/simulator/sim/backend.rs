@@ -6,11 +6,12 @@ use std::future::pending;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
+use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::executor::Executor;
 use super::front::Front;
-use super::plan::{BackendPlan, Effect};
+use super::plan::{BackendPlan, Effect, Excess};
 use super::report::{Failure, Query, Row};
 use super::schedule::Request;
 use super::{Key, Millis, Serial};
@@ -21,8 +22,10 @@ pub struct Backend {
     pub front: OnceLock<(Weak<dyn Front>, Request)>,
     pub queries: Mutex<Vec<Query>>,
     plan: BackendPlan,
+    seed: u64,
     serial: AtomicU64,
-    /// When each busy worker will be done with all that it has been given.
+    /// When each busy worker will be done with all that it has been given, or if queries do not
+    /// queue, when each of them will end.
     busy_until: Mutex<BinaryHeap<Reverse<Millis>>>,
 }
 
@@ -41,9 +44,9 @@ impl Drop for RunningLoader<'_> {
 }
 
 impl Backend {
-    pub fn new(plan: BackendPlan, executor: Arc<Executor>) -> Arc<Self> {
+    pub fn new(plan: BackendPlan, seed: u64, executor: Arc<Executor>) -> Arc<Self> {
         let (front, queries, serial, busy_until) = Default::default();
-        Arc::new(Self { executor, front, queries, plan, serial, busy_until })
+        Arc::new(Self { executor, front, queries, plan, seed, serial, busy_until })
     }
 
     pub fn next_serial(&self) -> Serial {
@@ -53,7 +56,7 @@ impl Backend {
     /// The key's row as of now.
     pub fn row(&self, key: Key) -> Row {
         let (read, loaded_at) = (self.next_serial(), self.executor.now());
-        Row { key, read, loaded_at, loaded_by: None, is_tagged: false }
+        Row { key, read, loaded_at, is_loaded: false, loaded_by: None, is_tagged: false }
     }
 
     /// One query. `request` is the one whose own loader sends it, if any.
@@ -78,7 +81,14 @@ impl Backend {
         }
         self.ask_for_dependencies(&keys).await?;
         let loaded_at = self.executor.now();
-        let row = |key| Row { key, read, loaded_at, loaded_by: request, is_tagged: false };
+        let row = |key| Row {
+            key,
+            read,
+            loaded_at,
+            is_loaded: true,
+            loaded_by: request,
+            is_tagged: false,
+        };
         Ok(keys.into_iter().map(row).collect())
     }
 
@@ -99,17 +109,28 @@ impl Backend {
         while busy_until.peek().is_some_and(|Reverse(end)| *end <= now) {
             busy_until.pop();
         }
-        let has_free_worker = busy_until.len() < self.plan.workers;
+        let BackendPlan { workers, excess, query_time, spread, .. } = self.plan;
+        // By key and time, so that every contender has the same luck.
+        let mut rng = Rng::with_seed(self.seed ^ keys[0].rotate_left(20) ^ now.rotate_left(44));
+        let has_free_worker = busy_until.len() < workers || excess != Excess::Queues;
         let start = if has_free_worker { now } else { busy_until.peek().expect("a worker").0 };
-        let fault = self.plan.faults.iter().find(|fault| {
-            fault.during.contains(&start) && fault.key.is_none_or(|key| keys.contains(&key))
-        });
+        let draw = rng.f64();
+        let fault = self
+            .plan
+            .faults
+            .iter()
+            .find(|fault| fault.during.contains(&start) && fault.victims.include(keys, draw));
         let effect = fault.map(|fault| fault.effect);
-        let end = match effect {
-            None => start + self.plan.query_time,
-            Some(Effect::Slow(time) | Effect::Fail(time)) => start + time,
+        let time = match effect {
+            None => query_time as f64 * (1.0 + spread * (2.0 * rng.f64() - 1.0)),
+            Some(Effect::Slow(time) | Effect::Fail(time)) => time as f64,
             Some(Effect::Hang) => return (effect, None),
         };
+        let slowdown = match excess {
+            Excess::Queues => 1.0,
+            Excess::Slows(power) => ((busy_until.len() + 1) as f64 / workers as f64).powf(power),
+        };
+        let end = start + (time * slowdown.max(1.0)).round() as Millis;
         if !has_free_worker {
             busy_until.pop();
         }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
-use herdless::{Cache, Item, LoadError, LoadOptions, Loader, LoadingCache};
+use herdless::{Cache, Item, LoadError, LoadOptions, Loader, LoadingCache, Stats};
+use tokio::sync::Semaphore;
 
 use super::Key;
 use super::backend::Backend;
@@ -27,31 +28,50 @@ pub trait Front: Send + Sync {
     }
 
     fn maintain(&self) {}
+
+    fn stats(&self) -> Option<Stats> {
+        None
+    }
 }
+
+/// Makes a front for a run.
+pub type Build = fn(&Plan, Arc<Backend>) -> Arc<dyn Front>;
 
 /// Sends every request to the backend.
 pub struct NoCache {
     backend: Arc<Backend>,
     has_batch_loader: bool,
+    pool: Semaphore,
 }
 
+impl NoCache {
+    pub fn new(plan: &Plan, backend: Arc<Backend>, pool: Semaphore) -> Self {
+        Self { backend, has_batch_loader: plan.clients.routes.contains(&Route::Batch), pool }
+    }
+
+    async fn query(&self, keys: Vec<Key>, request: usize) -> Vec<Answer> {
+        let (_connection, count) = (self.pool.acquire().await, keys.len());
+        match self.backend.load(keys, Some(request)).await {
+            Ok(rows) => rows.into_iter().map(Ok).collect(),
+            Err(failure) => vec![Err(failure); count],
+        }
+    }
+}
+
+#[allow(dead_code, reason = "only the example runs it")]
 pub fn no_cache(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
-    Arc::new(NoCache { backend, has_batch_loader: plan.clients.routes.contains(&Route::Batch) })
+    Arc::new(NoCache::new(plan, backend, Semaphore::new(Semaphore::MAX_PERMITS)))
 }
 
 impl Front for NoCache {
     fn get<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Vec<Answer>> {
-        let (keys, id) = (&request.keys, Some(request.id));
+        let Request { keys, id, .. } = request;
         // It has the loader that the cache would have, which here takes one key.
         if request.route == Route::LoadingBulk && !self.has_batch_loader {
-            return Box::pin(join_all(keys.iter().map(|key| self.backend.load_one(*key, id))));
+            let queries = join_all(keys.iter().map(|key| self.query(vec![*key], *id)));
+            return Box::pin(async { queries.await.concat() });
         }
-        Box::pin(async move {
-            match self.backend.load(keys.clone(), id).await {
-                Ok(rows) => rows.into_iter().map(Ok).collect(),
-                Err(failure) => vec![Err(failure); keys.len()],
-            }
-        })
+        Box::pin(self.query(keys.clone(), *id))
     }
 
     fn write(&self, _: WriteKind, _: Row) -> bool {
@@ -97,11 +117,13 @@ pub fn herdless(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
         .refresh_ahead(settings.refresh_ahead)
         .stale_while_revalidate(millis(settings.stale_while_revalidate))
         .stale_if_error(millis(settings.stale_if_error))
-        .lease(millis(settings.lease))
         .backoff(millis(50), millis(settings.longest_backoff))
         .max_queued_loads(settings.max_queued_loads);
     if let Some(ttl) = settings.ttl {
         builder = builder.ttl(millis(ttl));
+    }
+    if let Some(lease) = settings.lease {
+        builder = builder.lease(millis(lease));
     }
     if let Some(cap) = settings.max_concurrent_loads {
         builder = builder.max_concurrent_loads(cap);
@@ -239,6 +261,10 @@ impl Front for Herdless {
 
     fn has_timeouts(&self) -> bool {
         true
+    }
+
+    fn stats(&self) -> Option<Stats> {
+        Some(self.loading.cache().stats())
     }
 
     fn maintain(&self) {

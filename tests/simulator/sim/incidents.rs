@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::Millis;
 use super::plan::Arrivals::{AtOnce, Every, Poisson};
 use super::plan::{
-    BackendPlan, Clients, Effect, Fault, HOT_KEY, Keys, Plan, Route, Settings, Stream, WriteKind,
+    BackendPlan, Clients, Effect, Fault, HOT_KEY, Keys, Plan, Route, Settings, Stream, Victims,
+    WriteKind,
 };
 
 const HOT: Keys = Keys::One(HOT_KEY);
@@ -16,7 +17,7 @@ fn backend(query_time: Millis, faults: impl IntoIterator<Item = Fault>) -> Backe
 }
 
 fn on_every_key(effect: Effect, during: Range<Millis>) -> Fault {
-    Fault { effect, during, key: None }
+    Fault { effect, during, victims: Victims::All }
 }
 
 fn giving_up_after(timeout: Millis) -> Clients {
@@ -84,13 +85,20 @@ pub fn full_cap() -> Plan {
 /// Every query for one key hangs, under a cap of 4. Clients wait for 20 s.
 pub fn hung_key() -> Plan {
     Plan {
-        settings: Settings { lease: 500, max_concurrent_loads: Some(4), ..Settings::default() },
+        settings: Settings {
+            lease: Some(500),
+            max_concurrent_loads: Some(4),
+            ..Settings::default()
+        },
         streams: vec![
             Stream::requests(0..15_000, Every(100), HOT),
             // In between, since a key that shared a batch with the hung one would hang with it.
             Stream::requests(50..15_000, Every(100), Keys::ONE_OFF),
         ],
-        backend: backend(100, [Fault { effect: Effect::Hang, during: ALWAYS, key: Some(HOT_KEY) }]),
+        backend: backend(
+            100,
+            [Fault { effect: Effect::Hang, during: ALWAYS, victims: Victims::Key(HOT_KEY) }],
+        ),
         ..Plan::default()
     }
 }
@@ -139,6 +147,106 @@ pub fn mass_expiry() -> Plan {
         backend: backend(20, []),
         ..Plan::default()
     }
+}
+
+/// 200 cold keys have three callers each, and the backend runs four queries of 250 ms at a time.
+pub fn slow_cold_start() -> Plan {
+    Plan {
+        streams: vec![Stream::requests(0..1, AtOnce(600), Keys::InTurn(0..200))],
+        backend: BackendPlan { workers: 4, ..backend(250, []) },
+        ..Plan::default()
+    }
+}
+
+/// As `slow_cold_start`, but the backend is quick, and loses the queries of the first moment.
+pub fn lost_connections() -> Plan {
+    Plan { backend: backend(20, [on_every_key(Effect::Hang, 0..1)]), ..slow_cold_start() }
+}
+
+/// Queries take 100 ms under a cap of 32, so 320 a second at best. A cold key is requested every
+/// 3 ms, and clients leave after 1 s.
+pub fn overload(duration: Millis) -> Plan {
+    Plan {
+        settings: Settings::recommended(),
+        clients: giving_up_after(1_000),
+        streams: vec![Stream::requests(0..duration, Every(3), Keys::ONE_OFF)],
+        backend: backend(100, []),
+        ..Plan::default()
+    }
+}
+
+/// `keys` keys have values that are kept only for errors from 1 s on. From then they get `rate`
+/// requests a second, from clients that leave after 1 s.
+fn old_values(keys: u64, rate: f64, duration: Millis, fault: Fault) -> Plan {
+    let requests = Keys::Skewed { count: keys, exponent: 0.0 };
+    Plan {
+        settings: Settings {
+            ttl: Some(500),
+            stale_while_revalidate: 100,
+            ..Settings::recommended()
+        },
+        clients: giving_up_after(1_000),
+        streams: vec![
+            Stream::warm_up(keys),
+            Stream::requests(1_000..duration, Poisson(rate), requests),
+        ],
+        backend: backend(20, [fault]),
+        ..Plan::default()
+    }
+}
+
+/// Every query hangs in this time, and 1,000 keys have old values.
+pub fn hang(rate: f64, during: Range<Millis>) -> Plan {
+    old_values(1_000, rate, during.end + 10_000, on_every_key(Effect::Hang, during))
+}
+
+/// Every query fails until 31 s. 3,000 keys with old values get 1,000 requests a second.
+pub fn long_outage() -> Plan {
+    let mut plan = old_values(3_000, 1_000.0, 48_000, on_every_key(Effect::Fail(1), 0..31_000));
+    plan.backend.query_time = 5;
+    plan
+}
+
+/// The queries of this time are never answered, nobody cancels them, and they fill a cap of 32.
+pub fn lost_queries(during: Range<Millis>) -> Plan {
+    Plan {
+        settings: Settings { loader_timeout: 3_600_000, ..Settings::recommended() },
+        clients: giving_up_after(during.end + 60_000),
+        streams: vec![
+            Stream::requests(0..1, AtOnce(32), Keys::OTHER_ONE_OFF),
+            Stream::requests(1..during.end + 60_000, Every(500), Keys::ONE_OFF),
+        ],
+        backend: backend(20, [on_every_key(Effect::Hang, during)]),
+        ..Plan::default()
+    }
+}
+
+/// A backend with 8 workers and queries of 20 ms gets 250 cold keys a second, from clients that
+/// leave after 400 ms. For the first 5 s its queries take 500 ms. No cap is set.
+pub fn slow_start(duration: Millis) -> Plan {
+    Plan {
+        settings: Settings { max_concurrent_loads: None, ..Settings::recommended() },
+        clients: giving_up_after(400),
+        streams: vec![Stream::requests(0..duration, Every(4), Keys::ONE_OFF)],
+        backend: BackendPlan {
+            workers: 8,
+            ..backend(20, [on_every_key(Effect::Slow(500), 0..5_000)])
+        },
+        ..Plan::default()
+    }
+}
+
+/// 100 good keys expire every half second, beside 50 requests a second for keys that meet `effect`.
+pub fn bad_neighbour(effect: Effect) -> Plan {
+    let fault = Fault { effect, during: ALWAYS, victims: Victims::Outsiders };
+    let mut plan = old_values(100, 30.0, 20_000, fault);
+    plan.settings.max_concurrent_loads = None;
+    // The bad keys would otherwise change the good ones' random draws.
+    plan.settings.jitter = 0.0;
+    // A key that shared a batch with a bad one would fail with it.
+    plan.settings.largest_batch = 1;
+    plan.streams.push(Stream::requests(3_000..20_000, Poisson(50.0), Keys::OUTSIDERS));
+    plan
 }
 
 /// A service that needs its cache: 1,000 requests a second, and a backend that can answer 200.

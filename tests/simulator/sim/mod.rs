@@ -8,6 +8,7 @@ pub mod backend;
 pub mod executor;
 pub mod front;
 pub mod incidents;
+pub mod peers;
 pub mod plan;
 pub mod report;
 mod run;

@@ -8,6 +8,8 @@ use super::{Key, Millis};
 /// The key that skewed traffic asks for most.
 pub const HOT_KEY: Key = 0;
 
+const FIRST_OUTSIDER: Key = 3 << 32;
+
 /// Keys fall into this many groups, and a value carries the tag of its key's group.
 const GROUPS: u64 = 4;
 
@@ -50,7 +52,7 @@ pub struct Settings {
     pub refresh_ahead: f64,
     pub stale_while_revalidate: Millis,
     pub stale_if_error: Millis,
-    pub lease: Millis,
+    pub lease: Option<Millis>,
     pub longest_backoff: Millis,
     pub max_concurrent_loads: Option<usize>,
     pub max_queued_loads: usize,
@@ -59,6 +61,20 @@ pub struct Settings {
     pub batch_delay: Millis,
     /// Whether values carry their group's tag. Values with no tag take a shorter path.
     pub has_tags: bool,
+}
+
+impl Settings {
+    /// The settings that the manual recommends.
+    pub fn recommended() -> Self {
+        Self {
+            ttl: Some(60_000),
+            jitter: 0.1,
+            stale_while_revalidate: 10_000,
+            stale_if_error: 600_000,
+            max_concurrent_loads: Some(32),
+            ..Self::default()
+        }
+    }
 }
 
 impl Default for Settings {
@@ -70,7 +86,7 @@ impl Default for Settings {
             refresh_ahead: 0.0,
             stale_while_revalidate: 0,
             stale_if_error: 0,
-            lease: 5_000,
+            lease: None,
             longest_backoff: 5_000,
             max_concurrent_loads: None,
             max_queued_loads: 65_536,
@@ -201,7 +217,11 @@ pub enum Keys {
 
 impl Keys {
     /// Keys that nobody asks for twice.
-    pub const ONE_OFF: Self = Self::InTurn(1 << 32..Key::MAX);
+    pub const ONE_OFF: Self = Self::InTurn(1 << 32..2 << 32);
+    /// As `ONE_OFF`, and none of those.
+    pub const OTHER_ONE_OFF: Self = Self::InTurn(2 << 32..3 << 32);
+    /// As `ONE_OFF`, for keys that are [`Victims::Outsiders`].
+    pub const OUTSIDERS: Self = Self::InTurn(FIRST_OUTSIDER..Key::MAX);
 }
 
 /// How a writer tells the cache that a key, its group or everything has changed.
@@ -255,6 +275,11 @@ impl WriteKind {
         }
     }
 
+    /// Whether it concerns more keys than one.
+    pub fn is_wide(self) -> bool {
+        self.covers(0, GROUPS)
+    }
+
     pub fn is_unrelated(self) -> bool {
         Self::UNRELATED.contains(&self)
     }
@@ -262,10 +287,13 @@ impl WriteKind {
 
 #[derive(Clone, Debug)]
 pub struct BackendPlan {
-    /// How many queries run at once. The others queue in order, without limit.
+    /// How many queries can run at once at full speed.
     pub workers: usize,
+    pub excess: Excess,
     /// The same for one key as for many.
     pub query_time: Millis,
+    /// Each query's time is up to this share shorter or longer, at random.
+    pub spread: f64,
     pub faults: Vec<Fault>,
     /// After its query, the loader of each first key asks the cache for the second.
     pub dependencies: Vec<(Key, Key)>,
@@ -273,8 +301,25 @@ pub struct BackendPlan {
 
 impl Default for BackendPlan {
     fn default() -> Self {
-        Self { workers: usize::MAX, query_time: 100, faults: Vec::new(), dependencies: Vec::new() }
+        Self {
+            workers: usize::MAX,
+            excess: Excess::Queues,
+            query_time: 100,
+            spread: 0.0,
+            faults: Vec::new(),
+            dependencies: Vec::new(),
+        }
     }
+}
+
+/// What happens to a query that finds every worker busy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Excess {
+    /// It queues in order, without limit.
+    Queues,
+    /// It runs, slowed by the number of queries for each worker, to this power. Above 1, the more
+    /// the backend is sent the less it gets done.
+    Slows(f64),
 }
 
 /// What happens to the queries that reach a worker in a stretch of time.
@@ -282,8 +327,30 @@ impl Default for BackendPlan {
 pub struct Fault {
     pub effect: Effect,
     pub during: Range<Millis>,
-    /// Only queries that include this key, if there is one.
-    pub key: Option<Key>,
+    pub victims: Victims,
+}
+
+/// The queries that a fault strikes. One key is enough to spoil a query of many.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Victims {
+    All,
+    Key(Key),
+    /// The keys of a tenant of their own, or that do not exist.
+    Outsiders,
+    /// This share of all queries, at random.
+    Share(f64),
+}
+
+impl Victims {
+    /// `draw` is random, from 0 to 1.
+    pub fn include(self, keys: &[Key], draw: f64) -> bool {
+        match self {
+            Self::All => true,
+            Self::Key(key) => keys.contains(&key),
+            Self::Outsiders => keys.iter().any(|key| *key >= FIRST_OUTSIDER),
+            Self::Share(share) => draw < share,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

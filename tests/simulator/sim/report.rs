@@ -1,7 +1,9 @@
 //! The record of a run, and the questions that both the tests and the example ask of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+
+use herdless::BackendState;
 
 use super::plan::WriteKind;
 use super::schedule::Request;
@@ -14,6 +16,8 @@ pub struct Row {
     /// It reflects every write before this event, and none after.
     pub read: Serial,
     pub loaded_at: Millis,
+    /// It came from a query, and not from a write.
+    pub is_loaded: bool,
     /// The request whose own loader fetched it.
     pub loaded_by: Option<usize>,
     pub is_tagged: bool,
@@ -78,6 +82,7 @@ pub struct Query {
 pub struct Write {
     pub kind: WriteKind,
     pub key: Key,
+    pub at: Millis,
     pub serial: Serial,
 }
 
@@ -95,12 +100,21 @@ impl Write {
     }
 }
 
+/// What the cache thought of its backend at one moment.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct View {
+    pub at: Millis,
+    pub state: BackendState,
+    pub limit: Option<u64>,
+}
+
 /// Each list is in the order in which its events began.
 #[derive(Debug, PartialEq)]
 pub struct Report {
     pub calls: Vec<Call>,
     pub queries: Vec<Query>,
     pub writes: Vec<Write>,
+    pub views: Vec<View>,
 }
 
 impl Report {
@@ -115,6 +129,37 @@ impl Report {
 
     pub fn queries_for(&self, key: Key) -> impl Iterator<Item = &Query> {
         self.queries.iter().filter(move |query| query.keys.contains(&key))
+    }
+
+    /// The ids of the requests that were served, with nothing that had been invalidated.
+    pub fn served(&self) -> BTreeSet<usize> {
+        let ids = |call: &Call| (call.is_last && call.is_served()).then_some(call.request.id);
+        let outdated = self.outdated().filter_map(|(call, _)| ids(call)).collect();
+        &self.calls.iter().filter_map(ids).collect::<BTreeSet<_>>() - &outdated
+    }
+
+    /// The share of the requests ending in this time that were served.
+    pub fn share_served(&self, during: Range<Millis>) -> f64 {
+        let calls = || self.outcomes().filter(|call| during.contains(&call.ended));
+        calls().filter(|call| call.is_served()).count() as f64 / calls().count() as f64
+    }
+
+    /// How many of the queries that were answered in this time reached a caller.
+    pub fn useful_queries(&self, during: Range<Millis>) -> usize {
+        let rows = self.calls.iter().flat_map(Call::rows);
+        let rows = rows.filter(|row| during.contains(&row.loaded_at));
+        rows.map(|row| row.read).collect::<BTreeSet<_>>().len()
+    }
+
+    /// The most queries that the backend had at once, whether or not their loaders were still there.
+    pub fn most_queries(&self) -> usize {
+        let mut open = Vec::<&Query>::new();
+        let counts = self.queries.iter().map(|query| {
+            open.retain(|other| other.answered.is_none_or(|answered| answered > query.sent));
+            open.push(query);
+            open.len()
+        });
+        counts.max().unwrap_or(0)
     }
 
     /// The call that began last, of those that were not served.
@@ -154,11 +199,11 @@ impl Report {
         most
     }
 
-    /// The most loaders that ran at once.
-    pub fn most_loaders(&self) -> usize {
+    /// The most loaders that ran at once, leaving out those older than `overdue`.
+    pub fn most_loaders(&self, overdue: Millis) -> usize {
         let mut running = Vec::<&Query>::new();
         let counts = self.queries.iter().map(|query| {
-            running.retain(|other| other.runs_beside(query));
+            running.retain(|other| other.runs_beside(query) && query.sent - other.sent <= overdue);
             running.push(query);
             running.len()
         });

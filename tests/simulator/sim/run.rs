@@ -4,6 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use herdless::Stats;
 use parking_lot::Mutex;
 
 use super::Millis;
@@ -11,11 +12,14 @@ use super::backend::Backend;
 use super::executor::Executor;
 use super::front::Front;
 use super::plan::{GiveUp, Plan};
-use super::report::{Call, Failure, Report, Write};
+use super::report::{Call, Failure, Report, View, Write};
 use super::schedule::{Event, Request, events};
 
 /// How long a call may overrun the timeout that it gave the cache before the run drops it.
 const OVERRUN: Millis = 1_000;
+
+/// How often a run notes what the cache thinks of its backend.
+const VIEW_PERIOD: Millis = 250;
 
 /// What the tasks of a run share.
 struct World {
@@ -32,7 +36,7 @@ pub fn run(plan: &Plan, build: impl FnOnce(&Plan, Arc<Backend>) -> Arc<dyn Front
     // The cache draws its jitter from this thread's generator.
     fastrand::seed(plan.seed);
     let executor = Executor::new(plan.poll_order);
-    let backend = Backend::new(plan.backend.clone(), executor.clone());
+    let backend = Backend::new(plan.backend.clone(), plan.seed, executor.clone());
     let world = Arc::new(World {
         front: build(plan, backend.clone()),
         backend: backend.clone(),
@@ -42,7 +46,7 @@ pub fn run(plan: &Plan, build: impl FnOnce(&Plan, Arc<Backend>) -> Arc<dyn Front
         calls: Mutex::default(),
     });
     let mut events = events(plan).into_iter().peekable();
-    let mut writes = Vec::new();
+    let (mut writes, mut views) = (Vec::new(), Vec::new());
     let duration = plan.duration();
     while executor.now() < duration || world.open_requests.load(Relaxed) > 0 {
         let now = executor.now();
@@ -51,7 +55,7 @@ pub fn run(plan: &Plan, build: impl FnOnce(&Plan, Arc<Backend>) -> Arc<dyn Front
                 Event::Write(kind, key) => {
                     let row = backend.row(key);
                     if world.front.write(kind, row) {
-                        writes.push(Write { kind, key, serial: row.read });
+                        writes.push(Write { kind, key, at: now, serial: row.read });
                     }
                 }
                 Event::Request(request) => {
@@ -62,6 +66,11 @@ pub fn run(plan: &Plan, build: impl FnOnce(&Plan, Arc<Backend>) -> Arc<dyn Front
             }
         }
         executor.settle();
+        if now.is_multiple_of(VIEW_PERIOD) {
+            let view =
+                |stats: Stats| View { at: now, state: stats.backend, limit: stats.load_limit };
+            views.extend(world.front.stats().map(view));
+        }
         executor.tick();
         if plan.upkeep_every.is_some_and(|period| now.is_multiple_of(period)) {
             world.front.maintain();
@@ -71,7 +80,7 @@ pub fn run(plan: &Plan, build: impl FnOnce(&Plan, Arc<Backend>) -> Arc<dyn Front
     executor.shut_down();
     let mut calls = take(&mut *world.calls.lock());
     calls.sort_by_key(|call| call.serial);
-    Report { calls, queries, writes }
+    Report { calls, queries, writes, views }
 }
 
 async fn client(world: Arc<World>, request: Request) {

@@ -1,22 +1,22 @@
-//! moka's and quick_cache's async loading calls, in the simulator.
+//! moka's and quick_cache's async loading calls, and no cache behind a pool of connections.
 //!
 //! Neither can run on a mock clock, so the adapter ends a value's TTL for them. Where the plan
 //! caps herdless's loads, their loaders wait at a semaphore of the same size.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use futures::FutureExt;
 use futures::executor::block_on;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use tokio::sync::Semaphore;
 
-use crate::sim::backend::Backend;
-use crate::sim::front::Front;
-use crate::sim::plan::{Plan, Settings, WriteKind};
-use crate::sim::report::{Answer, Failure, Row};
-use crate::sim::schedule::Request;
-use crate::sim::{Key, Millis};
+use super::backend::Backend;
+use super::front::{Front, NoCache};
+use super::plan::{Plan, Settings, WriteKind};
+use super::report::{Answer, Failure, Row};
+use super::schedule::Request;
+use super::{Key, Millis};
 
 enum Library {
     Moka(moka::future::Cache<Key, Row>),
@@ -30,7 +30,21 @@ struct Peer {
     cap: Semaphore,
 }
 
+/// moka panics in a waiter that has seen 200 loads abandoned, which counts as a failed call.
+fn hide_mokas_panics() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let hook = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if !panic.payload_as_str().is_some_and(|text| text.starts_with("Too many retries")) {
+                hook(panic);
+            }
+        }));
+    });
+}
+
 pub fn moka(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
+    hide_mokas_panics();
     let builder = moka::future::Cache::builder().max_capacity(plan.settings.capacity);
     Peer::front(Library::Moka(builder.support_invalidation_closures().build()), plan, backend)
 }
@@ -40,11 +54,19 @@ pub fn quick_cache(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
     Peer::front(Library::QuickCache(Box::new(cache)), plan, backend)
 }
 
+/// No cache, and as many connections as the plan's cap allows.
+pub fn pool_alone(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
+    Arc::new(NoCache::new(plan, backend, pool(&plan.settings)))
+}
+
+fn pool(settings: &Settings) -> Semaphore {
+    Semaphore::new(settings.max_concurrent_loads.unwrap_or(Semaphore::MAX_PERMITS))
+}
+
 impl Peer {
     fn front(library: Library, plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
         let settings = plan.settings.clone();
-        let cap = Semaphore::new(settings.max_concurrent_loads.unwrap_or(Semaphore::MAX_PERMITS));
-        Arc::new(Self { library, backend, settings, cap })
+        Arc::new(Self { library, backend, cap: pool(&settings), settings })
     }
 
     /// The plan's TTL and jitter. The jitter is seeded by the row, so a row's expiry never changes.
@@ -78,22 +100,26 @@ impl Peer {
 
 impl Front for Peer {
     fn get<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Vec<Answer>> {
-        // moka panics in a waiter that has seen 200 loads abandoned.
-        let answer = AssertUnwindSafe(self.get_or_load(request.keys[0], request.id)).catch_unwind();
-        Box::pin(answer.map(|answer| vec![answer.unwrap_or(Err(Failure::Unexpected))]))
+        Box::pin(join_all(request.keys.iter().map(|key| {
+            let answer = AssertUnwindSafe(self.get_or_load(*key, request.id)).catch_unwind();
+            answer.map(|answer| answer.unwrap_or(Err(Failure::Unexpected)))
+        })))
     }
 
     fn write(&self, kind: WriteKind, row: Row) -> bool {
         let covers = move |other: &Key| kind.covers(row.key, *other);
         match (&self.library, kind) {
             (Library::Moka(cache), WriteKind::Insert) => block_on(cache.insert(row.key, row)),
-            (Library::Moka(cache), WriteKind::Invalidate) => block_on(cache.invalidate(&row.key)),
-            // Neither has tags, so any other write is an invalidation by predicate.
+            // Neither can refresh in the background, and the old value may still be served.
+            (_, WriteKind::Refresh) => {}
+            _ if kind.is_unrelated() => {}
+            (Library::Moka(cache), _) if !kind.is_wide() => block_on(cache.invalidate(&row.key)),
+            // Neither has tags, so a wider write is an invalidation by predicate.
             (Library::Moka(cache), _) => {
                 cache.invalidate_entries_if(move |key, _| covers(key)).expect("it is enabled");
             }
             (Library::QuickCache(cache), WriteKind::Insert) => cache.insert(row.key, row),
-            (Library::QuickCache(cache), WriteKind::Invalidate) => _ = cache.remove(&row.key),
+            (Library::QuickCache(cache), _) if !kind.is_wide() => _ = cache.remove(&row.key),
             (Library::QuickCache(cache), _) => cache.retain(|key, _| !covers(key)),
         }
         true
