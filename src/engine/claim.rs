@@ -27,6 +27,8 @@ pub(crate) enum Verdict<V> {
         fault: Option<Fault>,
         until: Nanos,
     },
+    /// The key is remembered to have no value.
+    NotFound,
     /// The caller is inside the key's load with this id.
     Recursive(u64),
     /// A question for a caller that has not settled its licence: may it refresh this value?
@@ -106,6 +108,8 @@ impl<K, V: Clone> Engine<K, V> {
             }
             Decision::Refresh(life, _) => return Err(TakeLease(Some(life))),
             Decision::TakeOver(_) | Decision::Load => return Err(TakeLease(None)),
+            Decision::LoadApart => Verdict::Lead(self.grant_apart(wish)),
+            Decision::NotFound => Verdict::NotFound,
             Decision::Follow => {
                 let mut loads = Vec::from_iter(history.loads_up_to(wish.tolerated));
                 loads.sort_by_key(|load| !load.is_late);
@@ -156,6 +160,7 @@ impl<K, V: Clone> Engine<K, V> {
             value: found.value().expect("only a value has deadlines").clone(),
             source: source(life, now),
             age: age(life, now),
+            fresh_for: Duration::from_nanos(life.expires.saturating_sub(now.max(life.born))),
             coalesced: false,
             is_fallback: !life.may_revalidate(now),
         }

@@ -5,7 +5,7 @@ use std::any::TypeId;
 use super::backend::BackendTerms;
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Fault, Flight, Work};
-use crate::value::history::{History, Mark};
+use crate::value::history::{FindingKind, History, Mark};
 use crate::value::lifetime::Lifetime;
 
 /// Which stored values a caller will take.
@@ -77,6 +77,12 @@ pub(crate) struct Wish {
     pub tolerated: Mark,
     pub licence: Licence,
     pub understands: Understands,
+    /// It takes no value, and no word of an absence, that is older.
+    pub max_age: Nanos,
+    /// Whether an earlier load's word that the key has no value will do.
+    pub takes_absence: bool,
+    /// It has waited for a load whose answer was private.
+    pub expects_private: bool,
     /// Whether it takes the lease of a load that has not begun, in place of waiting for that.
     pub jumps_queue: bool,
     /// False to be told that a key has no entry, which has a quicker way to a lease.
@@ -104,6 +110,9 @@ impl Wish {
             tolerated: Mark::Due,
             licence: Licence::Granted,
             understands: Understands::Everything,
+            max_age: Nanos::MAX,
+            takes_absence: false,
+            expects_private: false,
             jumps_queue: false,
             adds_key: true,
             is_use: true,
@@ -123,6 +132,9 @@ pub(super) enum Decision<'h, V> {
     /// Load a key whose lease has run out, in place of this load.
     TakeOver(&'h Flight<V>),
     Load,
+    /// Load the key with no lease, for this caller alone.
+    LoadApart,
+    NotFound,
     BackOff {
         fault: Option<&'h Fault>,
         until: Nanos,
@@ -146,6 +158,7 @@ pub(super) fn decide<'h, V>(
     {
         return Decision::Recursive(own.flight.id);
     }
+    let life = life.filter(|life| now.saturating_sub(life.born) <= wish.max_age);
     let in_need = life.filter(|life| wish.accept.in_need(life, now));
     let Some(life) = in_need.filter(|life| wish.prefers_old || wish.accept.at_once(life, now))
     else {
@@ -177,6 +190,18 @@ fn decide_without_value<'h, V>(
     let leader = history.leader(wish.tolerated).filter(|leader| {
         wish.licence != Licence::Alongside && !(wish.jumps_queue && leader.is_queued())
     });
+    let finding = history.finding().filter(|finding| now < finding.until);
+    let is_absent = finding.is_some_and(|finding| {
+        finding.kind == FindingKind::Absent && now.saturating_sub(finding.at) <= wish.max_age
+    });
+    if is_absent && wish.takes_absence {
+        return Decision::NotFound;
+    }
+    // One load at a time still has the lease, in case its answer can be stored.
+    let is_private = finding.is_some_and(|finding| finding.kind == FindingKind::Private);
+    if leader.is_some() && (is_private || wish.expects_private) {
+        return Decision::LoadApart;
+    }
     let (is_refused, recovered_at) = (wish.licence == Licence::Refused, terms.recovered_at);
     if leader.is_some_and(|it| is_refused || !it.has_run_out(now + terms.cut_for(it))) {
         // While a key's loads fail or hang, only the caller that retries should wait for them.

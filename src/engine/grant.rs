@@ -34,6 +34,27 @@ pub(crate) struct Won<V> {
     pub has_failed: bool,
     /// No other load of the key could store a result.
     pub is_only_load: bool,
+    /// The key knows nothing of this load, whose result only its own caller gets.
+    pub is_apart: bool,
+}
+
+impl<V> Won<V> {
+    /// Of a key that has no value and no other load.
+    fn first(flight: Arc<Flight<V>>) -> Self {
+        Self {
+            flight,
+            earlier: Vec::new(),
+            previous: None,
+            life: None,
+            servable_as: None,
+            served: None,
+            has_failed: false,
+            pause_end: 0,
+            is_takeover: false,
+            is_only_load: true,
+            is_apart: false,
+        }
+    }
 }
 
 impl<K, V> Engine<K, V> {
@@ -78,18 +99,12 @@ impl<K, V> Engine<K, V> {
         key: K,
         wish: &Wish,
     ) -> Option<Won<V>> {
-        Some(Won {
-            flight: self.add_placeholder(writer, hash, key, self.terms(wish, 0)).ok()?,
-            earlier: Vec::new(),
-            previous: None,
-            life: None,
-            servable_as: None,
-            served: None,
-            pause_end: 0,
-            is_takeover: false,
-            has_failed: false,
-            is_only_load: true,
-        })
+        self.add_placeholder(writer, hash, key, self.terms(wish, 0)).ok().map(Won::first)
+    }
+
+    pub(super) fn grant_apart(&self, wish: &Wish) -> Won<V> {
+        // Nobody can take it over, so its lease is the longest that there is.
+        Won { is_apart: true, ..Won::first(Flight::new(None, self.terms(wish, u32::MAX))) }
     }
 
     /// Adds a load to those of the key. `None` if another thread changed the key first.
@@ -105,7 +120,8 @@ impl<K, V> Engine<K, V> {
     {
         let (entry, history, now) = (found.entry(), self.history(found.live()), self.clock.now());
         // Cloned before the CAS, so that a panic cannot strand a lease.
-        let previous = found.value().filter(|_| wish.wants_previous).zip(history.life);
+        let shown = history.life.filter(|life| wish.wants_previous && !life.is_withdrawn());
+        let previous = found.value().zip(shown);
         let previous = previous.map(|(value, life)| Previous {
             value: value.clone(),
             age: age(&life, now),
@@ -148,6 +164,7 @@ impl<K, V> Engine<K, V> {
             is_takeover: overdue.is_some_and(|leader| !leader.is_queued()),
             has_failed: next.streak() > 0,
             is_only_load: next.loads.len() == 1,
+            is_apart: false,
         };
         self.rewrite(writer, found, next).ok()?;
         if servable.is_some() && wish.is_use {

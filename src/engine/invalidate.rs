@@ -99,8 +99,10 @@ impl<K, V> Engine<K, V> {
         };
         let mut next = history.with_loads(history.loads.iter().map(marked));
         next.life = next.life.map(|life| mark.apply(life));
-        if mark == Mark::Due {
-            next.retries = None;
+        match mark {
+            Mark::Due => next.retries = None,
+            Mark::Stale(_) => next = next.without_finding(),
+            Mark::None | Mark::Void => {}
         }
         self.rewrite(writer, found, next)
     }
@@ -178,7 +180,8 @@ impl<K, V> Engine<K, V> {
         if found.is_placeholder() {
             let history = self.history(found.live());
             if let Some(queued) = history.loads.last().filter(|last| last.flight.spare()) {
-                return self.rewrite(writer, found, history.with_loads([queued.clone()]));
+                let next = history.with_loads([queued.clone()]).without_finding();
+                return self.rewrite(writer, found, next);
             }
         }
         self.discard(writer, found, RemovalCause::Invalidated)

@@ -205,7 +205,9 @@ impl<K, V> Engine<K, V> {
 
     /// When the entry has nothing left to offer.
     pub(super) fn end_of(&self, live: Live<'_, K, V>) -> Nanos {
-        let gone_at = self.life(live).map_or(0, |life| life.gone_at);
+        let life = self.life(live).filter(|life| !life.is_withdrawn());
+        let extras = live.entry().extras();
+        let gone_at = life.map_or(0, |life| self.settings.expiry.kept_until(life.gone_at, extras));
         match live.state() {
             // However late, a load's result is still to be stored.
             _ if live.is_loading() => Nanos::MAX,

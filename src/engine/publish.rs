@@ -3,6 +3,7 @@
 //! One rule holds for every answer. It is stored if its load is still in the key's history. That
 //! ends the loads that began before it, and leaves those that began after it to replace it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::counters::Count;
@@ -14,9 +15,12 @@ use super::{Engine, RemovalCause, Writer};
 use crate::raw::table::{Found, QuickLookup};
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Flight, Work};
-use crate::value::history::{History, Load, Mark};
+use crate::value::history::{Finding, FindingKind, History, Load, Mark};
 use crate::value::item::StoreMode;
 use crate::value::lifetime::{Lifetime, Overrides, Stamp};
+
+/// How long callers expect private answers after one that has no TTL.
+const PRIVATE_FOR: Nanos = 120_000_000_000;
 
 /// A loaded value, and what is known of its load.
 pub(crate) struct Publication<V> {
@@ -33,6 +37,8 @@ pub(crate) struct Publication<V> {
 /// What became of an answer.
 pub(crate) struct Published<V> {
     pub is_stored: bool,
+    /// When the value is fresh, from now on. Empty if it was not kept.
+    pub fresh: Range<Nanos>,
     /// The last tag generation whose callers may take it.
     pub good_through: u64,
     /// The key's other loads that it has ended. Their waiters are to get it too.
@@ -44,7 +50,7 @@ impl<V> Published<V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(ended: Option<Vec<Arc<Flight<V>>>>) -> Self {
         let is_stored = ended.is_some();
-        Self { is_stored, good_through: u64::MAX, ended: ended.unwrap_or_default() }
+        Self { is_stored, fresh: 0..0, good_through: u64::MAX, ended: ended.unwrap_or_default() }
     }
 }
 
@@ -78,9 +84,14 @@ impl<V> OtherLoads<V> {
 
 impl<K, V> Engine<K, V> {
     /// The usual end of a key's first load: a value with no overrides goes into its
-    /// placeholder. Gives it back if that will not do, for [`publish`](Self::publish).
+    /// placeholder. Returns when it is fresh. Gives it back if that will not do, for [`publish`](Self::publish).
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn publish_in_place(&self, hash: u32, flight: &Flight<V>, value: V) -> Result<(), V> {
+    pub fn publish_in_place(
+        &self,
+        hash: u32,
+        flight: &Flight<V>,
+        value: V,
+    ) -> Result<Range<Nanos>, V> {
         let (Some(plain), true) = (&self.plain, self.publishes_in_place) else { return Err(value) };
         let stamp = plain.stamp(self.clock.now(), hash);
         if !self.can_hold(&stamp) {
@@ -98,7 +109,8 @@ impl<K, V> Engine<K, V> {
                 let Some(found) = found else { return Err(value) };
                 self.fill_placeholder(writer, found, value, &stamp)
             },
-        )
+        )?;
+        Ok(stamp.born..plain.lifetime(&self.settings.expiry, stamp.until, hash).expires)
     }
 
     #[inline(never)]
@@ -123,20 +135,19 @@ impl<K, V> Engine<K, V> {
         };
         // Indexed first: either an invalidation finds this load there, or the load finds it below.
         self.index_tags(&stamp, flight.id, &mut attempt);
-        let ended = match is_outdated() {
-            true => None,
+        let published = match is_outdated() {
+            true => Published::new(None),
             false => self.table.write(|writer| self.land(writer, flight, pair, &stamp, attempt)),
         };
-        if ended.is_none() {
+        if !published.is_stored {
             self.release(hash, flight, Release::Quietly);
             self.counters.bump(Count::Superseded);
         }
         // Asked again now that nobody can join, for those who joined after an invalidation.
         let good_through = if is_outdated() { new.tag_generation } else { u64::MAX };
-        Published { good_through, ..Published::new(ended) }
+        Published { good_through, ..published }
     }
 
-    /// Returns the loads that the value has ended, or `None` if it was not stored.
     fn land(
         &self,
         writer: Writer<'_, K, V>,
@@ -144,7 +155,7 @@ impl<K, V> Engine<K, V> {
         mut pair: (K, V),
         stamp: &Stamp,
         mut attempt: WriteAttempt<V>,
-    ) -> Option<Vec<Arc<Flight<V>>>> {
+    ) -> Published<V> {
         let hash = attempt.hash;
         let is_kept = attempt.mode != StoreMode::Transient && self.can_hold(stamp);
         while let Some(found) = leased(*writer, hash, flight)
@@ -156,52 +167,74 @@ impl<K, V> Engine<K, V> {
                     continue;
                 }
                 self.drop_after_write(writer, pair);
-                return Some(ended);
+                return Published::new(Some(ended));
             }
-            attempt.history = (mark != Mark::None || !going_on.is_empty()).then(|| History {
-                life: self.life_of_stamp(stamp, hash).map(|life| mark.apply(life)),
-                retries: None,
-                loads: going_on.into(),
-            });
-            let marked_life = attempt.history.as_ref().and_then(|history| history.life);
-            match self.store(writer, Some(found), pair, stamp, &mut attempt) {
-                Ok(()) => {
-                    marked_life.inspect(|life| writer.ends_sooner(hash, life.gone_at));
-                    return Some(ended);
-                }
-                Err(back) => pair = back,
+            let life = self.life_of_stamp(stamp, hash).map(|life| mark.apply(life));
+            let has_history = mark != Mark::None || !going_on.is_empty();
+            attempt.history =
+                has_history.then(|| History { life, retries: None, loads: going_on.into() });
+            if let Err(back) = self.store(writer, Some(found), pair, stamp, &mut attempt) {
+                pair = back;
+                continue;
             }
+            life.filter(|_| has_history).inspect(|life| writer.ends_sooner(hash, life.gone_at));
+            let fresh = life.filter(|_| is_kept).map_or(0..0, |life| life.born..life.expires);
+            return Published { fresh, ..Published::new(Some(ended)) };
         }
         self.drop_after_write(writer, pair);
-        None
+        Published::new(None)
     }
 
-    /// Ends a load which found that the key has no value.
-    pub fn publish_absence(&self, hash: u32, flight: &Flight<V>) -> Published<V> {
-        let ended = self.table.write(|writer| {
-            loop {
-                let found = leased(*writer, hash, flight)?;
-                let others = OtherLoads::of(&self.history(found.live()), flight)?;
-                let removal = match others.going_on.is_empty() {
-                    true => self.remove_entry(writer, found, Some(RemovalCause::Invalidated)),
-                    false => {
-                        self.rewrite(writer, found, self.without_value(found, others.going_on))
-                    }
-                };
-                if removal.is_ok() {
-                    return Some(others.ended);
-                }
+    /// Ends a load that has no value for the key, and has the key remember a `finding`. The loader
+    /// began at `tag_generation`.
+    pub fn publish_absence(
+        &self,
+        hash: u32,
+        flight: &Flight<V>,
+        finding: Option<Finding>,
+        tag_generation: u64,
+    ) -> Published<V> {
+        let tags = finding.as_ref().and_then(|finding| finding.tags.as_ref());
+        let is_outdated =
+            || tags.is_some_and(|tags| self.tags.invalidated_since(tags, tag_generation));
+        // Indexed first, as in `publish`.
+        tags.inspect(|tags| self.tags.add(hash, flight.id, tags));
+        let end = |writer: Writer<'_, K, V>| loop {
+            let found = leased(*writer, hash, flight)?;
+            let OtherLoads { ended, going_on, mark } =
+                OtherLoads::of(&self.history(found.live()), flight)?;
+            let mut next = self.without_value(found, going_on);
+            // After a mark the key may have a value by now.
+            let is_sure = |it: &&Finding| mark == Mark::None || it.kind == FindingKind::Private;
+            if let Some(finding) = finding.as_ref().filter(is_sure) {
+                next = next.with_retries(|s| s.finding = Some(Box::new(finding.clone())));
             }
-        });
+            let removal = match next.loads.is_empty() && next.retries.is_none() {
+                true => self.remove_entry(writer, found, Some(RemovalCause::Invalidated)),
+                false => self.rewrite(writer, found, next),
+            };
+            if removal.is_ok() {
+                break Some(ended);
+            }
+        };
+        let ended = if is_outdated() { None } else { self.table.write(end) };
         if ended.is_none() {
             self.release(hash, flight, Release::Quietly);
         }
-        Published::new(ended)
+        let good_through = if is_outdated() { tag_generation } else { u64::MAX };
+        Published { good_through, ..Published::new(ended) }
     }
 
-    /// The history of a key that has lost its value, but whose entry later loads still need.
+    /// What an item without a value to store has the key remember. `None` if nothing.
+    pub fn finding(&self, kind: FindingKind, overrides: Overrides) -> Option<Finding> {
+        let ttl = overrides.ttl.or((kind == FindingKind::Private).then_some(PRIVATE_FOR));
+        let (at, ttl) = (self.clock.now(), ttl.filter(|ttl| *ttl > 0)?);
+        Some(Finding { kind, at, until: at + ttl, tags: overrides.tags })
+    }
+
+    /// The history of a key that has lost its value, but whose entry is still needed.
     fn without_value(&self, found: Found<'_, K, V>, loads: Vec<Load<V>>) -> History<V> {
-        let life = self.stamped_life(found.live()).map(|life| life.marked_due().ending_by(0));
+        let life = self.stamped_life(found.live()).map(Lifetime::withdrawn);
         History { life, retries: None, loads: loads.into() }
     }
 

@@ -170,7 +170,7 @@ impl TagIndex {
     }
 
     #[inline(never)]
-    fn add(&self, hash: u32, flight: u64, tags: &Arc<Tags>) {
+    pub(super) fn add(&self, hash: u32, flight: u64, tags: &Arc<Tags>) {
         self.index.with_any(|index| {
             for tag in tags.iter() {
                 let member = TaggedEntry { hash, flight, tags: Arc::downgrade(tags) };
@@ -250,7 +250,9 @@ impl<K, V> Engine<K, V> {
     fn remove_member(&self, writer: Writer<'_, K, V>, tag: &str, hash: u32, flight: u64) {
         let has_tag = |live: Live<'_, K, V>| {
             let tags = live.entry().extras().and_then(|extras| extras.tags.as_deref());
-            tags.is_some_and(|tags| tags.iter().any(|own| **own == *tag))
+            let history = self.history(live);
+            let of_finding = history.finding().and_then(|finding| finding.tags.as_deref());
+            tags.into_iter().chain(of_finding).flatten().any(|own| **own == *tag)
         };
         let is_publishing = |live: Live<'_, K, V>| live.flights().any(|load| load.id == flight);
         while let Some(found) = writer.find(hash, |live| has_tag(live) || is_publishing(live)) {

@@ -122,6 +122,8 @@ pub(super) struct KeyCall<V> {
     pub has_followed: bool,
     /// Whether the soft deadline has passed with no old value to take.
     pub lacks_old_value: bool,
+    /// Whether it has waited for a load whose answer was private.
+    pub expects_private: bool,
 }
 
 impl<V> Default for KeyCall<V> {
@@ -133,6 +135,7 @@ impl<V> Default for KeyCall<V> {
             successor_deadline: None,
             has_followed: false,
             lacks_old_value: false,
+            expects_private: false,
         }
     }
 }
@@ -185,8 +188,8 @@ impl<V: Clone> KeyCall<V> {
         let earlier = self.watches.extract_if(.., |watch| watch.has_ended());
         let earlier: Vec<_> = earlier.collect();
         let ended = has_ended.then_some(&last).into_iter().chain(earlier.iter().rev());
-        if let Some(answer) = ended.filter_map(Watch::outcome).find_map(|it| self.answer(it, terms))
-        {
+        self.expects_private |= matches!(last.outcome(), Some(Outcome::Private(_)));
+        if let Some(answer) = ended.filter_map(|watch| self.answer(watch, terms, now)).next() {
             return Action::Answer(answer);
         }
         let error = match last.outcome().filter(|_| has_ended) {
@@ -205,10 +208,19 @@ impl<V: Clone> KeyCall<V> {
         action
     }
 
-    fn answer<E>(&self, outcome: &Outcome<V>, terms: &Terms) -> Option<Answer<V, E>> {
-        match outcome {
-            Outcome::Loaded { value, good_through } if terms.tag_generation <= *good_through => {
-                Some(Ok(Served { coalesced: self.has_followed, ..Served::loaded(value.clone()) }))
+    fn answer<E>(&self, watch: &Watch<V>, terms: &Terms, now: Nanos) -> Option<Answer<V, E>> {
+        let served = |value: &V, fresh_for| Served {
+            coalesced: self.has_followed,
+            ..Served::loaded(value.clone(), fresh_for)
+        };
+        match watch.outcome()? {
+            Outcome::Loaded { value, fresh_until, good_through }
+                if terms.tag_generation <= *good_through =>
+            {
+                Some(Ok(served(value, fresh_until.saturating_sub(now))))
+            }
+            Outcome::Private(value) if watch.is_own => {
+                Some(value.as_ref().map(|value| served(value, 0)).ok_or(LoadError::NotFound))
             }
             Outcome::Absent if terms.absence >= AcceptedAbsence::Stated => {
                 Some(Err(LoadError::NotFound))
@@ -252,5 +264,8 @@ impl<V: Clone> KeyCall<V> {
 
 /// Whether some call would take it.
 fn is_an_answer<V>(outcome: &Outcome<V>) -> bool {
-    matches!(outcome, Outcome::Loaded { .. } | Outcome::Absent | Outcome::Omitted)
+    matches!(
+        outcome,
+        Outcome::Loaded { .. } | Outcome::Private(_) | Outcome::Absent | Outcome::Omitted
+    )
 }

@@ -70,9 +70,9 @@ where
                 continue;
             };
 
-            // A run keeps its jobs in order.
-            let mut running = run.jobs.iter().map(|job| job.owner).peekable();
-            self.stopped.retain(|(index, _)| running.next_if_eq(index).is_none());
+            run.jobs.sort_by_key(|job| job.owner);
+            let is_running = |index| run.jobs.binary_search_by_key(&index, |job| job.owner).is_ok();
+            self.stopped.retain(|(index, _)| !is_running(*index));
             let span = core.tracer.span(run.jobs.len());
             run.jobs.iter_mut().for_each(|job| job.lease.span = span.clone());
             let is_probe = run.jobs.iter().all(|job| job.facts.servable_as.is_some());

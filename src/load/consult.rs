@@ -177,7 +177,7 @@ fn loaded<'a, K, V, H: Host<K, V>, T>(
         return Loaded::Failure;
     }
     let Some(Item { value: Some(value), overrides, .. }) =
-        item.filter(|item| item.mode != StoreMode::Transient)
+        item.filter(|item| item.mode < StoreMode::Transient)
     else {
         return Loaded::Nothing;
     };

@@ -26,7 +26,7 @@ use crate::engine::{Accept, Licence, LoadKey, Understands, Verdict, Wish, Won};
 use crate::runtime::park::{Caller, yield_now};
 use crate::runtime::signal::Signal;
 use crate::runtime::sync::Mutex;
-use crate::runtime::time::Nanos;
+use crate::runtime::time::{Nanos, nanos};
 use crate::value::error::LoadError;
 use crate::value::flight::{Flight, Outcome, Work};
 use crate::value::history::Mark;
@@ -276,6 +276,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         wish.jumps_queue = self.runner == Runner::Caller
             && !key.has_led
             && running::is_loading_for(core.address());
+        wish.expects_private = key.state.expects_private;
         let next = loop {
             wish.licence = match core.engine.claim(hash, key.target.key, &mut wish) {
                 Verdict::Serve(served) => {
@@ -283,6 +284,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
                     self.count_fallback(&served);
                     break Ok(Progress::Answered(Ok(served)));
                 }
+                Verdict::NotFound => break Err(Action::Answer(Err(LoadError::NotFound))),
                 Verdict::Absent => break Ok(Progress::Absent),
                 Verdict::Due { life, has_failed, overdue_since } => licence(
                     self.may_refresh(hash, &life, has_failed)
@@ -337,6 +339,9 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
                 true => Understands::Nothing,
                 false => Understands::ErrorsOf(TypeId::of::<E>()),
             },
+            max_age: self.options.max_age.unwrap_or(Nanos::MAX),
+            takes_absence: self.absence >= AcceptedAbsence::Stated,
+            expects_private: false,
             jumps_queue: false,
             adds_key,
             is_use: self.is_use,
@@ -389,7 +394,11 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         let Won { flight, earlier: mut flights, life, servable_as, .. } = won;
         let core = self.core;
         // First, so that a panic below ends the lease.
-        let lease = LeaseGuard::new(core, key.target.hash, flight.clone(), life.is_some());
+        let mut lease = LeaseGuard::new(core, key.target.hash, flight.clone(), life.is_some());
+        lease.is_apart = won.is_apart;
+        if let Some(grace) = self.options.max_age {
+            core.before_change(Change::Key { hash: key.target.hash, grace });
+        }
         if won.is_takeover {
             core.tracer.took_over(flight.takeovers);
         }
@@ -404,7 +413,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             has_failed: won.has_failed,
             pause_end: won.pause_end,
             permits_per_key: if is_inside { usize::MAX } else { core.permits_per_key() },
-            runs_alongside: licence == Licence::Alongside,
+            runs_alongside: licence == Licence::Alongside || won.is_apart,
             takes_old: !replace(&mut key.has_led, true) && won.is_only_load,
         };
         let (key, previous) = (key.target.key.to_key(), won.previous);
@@ -477,13 +486,9 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         target: &Target<'_, Q>,
         has_failed: bool,
     ) -> Option<Served<V>> {
-        self.core.engine.fall_back(
-            target.hash,
-            target.key,
-            self.options.accept,
-            self.is_use,
-            has_failed,
-        )
+        let (engine, LoadOptions { accept, max_age, .. }) = (&self.core.engine, self.options);
+        let old = engine.fall_back(target.hash, target.key, accept, self.is_use, has_failed)?;
+        max_age.is_none_or(|max_age| nanos(old.age) <= max_age).then_some(old)
     }
 
     fn timed_out<E>(&self) -> LoadError<E> {
@@ -637,10 +642,9 @@ where
     }
 
     /// Answers a key whose load the caller has run.
-    pub fn conclude(&mut self, index: usize, result: Result<V, LoadError<E>>) {
+    pub fn conclude(&mut self, index: usize, result: Answer<V, E>) {
         let answer = match result {
-            Ok(value) => Ok(Served::loaded(value)),
-            Err(LoadError::NotFound) => Err(LoadError::NotFound),
+            Ok(_) | Err(LoadError::NotFound) => result,
             Err(error) => self.call.old_value(&self.keys[index].target, true).ok_or(error),
         };
         self.answer(index, answer);

@@ -18,7 +18,7 @@ use crate::engine::counters::Count;
 use crate::engine::{Accept, LoadKey};
 use crate::value::error::LoadError;
 use crate::value::flight::Fault;
-use crate::value::item::{Item, Previous, Served, StoreMode};
+use crate::value::item::{Item, Previous, StoreMode};
 use crate::value::lifetime::Overrides;
 
 /// A permit that never queued. Dropping it means that the loader's caller has left.
@@ -147,7 +147,7 @@ impl<'c, K, V: Clone> FastLoad<'c, K, V> {
         };
         self.permit.end(backend::Ending::Answered);
         let key = || key.to_key();
-        Ok(Served::loaded(self.lease.publish(key, value, Overrides::default(), StoreMode::Store).0))
+        Ok(self.lease.publish(key, value, Overrides::default(), StoreMode::Store).0)
     }
 
     #[inline(never)]
@@ -179,7 +179,7 @@ impl<'c, K, V: Clone> FastLoad<'c, K, V> {
             Err(error @ LoadError::Failed(_)) => {
                 core.engine.fall_back(hash, key, accept, true, true).ok_or(error)
             }
-            result => result.map(Served::loaded),
+            answer => answer,
         }
     }
 }

@@ -32,7 +32,7 @@ pub(super) struct JobFacts {
     pub pause_end: Nanos,
     /// How many permits the key's loaders may hold.
     pub permits_per_key: usize,
-    /// It breaks a cycle, so it can neither wait for the key's other loaders nor join a batch.
+    /// It breaks a cycle or is private, so it can neither wait for the key's other loaders nor join a batch.
     pub runs_alongside: bool,
     /// Whether an old value from the shared tier will do. Only once for a call and a key, since a
     /// cache that does not keep that value would ask for ever.

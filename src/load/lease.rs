@@ -5,7 +5,8 @@
 //! is counted between the two, so the statistics agree with what callers see.
 
 use std::marker::PhantomData;
-use std::mem::take;
+use std::mem::{replace, take};
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -18,8 +19,8 @@ use crate::runtime::util::contain_panic;
 use crate::value::backend::ErrorMeaning;
 use crate::value::error::LoadError;
 use crate::value::flight::{Fault, Flight, Outcome, Work};
-use crate::value::history::Mark;
-use crate::value::item::{Item, StoreMode};
+use crate::value::history::{FindingKind, Mark};
+use crate::value::item::{Item, Served, StoreMode};
 use crate::value::lifetime::Overrides;
 
 /// What a loader brought for one key. `None` if a caller's bulk loader left the key out.
@@ -38,8 +39,8 @@ pub(super) fn brought<V, E: Send + Sync + 'static>(result: Result<Item<V>, E>) -
 
 /// Every end of a lease but a value.
 pub(super) enum Ending {
-    /// The loader found that the key has no value.
-    Absent,
+    /// The loader found that the key has no value, which it may have remembered for a TTL.
+    Absent(Overrides),
     Omitted,
     Failed(Fault),
     /// No loader ran, and the waiters claim the key again.
@@ -72,6 +73,8 @@ pub(super) struct LeaseGuard<K, V, H: Host<K, V>> {
     pub flight: Arc<Flight<V>>,
     pub span: LoadSpan,
     pub is_background: bool,
+    /// The key knows nothing of this load.
+    pub is_apart: bool,
     had_value: bool,
     stage: Stage,
     /// When its loader began, while the load counts as in flight.
@@ -86,7 +89,10 @@ impl<K, V> LeaseGuard<K, V, &Core<K, V>> {
     /// For a load that has not begun, and may outlive its caller and its cache.
     pub fn detach(mut self) -> LeaseGuard<K, V, Detached<K, V>> {
         self.stage = Stage::Ended;
-        LeaseGuard::new(self.host.detach(), self.hash, self.flight.clone(), self.had_value)
+        let mut detached =
+            LeaseGuard::new(self.host.detach(), self.hash, self.flight.clone(), self.had_value);
+        detached.is_apart = self.is_apart;
+        detached
     }
 }
 
@@ -99,6 +105,7 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
             flight,
             span: LoadSpan::default(),
             is_background: false,
+            is_apart: false,
             had_value,
             stage: Stage::Claimed,
             began: None,
@@ -177,7 +184,7 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
         self.count_failure(&Fault::Timeout);
         let late = self.host.engine(|engine| engine.time_out(self.hash, &self.flight));
         let late = late.unwrap_or_else(|| self.flight.clone());
-        let first = self.timed_out.insert(std::mem::replace(&mut self.flight, late));
+        let first = self.timed_out.insert(replace(&mut self.flight, late));
         first.outcome.finish(Outcome::Failed(Fault::Timeout));
     }
 
@@ -191,15 +198,19 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
         mut self,
         key: impl FnOnce() -> K,
         brought: Brought<V, E>,
-    ) -> Result<V, LoadError<E>>
+    ) -> Result<Served<V>, LoadError<E>>
     where
         V: Clone,
     {
         let (ending, error) = match brought {
+            Ok(Some(Item { value, overrides, mode: StoreMode::Private, .. })) => {
+                self.keep_private(value.as_ref(), overrides);
+                return value.map(|value| Served::loaded(value, 0)).ok_or(LoadError::NotFound);
+            }
             Ok(Some(Item { value: Some(value), overrides, mode, .. })) => {
                 return Ok(self.publish(key, value, overrides, mode).0);
             }
-            Ok(Some(_)) => (Ending::Absent, LoadError::NotFound),
+            Ok(Some(item)) => (Ending::Absent(item.overrides), LoadError::NotFound),
             Ok(None) => (Ending::Omitted, LoadError::NotFound),
             Err(error) => (Ending::Failed(error.to_fault()), error),
         };
@@ -215,30 +226,66 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
         value: V,
         overrides: Overrides,
         mode: StoreMode,
-    ) -> (V, bool)
+    ) -> (Served<V>, bool)
     where
         V: Clone,
     {
         self.loader_returned();
         self.stage = Stage::Publishing;
-        let mut rest = Some(value.clone());
-        if mode == StoreMode::Store && overrides.is_empty() && !self.had_value {
-            self.host.engine(
-                #[cfg_attr(not(debug_assertions), inline(always))]
-                |engine| {
-                    let store = |copy| engine.publish_in_place(self.hash, &self.flight, copy).err();
-                    rest = rest.take().and_then(store);
-                },
-            );
-        }
-        let Some(copy) = rest else {
-            self.count_end();
-            self.flight.outcome.finish_if_wanted(|| loaded(&value, u64::MAX));
-            return (value, true);
+        let in_place = match mode == StoreMode::Store && overrides.is_empty() && !self.had_value {
+            true => self.publish_in_place(value.clone()),
+            false => Err(value.clone()),
         };
-        let Published { is_stored, good_through, ended } = self.store(key(), copy, overrides, mode);
-        self.tell(&ended, || loaded(&value, good_through));
-        (value, is_stored)
+        let (fresh, is_stored) = match in_place {
+            Ok(fresh) => {
+                self.count_end();
+                self.flight.outcome.finish_if_wanted(|| loaded(&value, fresh.end, u64::MAX));
+                (fresh, true)
+            }
+            Err(copy) => {
+                let Published { is_stored, fresh, good_through, ended } =
+                    self.store(key(), copy, overrides, mode);
+                self.tell(&ended, || loaded(&value, fresh.end, good_through));
+                (fresh, is_stored)
+            }
+        };
+        (Served::loaded(value, fresh.end.saturating_sub(fresh.start)), is_stored)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn publish_in_place(&self, value: V) -> Result<Range<Nanos>, V> {
+        let mut result = Err(value);
+        self.host.engine(
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            |engine| {
+                result = replace(&mut result, Ok(0..0))
+                    .or_else(|value| engine.publish_in_place(self.hash, &self.flight, value));
+            },
+        );
+        result
+    }
+
+    /// Ends the lease with an answer that no waiter may have.
+    #[cold]
+    pub fn keep_private(mut self, value: Option<&V>, overrides: Overrides)
+    where
+        V: Clone,
+    {
+        self.loader_returned();
+        self.stage = Stage::Publishing;
+        let own = value.filter(|_| self.is_background).cloned();
+        let ended = self.publish_absence(FindingKind::Private, overrides).ended;
+        self.count_end();
+        ended.iter().for_each(|flight| flight.dismiss_waiters());
+        self.flight.outcome.finish(Outcome::Private(own));
+    }
+
+    fn publish_absence(&self, kind: FindingKind, overrides: Overrides) -> Published<V> {
+        let published = self.host.engine(|engine| {
+            let finding = engine.finding(kind, overrides);
+            engine.publish_absence(self.hash, &self.flight, finding, self.tag_generation)
+        });
+        published.unwrap_or_else(|| Published::new(None))
     }
 
     /// Stores an old value that another process loaded, and has the waiters look again.
@@ -251,6 +298,9 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
 
     #[inline(never)]
     fn store(&self, key: K, value: V, overrides: Overrides, mode: StoreMode) -> Published<V> {
+        if self.is_apart {
+            return Published::new(None);
+        }
         let published = self.host.engine(|engine| {
             let load_time = self.began.map_or(0, |began| load_time(engine, began));
             let is_use = !self.is_background || self.flight.has_user();
@@ -275,19 +325,22 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
             _ => ErrorMeaning::Failure,
         };
         let (why, outcome) = match &ending {
-            Ending::Absent | Ending::Omitted => {
-                let published = self.host.engine(|e| e.publish_absence(self.hash, &self.flight));
-                let Published { is_stored, ended, .. } = published.unwrap_or(Published::new(None));
-                let is_stated = matches!(ending, Ending::Absent);
-                self.tell(&ended, || if is_stated { Outcome::Absent } else { Outcome::Omitted });
+            Ending::Absent(_) | Ending::Omitted => {
+                let stated = if let Ending::Absent(stated) = &ending { Some(stated) } else { None };
+                let Published { is_stored, good_through, ended, .. } =
+                    self.publish_absence(FindingKind::Absent, stated.cloned().unwrap_or_default());
+                self.tell(&ended, || match stated {
+                    _ if good_through != u64::MAX => Outcome::LookAgain,
+                    Some(_) => Outcome::Absent,
+                    None => Outcome::Omitted,
+                });
                 return is_stored;
             }
             Ending::Failed(fault) if meaning == ErrorMeaning::Final && self.had_value => {
                 if !self.has_timed_out() {
                     self.count_failure(fault);
                 }
-                let published = self.host.engine(|e| e.publish_absence(self.hash, &self.flight));
-                let ended = published.map_or(Vec::new(), |published| published.ended);
+                let ended = self.publish_absence(FindingKind::Absent, Overrides::default()).ended;
                 self.tell(&ended, || Outcome::Failed(fault.clone()));
                 return false;
             }
@@ -394,7 +447,7 @@ fn load_time<K, V>(engine: &Engine<K, V>, began: Nanos) -> Nanos {
 }
 
 /// A copy for the waiters. If making that panics, they look again.
-fn loaded<V: Clone>(value: &V, good_through: u64) -> Outcome<V> {
+fn loaded<V: Clone>(value: &V, fresh_until: Nanos, good_through: u64) -> Outcome<V> {
     let copy = catch_unwind(AssertUnwindSafe(|| value.clone()));
-    copy.map_or(Outcome::LookAgain, |value| Outcome::Loaded { value, good_through })
+    copy.map_or(Outcome::LookAgain, |value| Outcome::Loaded { value, fresh_until, good_through })
 }

@@ -14,7 +14,7 @@ use crate::engine::{Engine, LoadKey, Verdict, Wish};
 use crate::runtime::park::{Caller, block_on};
 use crate::runtime::time::{Clock, Nanos};
 use crate::value::flight::{Fault, Flight, Outcome, Work};
-use crate::value::item::{Item, Previous, Source};
+use crate::value::item::{Item, Previous, Source, StoreMode};
 
 /// What [`Cache::claim`](crate::Cache::claim) found.
 // Exhaustive on purpose: a caller could do nothing sensible with a kind that it did not know.
@@ -71,6 +71,10 @@ impl<K, V> Lease<K, V> {
     {
         let Self { mut guard, key, .. } = self;
         match value.into() {
+            Item { overrides, mode: StoreMode::Private, failure: None, .. } => {
+                guard.keep_private(None, overrides);
+                false
+            }
             Item { value: Some(value), overrides, mode, .. } => {
                 let host = guard.host.clone();
                 let is_stored = guard.publish(|| key, value, overrides, mode).1;
@@ -80,7 +84,7 @@ impl<K, V> Lease<K, V> {
             Item { failure: Some(failure), .. } => {
                 guard.end(Ending::Failed(Fault::Error(failure.error())))
             }
-            _ => guard.end(Ending::Absent),
+            absent => guard.end(Ending::Absent(absent.overrides)),
         }
     }
 
@@ -153,7 +157,7 @@ impl<V: Clone> Waiter<V> {
             let mut last = Poll::Pending;
             for end in &mut ends {
                 last = Pin::new(end).poll(context);
-                if let Poll::Ready(Outcome::Loaded { value, good_through }) = last
+                if let Poll::Ready(Outcome::Loaded { value, good_through, .. }) = last
                     && generation <= good_through
                 {
                     return Poll::Ready(Some(value));
@@ -205,6 +209,7 @@ impl<K, V: Clone> Core<K, V> {
                     if won.is_takeover {
                         self.tracer.took_over(guard.flight.takeovers);
                     }
+                    guard.is_apart = won.is_apart;
                     let key = key.to_key();
                     guard.begin_reading();
                     guard.begin();

@@ -22,6 +22,7 @@ pub struct LoadOptions {
     pub(super) accept: Accept,
     pub(crate) timeout: Option<Nanos>,
     pub(super) soft_timeout: Option<Nanos>,
+    pub(super) max_age: Option<Nanos>,
     /// In a fleet, how long before a reload another process's load may have begun and still do.
     pub(crate) reload_grace: Nanos,
 }
@@ -29,7 +30,13 @@ pub struct LoadOptions {
 impl LoadOptions {
     /// Uses the cache's settings.
     pub const fn new() -> Self {
-        Self { accept: Accept::Stale, timeout: None, soft_timeout: None, reload_grace: 0 }
+        Self {
+            accept: Accept::Stale,
+            timeout: None,
+            soft_timeout: None,
+            max_age: None,
+            reload_grace: 0,
+        }
     }
 
     /// Gives up after `timeout`, in place of the cache's
@@ -72,6 +79,31 @@ impl LoadOptions {
     pub fn reload(mut self) -> Self {
         self.accept = Accept::Reloaded;
         self
+    }
+
+    /// Reloads the key if its value is older than `age`, and never returns such a value, even if the
+    /// load fails. Unlike with [`reload`](Self::reload), callers share that load, and a younger
+    /// value needs none. Other callers get the old value meanwhile.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use herdless::{Cache, LoadOptions, Source};
+    /// # let key_sets = Cache::new(10);
+    /// # key_sets.insert("issuer", vec!["old key"]);
+    /// // A token names an unknown key. Fetch the set again, but at most once a minute.
+    /// let recent = LoadOptions::new().max_age(Duration::from_secs(60));
+    /// let fetch = |_previous| Ok::<_, String>(vec!["new key"].into());
+    /// assert_eq!(key_sets.get_or_load_with(&"issuer", recent, fetch)?.source, Source::Fresh);
+    /// # Ok::<(), herdless::LoadError<String>>(())
+    /// ```
+    pub fn max_age(mut self, age: Duration) -> Self {
+        self.max_age = Some(nanos(age));
+        self
+    }
+
+    /// Whether any fresh value will do.
+    pub(crate) fn takes_any_fresh(&self) -> bool {
+        !self.reloads() && self.max_age.is_none()
     }
 
     pub(crate) fn reloads(&self) -> bool {

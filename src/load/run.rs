@@ -16,6 +16,7 @@ use super::running::{self, LoaderId};
 use crate::observe::LoadSpan;
 use crate::runtime::park::Timer;
 use crate::value::error::LoadError;
+use crate::value::item::Served;
 
 pub(super) type Panic = Box<dyn Any + Send>;
 
@@ -76,7 +77,7 @@ pub(super) struct Run<'c, K, V, H: Host<K, V>, T> {
 }
 
 /// What became of each job of a run, and a panic that its caller is to see.
-pub(super) type RunResults<T, V, E> = (Vec<(T, Result<V, LoadError<E>>)>, Option<Panic>);
+pub(super) type RunResults<T, V, E> = (Vec<(T, Result<Served<V>, LoadError<E>>)>, Option<Panic>);
 
 impl<K, V: Clone, H: Host<K, V>, T> Run<'_, K, V, H, T> {
     /// Ends each job with what the loader brought for it. `None` means that it panicked.

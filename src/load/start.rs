@@ -71,7 +71,9 @@ pub(super) async fn start_with<'c, K: 'c, V: Clone + 'c, H: Host<K, V>, T>(
         Box::pin(wait_for_memory(&jobs, patience)).await;
     }
     if let Some(tier) = services.tier.get() {
+        let apart = Vec::from_iter(jobs.extract_if(.., |job| job.lease.is_apart));
         Box::pin(consult::claim((&**tier, &services.clock), &mut jobs, patience)).await;
+        jobs.extend(apart);
     }
     stop_some(&mut jobs, |job| (!job.lease.leave_queue(0)).then_some(Ending::Released));
     jobs.first()?;

@@ -21,7 +21,7 @@ use crate::runtime::time::{FOREVER, Nanos};
 use crate::runtime::util::contain_panic;
 use crate::value::error::LoadError;
 use crate::value::flight::{Fault, Flight, Grant, Outcome, Work};
-use crate::value::item::{Item, Previous};
+use crate::value::item::{Item, Previous, Served};
 
 /// The items for a loader's keys, in their order.
 pub(crate) type Loading<V, E> = Boxed<Result<Vec<Item<V>>, E>>;
@@ -78,9 +78,11 @@ impl<V> Reply<V> {
         Self { flight: Flight::new(None, grant), has_begun: false }
     }
 
-    fn send<E: Send + Sync + 'static>(&self, result: Result<V, LoadError<E>>) {
+    fn send<E: Send + Sync + 'static>(&self, result: Result<Served<V>, LoadError<E>>) {
         self.flight.outcome.finish(match result {
-            Ok(value) => Outcome::Loaded { value, good_through: u64::MAX },
+            Ok(Served { value, .. }) => {
+                Outcome::Loaded { value, fresh_until: 0, good_through: u64::MAX }
+            }
             Err(LoadError::NotFound) => Outcome::Absent,
             Err(error) => Outcome::Failed(error.to_fault()),
         });

@@ -21,6 +21,7 @@ pub(crate) enum Outcome<V> {
     /// A call that saw a later tag generation than `good_through` must not take the value.
     Loaded {
         value: V,
+        fresh_until: Nanos,
         good_through: u64,
     },
     Failed(Fault),
@@ -28,6 +29,9 @@ pub(crate) enum Outcome<V> {
     Absent,
     /// A caller's bulk loader left the key out of its answer.
     Omitted,
+    /// The answer is only for the call that won the lease, which has it here if the load ran in the
+    /// background. The others load the key for themselves.
+    Private(Option<V>),
     /// The holder gave up. One waiter is to go on in its place.
     Abandoned,
     /// The key has changed, so its waiters claim it again.

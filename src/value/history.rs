@@ -4,7 +4,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::flight::{Fault, Flight};
-use super::lifetime::Lifetime;
+use super::lifetime::{Lifetime, Tags};
 use crate::runtime::time::Nanos;
 
 /// Never changes once a state word names it. So one CAS on that word decides every race between
@@ -110,6 +110,14 @@ impl<V> History<V> {
         self.loads_up_to(tolerated).rfind(|load| !load.is_late).map(|load| &load.flight)
     }
 
+    pub fn finding(&self) -> Option<&Finding> {
+        self.retries.as_ref()?.finding.as_deref()
+    }
+
+    pub fn without_finding(self) -> Self {
+        if self.finding().is_some() { self.with_retries(|s| s.finding = None) } else { self }
+    }
+
     /// How many loads in a row have failed or been abandoned.
     #[inline]
     pub fn streak(&self) -> u32 {
@@ -117,7 +125,7 @@ impl<V> History<V> {
     }
 }
 
-/// What has gone wrong with a key's loads since it was last stored.
+/// What a key's loads have come to since it was last stored.
 #[derive(Clone, Default)]
 pub(crate) struct RetryState {
     /// Until it ends, callers get the old value or one of `faults`.
@@ -128,6 +136,24 @@ pub(crate) struct RetryState {
     pub abandonments: Streak,
     /// Another process is refreshing the key, so callers take the old value until then.
     pub deferred_until: Nanos,
+    pub finding: Option<Box<Finding>>,
+}
+
+/// What a load found out in place of a value to store, and for how long that is believed.
+#[derive(Clone)]
+pub(crate) struct Finding {
+    pub kind: FindingKind,
+    pub at: Nanos,
+    pub until: Nanos,
+    pub tags: Option<Arc<Tags>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum FindingKind {
+    /// The key has no value.
+    Absent,
+    /// Its values are for their own callers, so nobody should wait for another's load.
+    Private,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -159,8 +185,9 @@ impl RetryState {
 
     /// When nothing here matters any more. A count has to outlast its pause by `longest_pause`.
     pub fn forgotten_at(&self, longest_pause: Nanos) -> Nanos {
+        let last = self.finding.as_ref().map_or(0, |it| it.until).max(self.deferred_until);
         let pauses = [self.failures, self.abandonments].into_iter().filter(|s| s.count > 0);
-        pauses.map(|streak| streak.until + longest_pause).fold(self.deferred_until, Nanos::max)
+        pauses.map(|streak| streak.until + longest_pause).fold(last, Nanos::max)
     }
 }
 

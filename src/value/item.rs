@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::runtime::time::nanos;
+use crate::runtime::time::{Nanos, nanos};
 use crate::value::lifetime::Overrides;
 
 /// A value with settings of its own, such as a TTL, stale windows or tags. These override the
@@ -60,12 +60,13 @@ impl PartialEq for Failure {
 
 impl Eq for Failure {}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum StoreMode {
     Store,
     /// Store, and do not tell the listener that the old value left.
     Unchanged,
     Transient,
+    Private,
 }
 
 impl<V> Item<V> {
@@ -77,16 +78,17 @@ impl<V> Item<V> {
 
     /// A loader's answer that the key has no value, such as for a row that does not exist.
     ///
-    /// Nothing is stored, and any old value is removed. It is not a failure, so the next call loads
-    /// again at once. The call gets [`LoadError::NotFound`](crate::LoadError::NotFound), or `None`
+    /// Nothing is stored, and any old value is removed. It is not a failure, so by default the next call
+    /// loads again at once. The call gets [`LoadError::NotFound`](crate::LoadError::NotFound), or `None`
     /// if it returns an `Option`.
     ///
     /// Callers that waited for this load get the same answer. The exceptions are `get_or_load`,
     /// `get_or_insert_with` and their async forms, whose loaders always bring a value: one of those
     /// callers then runs its own loader.
     ///
-    /// A TTL, a tag or [`pinned`](Self::pinned) has no effect on an absent item. Inserting one
-    /// removes the key.
+    /// With a [`ttl`](Self::ttl) the cache remembers the absence for that long, and gives that
+    /// answer without a load. A write, `mark_stale` or an invalidation of the key or of one of the
+    /// item's [tags](Self::tag) ends that. Inserting an absent item has the same effects.
     ///
     /// ```
     /// use herdless::{Cache, Item, LoadError, Loader};
@@ -150,6 +152,13 @@ impl<V> Item<V> {
         self
     }
 
+    /// For how long this value stays once it can no longer be served, only to be shown to its next
+    /// loader. See [`Builder::keep_as_previous`](crate::Builder::keep_as_previous).
+    pub fn keep_as_previous(mut self, span: Duration) -> Self {
+        self.overrides.kept = Some(nanos(span));
+        self
+    }
+
     /// Adds a tag, by which [`Cache::invalidate_tag`](crate::Cache::invalidate_tag) finds the
     /// value. An item may have several.
     pub fn tag(mut self, tag: impl Into<String>) -> Self {
@@ -179,13 +188,35 @@ impl<V> Item<V> {
     /// Has a loader's value returned but not stored. The callers that wait for this load get it
     /// too, and the key's old value is removed.
     pub fn transient(mut self) -> Self {
-        self.mode = StoreMode::Transient;
+        self.mode = self.mode.max(StoreMode::Transient);
         self
     }
 
+    /// Has a loader's answer go only to the call that started the load, as a response for one user
+    /// must. It is not stored, and the key's old value is removed.
+    ///
+    /// The callers that waited for this load then run their own loaders, all at once. So do the
+    /// callers of the next two minutes, or of the item's [`ttl`](Self::ttl), unless a result that
+    /// can be stored comes first. Varnish calls this *hit-for-miss*.
+    ///
+    /// ```
+    /// # use herdless::{Cache, Item, LoadOptions};
+    /// let pages = Cache::new(10);
+    /// let load = |_previous| Ok::<_, String>(Item::new("Hello, Ann").private());
+    /// assert_eq!(pages.get_or_load_with(&"/account", LoadOptions::new(), load)?.value, "Hello, Ann");
+    /// assert_eq!(pages.get(&"/account"), None);
+    /// # Ok::<(), herdless::LoadError<String>>(())
+    /// ```
+    pub fn private(mut self) -> Self {
+        self.mode = StoreMode::Private;
+        self
+    }
+
+    /// A private value that is written, and not loaded, is as good as a transient one.
     #[inline]
     pub(crate) fn into_parts(self) -> (Option<V>, Overrides, StoreMode) {
-        (self.value, self.overrides, self.mode)
+        let mode = if self.mode == StoreMode::Private { StoreMode::Transient } else { self.mode };
+        (self.value, self.overrides, mode)
     }
 }
 
@@ -240,6 +271,9 @@ pub struct Served<V> {
     pub source: Source,
     /// The time since it was stored. Zero if it was just loaded.
     pub age: Duration,
+    /// How much longer it stays fresh, as for an HTTP `max-age`. Zero if it is stale or was not
+    /// stored, and many years if it has no TTL.
+    pub fresh_for: Duration,
     /// Whether it came from a load that another caller started, and that this call waited for.
     pub coalesced: bool,
     /// Whether it is a stale value that stands in for an error: its load failed or was late, or the
@@ -249,11 +283,12 @@ pub struct Served<V> {
 }
 
 impl<V> Served<V> {
-    pub(crate) fn loaded(value: V) -> Self {
+    pub(crate) fn loaded(value: V, fresh_for: Nanos) -> Self {
         Self {
             value,
             source: Source::Loaded,
             age: Duration::ZERO,
+            fresh_for: Duration::from_nanos(fresh_for),
             coalesced: false,
             is_fallback: false,
         }

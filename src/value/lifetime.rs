@@ -69,6 +69,15 @@ impl Lifetime {
         Self { refresh_at: 0, ..self }
     }
 
+    /// The same value, which a load has found to be wrong. Not even a loader is shown it.
+    pub fn withdrawn(self) -> Self {
+        self.marked_due().ending_by(0)
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.gone_at == 0
+    }
+
     pub fn is_marked(&self) -> bool {
         self.refresh_at == 0
     }
@@ -120,6 +129,7 @@ impl Detail {
 pub(crate) struct Extras {
     pub revalidate: Nanos,
     pub if_error: Nanos,
+    pub kept: Nanos,
     pub tags: Option<Arc<Tags>>,
     /// Exempt from eviction.
     pub is_pinned: bool,
@@ -132,7 +142,7 @@ pub(crate) struct Stamp {
     pub born: Nanos,
     /// Until then a hit needs no second look.
     pub until: Nanos,
-    /// No later than the end of every window.
+    /// No later than the time when the entry has nothing left to offer.
     pub gone_at: Nanos,
     pub weight: u32,
     pub tail: Option<(Detail, Option<Extras>)>,
@@ -148,6 +158,8 @@ pub(crate) struct Overrides {
     pub is_jittered: bool,
     pub revalidate: Option<Nanos>,
     pub if_error: Option<Nanos>,
+    /// How long it stays for its next loader once it can no longer be served.
+    pub kept: Option<Nanos>,
     pub tags: Option<Arc<Tags>>,
     /// Exempt from eviction.
     pub is_pinned: bool,
@@ -158,7 +170,15 @@ impl Overrides {
     pub fn is_empty(&self) -> bool {
         matches!(
             self,
-            Self { ttl: None, revalidate: None, if_error: None, tags: None, is_pinned: false, .. }
+            Self {
+                ttl: None,
+                revalidate: None,
+                if_error: None,
+                kept: None,
+                tags: None,
+                is_pinned: false,
+                ..
+            }
         )
     }
 
@@ -171,6 +191,7 @@ impl Overrides {
             is_jittered: ttl.is_some(),
             revalidate: extras.map(|extras| extras.revalidate),
             if_error: extras.map(|extras| extras.if_error),
+            kept: extras.map(|extras| extras.kept),
             tags: extras.and_then(|extras| extras.tags.clone()),
             is_pinned: extras.is_some_and(|extras| extras.is_pinned),
         }
@@ -183,6 +204,7 @@ pub(crate) struct Expiry {
     pub ttl: Nanos,
     pub revalidate: Nanos,
     pub if_error: Nanos,
+    pub kept: Nanos,
     pub idle: Option<Nanos>,
     pub refresh_ahead: f64,
     pub jitter: f64,
@@ -195,6 +217,7 @@ impl Default for Expiry {
             ttl: FOREVER,
             revalidate: 0,
             if_error: 0,
+            kept: 0,
             idle: None,
             refresh_ahead: 0.0,
             jitter: 0.0,
@@ -276,7 +299,8 @@ impl Expiry {
         (shortest_ttl > 0 && is_fine_enough && self.idle.is_none()).then(|| Plain {
             shortest_ttl,
             until,
-            lingers: shortest_ttl - until + self.revalidate.max(self.if_error),
+            lingers: shortest_ttl - until
+                + (self.revalidate.max(self.if_error) + self.kept).min(FOREVER),
             jitter_steps,
             salt: fastrand::u64(..),
         })
@@ -293,6 +317,7 @@ impl Expiry {
     fn needs_extras(&self, overrides: &Overrides) -> bool {
         overrides.revalidate.is_some()
             || overrides.if_error.is_some()
+            || overrides.kept.is_some()
             || overrides.tags.is_some()
             || overrides.is_pinned
             || self.idle.is_some()
@@ -331,6 +356,7 @@ impl Expiry {
         let extras = has_extras.then(|| Extras {
             revalidate: overrides.revalidate.unwrap_or(self.revalidate),
             if_error: overrides.if_error.unwrap_or(self.if_error),
+            kept: overrides.kept.unwrap_or(self.kept),
             tags: overrides.tags,
             is_pinned: overrides.is_pinned,
         });
@@ -372,8 +398,14 @@ impl Expiry {
     fn stamp_with_tail(&self, born: Nanos, detail: Detail, extras: Option<Extras>) -> Stamp {
         let life = self.lifetime(&detail, extras.as_ref());
         let gone_at = self.idle.map_or(life.gone_at, |idle| life.gone_at.min(born + idle));
+        let gone_at = self.kept_until(gone_at, extras.as_ref());
         let (until, weight) = (self.quiet_until(&life), detail.weight);
         Stamp { born, until, gone_at, weight, tail: Some((detail, extras)) }
+    }
+
+    /// Until when a value stays that cannot be served after `gone_at`.
+    pub fn kept_until(&self, gone_at: Nanos, extras: Option<&Extras>) -> Nanos {
+        gone_at.saturating_add(extras.map_or(self.kept, |own| own.kept))
     }
 
     /// The time in the fresh word of a value that has no mark.

@@ -6,6 +6,7 @@
 #[macro_use]
 mod support;
 
+mod absence;
 mod allocation;
 mod backend_health;
 mod bulk;
@@ -20,6 +21,7 @@ mod listener;
 mod load_cap;
 mod options;
 mod owned_loader;
+mod private;
 mod progress;
 mod reads_and_writes;
 mod real_time;

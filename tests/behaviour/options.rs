@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use herdless::{LoadError, LoadOptions, Served, Source};
+use herdless::{Item, LoadError, LoadOptions, Served, Source};
 
 use crate::support::*;
 
@@ -32,6 +32,58 @@ with_either_loader! {
         rig.clock.advance(TTL);
         let _refresh = lease(&rig.cache, KEY);
         assert_eq!(told(rig.call_with(KEY, PLAIN)), (1, Source::Stale, secs(70)));
+    }
+
+    fn a_caller_learns_how_long_its_value_stays_fresh(mode) {
+        let rig = mode.rig(serving_stale);
+        let fresh_for = |call: Call<Result<Served<u32>, _>>| call.join().unwrap().fresh_for;
+        let own_ttl = Item::new(1).ttl(secs(7));
+        let items = [(Item::new(1).transient(), secs(0)), (own_ttl, secs(7)), (1.into(), TTL)];
+        for (item, ttl) in items {
+            rig.cache.invalidate(&KEY);
+            let (leader, query) = (rig.call_with(KEY, PLAIN), rig.query());
+            let follower = rig.joining(1, || rig.call_with(KEY, PLAIN));
+            query.reply(Reply::Item(item));
+            assert_eq!([leader, follower].map(fresh_for), [ttl; 2]);
+        }
+        rig.clock.advance(secs(10));
+        assert_eq!(fresh_for(rig.call_with(KEY, PLAIN)), secs(50));
+        rig.clock.advance(secs(51));
+        let _refresh = lease(&rig.cache, KEY);
+        assert_eq!(fresh_for(rig.call_with(KEY, PLAIN)), secs(0));
+    }
+
+    fn max_age_reloads_only_an_older_value_and_shares_that_load(mode) {
+        let rig = mode.rig(|cache| cache);
+        let recent = || rig.value_with(KEY, PLAIN.max_age(secs(10)));
+        rig.cache.insert(KEY, 1);
+        rig.clock.advance(secs(10));
+        assert_eq!(recent().join(), Ok(1));
+        rig.clock.advance(NANO);
+        for reply in [Reply::Fail, Reply::Value(2)] {
+            let expected = if matches!(reply, Reply::Fail) { failed() } else { Ok(2) };
+            let calls: Vec<_> = rig.joining(9, || (0..10).map(|_| recent()).collect());
+            assert_eq!(rig.call(KEY).join(), Ok(1));
+            rig.query().reply(reply);
+            Rig::expect(calls, expected);
+        }
+        assert_eq!((recent().join(), rig.queries()), (Ok(2), 2));
+    }
+
+    fn a_value_that_is_kept_as_previous_is_shown_to_its_loader_and_to_nobody_else(mode) {
+        for is_own in [false, true] {
+            let rig = mode.rig(|cache| if is_own { cache } else { cache.keep_as_previous(WINDOW) });
+            let item = Item::new(1).ttl(secs(0));
+            rig.cache.insert_item(KEY, if is_own { item.keep_as_previous(WINDOW) } else { item });
+            for (step, expected) in [(WINDOW - NANO, Some(1)), (secs(10), None)] {
+                rig.clock.advance(step);
+                rig.cache.maintain();
+                let (call, query) = (rig.value_with(KEY, PLAIN), rig.query());
+                assert_eq!(query.previous.as_ref().map(|old| *old.value()), expected);
+                query.fail();
+                assert_eq!((call.join(), rig.cache.get(&KEY)), (failed(), None));
+            }
+        }
     }
 
     fn a_calls_own_timeout_may_be_shorter_or_longer_than_the_caches(mode) {

@@ -57,6 +57,16 @@ impl<K, V, S> Builder<K, V, S> {
         self
     }
 
+    /// For how long a value stays once its TTL and stale windows have ended. Default 0.
+    ///
+    /// No call returns it then. It is only shown to the key's next loader as its
+    /// [`Previous`](crate::Previous), so that an ETag or a version can outlive the TTL. It still
+    /// takes room, and may be evicted.
+    pub fn keep_as_previous(mut self, span: Duration) -> Self {
+        self.plan.settings.expiry.kept = nanos(span);
+        self
+    }
+
     /// Reloads values before they expire. Once only this share of a value's TTL is left, the next
     /// loading call reloads it, and the others go on getting it. With 0.2 and a TTL of 60 s, that
     /// is after 48 s.

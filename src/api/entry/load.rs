@@ -167,7 +167,7 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
     /// The value on a plain hit that the options allow.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn look(&self) -> Result<V, Target<'_, GivenKey<Q>>> {
-        if self.options.reloads() {
+        if !self.options.takes_any_fresh() {
             return Err(self.cache.target(&self.key));
         }
         self.cache.look(&self.key)
