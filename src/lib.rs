@@ -32,26 +32,8 @@
 //! | Run a load without a closure | [`Cache::claim`] |
 //! | Test without sleeping | [`MockClock`] |
 //!
-//! The [manual] has guides to the settings, loading, eviction, memory and more.
-//!
-//! # Terms
-//!
-//! | Term | Meaning |
-//! |---|---|
-//! | Loader | Your function that fetches or computes a key's value. One run of it is a *load* |
-//! | Loading call | A call that runs a loader if it has to, such as [`Cache::get_or_load`] |
-//! | Waiter | A loading call that waits for another caller's load, and shares its result |
-//! | Fresh | A value that is within its time to live (TTL) |
-//! | Stale | A value that is past its TTL, but that a loading call may still return. [`Cache::get`] never returns one |
-//! | Stale window | How long after its TTL a value may be returned: [during a reload](Builder::stale_while_revalidate), or [in place of an error](Builder::stale_if_error) |
-//! | Refresh | A load of a key that still has a fresh or stale value |
-//! | Lease | One caller's right to load a key. It lasts for a [limited time](Builder::lease), after which another caller may *take over* |
-//! | Supersede | To keep a running load from storing its result. Writing or invalidating its key does that |
-//! | Backoff | The [pause](Builder::backoff) between the loads of a key that keeps failing |
-//! | Load cap | The [limit](Builder::max_concurrent_loads) on loaders that run at once |
-//! | Background load | A load that runs apart from its caller, for a [`LoadingCache`] or [`Cache::get_or_spawn`] |
-//! | Spawner | Your function that hands a [`Task`] to an async executor |
-//! | Upkeep | The [work](Cache::maintain) that a background thread does every second |
+//! The [manual] has guides to the settings, loading, eviction, memory and more, with
+//! [recipes](manual::recipes) and a [glossary](manual::glossary).
 //!
 //! # Features
 //!

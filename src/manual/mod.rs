@@ -10,6 +10,7 @@ macro_rules! guide {
 }
 
 guide!(settings);
+guide!(recipes);
 guide!(loading);
 guide!(backend);
 guide!(eviction);
@@ -21,4 +22,5 @@ guide!(migrating);
 guide!(observability);
 #[cfg(feature = "remote")]
 guide!(fleet);
+guide!(glossary);
 guide!(architecture);

@@ -63,8 +63,8 @@ pub struct Stats {
     /// Background loads that never ran or were cut short, because their [`Task`](crate::Task) was
     /// dropped or the cache was [shut down](crate::Cache::shut_down).
     pub dropped_loads: u64,
-    /// Loaded values that were not stored, because their key was written, invalidated or taken over
-    /// during the load.
+    /// Loaded values that were not stored, because their key was written or invalidated during the
+    /// load, or a later load's result came first.
     pub fenced: u64,
     /// Values that were removed for lack of room, or were too heavy to store.
     pub evictions: u64,

@@ -27,8 +27,8 @@ use crate::value::stats::Stats;
 
 /// A bounded concurrent cache that loads each key once, however many callers ask.
 ///
-/// Clones are cheap, and share one cache. The crate's front page explains the [terms](crate#terms)
-/// that are used here.
+/// Clones are cheap, and share one cache. The [glossary](crate::manual::glossary) explains the
+/// terms that are used here.
 ///
 /// ```
 /// use std::time::Duration;
