@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::counters::Count;
+use super::decide::Wish;
 use super::leased::{is_first_load, leased};
 use super::release::Release;
 use super::tags::stamp_tags;
@@ -79,6 +80,22 @@ impl<V> OtherLoads<V> {
             }
         }
         Some(Self { ended, going_on, mark })
+    }
+}
+
+impl<K: Eq, V> Engine<K, V> {
+    /// An invalidation, and then a load with this `id` that finds nothing. If another call adds the
+    /// key between the two, that is the later word.
+    pub fn insert_absence(&self, hash: u32, key: K, overrides: Overrides, id: u64) {
+        self.invalidate(hash, &key);
+        let (wish, tag_generation) = (Wish::manual(id, Work::Manual), self.tag_generation());
+        let Some(won) = self.table.write(|writer| self.grant_first(writer, hash, key, &wish))
+        else {
+            return;
+        };
+        let finding = self.finding(FindingKind::Absent, overrides);
+        let ended = self.publish_absence(hash, &won.flight, finding, tag_generation).ended;
+        ended.iter().chain([&won.flight]).for_each(|flight| flight.dismiss_waiters());
     }
 }
 

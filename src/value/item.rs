@@ -212,6 +212,13 @@ impl<V> Item<V> {
         self
     }
 
+    /// Its settings, if it says that the key has no value and that is to be remembered.
+    pub(crate) fn absence(&self) -> Option<Overrides> {
+        let is_shared = self.failure.is_none() && self.mode < StoreMode::Transient;
+        (self.value.is_none() && is_shared && self.overrides.ttl.is_some())
+            .then(|| self.overrides.clone())
+    }
+
     /// A private value that is written, and not loaded, is as good as a transient one.
     #[inline]
     pub(crate) fn into_parts(self) -> (Option<V>, Overrides, StoreMode) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Cache;
 use crate::engine::Update;
+use crate::load::new_id;
 use crate::value::item::Item;
 
 impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
@@ -34,7 +35,11 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
 
     /// As `insert_item`, for a caller that must not sleep.
     pub(crate) fn put_item(&self, key: K, item: Item<V>) {
-        self.engine().insert_item(self.hash_to_write(&key), key, item);
+        let hash = self.hash_to_write(&key);
+        match item.absence() {
+            Some(overrides) => self.engine().insert_absence(hash, key, overrides, new_id()),
+            None => self.engine().insert_item(hash, key, item),
+        }
     }
 
     /// As [`insert`](Self::insert), but it never waits. It gives up if another thread holds
