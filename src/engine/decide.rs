@@ -95,6 +95,8 @@ pub(crate) struct Wish {
     pub leaves_refresh: bool,
     /// Whether the caller is inside the loader with this id.
     pub is_running: fn(u64) -> bool,
+    /// Whether the caller may be in a cycle of loaders, which only waiting for a load would show.
+    pub is_deeply_nested: fn() -> bool,
     /// The caller's random draw for an early refresh, once it has made one.
     pub draw: Option<f64>,
 }
@@ -119,6 +121,7 @@ impl Wish {
             wants_previous: work == Work::Manual,
             leaves_refresh: false,
             is_running: |_| false,
+            is_deeply_nested: || false,
             draw: None,
         }
     }
@@ -198,17 +201,19 @@ fn decide_without_value<'h, V>(
         return Decision::NotFound;
     }
     // One load at a time still has the lease, in case its answer can be stored.
-    let is_private = finding.is_some_and(|finding| finding.kind == FindingKind::Private);
-    if leader.is_some() && (is_private || wish.expects_private) {
-        return Decision::LoadApart;
-    }
+    let is_private = wish.expects_private || history.is_private(now);
     let (is_refused, recovered_at) = (wish.licence == Licence::Refused, terms.recovered_at);
     if leader.is_some_and(|it| is_refused || !it.has_run_out(now + terms.cut_for(it))) {
+        if is_private && !(wish.is_deeply_nested)() {
+            return Decision::LoadApart;
+        }
         // While a key's loads fail or hang, only the caller that retries should wait for them.
         let in_need = in_need.filter(|_| is_refused || history.streak() > 1);
         return in_need.map_or(Decision::Follow, Decision::Serve);
     }
-    if let Some(retries) = history.retries.as_ref().filter(|s| now < s.paused_until(recovered_at)) {
+    // One caller's error says nothing of another's private answer.
+    let retries = history.retries.as_ref().filter(|_| !is_private);
+    if let Some(retries) = retries.filter(|s| now < s.paused_until(recovered_at)) {
         if let Some(life) = in_need {
             return Decision::Serve(life);
         }

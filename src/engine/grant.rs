@@ -36,6 +36,8 @@ pub(crate) struct Won<V> {
     pub is_only_load: bool,
     /// The key knows nothing of this load, whose result only its own caller gets.
     pub is_apart: bool,
+    /// Its answer is likely to be private, so no other load of the key would do in its place.
+    pub expects_private: bool,
 }
 
 impl<V> Won<V> {
@@ -53,6 +55,7 @@ impl<V> Won<V> {
             is_takeover: false,
             is_only_load: true,
             is_apart: false,
+            expects_private: false,
         }
     }
 }
@@ -104,7 +107,8 @@ impl<K, V> Engine<K, V> {
 
     pub(super) fn grant_apart(&self, wish: &Wish) -> Won<V> {
         // Nobody can take it over, so its lease is the longest that there is.
-        Won { is_apart: true, ..Won::first(Flight::new(None, self.terms(wish, u32::MAX))) }
+        let flight = Flight::new(None, self.terms(wish, u32::MAX));
+        Won { is_apart: true, expects_private: true, ..Won::first(flight) }
     }
 
     /// Adds a load to those of the key. `None` if another thread changed the key first.
@@ -165,6 +169,7 @@ impl<K, V> Engine<K, V> {
             has_failed: next.streak() > 0,
             is_only_load: next.loads.len() == 1,
             is_apart: false,
+            expects_private: wish.expects_private || history.is_private(now),
         };
         self.rewrite(writer, found, next).ok()?;
         if servable.is_some() && wish.is_use {

@@ -61,6 +61,7 @@ struct OtherLoads<V> {
     going_on: Vec<Load<V>>,
     /// That of the load which answers.
     mark: Mark,
+    missed_value: bool,
 }
 
 impl<V> OtherLoads<V> {
@@ -79,7 +80,7 @@ impl<V> OtherLoads<V> {
                 going_on.push(later.clone());
             }
         }
-        Some(Self { ended, going_on, mark })
+        Some(Self { ended, going_on, mark, missed_value: history.loads[own].missed_value })
     }
 }
 
@@ -178,7 +179,7 @@ impl<K, V> Engine<K, V> {
         while let Some(found) = leased(*writer, hash, flight)
             && let Some(others) = OtherLoads::of(&self.history(found.live()), flight)
         {
-            let OtherLoads { ended, going_on, mark } = others;
+            let OtherLoads { ended, mut going_on, mark, missed_value } = others;
             if !is_kept && !going_on.is_empty() {
                 if self.rewrite(writer, found, self.without_value(found, going_on)).is_err() {
                     continue;
@@ -186,6 +187,10 @@ impl<K, V> Engine<K, V> {
                 self.drop_after_write(writer, pair);
                 return Published::new(Some(ended));
             }
+            if missed_value && attempt.mode == StoreMode::Unchanged {
+                attempt.mode = StoreMode::Store;
+            }
+            going_on.iter_mut().for_each(|it| it.missed_value |= attempt.mode == StoreMode::Store);
             let life = self.life_of_stamp(stamp, hash).map(|life| mark.apply(life));
             let has_history = mark != Mark::None || !going_on.is_empty();
             attempt.history =
@@ -218,7 +223,7 @@ impl<K, V> Engine<K, V> {
         tags.inspect(|tags| self.tags.add(hash, flight.id, tags));
         let end = |writer: Writer<'_, K, V>| loop {
             let found = leased(*writer, hash, flight)?;
-            let OtherLoads { ended, going_on, mark } =
+            let OtherLoads { ended, going_on, mark, .. } =
                 OtherLoads::of(&self.history(found.live()), flight)?;
             let mut next = self.without_value(found, going_on);
             // After a mark the key may have a value by now.

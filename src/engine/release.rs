@@ -47,7 +47,7 @@ impl<K, V> Engine<K, V> {
         why: Release<'_>,
     ) {
         let replace = |load: &Load<V>| match load.is(flight) {
-            true => late.map(|late| Load { flight: late.clone(), mark: load.mark, is_late: true }),
+            true => late.map(|late| Load { flight: late.clone(), is_late: true, ..*load }),
             false => Some(load.clone()),
         };
         self.table.write(|writer| {

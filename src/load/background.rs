@@ -124,9 +124,12 @@ where
         self.in_background(background);
         self.mark_due(&target);
         self.tolerated = Mark::None;
-        if let Progress::<_, _, E>::Leads(lead, _) = self.begin(&mut Key::new(target), true) {
+        let mut key = Key::<_, _, E>::new(target);
+        if let Progress::Leads(lead, _) = self.begin(&mut key, true) {
+            lead.job.lease.flight.note_asked_for();
             self.submit(*lead, false, background);
         }
+        key.state.awaited().inspect(|flight| flight.note_asked_for());
     }
 
     /// Dropping the job, here or later, tells its waiters that it could not run. Returns the
@@ -212,5 +215,7 @@ where
             let is_awaited = self.follow_own(lead.job.owner, take(&mut lead.flights));
             self.before_waiting.extend(self.call.submit(lead, is_awaited, background));
         }
+        // Taken for a refresh that another caller has won.
+        self.call.permit = None;
     }
 }

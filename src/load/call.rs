@@ -208,7 +208,10 @@ impl<V: Clone> KeyCall<V> {
         action
     }
 
-    fn answer<E>(&self, watch: &Watch<V>, terms: &Terms, now: Nanos) -> Option<Answer<V, E>> {
+    fn answer<E>(&self, watch: &Watch<V>, terms: &Terms, now: Nanos) -> Option<Answer<V, E>>
+    where
+        E: Send + Sync + 'static,
+    {
         let served = |value: &V, fresh_for| Served {
             coalesced: self.has_followed,
             ..Served::loaded(value.clone(), fresh_for)
@@ -219,9 +222,11 @@ impl<V: Clone> KeyCall<V> {
             {
                 Some(Ok(served(value, fresh_until.saturating_sub(now))))
             }
-            Outcome::Private(value) if watch.is_own => {
-                Some(value.as_ref().map(|value| served(value, 0)).ok_or(LoadError::NotFound))
-            }
+            Outcome::Private(answer) if watch.is_own => match answer {
+                Some(Ok(value)) => Some(Ok(served(value, 0))),
+                Some(Err(fault)) => LoadError::from_fault(fault).map(Err),
+                None => Some(Err(LoadError::NotFound)),
+            },
             Outcome::Absent if terms.absence >= AcceptedAbsence::Stated => {
                 Some(Err(LoadError::NotFound))
             }

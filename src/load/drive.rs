@@ -20,7 +20,7 @@ use super::lease::LeaseGuard;
 use super::options::LoadOptions;
 use super::running;
 use super::tier::Change;
-use super::waits::{Cycle, Wait};
+use super::waits::{Cycle, Wait, is_deeply_nested};
 use crate::engine::counters::Count;
 use crate::engine::{Accept, Licence, LoadKey, Understands, Verdict, Wish, Won};
 use crate::runtime::park::{Caller, yield_now};
@@ -91,7 +91,7 @@ pub(crate) struct Call<'c, K, V> {
 /// Where one key of a call stands.
 pub(super) struct Key<'k, Q: ?Sized, V, E> {
     pub target: Target<'k, Q>,
-    state: KeyCall<V>,
+    pub state: KeyCall<V>,
     answer: Option<Answer<V, E>>,
     /// When its next step is due, while it waits.
     timer: Option<Nanos>,
@@ -348,6 +348,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             wants_previous: self.wants_previous,
             leaves_refresh: self.runner != Runner::Caller,
             is_running: running::is_running,
+            is_deeply_nested,
             draw: None,
         }
     }
@@ -413,7 +414,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             has_failed: won.has_failed,
             pause_end: won.pause_end,
             permits_per_key: if is_inside { usize::MAX } else { core.permits_per_key() },
-            runs_alongside: licence == Licence::Alongside || won.is_apart,
+            runs_alongside: licence == Licence::Alongside || won.expects_private,
             takes_old: !replace(&mut key.has_led, true) && won.is_only_load,
         };
         let (key, previous) = (key.target.key.to_key(), won.previous);
@@ -438,11 +439,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         let is_new = key.state.awaited().is_none_or(|awaited| !Arc::ptr_eq(awaited, last));
         if is_new && last.is_queued() {
             let Terms { since, deadline, .. } = self.terms();
-            self.core.backend.caller_joined(
-                last.id,
-                since..deadline,
-                last.succession.is_deserted(),
-            );
+            self.core.backend.caller_joined(last.id, since..deadline, last.is_deserted());
         }
         let had_followed = key.state.has_followed;
         self.join(key, Joined { flights, is_own: false, wait, next_look });
@@ -509,10 +506,8 @@ impl<K, V> Call<'_, K, V> {
         }
         let queued = key.state.awaited().filter(|flight| flight.is_queued()).cloned();
         key.state = KeyCall::default();
-        if let Some(flight) = queued.filter(|flight| flight.succession.is_deserted())
-            // A batch goes by the id of its first flight, but has others.
- && self.runner != Runner::Batch
-        {
+        // A batch goes by the id of its first flight, but has others.
+        if let Some(flight) = queued.filter(|it| it.is_deserted() && self.runner != Runner::Batch) {
             backend.deserted(flight.id);
         }
     }

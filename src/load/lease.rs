@@ -20,7 +20,7 @@ use crate::value::backend::ErrorMeaning;
 use crate::value::error::LoadError;
 use crate::value::flight::{Fault, Flight, Outcome, Work};
 use crate::value::history::{FindingKind, Mark};
-use crate::value::item::{Item, Served, StoreMode};
+use crate::value::item::{Failure, Item, Served, StoreMode};
 use crate::value::lifetime::Overrides;
 
 /// What a loader brought for one key. `None` if a caller's bulk loader left the key out.
@@ -31,8 +31,10 @@ pub(super) type Brought<V, E> = Result<Option<Item<V>>, LoadError<E>>;
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn brought<V, E: Send + Sync + 'static>(result: Result<Item<V>, E>) -> Brought<V, E> {
     match result {
-        Ok(Item { failure: Some(failure), .. }) => Err(LoadError::Failed(failure.downcast())),
-        Ok(item) => Ok(Some(item)),
+        Ok(item) => match item.failure.clone().map(Failure::downcast) {
+            Some(error) if item.mode != StoreMode::Private => Err(LoadError::Failed(error)),
+            _ => Ok(Some(item)),
+        },
         Err(error) => Err(LoadError::Failed(Arc::new(error))),
     }
 }
@@ -203,9 +205,8 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
         V: Clone,
     {
         let (ending, error) = match brought {
-            Ok(Some(Item { value, overrides, mode: StoreMode::Private, .. })) => {
-                self.keep_private(value.as_ref(), overrides);
-                return value.map(|value| Served::loaded(value, 0)).ok_or(LoadError::NotFound);
+            Ok(Some(item)) if item.mode == StoreMode::Private => {
+                return self.conclude_private(item);
             }
             Ok(Some(Item { value: Some(value), overrides, mode, .. })) => {
                 return Ok(self.publish(key, value, overrides, mode).0);
@@ -265,15 +266,27 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
         result
     }
 
-    /// Ends the lease with an answer that no waiter may have.
     #[cold]
-    pub fn keep_private(mut self, value: Option<&V>, overrides: Overrides)
+    fn conclude_private<E>(self, item: Item<V>) -> Result<Served<V>, LoadError<E>>
     where
         V: Clone,
+        E: Send + Sync + 'static,
     {
+        let Item { value, overrides, failure, .. } = item;
+        let error = failure.map(|failure| LoadError::Failed(failure.downcast()));
+        let answer = error.map(Err).or(value.map(Ok));
+        let own = answer.as_ref().filter(|_| self.is_background);
+        self.keep_private(
+            own.map(|it| it.as_ref().cloned().map_err(LoadError::to_fault)),
+            overrides,
+        );
+        Ok(Served::loaded(answer.ok_or(LoadError::NotFound)??, 0))
+    }
+
+    /// Ends the lease with an answer that only the call that won it may have.
+    pub fn keep_private(mut self, own: Option<Result<V, Fault>>, overrides: Overrides) {
         self.loader_returned();
         self.stage = Stage::Publishing;
-        let own = value.filter(|_| self.is_background).cloned();
         let ended = self.publish_absence(FindingKind::Private, overrides).ended;
         self.count_end();
         ended.iter().for_each(|flight| flight.dismiss_waiters());

@@ -71,7 +71,7 @@ impl<K, V> Lease<K, V> {
     {
         let Self { mut guard, key, .. } = self;
         match value.into() {
-            Item { overrides, mode: StoreMode::Private, failure: None, .. } => {
+            Item { overrides, mode: StoreMode::Private, .. } => {
                 guard.keep_private(None, overrides);
                 false
             }

@@ -63,8 +63,7 @@ pub(super) async fn start_with<'c, K: 'c, V: Clone + 'c, H: Host<K, V>, T>(
     // A background load whose callers have all left gives its permit to those who still wait.
     if permit.is_in_demand() {
         stop_some(&mut jobs, |Job { lease, .. }| {
-            (lease.is_background && lease.flight.succession.is_deserted())
-                .then_some(Ending::Released)
+            (lease.is_background && lease.flight.is_deserted()).then_some(Ending::Released)
         });
     }
     if jobs.first()?.lease.host.engine(Engine::is_over_memory_limit) == Some(true) {

@@ -16,10 +16,15 @@ use crate::runtime::signal::Signal;
 
 static GRAPH: Mutex<Graph> = Mutex::new(Graph::new());
 
+/// How long a chain of loaders, each waiting for the next, may be before it looks like a cycle.
+const USUAL_DEPTH: usize = 4;
+
 /// Its nodes are the ids of flights. A batch goes by the id of its first.
 struct Graph {
     /// How many waits there are of the first for the second.
     edges: BTreeMap<(u64, u64), usize>,
+    /// The same, with the awaited first.
+    reversed: BTreeMap<(u64, u64), usize>,
     /// How many waits each loader has.
     waiting: BTreeMap<LoaderId, usize>,
     /// The nodes whose waits are the cache's own doing: batches of several keys, and loads that are
@@ -56,20 +61,38 @@ fn uncount<T: Ord>(counts: &mut BTreeMap<T, usize>, key: T) {
     }
 }
 
-/// Changes the graph, and makes the loans that this allows. What `change` returns is dropped, and
-/// the borrowers are woken, outside the lock.
-fn change<R>(change: impl FnOnce(&mut Graph) -> R) -> R {
+fn neighbours(edges: &BTreeMap<(u64, u64), usize>, id: u64) -> impl Iterator<Item = u64> {
+    edges.range((id, 0)..=(id, u64::MAX)).map(|(&(_, other), _)| other)
+}
+
+/// Changes the graph at the node `id`, and makes the loans that this allows. The borrowers are woken
+/// outside the lock.
+fn change<R>(id: u64, change: impl FnOnce(&mut Graph) -> R) -> R {
     let mut graph = GRAPH.lock();
-    let (result, granted) = (change(&mut graph), graph.lend());
+    let (result, granted) = (change(&mut graph), graph.lend_through(id));
     drop(graph);
     granted.iter().for_each(|signal| _ = signal.finish(()));
     result
+}
+
+/// Whether this thread is at the end of an unusually long chain of loaders.
+pub(super) fn is_deeply_nested() -> bool {
+    let own = running::loaders();
+    if own.is_empty() {
+        return false;
+    }
+    let (graph, mut level) = (GRAPH.lock(), BTreeSet::from_iter(own.iter().map(|it| it.id)));
+    for _ in own.len()..USUAL_DEPTH {
+        level = level.into_iter().flat_map(|id| neighbours(&graph.reversed, id)).collect();
+    }
+    !level.is_empty()
 }
 
 impl Graph {
     const fn new() -> Self {
         Self {
             edges: BTreeMap::new(),
+            reversed: BTreeMap::new(),
             waiting: BTreeMap::new(),
             imposed: BTreeMap::new(),
             requests: BTreeMap::new(),
@@ -79,7 +102,17 @@ impl Graph {
     }
 
     fn awaited_by(&self, id: u64) -> impl Iterator<Item = u64> {
-        self.edges.range((id, 0)..=(id, u64::MAX)).map(|(&(_, awaited), _)| awaited)
+        neighbours(&self.edges, id)
+    }
+
+    fn add_edge(&mut self, waiter: u64, awaited: u64) {
+        count(&mut self.edges, (waiter, awaited));
+        count(&mut self.reversed, (awaited, waiter));
+    }
+
+    fn remove_edge(&mut self, waiter: u64, awaited: u64) {
+        uncount(&mut self.edges, (waiter, awaited));
+        uncount(&mut self.reversed, (awaited, waiter));
     }
 
     /// The first node that `is_wanted`, among `from` and those that `next` leads to from there.
@@ -106,19 +139,28 @@ impl Graph {
         Some(if is_real { Cycle::OfLoaders } else { Cycle::Imposed })
     }
 
-    fn lend(&mut self) -> Vec<Arc<Signal<()>>> {
-        if self.unmet.is_empty() {
+    /// Makes the loans whose path leads through the node `id`. The others have been made already.
+    fn lend_through(&mut self, id: u64) -> Vec<Arc<Signal<()>>> {
+        if self.unmet.is_empty() || neighbours(&self.reversed, id).next().is_none() {
             return Vec::new();
         }
-        let is_idle = |loader: &LoaderId| {
-            !self.lent.contains_key(&loader.id)
-                && self.unmet.range(LoaderId::all_of(loader.cache)).next().is_some()
-        };
-        let lenders: Vec<_> = self.waiting.keys().copied().filter(is_idle).collect();
-        lenders.into_iter().filter_map(|lender| self.lend_from(lender)).collect()
+        let is_idle = |loader: &LoaderId| !self.lent.contains_key(&loader.id);
+        let idle: Vec<_> = self.waiting.keys().copied().filter(is_idle).collect();
+        let mut granted = Vec::new();
+        for lenders in idle.chunk_by(|one, next| one.cache == next.cache) {
+            for &lender in lenders {
+                if self.borrower(id, lender.cache).is_none() {
+                    break;
+                }
+                granted.extend(self.lend_from(lender));
+            }
+        }
+        granted
     }
 
-    fn lend_from(&mut self, LoaderId { cache, id: lender }: LoaderId) -> Option<Arc<Signal<()>>> {
+    /// An unmet request for a permit of `cache` that the node `from` is waiting for, or is itself.
+    fn borrower(&self, from: u64, cache: usize) -> Option<u64> {
+        self.unmet.range(LoaderId::all_of(cache)).next()?;
         // A load that queues at another cache's cap is waiting for that cache's loaders.
         let holders = |id| {
             let queued = self.requests.get(&id).filter(|it| matches!(it.source, Source::Nobody));
@@ -126,7 +168,11 @@ impl Graph {
             loaders.into_iter().flatten().map(|(loader, _)| loader.id)
         };
         let next = |id| self.awaited_by(id).chain(holders(id));
-        let id = Self::search(lender, next, |id| self.unmet.contains(&LoaderId { cache, id }))?;
+        Self::search(from, next, |id| self.unmet.contains(&LoaderId { cache, id }))
+    }
+
+    fn lend_from(&mut self, LoaderId { cache, id: lender }: LoaderId) -> Option<Arc<Signal<()>>> {
+        let id = self.borrower(lender, cache)?;
         self.unmet.remove(&LoaderId { cache, id });
         self.lent.insert(lender, id);
         let request = self.requests.get_mut(&id)?;
@@ -163,10 +209,10 @@ impl Wait {
     pub fn begin(awaited: u64) -> Result<Self, Cycle> {
         let loaders = running::loaders();
         if !loaders.is_empty() {
-            change(|graph| {
+            change(awaited, |graph| {
                 graph.cycle(awaited, &loaders).map_or(Ok(()), Err)?;
                 for &loader in &loaders {
-                    count(&mut graph.edges, (loader.id, awaited));
+                    graph.add_edge(loader.id, awaited);
                     count(&mut graph.waiting, loader);
                 }
                 Ok(())
@@ -180,7 +226,7 @@ impl Drop for Wait {
     fn drop(&mut self) {
         for &loader in &self.loaders {
             let mut graph = GRAPH.lock();
-            uncount(&mut graph.edges, (loader.id, self.awaited));
+            graph.remove_edge(loader.id, self.awaited);
             uncount(&mut graph.waiting, loader);
         }
     }
@@ -195,19 +241,19 @@ pub(super) struct Link {
 impl Link {
     /// The flight has joined this batch.
     pub fn to_batch(flight: u64, batch: u64) -> Self {
-        change(|graph| Self::add(graph, (flight, batch), batch))
+        change(batch, |graph| Self::add(graph, (flight, batch), batch))
     }
 
     /// The flight is held back for an earlier loader of its key. `None` if that waits for it.
     pub fn to_earlier(flight: u64, earlier: u64) -> Option<Self> {
-        change(|graph| {
+        change(earlier, |graph| {
             let cycle = Graph::search(earlier, |id| graph.awaited_by(id), |id| id == flight);
             cycle.is_none().then(|| Self::add(graph, (flight, earlier), flight))
         })
     }
 
     fn add(graph: &mut Graph, edge: (u64, u64), imposed: u64) -> Self {
-        count(&mut graph.edges, edge);
+        graph.add_edge(edge.0, edge.1);
         count(&mut graph.imposed, imposed);
         Self { edge, imposed }
     }
@@ -216,7 +262,7 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         let mut graph = GRAPH.lock();
-        uncount(&mut graph.edges, self.edge);
+        graph.remove_edge(self.edge.0, self.edge.1);
         uncount(&mut graph.imposed, self.imposed);
     }
 }
@@ -233,7 +279,9 @@ impl Borrowers {
         let request =
             Request { cache: load.cache, granted: granted.clone(), source: Source::Nobody };
         self.0.fetch_add(1, Ordering::Relaxed);
-        change(|graph| (graph.requests.insert(load.id, request), graph.unmet.insert(load)));
+        change(load.id, |graph| {
+            (graph.requests.insert(load.id, request), graph.unmet.insert(load))
+        });
         Loan { borrowers: self, load, granted }
     }
 
@@ -259,14 +307,20 @@ pub(super) struct Loan<'c> {
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
-        change(|graph| {
-            graph.unmet.remove(&self.load);
-            let source = graph.requests.remove(&self.load.id)?.source;
-            if let Source::Lender(lender) = source {
-                graph.lent.remove(&lender);
-            }
-            graph.pass_on(self.load.id, source)
-        });
+        let mut graph = GRAPH.lock();
+        graph.unmet.remove(&self.load);
+        let source = graph.requests.remove(&self.load.id).map(|request| request.source);
+        if let Some(Source::Lender(lender)) = &source {
+            graph.lent.remove(lender);
+        }
+        let freed = source.and_then(|source| graph.pass_on(self.load.id, source));
+        let granted = match freed {
+            Some(Source::Lender(id)) => graph.lend_from(LoaderId { id, ..self.load }),
+            _ => None,
+        };
+        drop(graph);
+        drop(freed);
+        granted.inspect(|signal| _ = signal.finish(()));
         self.borrowers.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -31,7 +31,7 @@ pub(crate) enum Outcome<V> {
     Omitted,
     /// The answer is only for the call that won the lease, which has it here if the load ran in the
     /// background. The others load the key for themselves.
-    Private(Option<V>),
+    Private(Option<Result<V, Fault>>),
     /// The holder gave up. One waiter is to go on in its place.
     Abandoned,
     /// The key has changed, so its waiters claim it again.
@@ -54,6 +54,8 @@ const LISTED: u8 = 2;
 const SPARED: u8 = 4;
 /// A user's call waits for it, and not only the cache's own work.
 const HAS_USER: u8 = 8;
+/// The user wants it to run, whether or not anybody waits for it.
+const ASKED_FOR: u8 = 16;
 
 /// What runs under a lease.
 #[derive(Clone, Copy, PartialEq)]
@@ -193,6 +195,16 @@ impl<V> Flight<V> {
 
     pub fn has_user(&self) -> bool {
         self.flags.load(Ordering::Relaxed) & HAS_USER != 0
+    }
+
+    pub fn note_asked_for(&self) {
+        self.flags.fetch_or(ASKED_FOR, Ordering::Relaxed);
+    }
+
+    /// Whether it was only wanted by waiters, and all have left.
+    pub fn is_deserted(&self) -> bool {
+        // In this order: whoever asks for it while waiting does so before leaving.
+        self.succession.is_deserted() && self.flags.load(Ordering::Relaxed) & ASKED_FOR == 0
     }
 
     /// Records that its loader has returned. True if it has to be taken off the list.

@@ -25,6 +25,8 @@ pub(crate) struct Load<V> {
     pub mark: Mark,
     /// It was taken over or timed out, so nobody counts on it. Its result is as good as ever.
     pub is_late: bool,
+    /// The key has had a new value since this load was shown the old one.
+    pub missed_value: bool,
 }
 
 /// What has been asked of a key since a value was stored or a load began, least first.
@@ -60,7 +62,7 @@ impl Mark {
 
 impl<V> Load<V> {
     pub fn new(flight: Arc<Flight<V>>) -> Self {
-        Self { flight, mark: Mark::None, is_late: false }
+        Self { flight, mark: Mark::None, is_late: false, missed_value: false }
     }
 
     /// The holder keeps `flight` allocated, so its address cannot have been reused.
@@ -112,6 +114,10 @@ impl<V> History<V> {
 
     pub fn finding(&self) -> Option<&Finding> {
         self.retries.as_ref()?.finding.as_deref()
+    }
+
+    pub fn is_private(&self, now: Nanos) -> bool {
+        self.finding().is_some_and(|it| it.kind == FindingKind::Private && now < it.until)
     }
 
     pub fn without_finding(self) -> Self {

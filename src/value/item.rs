@@ -193,7 +193,8 @@ impl<V> Item<V> {
     }
 
     /// Has a loader's answer go only to the call that started the load, as a response for one user
-    /// must. It is not stored, and the key's old value is removed.
+    /// must. It is not stored, and the key's old value is removed. An
+    /// [absent](Self::absent) or [failed](Self::failed) item can be private too.
     ///
     /// The callers that waited for this load then run their own loaders, all at once. So do the
     /// callers of the next two minutes, or of the item's [`ttl`](Self::ttl), unless a result that

@@ -83,6 +83,21 @@ fn what_never_entered_or_never_left_is_not_reported() {
 }
 
 #[test]
+fn a_value_that_an_unchanged_one_replaces_is_reported() {
+    let (cache, clock, heard) = listening(|cache| cache.lease(secs(1)));
+    cache.insert(KEY, 1);
+    cache.mark_stale(&KEY);
+    let first = lease(&cache, KEY);
+    clock.advance(secs(1));
+    let second = lease(&cache, KEY);
+    let unchanged = second.previous().unwrap().clone().unchanged();
+    assert!(first.publish(2) && second.publish(unchanged));
+    cache.maintain();
+    let values = Vec::from_iter(heard.take().into_iter().map(|(_, value, _)| value));
+    assert_eq!((values, cache.get(&KEY)), (vec![1, 2], Some(1)));
+}
+
+#[test]
 fn a_value_too_heavy_to_keep_is_reported_as_evicted() {
     let (cache, _, heard) = listening(|cache| cache.weigher(|_, value| *value));
     cache.insert(KEY, 1);

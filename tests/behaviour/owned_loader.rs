@@ -18,6 +18,17 @@ with_owned_loader! {
         assert_eq!((rig.call(KEY).join(), rig.queries()), (Ok(2), 1));
     }
 
+    fn a_queued_refresh_runs_though_all_who_joined_it_have_left(mode) {
+        let rig = mode.rig(|cache| cache.max_concurrent_loads(1));
+        let (_running, query) = rig.lead(0);
+        rig.queueing(|| rig.loading().refresh(&KEY));
+        rig.loading().refresh(&KEY);
+        let _behind = rig.queueing(|| rig.call(KEY + 1));
+        rig.always(Reply::Value(2));
+        query.answer(1);
+        until("the refresh", || rig.cache.get(&KEY) == Some(2));
+    }
+
     fn a_load_outlives_the_callers_that_give_up_on_it(mode) {
         let rig = mode.rig(|cache| cache);
         let hasty = || rig.call_with(KEY, LoadOptions::new().timeout(millis(60)));

@@ -1,6 +1,8 @@
 //! Answers that only their own caller may have.
 
-use herdless::{Item, LoadOptions};
+use std::sync::{Arc, OnceLock};
+
+use herdless::{Cache, Item, LoadError, LoadOptions, Loader, LoadingCache, MockClock};
 
 use crate::support::*;
 
@@ -49,6 +51,30 @@ with_every_call! {
         Rig::expect(waiters, Ok(1));
     }
 
+    fn a_private_error_reaches_nobody_else_and_pauses_nobody(mode) {
+        let rig = mode.rig(|cache| cache);
+        let (leader, query) = (rig.value_with(KEY, LoadOptions::new()), rig.query());
+        let waiter = rig.joining(1, || rig.value_with(KEY, LoadOptions::new()));
+        query.reply(Reply::Item(Item::failed(Down).private()));
+        rig.query().reply(private(1));
+        assert_eq!((leader.join(), waiter.join()), (failed(), Ok(1)));
+        for reply in [Reply::Fail, Reply::Fail, Reply::Fail, private(2)] {
+            let call = rig.value_with(KEY, LoadOptions::new());
+            rig.query().reply(reply);
+            drop(call.join());
+        }
+    }
+
+    fn a_hung_load_of_a_private_key_is_taken_over(mode) {
+        let rig = mode.rig(|cache| cache.lease(secs(1)));
+        lease(&rig.cache, KEY).publish(Item::new(0).private());
+        let _hung = lease(&rig.cache, KEY);
+        rig.clock.advance(secs(1));
+        let (call, query) = rig.lead(KEY);
+        query.answer(2);
+        assert_eq!((call.join(), rig.cache.get(&KEY)), (Ok(2), Some(2)));
+    }
+
     fn callers_share_loads_again_after_a_while_or_a_public_answer(mode) {
         for is_answered in [false, true] {
             let rig = mode.rig(|cache| cache.ttl(secs(1)));
@@ -61,6 +87,22 @@ with_every_call! {
             Rig::expect(waiters.into_iter().chain([leader]), Ok(2));
         }
     }
+}
+
+#[test]
+fn loaders_of_private_keys_that_need_each_other_are_told() {
+    let own = Arc::new(OnceLock::<LoadingCache<u32, u32, Down>>::new());
+    let handle = Arc::downgrade(&own);
+    let loader = Loader::blocking(move |key, _| {
+        let other = handle.upgrade().unwrap().get().unwrap().get(&(1 - key));
+        ok(Item::new(other.unwrap_or_else(|error| (error == LoadError::Recursive).into()))
+            .private())
+    });
+    let builder = Cache::builder(10).clock(MockClock::new());
+    let loading = own.get_or_init(|| builder.build_loading(loader).unwrap());
+    [0, 1].map(|key| lease(loading.cache(), key).publish(Item::new(0).private()));
+    assert_eq!(loading.get(&0), Ok(1));
+    assert!(loading.cache().stats().loads < 10);
 }
 
 #[test]
