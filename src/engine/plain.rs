@@ -18,8 +18,7 @@ impl<K: Eq, V> Engine<K, V> {
         self.table.write(
             #[cfg_attr(not(debug_assertions), inline(always))]
             |writer| {
-                writer.prefetch_bucket_to_write(hash);
-                let rest = match writer.quick_lookup(hash) {
+                let rest = match writer.quick_lookup_to_write(hash) {
                     QuickLookup::Candidate(likely) => {
                         self.overwrite_plain(writer, &likely, (key, value), &plain.stamp(now, hash))
                     }

@@ -143,3 +143,19 @@ fn a_removal_is_reported_though_its_call_then_panics() {
     assert!(catch_unwind(AssertUnwindSafe(|| cache.remove(&1))).is_err());
     assert!(heard.try_iter().eq([(1, RemovalCause::Invalidated)]));
 }
+
+/// A load's record is retired while the load runs, and only then gets a copy for its waiter.
+#[test]
+fn a_record_that_is_kept_for_reuse_holds_no_value() {
+    let (cache, census) = (herdless::Cache::new(10), Census::default());
+    let churn = || (0..5).for_each(|_| cache.insert(1, Census::default().value()));
+    let herdless::Claim::Lease(lease) = cache.claim(&0) else { panic!("the key is new") };
+    cache.mark_stale(&0);
+    churn();
+    let herdless::Claim::Wait(waiter) = cache.claim(&0) else { panic!("the key is loading") };
+    lease.publish(census.value());
+    drop(waiter);
+    cache.invalidate(&0);
+    churn();
+    assert_eq!(census.alive(), 0);
+}

@@ -167,11 +167,11 @@ impl<K, V> Stripe<K, V> {
         self.dying_cost = batch.cost();
         batch.extra_cost = 0;
         batch.records.clear();
-        for flight in batch.flights.extract_if(.., |flight| !flight.is_reusable()) {
+        for flight in batch.flights.extract_if(.., |flight| !is_spare(flight)) {
             contain_panic(|| drop(flight));
         }
         self.spare_flights.append(&mut batch.flights);
-        contain_panic(|| self.spare_flights.truncate(SPARE_FLIGHTS));
+        self.spare_flights.truncate(SPARE_FLIGHTS);
         self.spare = replace(&mut self.dying, batch);
         if !needs_drop::<(K, V)>() {
             self.destroy_dying(backlog);
@@ -285,6 +285,15 @@ impl<K, V> Stripe<K, V> {
             self.pending |= ATTENTION;
         }
     }
+}
+
+/// Whether a retired flight holds nothing of the user's, and never will. One whose load still runs
+/// may yet get a result, which whoever reused the flight would drop in the middle of a write.
+fn is_spare<V>(flight: &Arc<Flight<V>>) -> bool {
+    let is_ours_alone = Arc::strong_count(flight) == 1;
+    // Acquire: pairs with the release of the last other count. `Arc` is not the shim's.
+    std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+    is_ours_alone && flight.is_reusable()
 }
 
 /// A stripe during a write. The copies stay on one thread, and no method runs user code.

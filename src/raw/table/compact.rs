@@ -25,7 +25,6 @@ const MARKS_A_STEP: usize = 256;
 struct Mark<K, V> {
     hash: u32,
     cell: NonNull<Entry<K, V>>,
-    size: usize,
 }
 
 impl<K, V> Table<K, V> {
@@ -68,7 +67,7 @@ impl<'g, K, V> Reader<'g, K, V> {
                 let link = SlotValue::to(entry.cell());
                 found.slot.swing(link, link.marked())
             };
-            is_marked.then(|| Mark { hash: entry.hash(), cell: entry.cell(), size: entry.size() })
+            is_marked.then(|| Mark { hash: entry.hash(), cell: entry.cell() })
         };
         chosen.into_iter().filter_map(mark).collect()
     }
@@ -86,7 +85,7 @@ impl<'g, K, V> Reader<'g, K, V> {
             }
             self.settle_link(slot);
             // SAFETY: a copy has taken its place, and only we made it leave.
-            unsafe { compaction.vacate(mark.cell, mark.size) };
+            unsafe { compaction.vacate(mark.cell) };
             Break(())
         });
     }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::control::Fingerprint;
 use super::directory::look_up;
-use super::generation::{Generation, SlotRef, SlotValue};
+use super::generation::{Bucket, Generation, SlotRef, SlotValue};
 use super::{GhostSet, Table};
 use crate::raw::entry::{EntryRef, Live, State};
 use crate::raw::reclaim::{Pin, prefetch, prefetch_to_write};
@@ -156,8 +156,24 @@ impl<'g, K, V> Reader<'g, K, V> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn quick_lookup(self, hash: u32) -> QuickLookup<'g, K, V> {
+        self.quick_lookup_after(hash, |_| ())
+    }
+
+    /// As `quick_lookup`, for a caller that will change the bucket.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn quick_lookup_to_write(self, hash: u32) -> QuickLookup<'g, K, V> {
+        self.quick_lookup_after(hash, prefetch_to_write)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn quick_lookup_after(
+        self,
+        hash: u32,
+        prefetch: impl FnOnce(*const Bucket<K, V>),
+    ) -> QuickLookup<'g, K, V> {
         let generation = self.generation(hash);
         let bucket = generation.home_bucket(hash);
+        prefetch(bucket);
         let control = bucket.control.load();
         let Some(lane) = control.matching(Fingerprint::of(hash)).next() else {
             return if control.has_overflowed() {

@@ -110,9 +110,11 @@ impl<K, V> Compaction<'_, K, V> {
     }
 
     /// # Safety
-    /// The entry in `cell` was of `size` and of this arena, and has moved. No later pin can reach
+    /// The entry in `cell` was of this arena, and has moved. No later pin can reach
     /// `cell`, and this is called once for it.
-    pub unsafe fn vacate(&mut self, cell: NonNull<Entry<K, V>>, size: usize) {
+    pub unsafe fn vacate(&mut self, cell: NonNull<Entry<K, V>>) {
+        // SAFETY: its bytes are still there.
+        let size = unsafe { Entry::size_of(cell) };
         self.withheld.cells[size].push(cell.cast());
     }
 }
