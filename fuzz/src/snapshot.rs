@@ -61,7 +61,7 @@ pub enum Step {
         value: (u32, u8),
         numbers: (u8, u32, u8),
         times: [Span; 4],
-        windows: [Option<Span>; 2],
+        windows: [Option<Span>; 3],
         tags: Option<u8>,
     },
     /// Bytes in place of a record.
@@ -133,7 +133,7 @@ pub fn run(Script { setup, steps }: Script<Setup, Step>) {
                     payload.extend([&[0xc4, bytes.len() as u8], &bytes[..]].concat());
                 }
                 let [born, used, ttl, load_time] = times;
-                let [revalidate, if_error] = windows.map(|window| window.map(Span::nanos));
+                let windows = windows.map(|window| window.map(Span::nanos));
                 let tags = tags.map(|count| vec!["tag"; usize::from(count % 3)]);
                 let fields = (
                     standing,
@@ -142,8 +142,7 @@ pub fn run(Script { setup, steps }: Script<Setup, Step>) {
                     born.signed(),
                     used.signed(),
                     ttl.nanos(),
-                    revalidate,
-                    if_error,
+                    windows,
                     load_time.nanos(),
                     tags,
                 );

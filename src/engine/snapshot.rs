@@ -39,9 +39,10 @@ pub(crate) struct Saved {
     pub ttl: Nanos,
     pub has_own_ttl: bool,
     pub is_marked_stale: bool,
-    /// The stale windows, where they are not the cache's.
+    /// The stale windows and the time kept after them, where they are not the cache's.
     pub revalidate: Option<Nanos>,
     pub if_error: Option<Nanos>,
+    pub kept: Option<Nanos>,
     pub load_time: Nanos,
     pub tags: Option<Arc<Tags>>,
 }
@@ -155,6 +156,7 @@ impl<K, V> Engine<K, V> {
             is_marked_stale: life.is_marked(),
             revalidate: own.revalidate.filter(|window| *window != expiry.revalidate),
             if_error: own.if_error.filter(|window| *window != expiry.if_error),
+            kept: own.kept.filter(|span| *span != expiry.kept),
             load_time: entry.detail().map_or(0, |detail| detail.load_time()),
             tags: own.tags,
         })
@@ -286,6 +288,7 @@ impl<'a, K: Eq, V> Importer<'a, K, V> {
             is_jittered: true,
             revalidate: saved.revalidate.map(|window| window.min(FOREVER)),
             if_error: saved.if_error.map(|window| window.min(FOREVER)),
+            kept: saved.kept.map(|span| span.min(FOREVER)),
             tags: saved.tags,
             is_pinned: saved.standing >= PINNED,
         };

@@ -50,18 +50,16 @@ pub(super) fn write(payload: &mut Vec<u8>, key: &[u8], value: &[u8], it: &Saved)
         encode::write_bin(payload, bytes)?;
     }
     let flags = OWN_TTL * u8::from(it.has_own_ttl) + MARKED_STALE * u8::from(it.is_marked_stale);
-    let Saved { standing, weight, born, last_used, ttl, revalidate, if_error, load_time, .. } = it;
-    let tags = it.tags.as_deref();
-    write_fields(
-        payload,
-        (standing, weight, flags, born, last_used, ttl, revalidate, if_error, load_time, tags),
-    )
+    let Saved { standing, weight, born, last_used, ttl, load_time, .. } = it;
+    let (spans, tags) = ((it.revalidate, it.if_error, it.kept), it.tags.as_deref());
+    write_fields(payload, (standing, weight, flags, born, last_used, ttl, spans, load_time, tags))
 }
 
 pub(super) fn read<'a>(payload: &mut &'a [u8]) -> io::Result<Record<'a>> {
     let (key, value) = (read_bytes(payload)?, read_bytes(payload)?);
-    let (standing, weight, flags, born, last_used, ttl, revalidate, if_error, load_time, tags) =
+    let (standing, weight, flags, born, last_used, ttl, spans, load_time, tags) =
         read_fields(payload)?;
+    let (revalidate, if_error, kept) = spans;
     let flags: u8 = flags;
     let has = |flag| flags & flag != 0;
     let saved = Saved {
@@ -74,6 +72,7 @@ pub(super) fn read<'a>(payload: &mut &'a [u8]) -> io::Result<Record<'a>> {
         is_marked_stale: has(MARKED_STALE),
         revalidate,
         if_error,
+        kept,
         load_time,
         tags: Option::map(tags, Arc::new),
     };

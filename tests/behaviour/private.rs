@@ -100,7 +100,9 @@ fn loaders_of_private_keys_that_need_each_other_are_told() {
     });
     let builder = Cache::builder(10).clock(MockClock::new());
     let loading = own.get_or_init(|| builder.build_loading(loader).unwrap());
-    [0, 1].map(|key| lease(loading.cache(), key).publish(Item::new(0).private()));
+    for key in [0, 1] {
+        lease(loading.cache(), key).publish(Item::new(0).private());
+    }
     assert_eq!(loading.get(&0), Ok(1));
     assert!(loading.cache().stats().loads < 10);
 }

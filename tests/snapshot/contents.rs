@@ -72,6 +72,22 @@ fn a_value_keeps_its_age_and_deadlines_while_time_passes() {
 }
 
 #[test]
+fn a_value_is_kept_as_previous_for_as_long_as_it_would_have_been() {
+    for (age, is_kept) in [(2 * TTL - SECOND, true), (2 * TTL + SECOND, false)] {
+        let clock = MockClock::new();
+        let before = filled(builder(&clock), 0);
+        before.insert_item(1, Item::new("etag".into()).keep_as_previous(TTL));
+        let cache = restored(builder(&clock), &saved(&before), Restore::AsSaved);
+        clock.advance(age);
+        cache.maintain();
+        let reloaded = cache.get_or_load_with(&1, LoadOptions::new(), |previous| {
+            previous.map(|previous| previous.unchanged()).ok_or(())
+        });
+        assert_eq!(reloaded.is_ok(), is_kept);
+    }
+}
+
+#[test]
 fn a_value_can_be_older_than_the_clock_that_restores_it() {
     const DAY: Duration = Duration::from_secs(86_400);
     for days in [1, 5_000] {

@@ -83,7 +83,7 @@ fn huge_lengths_allocate_nothing_even_with_right_checksums() {
     let mut endless = framed(&[]);
     endless.extend(u64::MAX.to_le_bytes());
     endless.extend(crc32fast::hash(&u64::MAX.to_le_bytes()).to_le_bytes());
-    let fields = b"\xc4\x01\x01\xc4\x01\xa0\x9a\0\0\0\0\0\0\xc0\xc0\0";
+    let fields = b"\xc4\x01\x01\xc4\x01\xa0\x99\0\0\0\0\0\0\x93\xc0\xc0\xc0\0";
     let snapshots = [
         endless,
         framed(&[b"\x96\xdb\xff\xff\xff\xff"]),

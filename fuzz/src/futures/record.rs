@@ -199,7 +199,9 @@ impl Record {
                 );
             }
             // One that has asked for other keys may be waiting for this very load.
-            let counts = |load: &&Load| !load.origin.is_update && !load.has_nested && !self.may_have_run_out(load.began);
+            let counts = |load: &&Load| {
+                !load.origin.is_update && !load.has_nested && !self.may_have_run_out(load.began)
+            };
             let has_room = origin.is_update || others().filter(counts).count() < 2;
             assert!(has_room, "three loaders of key {key}");
         }

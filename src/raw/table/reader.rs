@@ -240,11 +240,6 @@ impl<'g, K, V> Reader<'g, K, V> {
         prefetch(self.generation(hash).home_bucket(hash));
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn prefetch_bucket_to_write(self, hash: u32) {
-        prefetch_to_write(self.generation(hash).home_bucket(hash));
-    }
-
     /// The mean number of buckets that a hit visits, and that a miss does.
     #[cfg(feature = "internals")]
     pub fn probe_lengths(self) -> (f64, f64) {
