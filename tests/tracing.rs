@@ -193,8 +193,8 @@ fn a_timeout_a_takeover_and_a_superseded_result_are_events() {
     assert_eq!(cache.get_or_load_with(&1, hurried, |_| Err(())), Err(LoadError::Timeout));
     clock.advance(2 * SECOND);
     let Claim::Lease(taker) = cache.claim(&1) else { panic!() };
-    assert!(!hung.publish(1));
     assert!(taker.publish(2));
+    assert!(!hung.publish(1));
     assert_eq!(
         records(),
         [

@@ -23,4 +23,3 @@ guide!(observability);
 #[cfg(feature = "remote")]
 guide!(fleet);
 guide!(glossary);
-guide!(architecture);

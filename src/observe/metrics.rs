@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use metrics::{Counter, Gauge, Histogram, Unit};
+use metrics::{Counter, Gauge, Histogram, SharedString, Unit};
 use parking_lot::Mutex;
 
 use super::Snapshot;
@@ -95,7 +95,7 @@ pub(crate) struct Meter {
 impl Meter {
     /// Registers with the current recorder.
     pub fn new(cache: &str, counts_hits: bool) -> Self {
-        let labels = [("cache", cache.to_owned())];
+        let labels = [("cache", SharedString::from_shared(cache.into()))];
         // A series that is absent misleads less than one that stays at zero.
         let reads = if counts_hits { READS } else { &[] };
         let counters = reads.iter().chain(EVENTS).map(|&(name, description, read)| {

@@ -16,12 +16,26 @@ fn a_forgotten_lease_is_taken_over_and_keeps_nothing_alive() {
     let (clock, census, lease) = (MockClock::new(), Census::default(), Duration::from_secs(1));
     let cache = Cache::builder(10).lease(lease).clock(clock.clone()).build().unwrap();
     assert!(matches!(FORGOTTEN.get_or_init(|| cache.claim(&1)), Claim::Lease(_)));
-    assert!(matches!(cache.claim(&1), Claim::Wait(_)));
 
     clock.advance(lease);
     assert!(cache.get_or_load(&1, || Ok::<_, ()>(census.token())).is_ok());
     assert_eq!((cache.stats().takeovers, cache.len()), (1, 1));
     drop(cache);
+    census.assert_each_dropped_once();
+}
+
+#[test]
+fn a_hung_lease_keeps_only_the_copy_that_its_waiters_were_given() {
+    let (clock, census, lease) = (MockClock::new(), Census::default(), Duration::from_secs(1));
+    let cache = Cache::builder(10).lease(lease).clock(clock.clone()).build().unwrap();
+    let hung = cache.claim(&1);
+    assert!(matches!(cache.claim(&1), Claim::Wait(_)));
+
+    clock.advance(lease);
+    assert!(cache.get_or_load(&1, || Ok::<_, ()>(census.token())).is_ok());
+    drop(cache);
+    assert_eq!(census.alive(), 1);
+    drop(hung);
     census.assert_each_dropped_once();
 }
 

@@ -150,9 +150,9 @@ fn a_record_that_is_kept_for_reuse_holds_no_value() {
     let (cache, census) = (herdless::Cache::new(10), Census::default());
     let churn = || (0..5).for_each(|_| cache.insert(1, Census::default().value()));
     let herdless::Claim::Lease(lease) = cache.claim(&0) else { panic!("the key is new") };
+    let herdless::Claim::Wait(waiter) = cache.claim(&0) else { panic!("the key is loading") };
     cache.mark_stale(&0);
     churn();
-    let herdless::Claim::Wait(waiter) = cache.claim(&0) else { panic!("the key is loading") };
     lease.publish(census.value());
     drop(waiter);
     cache.invalidate(&0);

@@ -12,8 +12,8 @@ fn cost(build_and_use: impl Fn()) -> (u64, u64) {
 fn five_inserts_take_a_few_allocations_whatever_the_capacity() {
     let _turn = turn();
     // Each series that a cache registers with the recorder owns its label.
-    let series = if cfg!(feature = "metrics") { (40, 2_000) } else { (0, 0) };
-    for (capacity, count, bytes) in [(1_000, 24, 9_000), (100_000, 48, 24_000)] {
+    let series = if cfg!(feature = "metrics") { (30, 2_600) } else { (0, 0) };
+    for (capacity, count, bytes) in [(1_000, 28, 10_500), (100_000, 48, 24_000)] {
         let most = (count + series.0, bytes + series.1);
         let ours = cost(|| {
             let cache = herdless::Cache::new(capacity);

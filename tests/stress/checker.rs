@@ -7,7 +7,7 @@ use crate::history::{Event, History, State, Step};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Eviction {
     Never,
-    /// A value may vanish at any moment, and its refresh is then superseded.
+    /// A value may vanish at any moment, and its refreshes with it.
     AnyTime,
 }
 
@@ -21,16 +21,15 @@ pub fn linearize(history: &History, eviction: Eviction) -> Result<(), Vec<Event>
     let mut furthest = vec![0; history.len()];
     let (mut to_try, mut tried) = (vec![(furthest.clone(), State::default())], HashSet::new());
     while let Some((done, state)) = to_try.pop() {
-        if !tried.insert((done.clone(), state)) {
+        if !tried.insert((done.clone(), state.clone())) {
             continue;
         }
         let mut events = upcoming(&done);
         // Last on the stack, and so tried first, is the event that ended first.
         events.sort_by_key(|(_, event)| std::cmp::Reverse(event.end));
         let Some(&(_, first_to_end)) = events.last() else { return Ok(()) };
-        if eviction == Eviction::AnyTime && state.value.is_some() {
-            to_try.push((done.clone(), State::default()));
-        }
+        let drifts = state.drifts(eviction == Eviction::AnyTime);
+        to_try.extend(drifts.into_iter().map(|state| (done.clone(), state)));
         for (thread, event) in events {
             if let Some(next) = state.after(event.step).filter(|_| event.start < first_to_end.end) {
                 let mut done = done.clone();
@@ -111,6 +110,23 @@ mod tests {
     fn a_second_lease_is_rejected() {
         let second = Claim { lease: 8, previous: None };
         assert_eq!(passes(&[(0, 2, CLAIM), (1, 3, second)]), [false; 2]);
+    }
+
+    #[test]
+    fn an_earlier_result_may_not_replace_a_later_one() {
+        let (mark, later) = (MarkStale { had_value: false }, Claim { lease: 8, previous: None });
+        let both_stored = |[first, second]: [_; 2]| {
+            let stored = |lease| Publish { lease, stored: Some(true) };
+            [
+                (0, 1, CLAIM),
+                (2, 3, mark),
+                (4, 5, later),
+                (6, 7, stored(first)),
+                (8, 9, stored(second)),
+            ]
+        };
+        assert_eq!(passes(&both_stored([7, 8])), [true; 2]);
+        assert_eq!(passes(&both_stored([8, 7])), [false; 2]);
     }
 
     #[test]

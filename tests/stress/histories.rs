@@ -112,7 +112,10 @@ impl Caller<'_> {
             _ if self.rng.u8(..4) > 0 => return cache.maintain(),
             _ => {
                 cache.invalidate_all();
-                return (0..KEYS).for_each(|key| self.record(round.key(key), start, Step::Clear));
+                let (end, steps) =
+                    (round.tick(), [Step::Clearing(true), Step::Clear, Step::Clearing(false)]);
+                let events = steps.map(|step| Event { start, end, step });
+                return self.events.iter_mut().for_each(|own| own.extend(events));
             }
         };
         self.record(key, start, step);
@@ -141,6 +144,7 @@ impl Caller<'_> {
     /// Records a claim, and returns the time at which its load is done.
     fn lead(&mut self, key: Key, start: u64, lease: Id, old: Option<&Previous<Value>>) -> u64 {
         self.record(key, start, Step::Claim { lease, previous: old.map(|old| **old.value()) });
+        self.record(key, start, Step::Begin(lease));
         if self.rng.u8(..8) == 0 {
             thread::yield_now();
         }

@@ -44,7 +44,7 @@ pub(super) struct Backlog {
 struct Totals {
     sealed: AtomicU64,
     freed: AtomicU64,
-    /// What waiting failed to free. It does not count against the limit, and only shrinks.
+    /// The excess that waiting failed to free. It raises the limit, and only shrinks.
     tolerated: AtomicU64,
     /// How often a waiting writer has tried to free.
     attempts: AtomicU64,
@@ -122,7 +122,8 @@ impl Backlog {
         if cost > 0 {
             self.totals.freed.fetch_add(cost, Relaxed);
             if self.totals.tolerated.load(Relaxed) > 0 {
-                self.totals.tolerated.fetch_min(self.cost_up_to(self.sealed()), Relaxed);
+                let over = self.cost_up_to(self.sealed()).saturating_sub(self.limit.load(Relaxed));
+                self.totals.tolerated.fetch_min(over, Relaxed);
             }
         }
     }
