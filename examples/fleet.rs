@@ -47,7 +47,7 @@ fn main() -> Result<()> {
             number("processes").default_value("5").help("How many processes ask"),
             // Generous, because 500 threads start on one machine while the connections are made.
             number("timeout-ms").default_value("5000").help("The fleet's timeout"),
-            number("lease-ms").default_value("5000").help("The fleet's lease"),
+            number("lease-ms").default_value("5000").help("The fleet's lease, and the cache's"),
             Arg::new("name")
                 .long("name")
                 .help("Names the keys, so that a second run finds them warm"),
@@ -121,7 +121,8 @@ fn conduct(options: &Options, key: &str) -> Result<()> {
 
 fn replica(options: &Options, key: &str) -> Result<()> {
     let (fleet, capacity) = (open(options)?, options.keys.unwrap_or(100));
-    let cache: Reports = Cache::builder(capacity.into()).ttl(TTL).wait_timeout(TTL).build()?;
+    let cache = Cache::builder(capacity.into()).ttl(TTL).wait_timeout(TTL).lease(options.lease);
+    let cache: Reports = cache.build()?;
     fleet.share(&cache, "example")?;
     println!("ready");
     stdin().read_line(&mut String::new())?;

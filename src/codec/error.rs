@@ -6,9 +6,14 @@ use std::sync::Arc;
 
 /// A failure of a [`Codec`](super::Codec) or of the shared tier. Its message never holds a URL or a password.
 #[derive(Clone, Debug)]
+#[allow(dead_code, reason = "only the shared tier reads the flags")]
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
+    /// A refusal whose cause comes and goes, such as full memory.
+    pub(crate) may_pass: bool,
+    /// The store made the change, and only its notice failed.
+    pub(crate) is_of_the_notice: bool,
 }
 
 /// The class of an [`Error`].
@@ -32,7 +37,7 @@ impl Error {
     /// Makes an error, for a `Store` or [`Codec`](super::Codec) of your own.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string().into();
-        Self { kind, message }
+        Self { kind, message, may_pass: false, is_of_the_notice: false }
     }
 
     /// The class of this error.

@@ -2,6 +2,8 @@
 
 pub(crate) mod error;
 mod round_trip;
+#[cfg(feature = "remote")]
+pub(crate) mod unhash;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -18,13 +20,24 @@ pub trait Codec<T>: Send + Sync + 'static {
     /// Decodes bytes that any version of your program may have written. After an error the
     /// shared value is ignored, and the key is loaded again.
     fn decode(&self, bytes: &[u8]) -> Result<T, Error>;
+
+    /// The key for which a borrowed one stands, if that can be found. Not part of the API.
+    #[cfg(feature = "remote")]
+    #[doc(hidden)]
+    fn own_key(&self, key: &unhash::OpaqueKey<'_, T>) -> Option<T>
+    where
+        T: 'static,
+    {
+        key.to_owned_if_simple()
+    }
 }
 
 /// The serde codec: MessagePack, with struct fields stored by name.
 ///
 /// Names let two versions of a program share values. An unknown field is skipped. A value that
 /// lacks a field with no default cannot be decoded, so its key is loaded again, and the same goes
-/// for data nested more than 127 deep. As in JSON, `Some(None)` and `Some(())` read back as `None`.
+/// for data nested more than 127 deep. Encoding fails for a value that holds `Some(None)` or
+/// `Some(())`, since they would read back as `None`.
 ///
 /// Under serde's `flatten`, `tag` or `untagged`, a type with a compact binary form (`IpAddr`,
 /// `Uuid`) cannot be read back. Encoding such a value fails, so it is cached in this process only.
@@ -57,6 +70,11 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for MessagePack {
             0 => Ok(value),
             extra => Err(Error::codec(format!("{extra} bytes follow the value"))),
         }
+    }
+
+    #[cfg(feature = "remote")]
+    fn own_key(&self, key: &unhash::OpaqueKey<'_, T>) -> Option<T> {
+        key.to_owned()
     }
 }
 
@@ -99,6 +117,11 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
 
     fn decode(&self, bytes: &[u8]) -> Result<T, Error> {
         serde_json::from_slice(bytes).map_err(Error::codec)
+    }
+
+    #[cfg(feature = "remote")]
+    fn own_key(&self, key: &unhash::OpaqueKey<'_, T>) -> Option<T> {
+        key.to_owned()
     }
 }
 

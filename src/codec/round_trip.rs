@@ -1,9 +1,9 @@
 //! Catches a value that serde would write, and then fail to read or read as something else.
 //!
 //! Under `flatten`, `tag` and `untagged`, serde buffers what it reads in a form that has no
-//! 128-bit integers and always claims to be human-readable. Values need not be comparable, so
-//! this counts the parts that are at risk, before and after. Most values have none, and are
-//! never decoded here.
+//! 128-bit integers and always claims to be human-readable. And both formats write `Some(None)` as
+//! they write `None`. Values need not be comparable, so this counts the parts that are at risk,
+//! before and after. Most values have none, and are never decoded here.
 
 use std::cell::Cell;
 
@@ -20,6 +20,8 @@ pub(super) fn check<T: Serialize>(
     if before == Census::default() || decode().is_ok_and(|back| Census::of(&back) == before) {
         return Ok(());
     }
+    let nested = "Some(None) and Some(()) read back as None, so use an enum of your own";
+    let advice = if before.nested_nulls.get() > 0 { nested } else { advice };
     Err(Error::codec(format!("a value would not read back as it was: {advice}")))
 }
 
@@ -28,6 +30,9 @@ struct Census {
     format_dependent: Cell<usize>,
     wide_integers: Cell<usize>,
     non_finite: Cell<usize>,
+    nested_nulls: Cell<usize>,
+    /// A `Some` has begun, and nothing has been written for it yet.
+    is_in_some: Cell<bool>,
 }
 
 impl Census {
@@ -36,6 +41,10 @@ impl Census {
         // The real serializer has reported any error of the value's own.
         let _ = value.serialize(&census);
         census
+    }
+
+    fn note_part(&self, is_null: bool) -> Visited {
+        add(&self.nested_nulls, self.is_in_some.take() && is_null)
     }
 }
 
@@ -47,23 +56,15 @@ fn add(count: &Cell<usize>, is_one: bool) -> Visited {
 }
 
 macro_rules! skip {
-    ($($method:ident($($argument:ty),*))+) => {
-        $(fn $method(self, $(_: $argument),*) -> Visited { Ok(()) })+
-    };
-}
-
-macro_rules! descend {
-    ($($method:ident($($argument:ty),*))+) => {
-        $(fn $method<T: Serialize + ?Sized>(self, $(_: $argument,)* value: &T) -> Visited {
-            value.serialize(self)
-        })+
+    ($is_null:literal: $($method:ident($($argument:ty),*))+) => {
+        $(fn $method(self, $(_: $argument),*) -> Visited { self.note_part($is_null) })+
     };
 }
 
 macro_rules! open {
     ($($part:ident $method:ident($($argument:ty),*))+) => {
         $(type $part = Self;
-        fn $method(self, $(_: $argument),*) -> Visited<Self> { Ok(self) })+
+        fn $method(self, $(_: $argument),*) -> Visited<Self> { self.note_part(false).map(|()| self) })+
     };
 }
 
@@ -89,11 +90,11 @@ impl Serializer for &Census {
     }
 
     fn serialize_i128(self, _: i128) -> Visited {
-        add(&self.wide_integers, true)
+        self.note_part(false).and(add(&self.wide_integers, true))
     }
 
     fn serialize_u128(self, _: u128) -> Visited {
-        add(&self.wide_integers, true)
+        self.note_part(false).and(add(&self.wide_integers, true))
     }
 
     fn serialize_f32(self, number: f32) -> Visited {
@@ -101,19 +102,35 @@ impl Serializer for &Census {
     }
 
     fn serialize_f64(self, number: f64) -> Visited {
-        add(&self.non_finite, !number.is_finite())
+        self.note_part(false).and(add(&self.non_finite, !number.is_finite()))
     }
 
-    skip! {
+    skip! { false:
         serialize_bool(bool) serialize_char(char) serialize_str(&str) serialize_bytes(&[u8])
         serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
         serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
-        serialize_none() serialize_unit() serialize_unit_struct(&str)
         serialize_unit_variant(&str, u32, &str)
     }
 
-    descend! {
-        serialize_some() serialize_newtype_struct(&str) serialize_newtype_variant(&str, u32, &str)
+    skip! { true: serialize_none() serialize_unit() serialize_unit_struct(&str) }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Visited {
+        self.is_in_some.set(true);
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, value: &T) -> Visited {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &str,
+        _: u32,
+        _: &str,
+        value: &T,
+    ) -> Visited {
+        self.note_part(false).and(value.serialize(self))
     }
 
     open! {

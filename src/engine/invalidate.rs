@@ -25,6 +25,16 @@ impl<K, V> Engine<K, V> {
         self.remove_key(hash, key, |live| !self.is_gone(live)).unwrap_or(false)
     }
 
+    /// Shows `visit` the key of the entry that an invalidation would remove.
+    #[cold]
+    pub fn with_stored_key<Q>(&self, hash: u32, key: &Q, visit: impl FnOnce(&K)) -> Option<()>
+    where
+        Q: Equivalent<K> + ?Sized,
+    {
+        let pin = self.table.pin();
+        find(self.table.read(&pin), hash, key).map(|found| visit(found.entry().key()))
+    }
+
     /// Removes the key if its value `matches`. A load that has no old value is left alone.
     pub fn invalidate_if<Q>(&self, hash: u32, key: &Q, matches: impl FnMut(&V) -> bool) -> bool
     where

@@ -251,7 +251,8 @@ impl<K, V> Engine<K, V> {
     pub fn finding(&self, kind: FindingKind, overrides: Overrides) -> Option<Finding> {
         let ttl = overrides.ttl.or((kind == FindingKind::Private).then_some(PRIVATE_FOR));
         let (at, ttl) = (self.clock.now(), ttl.filter(|ttl| *ttl > 0)?);
-        Some(Finding { kind, at, until: at + ttl, tags: overrides.tags })
+        let limit = overrides.limit.filter(|_| kind == FindingKind::Absent).unwrap_or(ttl);
+        Some(Finding { kind, at, until: at + ttl.min(limit), tags: overrides.tags })
     }
 
     /// The history of a key that has lost its value, but whose entry is still needed.

@@ -291,6 +291,7 @@ impl<'a, K: Eq, V> Importer<'a, K, V> {
             kept: saved.kept.map(|span| span.min(FOREVER)),
             tags: saved.tags,
             is_pinned: saved.standing >= PINNED,
+            ..Overrides::default()
         };
         if let Some(plain) = &self.engine.plain
             && !saved.is_marked_stale

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use super::waits::Wait;
 use crate::runtime::succession::Rank;
@@ -41,6 +42,8 @@ pub(super) struct Terms {
     /// That at the call's start.
     pub tag_generation: u64,
     pub absence: AcceptedAbsence,
+    /// Another call may bring an older value from a shared tier.
+    pub max_age: Nanos,
     /// The call has no error to return, so nothing but a value ends its wait.
     pub is_infallible: bool,
 }
@@ -217,10 +220,12 @@ impl<V: Clone> KeyCall<V> {
             ..Served::loaded(value.clone(), fresh_for)
         };
         match watch.outcome()? {
-            Outcome::Loaded { value, fresh_until, good_through }
-                if terms.tag_generation <= *good_through =>
+            &Outcome::Loaded { ref value, fresh_until, good_through, age }
+                if terms.tag_generation <= good_through
+                    && (watch.is_own || age <= terms.max_age) =>
             {
-                Some(Ok(served(value, fresh_until.saturating_sub(now))))
+                let age = Duration::from_nanos(age);
+                Some(Ok(Served { age, ..served(value, fresh_until.saturating_sub(now)) }))
             }
             Outcome::Private(answer) if watch.is_own => match answer {
                 Some(Ok(value)) => Some(Ok(served(value, 0))),

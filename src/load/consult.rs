@@ -86,7 +86,7 @@ pub(super) async fn read<K, V: Clone, H: Host<K, V>, T>(
             }
             Advice::Fresh(item) => store(job, item, true),
             Advice::Old(item) => store(job, item, false),
-            Advice::Busy | Advice::Load(_) => jobs.push(job),
+            Advice::Busy | Advice::Load(_) | Advice::TakeOver(_) => jobs.push(job),
         }
     }
 }
@@ -111,10 +111,11 @@ pub(super) async fn claim<K, V: Clone, H: Host<K, V>, T>(
         };
         let now = source.1.exact();
         for (mut job, advice) in take(&mut busy).into_iter().zip(advice) {
+            job.facts.is_takeover |= matches!(advice, Advice::TakeOver(_));
             match advice {
                 Advice::Fresh(item) => store(job, item, true),
                 Advice::Old(item) => store(job, item, false),
-                Advice::Load(shared_lease) => {
+                Advice::Load(shared_lease) | Advice::TakeOver(shared_lease) => {
                     job.shared_lease = shared_lease;
                     to_load.push(job);
                 }
@@ -159,8 +160,9 @@ pub(super) async fn report<K, V, E: 'static, H: Host<K, V>, T>(
     };
     for ((keep, Job { lease, .. }), brought) in answers.await.into_iter().zip(jobs).zip(brought) {
         match (keep, brought) {
-            (Keep::Yes(Some(ttl)), Ok(Some(item))) => item.overrides.ttl = Some(ttl),
-            (Keep::Yes(_), _) => {}
+            (Keep::Yes(terms), Ok(Some(item))) => item.overrides = terms,
+            (Keep::Limited(limit), Ok(Some(item))) => item.overrides.limit = limit,
+            (Keep::Yes(_) | Keep::Limited(_), _) => {}
             (Keep::No, _) => {
                 lease.host.engine(|e| e.release(lease.hash, &lease.flight, Release::Quietly));
             }

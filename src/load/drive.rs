@@ -180,6 +180,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
                 soft_deadline: options.soft_timeout.map_or(Nanos::MAX, |timeout| now + timeout),
                 tag_generation: engine.tag_generation(),
                 absence: self.absence,
+                max_age: options.max_age.unwrap_or(Nanos::MAX),
                 is_infallible: self.is_infallible,
             }
         })
@@ -412,9 +413,11 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             life,
             servable_as,
             has_failed: won.has_failed,
+            is_takeover: lease.flight.takeovers > 0,
             pause_end: won.pause_end,
             permits_per_key: if is_inside { usize::MAX } else { core.permits_per_key() },
             runs_alongside: licence == Licence::Alongside || won.expects_private,
+            expects_private: won.expects_private,
             takes_old: !replace(&mut key.has_led, true) && won.is_only_load,
         };
         let (key, previous) = (key.target.key.to_key(), won.previous);

@@ -1,9 +1,12 @@
 //! What a load needs of its cache, and how it reaches that.
 
 use std::any::Any;
+use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+
+use equivalent::Equivalent;
 
 use super::backend::{Backend, BackendSettings, Ending, LeaseSetting};
 use super::shutdown::Shutdown;
@@ -121,6 +124,11 @@ impl<K, V> Core<K, V> {
         Detached { engine: self.visitor(), services: self.services.clone() }
     }
 
+    #[allow(dead_code, reason = "only a shared tier uses it")]
+    pub fn takeover_rules(&self) -> tier::TakeoverRules {
+        tier::TakeoverRules(self.backend.clone())
+    }
+
     /// Must come before the change that it protects from a shared tier's older values.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn before_change(&self, change: tier::Change<'_>) {
@@ -138,6 +146,17 @@ impl<K, V> Core<K, V> {
     #[cfg(feature = "snapshot")]
     pub fn is_shared(&self) -> bool {
         self.tier.get().is_some()
+    }
+
+    /// Also removes the shared value.
+    #[inline]
+    pub fn before_removal<Q: Hash + Equivalent<K> + ?Sized>(&self, hash: u32, key: &Q) {
+        self.before_key_change(hash);
+        if let Some(tier) = self.tier.get()
+            && self.engine.with_stored_key(hash, key, |key| tier.remove(key)).is_none()
+        {
+            tier.remove_borrowed(&|mut hasher| key.hash(&mut hasher), &|it| key.equivalent(it));
+        }
     }
 }
 

@@ -28,12 +28,16 @@ pub(super) struct JobFacts {
     pub servable_as: Option<Source>,
     /// The key's last load went wrong.
     pub has_failed: bool,
+    /// It runs beside an overdue load, of this process or another.
+    pub is_takeover: bool,
     /// Its loader may not begin before then.
     pub pause_end: Nanos,
     /// How many permits the key's loaders may hold.
     pub permits_per_key: usize,
     /// It breaks a cycle or is private, so it can neither wait for the key's other loaders nor join a batch.
     pub runs_alongside: bool,
+    /// Its answer is likely to be private, so it waits for no other process and holds none up.
+    pub expects_private: bool,
     /// Whether an old value from the shared tier will do. Only once for a call and a key, since a
     /// cache that does not keep that value would ask for ever.
     pub takes_old: bool,

@@ -240,13 +240,14 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
         let (fresh, is_stored) = match in_place {
             Ok(fresh) => {
                 self.count_end();
-                self.flight.outcome.finish_if_wanted(|| loaded(&value, fresh.end, u64::MAX));
+                self.flight.outcome.finish_if_wanted(|| loaded(&value, fresh.end, u64::MAX, 0));
                 (fresh, true)
             }
             Err(copy) => {
+                let age = overrides.age;
                 let Published { is_stored, fresh, good_through, ended } =
                     self.store(key(), copy, overrides, mode);
-                self.tell(&ended, || loaded(&value, fresh.end, good_through));
+                self.tell(&ended, || loaded(&value, fresh.end, good_through, age));
                 (fresh, is_stored)
             }
         };
@@ -460,7 +461,12 @@ fn load_time<K, V>(engine: &Engine<K, V>, began: Nanos) -> Nanos {
 }
 
 /// A copy for the waiters. If making that panics, they look again.
-fn loaded<V: Clone>(value: &V, fresh_until: Nanos, good_through: u64) -> Outcome<V> {
+fn loaded<V: Clone>(value: &V, fresh_until: Nanos, good_through: u64, age: Nanos) -> Outcome<V> {
     let copy = catch_unwind(AssertUnwindSafe(|| value.clone()));
-    copy.map_or(Outcome::LookAgain, |value| Outcome::Loaded { value, fresh_until, good_through })
+    copy.map_or(Outcome::LookAgain, |value| Outcome::Loaded {
+        value,
+        fresh_until,
+        good_through,
+        age,
+    })
 }

@@ -125,7 +125,7 @@ fn ending<K, V, H: Host<K, V>, T, E: 'static>(
         jobs.iter().any(|job| has_value(job) && !job.facts.has_failed)
     };
     let ending = services.ending(error.flatten(), jobs[0].lease.hash, is_news);
-    let takeover = jobs.iter().find(|job| job.lease.flight.takeovers > 0 && !job.lease.is_apart);
+    let takeover = jobs.iter().find(|job| job.facts.is_takeover && !job.lease.is_apart);
     if let (Ending::Answered, Some(began)) = (ending, takeover.and_then(|job| job.lease.began)) {
         services.backend.takeover_answered(began);
     }

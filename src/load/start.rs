@@ -70,7 +70,7 @@ pub(super) async fn start_with<'c, K: 'c, V: Clone + 'c, H: Host<K, V>, T>(
         Box::pin(wait_for_memory(&jobs, patience)).await;
     }
     if let Some(tier) = services.tier.get() {
-        let apart = Vec::from_iter(jobs.extract_if(.., |job| job.lease.is_apart));
+        let apart = Vec::from_iter(jobs.extract_if(.., |job| job.facts.expects_private));
         Box::pin(consult::claim((&**tier, &services.clock), &mut jobs, patience)).await;
         jobs.extend(apart);
     }

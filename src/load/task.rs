@@ -81,7 +81,7 @@ impl<V> Reply<V> {
     fn send<E: Send + Sync + 'static>(&self, result: Result<Served<V>, LoadError<E>>) {
         self.flight.outcome.finish(match result {
             Ok(Served { value, .. }) => {
-                Outcome::Loaded { value, fresh_until: 0, good_through: u64::MAX }
+                Outcome::Loaded { value, fresh_until: 0, good_through: u64::MAX, age: 0 }
             }
             Err(LoadError::NotFound) => Outcome::Absent,
             Err(error) => Outcome::Failed(error.to_fault()),

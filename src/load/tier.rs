@@ -4,8 +4,11 @@
 //! stored. The tier sees keys and values, and nothing of the local leases.
 
 use std::any::Any;
+use std::hash::Hasher;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::backend::Backend;
 use crate::runtime::task::Boxed;
 use crate::runtime::time::Nanos;
 use crate::value::item::Item;
@@ -21,6 +24,12 @@ pub(crate) trait SharedTier<K, V>: Send + Sync {
 
     /// Keeps the tier from undoing a local change by handing an older value back.
     fn before_change(&self, change: Change<'_>);
+
+    /// Removes the key's shared value in the background. The other processes keep their copies.
+    fn remove(&self, key: &K);
+
+    /// The same, for a key that can only be hashed and compared.
+    fn remove_borrowed(&self, hash: &dyn Fn(&mut dyn Hasher), equals: &dyn Fn(&K) -> bool);
 
     /// The key's bytes, or an error of the tier's own type.
     fn encode_key(&self, key: &K) -> Result<Vec<u8>, Box<dyn Any + Send>>;
@@ -73,14 +82,26 @@ pub(crate) enum Advice<V> {
     Busy,
     /// This process is to load. It has no shared lease if the store has failed.
     Load(Option<SharedLease>),
+    /// The same, beside another process's load that is overdue.
+    TakeOver(Option<SharedLease>),
+}
+
+/// The rules by which a cache takes its own loads over, for a tier to apply to the others'.
+pub(crate) struct TakeoverRules(pub(super) Arc<Backend>);
+
+impl TakeoverRules {
+    pub fn lease(&self) -> Nanos {
+        self.0.lease()
+    }
+
+    /// Whether an overdue load that began then may be taken over. If so, that is paid for.
+    pub fn allow(&self, began: Nanos) -> bool {
+        self.0.allows_takeover(began)
+    }
 }
 
 /// Dropping it frees the shared lease in the background.
-pub(crate) struct SharedLease {
-    pub handle: Box<dyn Any + Send + Sync>,
-    /// How long it can last. A local caller that took over sooner could only wait for it.
-    pub longest_hold: Nanos,
-}
+pub(crate) struct SharedLease(pub Box<dyn Any + Send + Sync>);
 
 pub(crate) struct Report<'a, V> {
     pub lease: Option<SharedLease>,
@@ -98,8 +119,10 @@ pub(crate) enum Loaded<'a, V> {
 
 /// What the local cache is to do with a reported result.
 pub(crate) enum Keep {
-    /// Store it, with this TTL if there is one.
-    Yes(Option<Nanos>),
+    /// Store it on these terms.
+    Yes(Overrides),
+    /// Store it on its own terms, with this [limit](Overrides::limit).
+    Limited(Option<Nanos>),
     /// An invalidation may have superseded it.
     No,
 }
@@ -108,11 +131,9 @@ pub(crate) enum Keep {
 #[derive(Clone, Copy)]
 pub(crate) enum Change<'a> {
     /// The key takes no shared value whose load began more than `grace` ago.
-    Key {
-        hash: u32,
-        grace: Nanos,
-    },
+    Key { hash: u32, grace: Nanos },
+    /// The shared values with the tag go too, in the background.
     Tag(&'a str),
-    /// Any key may be concerned.
+    /// Any key may be concerned, so all shared values go.
     All,
 }

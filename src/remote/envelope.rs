@@ -1,5 +1,6 @@
-//! The stored form of a shared value. `docs/fleet.md` specifies it.
+//! The stored form of a shared value. `docs/fleet-format.md` specifies it.
 
+use std::num::NonZeroU64;
 use std::time::SystemTime;
 
 const MAGIC: &[u8] = b"hl";
@@ -58,10 +59,71 @@ impl Deadlines {
     }
 }
 
+/// The evidence that a value was valid when it was stored, and what a reader needs to apply its own
+/// TTL. It is stored as the first tag, which earlier versions carry along unread.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Stamp {
+    pub ttl_source: TtlSource,
+    pub load_millis: u32,
+    pub proof: Proof,
+    /// On a Cluster, one that relies on another node. Either is enough.
+    pub spare: Option<Proof>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum TtlSource {
+    /// The settings of the cache that loaded the value.
+    Cache,
+    /// That cache's `ttl_from`.
+    Computed,
+    Item,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Proof {
+    /// Which of the namespace's generations it names.
+    pub copy: u8,
+    /// A digest of that generation and of those of the value's tags.
+    pub generations: u64,
+    /// A digest of the incarnations of the servers that hold those and the value, if all are known.
+    pub servers: Option<NonZeroU64>,
+}
+
+impl Stamp {
+    const PREFIX: &str = "herdless/2 ";
+
+    pub fn proofs(self) -> impl Iterator<Item = Proof> {
+        [self.proof].into_iter().chain(self.spare)
+    }
+
+    fn to_tag(self) -> String {
+        let proofs = self.proofs().map(|Proof { copy, generations, servers }| {
+            format!(" {copy:x} {generations:x} {:x}", servers.map_or(0, NonZeroU64::get))
+        });
+        let (source, proofs) = (self.ttl_source as u8, proofs.collect::<String>());
+        format!("{}{source:x} {:x}{proofs}", Self::PREFIX, self.load_millis)
+    }
+
+    fn parse(tag: &str) -> Option<Self> {
+        let mut fields = tag.strip_prefix(Self::PREFIX)?.split(' ');
+        let mut number = || u64::from_str_radix(fields.next()?, 16).ok();
+        let sources = [TtlSource::Cache, TtlSource::Computed, TtlSource::Item];
+        let ttl_source = *sources.get(usize::try_from(number()?).ok()?)?;
+        let load_millis = number()?.try_into().ok()?;
+        let mut proof = || {
+            let (copy, generations) = (number()?.try_into().ok()?, number()?);
+            Some(Proof { copy, generations, servers: NonZeroU64::new(number()?) })
+        };
+        Some(Self { ttl_source, load_millis, proof: proof()?, spare: proof() })
+    }
+}
+
 /// The default is a value that is long gone.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Envelope<'a> {
     pub deadlines: Deadlines,
+    /// `None` in a value from version 0.1 or 0.2.
+    pub stamp: Option<Stamp>,
     pub tags: Vec<&'a str>,
     pub value: &'a [u8],
 }
@@ -70,12 +132,12 @@ impl<'a> Envelope<'a> {
     pub(super) fn to_bytes(&self) -> Vec<u8> {
         let Deadlines { load_began, refresh_at, expires, stale_until, gone_at } = self.deadlines;
         let mut bytes = [MAGIC, &[VERSION]].concat();
-        for number in
-            [load_began, refresh_at, expires, stale_until, gone_at, self.tags.len() as u64]
-        {
+        let stamp = self.stamp.map(Stamp::to_tag);
+        let tags: Vec<_> = stamp.as_deref().into_iter().chain(self.tags.iter().copied()).collect();
+        for number in [load_began, refresh_at, expires, stale_until, gone_at, tags.len() as u64] {
             bytes.extend(number.to_be_bytes());
         }
-        for tag in &self.tags {
+        for tag in tags {
             bytes.extend((tag.len() as u64).to_be_bytes());
             bytes.extend(tag.as_bytes());
         }
@@ -97,9 +159,11 @@ impl<'a> Envelope<'a> {
             let length = usize::try_from(number(&mut rest)?).ok()?;
             tags.push(str::from_utf8(rest.split_off(..length)?).ok()?);
         }
+        let stamp = tags.first().copied().and_then(Stamp::parse);
+        tags.drain(..usize::from(stamp.is_some()));
         let [load_began, refresh_at, expires, stale_until, gone_at] = times;
         let deadlines = Deadlines { load_began, refresh_at, expires, stale_until, gone_at };
-        times.is_sorted().then_some(Self { deadlines, tags, value: rest })
+        times.is_sorted().then_some(Self { deadlines, stamp, tags, value: rest })
     }
 }
 
@@ -133,12 +197,25 @@ mod tests {
 
     #[test]
     fn the_stored_samples_of_version_1_read_and_write_the_same() {
-        let plain = Envelope { deadlines: DEADLINES, tags: vec![], value: b"\xa2hi" };
-        let tagged = Envelope { deadlines: DEADLINES, tags: vec!["é", ""], value: b"" };
+        let plain = Envelope { deadlines: DEADLINES, stamp: None, tags: vec![], value: b"\xa2hi" };
+        let tagged =
+            Envelope { deadlines: DEADLINES, stamp: None, tags: vec!["é", ""], value: b"" };
         for (stored, envelope) in [(PLAIN, plain), (TAGGED, tagged)] {
             assert_eq!(envelope.to_bytes(), stored);
             assert_eq!(Envelope::parse(stored), Some(envelope));
         }
+    }
+
+    #[test]
+    fn a_stamp_is_stored_as_the_first_tag() {
+        let proof = Proof { copy: 7, generations: 0xab, servers: NonZeroU64::new(0xcd) };
+        let spare = Some(Proof { copy: 0, generations: 0xef, servers: None });
+        let stamp = Stamp { ttl_source: TtlSource::Item, load_millis: 16, proof, spare };
+        let envelope =
+            |stamp, tags| Envelope { deadlines: DEADLINES, stamp, tags, value: b"\xa2hi" };
+        let stored = envelope(None, vec!["herdless/2 2 10 7 ab cd 0 ef 0", "é"]).to_bytes();
+        assert_eq!(envelope(Some(stamp), vec!["é"]).to_bytes(), stored);
+        assert_eq!(Envelope::parse(&stored), Some(envelope(Some(stamp), vec!["é"])));
     }
 
     #[test]

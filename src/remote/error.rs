@@ -18,6 +18,25 @@ impl Error {
         Self::new(ErrorKind::Refused, message)
     }
 
+    pub(super) fn passing(mut self) -> Self {
+        self.may_pass = true;
+        self
+    }
+
+    /// Whether trying again for long is of use.
+    pub(super) fn may_pass(&self) -> bool {
+        self.may_pass || self.kind() == ErrorKind::Unavailable
+    }
+
+    pub(super) fn of_the_notice(mut self) -> Self {
+        self.is_of_the_notice = true;
+        self
+    }
+
+    pub(super) fn is_of_the_notice(&self) -> bool {
+        self.is_of_the_notice
+    }
+
     pub(super) fn endless_redirection() -> Self {
         Self::unavailable("the cluster's nodes keep redirecting a request")
     }

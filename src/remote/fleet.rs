@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::lease::{LEASE_RANGE, Renewer};
+use super::tier::SharedTypes;
 use super::transport::Transport;
 use super::{Error, Store, stores};
 
@@ -32,6 +33,7 @@ pub(super) fn check_range<T: PartialOrd + fmt::Debug>(
 pub struct Fleet {
     pub(super) transport: Arc<Transport>,
     pub(super) renewer: Arc<Renewer>,
+    pub(super) types: Arc<SharedTypes>,
     pub(super) settings: FleetBuilder,
 }
 
@@ -49,7 +51,9 @@ impl Fleet {
             renewal_limit: Duration::from_secs(60),
             local_ttl: None,
             recheck_window: Duration::from_secs(10),
+            unverified_ttl: Duration::from_hours(1),
             threads: None,
+            credentials: None,
         }
     }
 
@@ -77,7 +81,20 @@ pub struct FleetBuilder {
     pub(super) renewal_limit: Duration,
     pub(super) local_ttl: Option<Duration>,
     pub(super) recheck_window: Duration,
+    pub(super) unverified_ttl: Duration,
     threads: Option<usize>,
+    credentials: Option<Credentials>,
+}
+
+/// Gives a user's name and password.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "redis"), expect(dead_code))]
+pub(super) struct Credentials(pub Arc<dyn Fn() -> Result<(String, String), Error> + Send + Sync>);
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
 }
 
 impl FleetBuilder {
@@ -99,7 +116,8 @@ impl FleetBuilder {
 
     /// How long a running load keeps renewing its shared lease. Default 60 s.
     ///
-    /// Set it above your slowest load: once the lease has run out, another process loads too.
+    /// Set it above your slowest load. A process that waits for the key starts a second load sooner,
+    /// once it has waited for its cache's own [lease](crate::Builder::lease).
     pub fn renewal_limit(mut self, limit: Duration) -> Self {
         self.renewal_limit = limit;
         self
@@ -109,7 +127,8 @@ impl FleetBuilder {
     /// then reads the store again, so this bounds how long a copy can outlive an invalidation.
     ///
     /// By default there is no limit while the process receives notices of invalidations, as on
-    /// Redis. Where it does not, as on memcached, the default is 10 s.
+    /// Redis. Where it does not, as on memcached, the default is 10 s. On a Cluster, and during an
+    /// outage of Redis, it is [`unverified_ttl`](Self::unverified_ttl).
     pub fn local_ttl(mut self, ttl: Duration) -> Self {
         self.local_ttl = Some(ttl);
         self
@@ -122,6 +141,40 @@ impl FleetBuilder {
     /// copy that missed its invalidation is replaced sooner.
     pub fn recheck_window(mut self, window: Duration) -> Self {
         self.recheck_window = window;
+        self
+    }
+
+    /// The longest that a value is fresh if an invalidation of it could be lost with no sign.
+    /// Default 1 hour.
+    ///
+    /// A restored snapshot or a replica that lagged can bring an invalidated value back. Redis shows
+    /// that if its user may run `INFO`, and memcached never does it. On a store of your own, this is
+    /// the bound. Pass `Duration::MAX` if yours never goes back. It also bounds the values that
+    /// versions 0.1 and 0.2 have stored, and is one default of [`local_ttl`](Self::local_ttl).
+    pub fn unverified_ttl(mut self, ttl: Duration) -> Self {
+        self.unverified_ttl = ttl;
+        self
+    }
+
+    /// Calls `supply` for a Redis user's name and password before each new connection, in place of
+    /// the URL's. So a rotated password or a short-lived token works without a restart.
+    ///
+    /// It runs on the fleet's own threads, and its time counts towards the
+    /// [timeout](Self::timeout). If it fails, the server counts as unavailable, and the error's text
+    /// goes to [`Fleet::last_error`].
+    ///
+    /// ```no_run
+    /// let fleet = herdless::remote::Fleet::builder()
+    ///     .credentials(|| std::fs::read_to_string("token").map(|token| ("app".into(), token)))
+    ///     .open("redis://127.0.0.1")?;
+    /// # Ok::<(), herdless::remote::Error>(())
+    /// ```
+    pub fn credentials<E: fmt::Display>(
+        mut self,
+        supply: impl Fn() -> Result<(String, String), E> + Send + Sync + 'static,
+    ) -> Self {
+        self.credentials =
+            Some(Credentials(Arc::new(move || supply().map_err(Error::unavailable))));
         self
     }
 
@@ -142,16 +195,19 @@ impl FleetBuilder {
     ///
     /// # Errors
     /// If the URL is not valid or needs a feature that is off, or a setting is out of range.
-    pub fn open(self, url: &str) -> Result<Fleet, Error> {
-        let store = stores::open_store(url, self.timeout)?;
+    pub fn open(mut self, url: &str) -> Result<Fleet, Error> {
+        let store = stores::open(url, self.timeout, self.credentials.take())?;
         self.with_store(store)
     }
 
     /// Builds a fleet on a store of your own.
     ///
     /// # Errors
-    /// If a setting is out of range.
+    /// If a setting is out of range, or [`credentials`](Self::credentials) is set.
     pub fn with_store(self, store: Arc<dyn Store>) -> Result<Fleet, Error> {
+        if self.credentials.is_some() {
+            return Err(Error::config("credentials are for a fleet that is opened by a Redis URL"));
+        }
         check_range("timeout", self.timeout, TIMEOUT_RANGE)?;
         check_range("lease", self.lease, LEASE_RANGE)?;
         check_range("threads", self.threads.unwrap_or(1), 1..=1024)?;
@@ -159,6 +215,7 @@ impl FleetBuilder {
         Ok(Fleet {
             transport: Transport::new(store, self.timeout, self.threads),
             renewer: Renewer::new(self.lease, self.renewal_limit),
+            types: Arc::default(),
             settings: self,
         })
     }

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::background::{sleep, spawn};
-use super::transport::{Batch, Op, Pending, Priority, Reply, Request, RequestResult, Transport};
+use super::transport::{
+    Batch, Claim, Notice, Op, Pending, Priority, Reply, Request, RequestResult, Transport,
+};
 use super::{Error, ErrorKind};
 
 pub(super) const LEASE_RANGE: RangeInclusive<Duration> =
@@ -24,6 +26,16 @@ pub(super) fn random_token() -> Result<u128, Error> {
     Ok(u128::from_be_bytes(bytes) | 1)
 }
 
+/// Bits that differ between processes, forked ones too. They keep no secret.
+pub(super) fn random_bits() -> u64 {
+    getrandom::u64().unwrap_or_else(|_| fastrand::u64(..))
+}
+
+/// The term of a lease that is held for a few requests only.
+pub(super) fn brief_lease(timeout: Duration) -> Duration {
+    (timeout * 4).clamp(*LEASE_RANGE.start(), *LEASE_RANGE.end())
+}
+
 /// A lease that this process may hold. Dropping it releases the lease in the background.
 ///
 /// Each request about it keeps it alive until the answer. So it is released even if the answer
@@ -31,7 +43,7 @@ pub(super) fn random_token() -> Result<u128, Error> {
 pub(super) struct ServerLease {
     pub transport: Arc<Transport>,
     pub name: Arc<str>,
-    owner: u128,
+    pub owner: u128,
     term: Duration,
     /// Whether the server may still count this owner as the holder.
     may_be_held: Mutex<bool>,
@@ -60,11 +72,12 @@ impl ServerLease {
         self: &Arc<Self>,
         batch: &mut Batch,
         seen: Vec<u8>,
+        oust: Option<u128>,
         renewer: &Arc<Renewer>,
     ) -> Pending {
         let priority = if seen.is_empty() { Priority::New } else { Priority::FollowUp };
-        let (op, renewer) =
-            (Op::Claim { owner: self.owner, lease: self.term, seen }, renewer.clone());
+        let op = Op::Claim(Claim { owner: self.owner, lease: self.term, seen, oust });
+        let renewer = renewer.clone();
         self.send(batch, op, priority, move |lease, outcome| {
             // An unbatched claim knows how far it got, and cleans up after itself.
             let is_settled = outcome.is_err() && !lease.transport.driver.is_pipelined();
@@ -72,6 +85,22 @@ impl ServerLease {
             if let Ok(Reply::Won { .. }) = outcome {
                 renewer.schedule(lease, Instant::now());
             }
+        })
+    }
+
+    /// See [`Op::Seize`].
+    pub fn seize(self: &Arc<Self>, batch: &mut Batch) -> Pending {
+        let op = Op::Seize { owner: self.owner, lease: self.term };
+        self.send(batch, op, Priority::Change, |lease, outcome| {
+            *lease.may_be_held.lock() = may_have_won(outcome);
+        })
+    }
+
+    /// See [`Op::Write`].
+    pub fn write(self: &Arc<Self>, (value, keep): (Vec<u8>, Duration), notice: Notice) -> Pending {
+        let op = Op::Write { owner: self.owner, value, keep, notice };
+        self.send(&mut self.transport.batch(), op, Priority::Change, |lease, outcome| {
+            *lease.may_be_held.lock() = outcome.is_err();
         })
     }
 

@@ -1,7 +1,7 @@
 //! One load across a fleet of processes, through Redis, memcached or a [`Store`] of your own.
 //!
 //! Open a [`Fleet`], and [`share`](Fleet::share) a cache with it. The
-//! [guide](crate::manual::fleet) gives the guarantees, each failure mode and the stored formats.
+//! [guide](crate::manual::fleet) gives the guarantees and each failure mode.
 
 // Requests flow down from `tier` (one cache) and `lock`, through `lease`, to `transport` (a queue
 // and a circuit breaker for each server), and then to one of the `stores` or to the user's.
@@ -13,6 +13,7 @@ mod fleet;
 mod lease;
 mod lock;
 mod name;
+mod records;
 mod store;
 mod stores;
 mod telemetry;

@@ -14,17 +14,19 @@ pub(super) fn channel(namespace: &str) -> String {
     name("channel", namespace, b"")
 }
 
-/// The name of the time at which a tag was last invalidated, or with `None` the whole namespace.
-pub(super) fn mark(namespace: &str, tag: Option<&str>) -> String {
-    match tag {
-        Some(tag) => name("tag", namespace, tag.as_bytes()),
-        None => name("all", namespace, b""),
-    }
+/// The name of a tag's generation.
+pub(super) fn tag(namespace: &str, tag: &str) -> String {
+    name("tag", namespace, tag.as_bytes())
 }
 
-/// The names of further copies of the whole namespace's mark.
-pub(super) fn spare_marks(namespace: &str) -> impl Iterator<Item = String> {
-    (1..=7).map(|copy| name("all", namespace, &[copy]))
+/// The names of a namespace's generations. All but the first are for a Cluster.
+pub(super) fn generations(namespace: &str) -> [String; 8] {
+    [&[][..], &[1], &[2], &[3], &[4], &[5], &[6], &[7]].map(|copy| name("all", namespace, copy))
+}
+
+/// The name of a namespace's tag log.
+pub(super) fn log(namespace: &str) -> String {
+    name("log", namespace, b"")
 }
 
 /// The name of a named lock.
@@ -68,8 +70,9 @@ mod tests {
         let texts = ["", "a", "ab", "b", "a b", "a_b", "a\r\nb", "{a}", &long, &longer];
         let mut names = Vec::new();
         for scope in texts {
-            names.extend([lock(scope), channel(scope), mark(scope, None)]);
-            names.extend(texts.map(|tag| mark(scope, Some(tag))));
+            names.extend([lock(scope), channel(scope), log(scope)]);
+            names.extend(generations(scope));
+            names.extend(texts.map(|text| tag(scope, text)));
             names.extend(texts.map(|key| entry(scope, key.as_bytes())));
         }
         assert_eq!(names.iter().collect::<HashSet<_>>().len(), names.len());

@@ -15,9 +15,9 @@ use super::transport::Driver;
 /// - Names and channels are at most 200 bytes of printable ASCII, with no spaces.
 /// - An owner is a random, nonzero token that stands for one attempt to hold one lease.
 /// - A lease lasts between 10 ms and 24 hours. It may be rounded up, never down.
-/// - A store may forget any value or lease at any time, which usually costs only a load. But the
-///   record of a tag's or namespace's invalidation is a value too, published with a `keep` of
-///   `Duration::MAX`. If it is forgotten before the values that it covers, they are served again.
+/// - A store may forget any value or lease at any time, which costs only a load. If it can go back
+///   to older data, as from a snapshot, [`unverified_ttl`](super::FleetBuilder::unverified_ttl)
+///   bounds how long an invalidated value is then served.
 ///
 /// Each call occupies one of the fleet's [threads](super::FleetBuilder::threads) until it returns.
 /// Only the built-in stores send requests in batches, and not when another store wraps them.
@@ -45,6 +45,9 @@ pub trait Store: Send + Sync + 'static {
     /// Removes the value and the lease, whoever holds it, and then sends `notice` to the
     /// listeners of `channel`, if this store has any. The notice must be sent even if there was
     /// nothing to remove.
+    ///
+    /// After an error of kind `Unavailable` this is retried until it succeeds, and after any other
+    /// four times.
     fn invalidate(&self, name: &str, channel: &str, notice: &[u8]) -> Result<(), Error>;
 
     /// Passes the notices on `channel` to `listener`, until that returns `Break` or the

@@ -37,8 +37,12 @@ pub struct FleetStats {
     pub unshared: u64,
     /// Loads whose shared lease had run out, or been evicted or invalidated, when they ended.
     pub lost_leases: u64,
-    /// Invalidations and writes that failed and are being retried. Unlike the other counts, this
-    /// one falls, as the store confirms them.
+    /// Loads that began beside another process's, which had outlasted the cache's lease.
+    pub takeovers: u64,
+    /// Invalidations and writes that the store refused for good, and that are not retried any more.
+    pub refused: u64,
+    /// Invalidations and writes that are being sent or retried in the background. Unlike the other
+    /// counts, this one falls, as the store confirms them.
     pub unconfirmed: u64,
 }
 
@@ -52,10 +56,12 @@ pub(super) enum Counted {
     Unreadable,
     Unshared,
     LostLease,
+    Takeover,
+    Refused,
 }
 
 /// The metric and the description of each `Counted`, in order.
-const COUNTERS: [(&str, &str); 7] = [
+const COUNTERS: [(&str, &str); 9] = [
     ("herdless_fleet_hits_total", "value taken from the shared store"),
     ("herdless_fleet_leases_total", "shared lease won"),
     ("herdless_fleet_contended_total", "shared lease held by another process"),
@@ -63,6 +69,8 @@ const COUNTERS: [(&str, &str); 7] = [
     ("herdless_fleet_unreadable_total", "shared value unreadable"),
     ("herdless_fleet_unshared_total", "value not shared"),
     ("herdless_fleet_lost_leases_total", "shared lease lost"),
+    ("herdless_fleet_takeovers_total", "loading beside another process"),
+    ("herdless_fleet_refused_total", "change refused for good"),
 ];
 
 /// A gauge that is sent only changes, so that all who share its labels add up.
@@ -172,8 +180,17 @@ impl CacheTelemetry {
     }
 
     pub fn stats(&self) -> FleetStats {
-        let [hits, leases, contended, fallbacks, unreadable, unshared, lost_leases] =
-            *self.counts.lock();
+        let [
+            hits,
+            leases,
+            contended,
+            fallbacks,
+            unreadable,
+            unshared,
+            lost_leases,
+            takeovers,
+            refused,
+        ] = *self.counts.lock();
         let unconfirmed = *self.unconfirmed.level.lock();
         FleetStats {
             hits,
@@ -183,6 +200,8 @@ impl CacheTelemetry {
             unreadable,
             unshared,
             lost_leases,
+            takeovers,
+            refused,
             unconfirmed,
         }
     }

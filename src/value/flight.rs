@@ -23,6 +23,8 @@ pub(crate) enum Outcome<V> {
         value: V,
         fresh_until: Nanos,
         good_through: u64,
+        /// Not zero if another process loaded it.
+        age: Nanos,
     },
     Failed(Fault),
     /// The loader answered that the key has no value.

@@ -277,7 +277,7 @@ pub struct Served<V> {
     pub value: V,
     /// Whether it was fresh, stale or loaded.
     pub source: Source,
-    /// The time since it was stored. Zero if it was just loaded.
+    /// The time since it was loaded or stored, in any process of a fleet. Zero if it was just loaded.
     pub age: Duration,
     /// How much longer it stays fresh, as for an HTTP `max-age`. Zero if it is stale or was not
     /// stored, and many years if it has no TTL.

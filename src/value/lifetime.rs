@@ -133,6 +133,9 @@ pub(crate) struct Extras {
     pub tags: Option<Arc<Tags>>,
     /// Exempt from eviction.
     pub is_pinned: bool,
+    /// When a fleet's copy stops being fresh whatever its TTL, and its refresh's lead on that.
+    limit: Nanos,
+    limit_lead_micros: u32,
 }
 
 /// Everything but the key and value that a new entry is made from.
@@ -163,6 +166,10 @@ pub(crate) struct Overrides {
     pub tags: Option<Arc<Tags>>,
     /// Exempt from eviction.
     pub is_pinned: bool,
+    /// For a fleet's copy, which always has a `ttl`: how much of that has passed already.
+    pub age: Nanos,
+    /// The longest that it may stay fresh from now, since it may miss a fleet's invalidation.
+    pub limit: Option<Nanos>,
 }
 
 impl Overrides {
@@ -177,6 +184,7 @@ impl Overrides {
                 kept: None,
                 tags: None,
                 is_pinned: false,
+                limit: None,
                 ..
             }
         )
@@ -194,6 +202,7 @@ impl Overrides {
             kept: extras.map(|extras| extras.kept),
             tags: extras.and_then(|extras| extras.tags.clone()),
             is_pinned: extras.is_some_and(|extras| extras.is_pinned),
+            ..Self::default()
         }
     }
 }
@@ -320,10 +329,11 @@ impl Expiry {
             || overrides.kept.is_some()
             || overrides.tags.is_some()
             || overrides.is_pinned
+            || overrides.limit.is_some()
             || self.idle.is_some()
     }
 
-    fn refresh_lead(&self, ttl: Nanos) -> Nanos {
+    pub fn refresh_lead(&self, ttl: Nanos) -> Nanos {
         if ttl >= FOREVER { 0 } else { ((ttl as f64 * self.refresh_ahead) as Nanos).min(ttl) }
     }
 
@@ -331,13 +341,20 @@ impl Expiry {
         let Detail { born, expires, .. } = *detail;
         let (revalidate, if_error) =
             extras.map_or((self.revalidate, self.if_error), |own| (own.revalidate, own.if_error));
+        let refresh_at = expires - self.refresh_lead(expires - born);
+        let (refresh_at, fresh_until) = match extras {
+            Some(&Extras { limit, limit_lead_micros, .. }) if limit < expires => {
+                (refresh_at.min(limit - Nanos::from(limit_lead_micros) * 1000), limit)
+            }
+            _ => (refresh_at, expires),
+        };
         let is_stale = cfg!(feature = "snapshot") && detail.notes & BORN_STALE != 0;
         Lifetime {
             born,
-            refresh_at: if is_stale { 0 } else { expires - self.refresh_lead(expires - born) },
-            expires: if is_stale { 0 } else { expires },
-            stale_until: expires + revalidate,
-            gone_at: expires + revalidate.max(if_error),
+            refresh_at: if is_stale { 0 } else { refresh_at },
+            expires: if is_stale { 0 } else { fresh_until },
+            stale_until: fresh_until + revalidate,
+            gone_at: fresh_until + revalidate.max(if_error),
             mean_lead: (f64::from(detail.load_micros()) * 1e3 * self.early_refresh) as Nanos,
         }
     }
@@ -352,13 +369,17 @@ impl Expiry {
         };
         let load_micros = (load_time / 1000).min(LOAD_MICROS.into()) as u32;
         let notes = load_micros | if overrides.has_own_ttl { OWN_TTL } else { 0 };
-        let detail = Detail { born, expires: born + ttl, weight, notes };
+        let [began, expires] = [born, born + ttl].map(|time| time.saturating_sub(overrides.age));
+        let detail = Detail { born: began, expires, weight, notes };
+        let limit_lead = overrides.limit.map_or(0, |limit| self.refresh_lead(limit));
         let extras = has_extras.then(|| Extras {
             revalidate: overrides.revalidate.unwrap_or(self.revalidate),
             if_error: overrides.if_error.unwrap_or(self.if_error),
             kept: overrides.kept.unwrap_or(self.kept),
             tags: overrides.tags,
             is_pinned: overrides.is_pinned,
+            limit: overrides.limit.map_or(Nanos::MAX, |limit| born + limit),
+            limit_lead_micros: (limit_lead / 1000).try_into().unwrap_or(u32::MAX),
         });
         self.stamp_with_tail(born, detail, extras)
     }

@@ -93,7 +93,10 @@ fn every_call_works_at_each_stage_of_a_slots_move(backend: Backend) {
         slot.begin();
         carried.iter().for_each(|suffix| slot.carry(suffix));
         held.give("across the move");
-        assert_eq!(offer(there, "mine"), "across the move", "with {carried:?} moved");
+        // On another node, nothing shows that the value is valid.
+        let next = offer(there, "loaded again");
+        assert!(next == "loaded again" || next == "across the move" && !carried.contains(&""));
+        assert_eq!(offer(here, "mine"), next, "with {carried:?} moved");
         assert_every_call_works(&replicas);
         slot = slot.finish();
         assert_every_call_works(&replicas);
@@ -153,12 +156,14 @@ fn a_dead_primary_costs_only_its_own_keys_until_its_replica_takes_over() {
             replica.cli(&["cluster", "replicate", &id(primary)]) == "OK\n"
         });
     }
+    let is_in_step = |node: &Server| node.cli(&["role"]).contains("connected");
+    eventually("they are in step", || backend.servers[3..].iter().all(is_in_step));
     let [first, during, after] = [(); 3].map(|()| numbers(&backend.fleet()));
     assert_eq!(loads_for(&first, 0..900), 900);
     assert_eq!([loads_for(&during, 0..1), loads_for(&after, 0..1)], [0, 0]);
     let size = |node: &Server| node.cli(&["dbsize"]).trim().parse::<usize>().unwrap();
-    let lost = size(&backend.servers[0]);
-    eventually("the replica has caught up", || size(&backend.servers[3]) == lost);
+    let lost = backend.servers[0].cli(&["keys", "*:entry:*"]).lines().count();
+    eventually("it has caught up", || size(&backend.servers[3]) == size(&backend.servers[0]));
 
     // It is also the node that the subscriptions are on.
     backend.servers[0].kill();
@@ -173,8 +178,12 @@ fn a_dead_primary_costs_only_its_own_keys_until_its_replica_takes_over() {
     };
     assert_eq!(bulk_loads_for(&after, 1000..1300, fail_over), 300);
     assert_eq!(after.fleet_stats().lost_leases, 0);
+    // The replica may have missed an invalidation, so its values are loaded again, once.
+    let former = backend.servers[0].port.to_string();
+    let is_told = |node: &Server| node.cli(&["cluster", "slots"]).lines().all(|it| it != former);
+    eventually("every node knows", || backend.servers[1..].iter().all(is_told));
+    assert_eq!(loads_for(&numbers(&backend.fleet()), 0..900), lost);
     eventually("every key is found again", || loads_for(&during, 0..900) == 0);
-    assert_eq!(loads_for(&numbers(&backend.fleet()), 0..900), 0);
 
     assert_eq!(loads_for(&first, 0..900), 0);
     eventually("notices arrive again", || {
@@ -201,6 +210,27 @@ fn a_node_that_has_lost_its_slots_is_left_no_connection() {
     });
     assert_eq!(loads_for(&cache, 100..200), 100);
     eventually("its connections are closed", || connections() == 1);
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/fleet"]
+fn notices_go_on_when_the_node_that_carried_them_is_removed() {
+    let backend = Backend::cluster();
+    let ([here, there], [gone, heir, _]) = (backend.replicas(), &backend.servers[..]) else {
+        unreachable!()
+    };
+    eventually("they listen there", || gone.cli(&["client", "list"]).matches("sub=1").count() == 2);
+    let slots = ["cluster", "delslotsrange", "0", "5460"];
+    backend.servers.iter().for_each(|node| _ = node.cli(&slots));
+    assert_eq!(heir.cli(&["cluster", "addslotsrange", "0", "5460"]), "OK\n");
+    heir.cli(&["cluster", "bumpepoch"]);
+    let address = format!("127.0.0.1:{}", heir.port);
+    eventually("it is removed", || {
+        heir.cli(&["--cluster", "del-node", &address, &id(gone)]).contains("RESET SOFT")
+    });
+    there.insert(KEY.into(), "old".into());
+    eventually("a notice arrives", || here.invalidate_everywhere(KEY).is_ok() && there.is_empty());
+    eventually("nobody listens there", || !gone.cli(&["client", "list"]).contains("sub=1"));
 }
 
 #[test]

@@ -3,10 +3,13 @@
 use std::thread;
 use std::time::Duration;
 
-use herdless::{LoadOptions, MockClock, Source};
+use futures::executor::block_on;
+use herdless::{Cache, LoadOptions, Loader, MockClock, Source};
 
 use crate::eventually;
-use crate::replica::{Held, KEY, Replica, contend, item, join, offer, offer_with, value_of};
+use crate::replica::{
+    Held, KEY, Replica, contend, item, join, offer, offer_at, offer_with, value_of,
+};
 use crate::servers::Backend;
 
 const PLAIN: LoadOptions = LoadOptions::new();
@@ -14,6 +17,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 const NONE: Duration = Duration::ZERO;
 
 on_backends!([memory, redis, memcached]:
+    every_key_of_a_bulk_call_falls_back_on_its_shared_value,
     a_stale_shared_value_is_served_while_one_process_reloads,
     a_value_past_every_window_is_not_served,
     the_longest_and_shortest_durations_work,
@@ -21,6 +25,9 @@ on_backends!([memory, redis, memcached]:
 on_backends!([memory]:
     a_copy_has_the_values_own_deadlines_and_tags,
     a_copy_gets_only_the_time_that_is_left,
+    a_copy_has_the_values_age_and_its_whole_ttl,
+    an_old_copy_is_not_due_at_once,
+    a_readers_shorter_ttl_bounds_a_value_that_has_none_of_its_own,
     a_shared_value_stands_in_for_an_error_but_not_for_a_wait,
     a_cache_that_keeps_nothing_waits_for_the_new_value,
     one_process_refreshes_ahead,
@@ -97,6 +104,59 @@ fn a_copy_gets_only_the_time_that_is_left(backend: Backend) {
     assert_eq!((here.get(KEY), there.get(KEY)), (Some("v".into()), None));
 }
 
+fn a_copy_has_the_values_age_and_its_whole_ttl(backend: Backend) {
+    let (clock, age) = (MockClock::new(), Duration::from_millis(100));
+    let [here, there] = backend.replicas_with(|cache| cache.clock(clock.clone()));
+    offer_with(&here, PLAIN, item("v").ttl(MINUTE * 30)).unwrap();
+    thread::sleep(age);
+    for source in [Source::Loaded, Source::Fresh] {
+        let served = offer_with(&there, PLAIN, item("mine")).unwrap();
+        assert!(
+            served.source == source && (age * 9 / 10..MINUTE).contains(&served.age),
+            "{served:?}"
+        );
+    }
+    // The local TTL, 10 s on this store, does not become the value's.
+    let unchanged =
+        there.get_or_load_with(KEY, PLAIN.reload(), |old| old.map(|it| it.unchanged()).ok_or(()));
+    assert_eq!(unchanged.unwrap().value, "v");
+    let later =
+        join(&backend.fleet_with(|it| it.local_ttl(Duration::MAX)), |it| it.clock(clock.clone()));
+    assert_eq!(offer(&later, "mine"), "v");
+    for (minutes, is_fresh) in [(29, true), (1, false)] {
+        clock.advance(MINUTE * minutes);
+        assert_eq!((later.get(KEY).is_some(), there.get(KEY)), (is_fresh, None));
+    }
+}
+
+fn an_old_copy_is_not_due_at_once(backend: Backend) {
+    let (clock, local_ttl) = (MockClock::new(), Duration::from_millis(10));
+    let fleet = backend.fleet_with(|fleet| fleet.local_ttl(local_ttl));
+    let [here, there] =
+        [(); 2].map(|()| join(&fleet, |it| it.refresh_ahead(0.5).clock(clock.clone())));
+    offer(&here, "v");
+    thread::sleep(local_ttl * 5);
+    for hits in 1..3 {
+        (0..10).for_each(|_| assert_eq!(offer(&there, "mine"), "v"));
+        assert_eq!(there.fleet_stats().hits, hits);
+        clock.advance(local_ttl / 2);
+    }
+}
+
+fn a_readers_shorter_ttl_bounds_a_value_that_has_none_of_its_own(backend: Backend) {
+    let (clock, ttl) = (MockClock::new(), Duration::from_millis(200));
+    let [before] = backend.replicas();
+    let [after] = backend.replicas_with(|cache| cache.ttl(ttl));
+    let [longer] = backend.replicas_with(|cache| cache.ttl(ttl * 40).clock(clock.clone()));
+    before.insert_everywhere("own".into(), item("old").ttl(MINUTE)).unwrap();
+    offer(&before, "old");
+    thread::sleep(ttl);
+    assert_eq!(offer(&longer, "mine"), "old");
+    clock.advance(ttl * 39 + Duration::from_millis(1));
+    assert_eq!(longer.get(KEY), None, "the reader's TTL counts from the load");
+    assert_eq!([offer(&after, "new"), offer_at(&after, "own", "new")], ["new", "old"]);
+}
+
 fn a_shared_value_stands_in_for_an_error_but_not_for_a_wait(backend: Backend) {
     let clock = MockClock::new();
     let [here, failing, patient, hasty] = backend.replicas_with(|it| it.clock(clock.clone()));
@@ -110,6 +170,31 @@ fn a_shared_value_stands_in_for_an_error_but_not_for_a_wait(backend: Backend) {
     assert_eq!(value_of(hurrying), "old");
     held.give("new");
     assert_eq!(value_of(waiting), "new");
+}
+
+fn every_key_of_a_bulk_call_falls_back_on_its_shared_value(backend: Backend) {
+    let ([here], keys) = (backend.replicas(), ["a", "b", "c"]);
+    for key in keys {
+        here.insert_everywhere(key.into(), item(key).ttl(NONE).stale_if_error(MINUTE)).unwrap();
+    }
+    let old = keys.map(|key| Ok(Some(key.to_owned())));
+    let loaders: [fn() -> _; 2] = [
+        || Loader::blocking(|_: &String, _| Err("down")),
+        || {
+            Loader::blocking_batch(10, NONE, |_: Vec<String>| {
+                Err::<Vec<(String, herdless::Item<String>)>, _>("down")
+            })
+        },
+    ];
+    for (loader, is_async) in loaders.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let cache = Cache::builder(10).build_loading(loader()).unwrap();
+        backend.fleet().share(cache.cache(), "test").unwrap();
+        let got =
+            if is_async { block_on(cache.get_many_async(keys)) } else { cache.get_many(keys) };
+        assert_eq!(got, old);
+    }
+    let [plain] = backend.replicas();
+    assert_eq!(plain.get_or_load_many(keys, |_| Err::<Vec<(String, String)>, _>("down")), old);
 }
 
 fn a_cache_that_keeps_nothing_waits_for_the_new_value(backend: Backend) {
@@ -146,7 +231,9 @@ fn unchanged_renews_the_shared_value(backend: Backend) {
     let [here, there] = backend.replicas();
     offer_with(&here, PLAIN, item("v").ttl(NONE).stale_if_error(MINUTE)).unwrap();
     // This replica never loaded the key, and still has a value to revalidate.
-    there.get_or_load_with(KEY, PLAIN, |old| old.map(|old| old.unchanged()).ok_or(())).unwrap();
+    there
+        .get_or_load_with(KEY, PLAIN, |old| old.map(|it| it.unchanged().ttl(MINUTE)).ok_or(()))
+        .unwrap();
     assert_eq!(offer(&here, "mine"), "v");
 }
 

@@ -18,11 +18,14 @@ on_backends!([memory, redis, three_memcached, cluster, twemproxy]:
 );
 on_backends!([redis, memcached]:
     an_unconfirmed_change_is_reported_and_retried,
-    a_value_too_large_to_write_invalidates_the_old_one,
+    a_write_that_arrives_late_does_not_replace_a_later_one,
 );
+on_backends!([small_redis, memcached]: a_value_too_large_to_write_invalidates_the_old_one);
 on_backends!([redis]:
     racing_writers_leave_no_copy_that_differs_from_the_store,
     replicas_that_hear_of_a_tag_share_one_reload,
+    a_notice_that_is_refused_is_reported_and_repeats_no_change,
+    a_change_that_is_refused_for_good_is_given_up,
 );
 on_backends!([memory]: a_written_item_keeps_its_terms, a_cache_that_is_not_shared_changes_itself);
 
@@ -123,6 +126,71 @@ fn an_unconfirmed_change_is_reported_and_retried(backend: Backend) {
         let [later] = replicas(&backend, round, &MockClock::new());
         assert_eq!(offer(&later, "new"), "new");
     }
+}
+
+fn a_write_that_arrives_late_does_not_replace_a_later_one(backend: Backend) {
+    let backend = backend.delayed(Duration::ZERO);
+    let (relay, [other]) = (&backend.relays[0], backend.replicas());
+    let here = join(&backend.fleet_with(|it| it.timeout(Duration::from_millis(500))), |it| it);
+    // Its first step is held up, or the one with the value.
+    for (text, writer) in [(":entry:", &here), ("outdated", &here), ("outdated", &other)] {
+        let late = relay.hold_up(text);
+        let error = here.insert_everywhere(KEY.into(), "outdated".to_owned()).unwrap_err();
+        assert!(relay.disarm() && error.kind() == ErrorKind::Unavailable);
+        if std::ptr::eq(writer, &other) {
+            eventually("the retry is confirmed", || here.fleet_stats().unconfirmed == 0);
+        }
+        eventually("it is written", || {
+            writer.insert_everywhere(KEY.into(), "new".to_owned()).is_ok()
+        });
+        late.deliver();
+        // Long enough for a retry too.
+        thread::sleep(Duration::from_millis(300));
+        let [later] = backend.replicas();
+        assert_eq!([&later, writer].map(|it| offer(it, "loaded")), ["new"; 2], "{text}");
+    }
+}
+
+fn a_notice_that_is_refused_is_reported_and_repeats_no_change(mut backend: Backend) {
+    backend.servers[0].cli(&["acl", "setuser", "app", "on", ">pw", "~*", "+@all"]);
+    backend.url = backend.url.replace("://", "://app:pw@");
+    for (round, (change, expected)) in CHANGES.into_iter().enumerate() {
+        let [here, later] = replicas(&backend, round, &MockClock::new());
+        offer_tagged(&here, KEY, "old");
+        let error = change(&here).unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Refused && error.to_string().contains("notice"),
+            "{error}"
+        );
+        // This load runs through every retry.
+        let slow = here.get_or_load_with(KEY, LoadOptions::new(), |_| {
+            eventually("the notice is given up", || here.fleet_stats().unconfirmed == 0);
+            Ok::<_, ()>(tagged("new"))
+        });
+        assert_eq!(
+            [slow.unwrap().value, offer(&here, "mine"), offer(&later, "mine")],
+            [expected; 3]
+        );
+    }
+}
+
+fn a_change_that_is_refused_for_good_is_given_up(backend: Backend) {
+    let [here] = backend.replicas();
+    offer(&here, "old");
+    backend.servers[0].cli(&["acl", "setuser", "default", "-del"]);
+    assert_eq!(here.invalidate_everywhere(KEY).unwrap_err().kind(), ErrorKind::Refused);
+    eventually("it is given up", || here.fleet_stats().unconfirmed == 0);
+    assert_eq!((here.fleet_stats().refused, offer(&here, "new")), (1, "new".into()));
+
+    // The store keeps the value, but this process must not take it back.
+    let [there] = backend.replicas();
+    backend.servers[0].cli(&["acl", "setuser", "default", "+del"]);
+    here.insert_everywhere("tagged".into(), item("old").tag("tag")).unwrap();
+    assert_eq!(offer_at(&there, "tagged", "mine"), "old");
+    backend.servers[0].cli(&["acl", "setuser", "default", "-set"]);
+    there.invalidate_tag("tag");
+    eventually("it is given up", || there.fleet_stats().unconfirmed == 0);
+    assert_eq!((there.fleet_stats().refused, offer_at(&there, "tagged", "new")), (1, "new".into()));
 }
 
 fn a_value_too_large_to_write_invalidates_the_old_one(backend: Backend) {

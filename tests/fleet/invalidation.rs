@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::executor::block_on;
+use herdless::remote::Fleet;
 use herdless::{Cache, LoadOptions, MockClock, Update};
 
 use crate::replica::{Held, KEY, Replica, item, join, offer, offer_at, offer_with};
@@ -19,6 +20,7 @@ on_backends!([redis]:
     a_replica_that_may_not_subscribe_keeps_no_fallback_past_the_local_ttl,
     an_unreadable_notice_marks_copies_stale,
     dropping_a_cache_ends_its_subscription,
+    each_database_hears_only_its_own_notices,
     dropping_the_fleet_too_closes_every_connection,
     a_cancelled_invalidation_still_takes_effect,
     the_listeners_of_cancelled_invalidations_hold_up_no_request,
@@ -142,6 +144,20 @@ fn an_unreadable_notice_marks_copies_stale(backend: Backend) {
             "from a later version",
         ]);
     });
+}
+
+fn each_database_hears_only_its_own_notices(backend: Backend) {
+    let [here, there, apart, its_peer] = [1, 1, 2, 2].map(|database| {
+        let url = backend.url.replace('?', &format!("/{database}"));
+        join(&Fleet::builder().timeout(PATIENCE).open(&url).unwrap(), |cache| cache)
+    });
+    assert_eq!([offer(&there, "one"), offer(&apart, "two")], ["one", "two"]);
+    offer_at(&apart, "witness", "v");
+    here.invalidate_everywhere(KEY).and(here.invalidate_all_everywhere()).unwrap();
+    // Notices arrive in order.
+    its_peer.invalidate_everywhere("witness").unwrap();
+    eventually("each has heard its own", || there.is_empty() && apart.get("witness").is_none());
+    assert_eq!(apart.get(KEY).unwrap(), "two");
 }
 
 fn dropping_a_cache_ends_its_subscription(backend: Backend) {

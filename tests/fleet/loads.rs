@@ -25,7 +25,7 @@ on_backends!([memory, redis, memcached]:
     a_hung_load_loses_the_lease_at_the_renewal_limit,
 );
 on_backends!([memory]:
-    a_waiting_holder_keeps_its_local_lease,
+    a_later_load_of_one_process_does_not_wait_for_its_earlier_one,
     a_wait_for_another_process_ends_at_the_deadline,
     a_failed_bulk_load_frees_every_lease,
     caches_that_own_their_loader_share_loads_and_refreshes,
@@ -128,7 +128,10 @@ fn a_background_load_that_times_out_frees_the_lease(backend: Backend) {
     assert_eq!(value_of(next), "next");
     resume.send(()).unwrap();
     eventually("the late load ends", || here.cache().stats().loads_in_flight == 0);
-    assert_eq!((here.cache().get(KEY), offer(&later, "mine")), (None, "next".into()));
+    assert_eq!(
+        (here.cache().get(KEY), offer(&later, "mine")),
+        (Some("late".into()), "next".into())
+    );
 }
 
 fn a_hung_load_loses_the_lease_at_the_renewal_limit(backend: Backend) {
@@ -142,18 +145,14 @@ fn a_hung_load_loses_the_lease_at_the_renewal_limit(backend: Backend) {
     assert!(fleet.last_error().unwrap().to_string().contains("renewal_limit"));
 }
 
-fn a_waiting_holder_keeps_its_local_lease(backend: Backend) {
-    let short = Duration::from_millis(200);
-    let [here, there] = backend.replicas_with(|cache| cache.lease(short));
-    let held = Held::start(&here);
-    let holder = contend(&there, PLAIN, "mine");
-    let followers =
-        [here.clone(), there.clone()].map(|own| thread::spawn(move || offer(&own, "mine")));
-    thread::sleep(short * 4);
-    held.give("theirs");
-    assert_eq!(value_of(holder), "theirs");
-    assert_eq!(followers.map(|follower| follower.join().unwrap()), ["theirs"; 2]);
-    assert_eq!([here.stats().takeovers, there.stats().takeovers], [0, 0]);
+fn a_later_load_of_one_process_does_not_wait_for_its_earlier_one(backend: Backend) {
+    let clock = MockClock::new();
+    let [here, there] = backend.replicas_with(|cache| cache.clock(clock.clone()));
+    let earlier = Held::start(&here);
+    assert_eq!(offer_with(&here, PLAIN.reload(), item("later")).unwrap().value, "later");
+    earlier.give("earlier");
+    assert_eq!([offer(&here, "mine"), offer(&there, "mine")], ["later"; 2]);
+    assert_eq!((here.fleet_stats().contended, here.fleet_stats().lost_leases), (0, 0));
 }
 
 fn a_wait_for_another_process_ends_at_the_deadline(backend: Backend) {

@@ -24,11 +24,13 @@ macro_rules! on_backends {
     };
 }
 
+mod answers;
 mod cluster;
 mod cold_start;
 mod conformance;
 mod deadlines;
 mod everywhere;
+mod evidence;
 mod invalidation;
 mod loads;
 mod locks;
@@ -43,7 +45,10 @@ mod races;
 mod relay;
 mod released;
 mod replica;
+mod seeded;
+mod sentinel;
 mod servers;
+mod takeovers;
 #[cfg(all(feature = "metrics", feature = "tracing"))]
 mod telemetry;
 mod urls;

@@ -29,7 +29,8 @@ fn items_of(server: &Server) -> usize {
 fn one_of_three_fails(mut backend: Backend, fail: fn(&mut Server)) {
     backend = backend.delayed(DELAY);
     assert_eq!(loads_for(&numbers(&backend.fleet()), 0..900), 900);
-    let lost = items_of(&backend.servers[1]);
+    // Each server also has the namespace's generation and log.
+    let lost = items_of(&backend.servers[1]) - 2;
     assert!((230..370).contains(&lost));
     fail(&mut backend.servers[1]);
     let fleet = Fleet::builder().timeout(Duration::from_secs(2)).open(&backend.url).unwrap();

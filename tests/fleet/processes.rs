@@ -24,8 +24,10 @@ on_backends!([redis, memcached, cluster]:
 );
 on_backends!([redis, memcached]:
     a_live_holder_keeps_its_lease,
-    a_failure_a_panic_or_a_huge_value_passes_the_lease_on_at_once,
     a_load_across_a_server_restart_does_not_overwrite_a_later_one,
+);
+on_backends!([small_redis, memcached]:
+    a_failure_a_panic_or_a_huge_value_passes_the_lease_on_at_once,
 );
 
 fn the_example_measures_one_load(backend: Backend) {

@@ -6,10 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use herdless::Cache;
-
 use crate::eventually;
-use crate::replica::{KEY, Replica};
+use crate::replica::{KEY, Replica, numbers};
 use crate::servers::Backend;
 
 on_backends!([memory, redis, memcached]:
@@ -63,11 +61,7 @@ fn no_load_from_before_an_invalidation_survives_it(backend: Backend) {
 fn a_burst_of_cold_keys_is_shared_without_falling_back(backend: Backend) {
     let (keys, loaded): (Vec<u32>, _) = ((0..1000).collect(), Mutex::new(HashSet::new()));
     let load = |key| assert!(loaded.lock().unwrap().insert(key), "{key} was loaded twice");
-    let [bulk, tasks] = [(); 2].map(|()| {
-        let cache = Cache::<u32, u32>::new(10_000);
-        backend.fleet().share(&cache, "test").unwrap();
-        cache
-    });
+    let [bulk, tasks] = [(); 2].map(|()| numbers(&backend.fleet()));
     thread::scope(|scope| {
         scope.spawn(|| {
             let values = bulk.get_or_load_many(&keys, |keys| {

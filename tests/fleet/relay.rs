@@ -1,4 +1,5 @@
-//! A loopback relay in front of a server. It delays answers, counts, and can cut the line.
+//! A loopback relay in front of a server. It delays answers, counts, can hold a request up, and can
+//! cut the line.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -16,11 +17,45 @@ pub struct Relay {
 struct State {
     clients: Mutex<Vec<TcpStream>>,
     round_trips: AtomicUsize,
+    trap: Mutex<Option<Trap>>,
     is_cut: AtomicBool,
     is_dropped: AtomicBool,
 }
 
+struct Trap {
+    text: Vec<u8>,
+    release: mpsc::Receiver<()>,
+    _delivery: mpsc::Sender<()>,
+}
+
+/// A request that is held up, with all that follows it on its connection.
+pub struct HeldUp {
+    release: mpsc::Sender<()>,
+    delivery: mpsc::Receiver<()>,
+}
+
+impl HeldUp {
+    /// Returns once it has been passed on. The relay must be [disarmed](Relay::disarm).
+    pub fn deliver(self) {
+        drop(self.release);
+        let _ = self.delivery.recv();
+    }
+}
+
 impl Relay {
+    /// Holds up the next request that has `text` in it.
+    pub fn hold_up(&self, text: &str) -> HeldUp {
+        let ((release, released), (delivered, delivery)) = (mpsc::channel(), mpsc::channel());
+        let trap = Trap { text: text.into(), release: released, _delivery: delivered };
+        *self.state.trap.lock().unwrap() = Some(trap);
+        HeldUp { release, delivery }
+    }
+
+    /// Says whether a request was caught.
+    pub fn disarm(&self) -> bool {
+        self.state.trap.lock().unwrap().take().is_none()
+    }
+
     pub fn start(server_port: u16, delay: Duration) -> Self {
         let listener = TcpListener::bind(("127.0.0.1", 0)).unwrap();
         let relay = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
@@ -77,9 +112,13 @@ fn connect(client: TcpStream, port: u16, delay: Duration, state: &Arc<State>) ->
     thread::spawn(move || {
         read_all(client, |bytes| {
             state.round_trips.fetch_add(was_answered.swap(false, SeqCst).into(), SeqCst);
+            let has_text =
+                |trap: &mut Trap| bytes.windows(trap.text.len()).any(|it| it == trap.text);
+            let trap = state.trap.lock().unwrap().take_if(has_text);
+            trap.iter().for_each(|trap| _ = trap.release.recv());
             to_server.write_all(bytes).is_ok()
         });
-        to_server.shutdown(Shutdown::Both)
+        to_server.shutdown(Shutdown::Write)
     });
     thread::spawn(move || {
         read_all(server, |bytes| hold.send((Instant::now() + delay, bytes.to_vec())).is_ok())

@@ -101,7 +101,8 @@ impl Held {
 pub type Numbers = Cache<u32, u32>;
 
 pub fn numbers(fleet: &Fleet) -> Numbers {
-    let cache = Cache::builder(100_000).wait_timeout(PATIENCE * 3).build().unwrap();
+    let cache =
+        Cache::builder(100_000).wait_timeout(PATIENCE * 3).lease(PATIENCE * 3).build().unwrap();
     fleet.share(&cache, "test").unwrap();
     cache
 }

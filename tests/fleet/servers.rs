@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
 use herdless::remote::{Fleet, FleetBuilder, Store, open_store};
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use crate::memory::Memory;
@@ -46,7 +47,7 @@ impl Server {
     pub fn redis(arguments: &[&str]) -> Self {
         let port = free_port();
         let mut command = Command::new("redis-server");
-        command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
+        command.args(["--bind", "127.0.0.1", "--port", &port.to_string()]);
         command.args(arguments.iter().map(|text| text.replace("{port}", &port.to_string())));
         Self::launch(command, port, ("log", "Ready to accept connections"))
     }
@@ -58,6 +59,19 @@ impl Server {
         // Needed under root, and ignored otherwise.
         command.args(["-u", "root"]).args(arguments).env("MEMCACHED_PORT_FILENAME", "ports");
         Self::launch(command, port, ("ports", "TCP"))
+    }
+
+    /// A Sentinel that watches `primary` under the name "main", and needs no other's vote.
+    pub fn sentinel(primary: &Server, settings: &str) -> Self {
+        let (port, directory) = (free_port(), TempDir::new().unwrap());
+        let watch = format!("sentinel monitor main 127.0.0.1 {} 1", primary.port);
+        let file = format!("bind 127.0.0.1\nport {port}\n{watch}\n{settings}\n");
+        fs::write(directory.path().join("sentinel.conf"), file).unwrap();
+        let mut command = Command::new("redis-server");
+        command.args(["sentinel.conf", "--sentinel"]);
+        let mut server = Self { port, command, child: None, ready: ("log", "+monitor"), directory };
+        server.start();
+        server
     }
 
     /// twemproxy in front of `servers`. The hash tag keeps a value with its lease.
@@ -118,6 +132,12 @@ impl Server {
         }
     }
 
+    /// Redis comes back with its last snapshot.
+    pub fn crash(&mut self) {
+        self.kill();
+        self.start();
+    }
+
     pub fn signal(&self, name: &str) {
         signal(self.child.as_ref().unwrap(), name);
     }
@@ -158,8 +178,12 @@ impl Backend {
         }
     }
 
-    /// With the same limit on a value's size that memcached has.
     pub fn redis() -> Self {
+        Self::of("redis", vec![Server::redis(&[])])
+    }
+
+    /// With the same limit on a value's size that memcached has.
+    pub fn small_redis() -> Self {
         Self::of("redis", vec![Server::redis(&["--proto-max-bulk-len", "1mb"])])
     }
 
@@ -237,6 +261,16 @@ impl Backend {
         self
     }
 
+    /// Loses what is stored under `name`, as eviction would.
+    pub fn evict(&self, name: &str) {
+        let alone = |server: &Server| open_store(&url_of("memcache", [server.port]), PATIENCE);
+        let stores = match self.url.starts_with("memcache") {
+            true => self.servers.iter().map(|server| alone(server).unwrap()).collect(),
+            false => vec![self.store()],
+        };
+        stores.iter().for_each(|store| store.invalidate(name, "nobody", b"").unwrap());
+    }
+
     /// Summed over all connections, though those of different ones overlap in time.
     pub fn round_trips(&self) -> usize {
         self.relays.iter().map(Relay::round_trips).sum()
@@ -264,6 +298,12 @@ impl Backend {
         let builder = Fleet::builder().timeout(Duration::from_secs(5)).lease(PATIENCE * 10);
         change(builder).with_store(self.store()).unwrap()
     }
+}
+
+/// As `docs/fleet-format.md` has it, in the namespace "test".
+pub fn name_of(kind: &str, subject: &[u8]) -> String {
+    let digest = Sha256::digest([b"\0\0\0\0\0\0\0\x04test", subject].concat());
+    format!("herdless:test:{kind}:{{{digest:x}}}")
 }
 
 fn url_of(scheme: &str, ports: impl IntoIterator<Item = u16>) -> String {

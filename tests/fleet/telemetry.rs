@@ -86,7 +86,7 @@ fn each_event_reaches_the_recorder_and_the_subscriber() {
     let [here, there]: [Replica; 2] = [(); 2].map(|()| Cache::new(10));
     let other_type = Cache::<String, u8>::new(10);
     fleet.share(&here, "watched").and(fleet.share(&there, "watched")).unwrap();
-    fleet.share(&other_type, "watched").unwrap();
+    backend.fleet().share(&other_type, "watched").unwrap();
 
     assert_eq!([offer_at(&here, "a", "v"), offer_at(&there, "a", "mine")], ["v"; 2]);
     other_type.get_or_load("a", || Ok::<_, ()>(1)).unwrap();

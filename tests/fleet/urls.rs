@@ -31,6 +31,7 @@ fn a_bad_url_names_its_fault_and_never_its_password() {
         ("redis:s3cret", "no host"),
         ("redis://127.0.0.1?node=127.0.0.1:1", "parameters"),
         ("redis+cluster://:s3cret@127.0.0.1?node=127.0.0.1:x", "host:port"),
+        ("redis+sentinel://:s3cret@127.0.0.1?sentinel_password=s3cret", "primary=NAME"),
         ("memcache://user:s3cret@127.0.0.1", "authentication"),
         ("memcache://127.0.0.1,127.0.0.1", "node="),
         #[cfg(not(feature = "redis-tls"))]
@@ -67,6 +68,41 @@ fn redis_takes_an_escaped_password_and_a_database() {
     let error = try_server(&format!("redis://:s3cret@127.0.0.1:{}", server.port)).unwrap_err();
     assert!(error.to_string().contains("WRONGPASS"), "{error}");
     assert!(!format!("{error:?}").contains("s3cret"));
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/fleet"]
+fn each_connection_gets_fresh_credentials() {
+    let (backend, file) = (Backend::redis(), tempfile::NamedTempFile::new().unwrap());
+    let (server, path) = (&backend.servers[0], file.path().to_owned());
+    let rotate = |password: &str| {
+        std::fs::write(file.path(), password).unwrap();
+        let password = format!(">{password}");
+        server.cli(&["acl", "setuser", "app", "reset", "on", &password, "~*", "&*", "+@all"]);
+        server.cli(&["client", "kill", "user", "app"]);
+    };
+    let supply = move || std::fs::read_to_string(&path).map(|password| ("app".into(), password));
+    let builder = Fleet::builder().timeout(SECOND * 5).credentials(supply);
+    assert!(builder.clone().open("memcache://127.0.0.1").is_err());
+    assert!(builder.clone().with_store(backend.store()).is_err());
+    let fleet = builder.open(&backend.url).unwrap();
+    rotate("first");
+    let [here, there] = [(); 2].map(|()| join(&fleet, |cache| cache));
+    for password in ["s3cret", "s3cret too"] {
+        rotate(password);
+        assert_eq!([offer(&here, password), offer(&there, "mine")], [password; 2]);
+        eventually("a notice arrives", || {
+            here.invalidate_everywhere(KEY).is_ok() && there.is_empty()
+        });
+        assert!(server.cli(&["client", "list"]).contains("user=app"));
+    }
+    std::fs::remove_file(file.path()).unwrap();
+    server.cli(&["client", "kill", "user", "app"]);
+    let error = here.invalidate_everywhere(KEY).unwrap_err().to_string();
+    assert!(
+        error.contains("no credentials") && !format!("{fleet:?}").contains("s3cret"),
+        "{error}"
+    );
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::fmt::Debug;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use herdless::Cache;
 use herdless::remote::{Codec, Error, ErrorKind, MessagePack};
+use herdless::{Cache, MockClock};
 use serde::{Deserialize, Serialize};
 
 use crate::replica::{Replica, offer, offer_at};
@@ -55,6 +55,16 @@ fn a_stored_sample_is_read_and_a_spoilt_one_is_a_counted_miss(backend: Backend) 
         (offer_at(&cache, "ada", "mine"), cache.fleet_stats().unreadable)
     };
     assert_eq!(read(STORED), ("hi".into(), 0));
+    // It has no evidence, so it is not trusted for ever.
+    let clock = MockClock::new();
+    let cache: Replica = Cache::builder(10).clock(clock.clone()).build().unwrap();
+    backend.fleet_with(|it| it.local_ttl(Duration::MAX)).share(&cache, "users").unwrap();
+    assert_eq!(offer_at(&cache, "ada", "mine"), "hi");
+    for is_fresh in [true, false] {
+        clock.advance(Duration::from_mins(if is_fresh { 29 } else { 32 }));
+        assert_eq!(cache.get("ada").is_some(), is_fresh);
+    }
+
     let later_version = [b"hl\x02", &STORED[3..]].concat();
     let a_number = [&STORED[..STORED.len() - 3], b"\x07"].concat();
     for spoilt in [&later_version, &a_number, &STORED[..20], &STORED[..STORED.len() - 1], b"\xff"] {
@@ -190,6 +200,29 @@ fn json_shares_a_value_whole_or_reports_the_cause() {
 }
 
 #[test]
+fn a_nested_none_stays_local() {
+    let some_none = || Some(None::<u8>);
+    assert!(!is_shared(MessagePack, some_none()) && !is_shared(MessagePack, Some(())));
+    assert!(!is_shared(MessagePack, vec![Host { address: Some(Box::new(some_none())) }]));
+    assert!(is_shared(MessagePack, (None::<Option<u8>>, Some(Some(1)), Some([None::<u8>]))));
+    #[cfg(feature = "json")]
+    assert!(!is_shared(herdless::remote::Json, some_none()));
+}
+
+#[test]
+fn a_fleet_shares_one_pair_of_types_under_one_name() {
+    let (fleet, signed) = (Backend::memory().fleet(), Cache::<u8, i8>::new(10));
+    let (unsigned, other_keys) = (Cache::<u8, u8>::new(10), Cache::<u16, i8>::new(10));
+    fleet.share(&signed, "test").unwrap();
+    let error = fleet.clone().share(&unsigned, "test").unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Config && error.to_string().contains("(u8, i8), not (u8, u8)")
+    );
+    assert!(fleet.share(&other_keys, "test").is_err());
+    fleet.share(&unsigned, "other").unwrap();
+}
+
+#[test]
 fn versions_share_values_across_an_added_field_that_has_a_default() {
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
     struct Next {
@@ -197,9 +230,9 @@ fn versions_share_values_across_an_added_field_that_has_a_default() {
         #[serde(default)]
         port: u16,
     }
-    let fleet = Backend::memory().fleet();
+    let backend = Backend::memory();
     let (old, new) = (Cache::<u8, Host<u8>>::new(10), Cache::<u8, Next>::new(10));
-    fleet.share(&old, "test").and(fleet.share(&new, "test")).unwrap();
+    backend.fleet().share(&old, "test").and(backend.fleet().share(&new, "test")).unwrap();
     old.get_or_load(&1, || Ok::<_, ()>(Host { address: 1 })).unwrap();
     new.get_or_load(&2, || Ok::<_, ()>(Next { address: 2, port: 80 })).unwrap();
     assert_eq!(new.get_or_load(&1, || Err(())), Ok(Next { address: 1, port: 0 }));

@@ -1,17 +1,19 @@
 //! A store of the user's around a real one, which lets a test act between two of its calls.
 
 use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
 use std::time::Duration;
 
 use herdless::remote::{Error, ErrorKind, Event, Fleet, Store};
 
+use crate::eventually;
 use crate::replica::{KEY, join, offer};
 use crate::servers::Backend;
-use crate::{PATIENCE, eventually};
 
 on_backends!([redis]:
-    a_write_removes_a_copy_that_was_loaded_between_its_steps,
+    a_write_that_hangs_in_the_store_does_not_replace_a_later_one,
     an_invalidation_that_hangs_in_the_store_is_counted_and_retried,
 );
 
@@ -60,20 +62,29 @@ impl<F: Fn(&str) + Send + Sync + 'static> Store for Wrapped<F> {
     }
 }
 
-fn a_write_removes_a_copy_that_was_loaded_between_its_steps(backend: Backend) {
-    let [there] = backend.replicas();
-    offer(&there, "old");
-    let other = there.clone();
-    let store = wrap(&backend, move |method| {
-        if method == "acquire" {
-            eventually("the old copy is gone", || other.is_empty());
-            assert_eq!(offer(&other, "loaded"), "loaded");
-        }
-    });
-    let fleet = Fleet::builder().timeout(PATIENCE).with_store(store).unwrap();
-    join(&fleet, |cache| cache).insert_everywhere(KEY.into(), "written".to_owned()).unwrap();
-    eventually("the loaded copy is gone", || there.is_empty());
-    assert_eq!(offer(&there, "mine"), "written");
+fn a_write_that_hangs_in_the_store_does_not_replace_a_later_one(backend: Backend) {
+    for step in ["acquire", "publish"] {
+        let ((resume, resumed), (is_armed, [there, later])) =
+            (mpsc::channel::<()>(), (Arc::new(AtomicBool::new(false)), backend.replicas()));
+        let (resumed, trap) = (Mutex::new(resumed), is_armed.clone());
+        let store = wrap(&backend, move |method| {
+            if method == step && trap.swap(false, SeqCst) {
+                let _ = resumed.lock().unwrap().recv();
+            }
+        });
+        let fleet = Fleet::builder().timeout(Duration::from_millis(300)).with_store(store).unwrap();
+        let here = join(&fleet, |cache| cache);
+        offer(&there, "first");
+        is_armed.store(true, SeqCst);
+        here.insert_everywhere(KEY.into(), "old".to_owned()).unwrap_err();
+        eventually("it is written", || {
+            here.insert_everywhere(KEY.into(), "new".to_owned()).is_ok()
+        });
+        drop(resume);
+        thread::sleep(Duration::from_millis(300));
+        eventually("the first copy is gone", || there.get(KEY).is_none());
+        assert_eq!([&there, &later].map(|it| offer(it, "loaded")), ["new"; 2], "{step}");
+    }
 }
 
 fn an_invalidation_that_hangs_in_the_store_is_counted_and_retried(backend: Backend) {

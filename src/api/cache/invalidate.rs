@@ -24,7 +24,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.engine().invalidate(self.hash_to_write(key), key)
+        self.engine().invalidate(self.hash_to_remove(key), key)
     }
 
     /// As [`invalidate`](Self::invalidate), but returns the value if it was fresh.
@@ -34,7 +34,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         Q: Hash + Eq + ?Sized,
         V: Clone,
     {
-        self.engine().remove(self.hash_to_write(key), key)
+        self.engine().remove(self.hash_to_remove(key), key)
     }
 
     /// As [`invalidate`](Self::invalidate), but only if the key has a value, fresh or not, for
@@ -98,9 +98,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// It visits every entry. Unlike [`retain`](Self::retain), it leaves the loads of other keys
     /// alone.
     ///
-    /// If the cache is shared with other processes through the `remote` module, the call changes
-    /// only this process. From then on it ignores the shared values that were loaded before the
-    /// call, for all keys.
+    /// If the cache is shared with other processes through the `remote` module, it cannot visit the
+    /// store's keys, and so invalidates all the shared values. The other processes keep their copies.
     ///
     /// ```
     /// let orders = herdless::Cache::new(10);

@@ -135,6 +135,18 @@ impl<K, V, S> Cache<K, V, S> {
         short_hash(&self.shared.hasher, key)
     }
 
+    /// Also removes the key's value from a fleet's store.
+    #[inline]
+    pub(crate) fn hash_to_remove<Q>(&self, key: &Q) -> u32
+    where
+        Q: Hash + equivalent::Equivalent<K> + ?Sized,
+        S: BuildHasher,
+    {
+        let hash = self.hash(key);
+        self.core().before_removal(hash, key);
+        hash
+    }
+
     /// Also keeps a fleet's store from undoing the write that follows.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn hash_to_write<Q: Hash + ?Sized>(&self, key: &Q) -> u32

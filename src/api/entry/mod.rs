@@ -105,7 +105,7 @@ impl<Q: AsKey<K>, K, V, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
 
     /// Removes the key's value, and returns whether it had one. See [`Cache::invalidate`].
     pub fn invalidate(&self) -> bool {
-        self.cache.engine().invalidate(self.cache.hash_to_write(&self.key), &self.key)
+        self.cache.engine().invalidate(self.cache.hash_to_remove(&self.key), &self.key)
     }
 
     /// Removes the key's value, and returns it if it was fresh. See [`Cache::remove`].
@@ -113,14 +113,14 @@ impl<Q: AsKey<K>, K, V, S: BuildHasher> CacheEntry<'_, Q, K, V, S> {
     where
         V: Clone,
     {
-        self.cache.engine().remove(self.cache.hash_to_write(&self.key), &self.key)
+        self.cache.engine().remove(self.cache.hash_to_remove(&self.key), &self.key)
     }
 
     /// Removes the key's value if `matches` returns true for it. See [`Cache::invalidate_if`].
     pub fn invalidate_if(&self, mut matches: impl FnMut(&V) -> bool) -> bool {
         let hash = self.cache.hash(&self.key);
         self.cache.engine().invalidate_if(hash, &self.key, |value| {
-            matches(value).then(|| self.cache.core().before_key_change(hash)).is_some()
+            matches(value).then(|| self.cache.core().before_removal(hash, &self.key)).is_some()
         })
     }
 

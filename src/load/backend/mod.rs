@@ -301,7 +301,7 @@ impl Backend {
         Some(self.hints.probe_time.load(Ordering::Relaxed)).filter(|time| *time > 0)
     }
 
-    fn lease(&self) -> Nanos {
+    pub fn lease(&self) -> Nanos {
         self.lease - self.view.lease_cut.load(Ordering::Relaxed)
     }
 

@@ -34,7 +34,7 @@ impl DriverStore {
 
 impl Store for DriverStore {
     fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
-        Ok(self.run(name, Op::Get)?.into_value())
+        Ok(self.run(name, Op::Get)?.into_found().bytes)
     }
 
     fn acquire(&self, name: &str, owner: u128, lease: Duration) -> Result<bool, Error> {
@@ -61,7 +61,7 @@ impl Store for DriverStore {
     }
 
     fn invalidate(&self, name: &str, channel: &str, notice: &[u8]) -> Result<(), Error> {
-        let notice = Notice { channel: channel.into(), bytes: notice.to_vec() };
+        let notice = Some(Notice { channel: channel.into(), bytes: notice.to_vec() });
         self.run(name, Op::Invalidate { notice }).map(drop)
     }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use url::Url;
 
-use super::fleet::{TIMEOUT_RANGE, check_range};
+use super::fleet::{Credentials, TIMEOUT_RANGE, check_range};
 use super::{Error, Store};
 
 /// The built-in store for `url`, for wrapping in a [`Store`] of your own. Nothing connects yet.
@@ -22,9 +22,18 @@ use super::{Error, Store};
 /// |---|---|
 /// | `redis://[[user]:password@]host[:port][/db]` | `redis` |
 /// | `redis+cluster://[[user]:password@]host[:port][?node=host:port&node=…]` | `redis` |
-/// | `rediss://…` and `rediss+cluster://…`, with optional `ca=`, `cert=` and `key=` PEM paths | `redis-tls` |
+/// | `redis+sentinel://[[user]:password@]host[:port][/db]?primary=NAME[&node=host:port&node=…]` | `redis` |
+/// | `rediss://…`, `rediss+cluster://…` and `rediss+sentinel://…`, with optional `ca=`, `cert=` and `key=` PEM paths | `redis-tls` |
 /// | `memcache://host[:port][?node=host:port&node=…]` | `memcached` |
 pub fn open_store(url: &str, timeout: Duration) -> Result<Arc<dyn Store>, Error> {
+    open(url, timeout, None)
+}
+
+pub(super) fn open(
+    url: &str,
+    timeout: Duration,
+    credentials: Option<Credentials>,
+) -> Result<Arc<dyn Store>, Error> {
     check_range("timeout", timeout, TIMEOUT_RANGE)?;
     let url = Url::parse(url).map_err(|cause| Error::config(format!("the URL: {cause}")))?;
     if url.fragment().is_some() {
@@ -32,22 +41,26 @@ pub fn open_store(url: &str, timeout: Duration) -> Result<Arc<dyn Store>, Error>
     }
     let needs = |feature| Error::config(format!("this URL needs the cargo feature `{feature}`"));
     match url.scheme() {
-        #[cfg(feature = "redis")]
-        "redis" | "redis+cluster" => Ok(built_in::store(redis::Redis::open(&url, timeout)?)),
-        #[cfg(not(feature = "redis"))]
-        "redis" | "redis+cluster" => Err(needs("redis")),
-        #[cfg(feature = "redis")]
-        "rediss" | "rediss+cluster" if cfg!(feature = "redis-tls") => {
-            Ok(built_in::store(redis::Redis::open(&url, timeout)?))
+        "rediss" | "rediss+cluster" | "rediss+sentinel" if !cfg!(feature = "redis-tls") => {
+            Err(needs("redis-tls"))
         }
-        "rediss" | "rediss+cluster" => Err(needs("redis-tls")),
+        "redis" | "redis+cluster" | "redis+sentinel" | "rediss" | "rediss+cluster"
+        | "rediss+sentinel" => {
+            #[cfg(feature = "redis")]
+            return Ok(built_in::store(redis::Redis::open(&url, timeout, credentials)?));
+            #[cfg(not(feature = "redis"))]
+            Err(needs("redis"))
+        }
+        "memcache" if credentials.is_some() => {
+            Err(Error::config("memcached authentication is not supported"))
+        }
         #[cfg(feature = "memcached")]
         "memcache" => Ok(built_in::store(memcached::Memcached::open(&url, timeout)?)),
         #[cfg(not(feature = "memcached"))]
         "memcache" => Err(needs("memcached")),
         _ => Err(Error::config(
-            "the URL must start with redis://, rediss://, redis+cluster://, rediss+cluster:// \
-             or memcache://",
+            "the URL must start with redis://, redis+cluster://, redis+sentinel://, one of those \
+             with rediss for redis, or memcache://",
         )),
     }
 }

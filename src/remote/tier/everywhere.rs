@@ -4,21 +4,20 @@ use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::report::seal;
-use super::{Namespace, deadlines, marks, namespace_of, own_error};
+use super::changes::{Reach, outcome_of};
+use super::report::Draft;
+use super::{Namespace, deadlines, namespace_of, own_error};
 use crate::api::cache::Cache;
 use crate::api::hash::short_hash;
-use crate::load::tier::Change;
 use crate::remote::envelope::unix_now;
-use crate::remote::transport::{Op, Request};
-use crate::remote::{Error, FleetStats, name};
+use crate::remote::{Error, FleetStats};
 use crate::runtime::park::block_on;
 use crate::runtime::task::Task;
 use crate::value::item::{Item, StoreMode};
+use crate::value::lifetime::Overrides;
 
 /// Calls that change a cache in every process that [shares](crate::remote::Fleet::share) it. On a
 /// cache that is not shared, they change only this process.
@@ -29,7 +28,7 @@ use crate::value::item::{Item, StoreMode};
 ///
 /// **An error** means that the server did not confirm the change, or that the codec failed. This
 /// process has still made the change locally. An unconfirmed change is retried in the background
-/// until it is confirmed, or the fleet and its caches are dropped.
+/// until it is confirmed, the server has refused it for good, or the fleet and its caches are dropped.
 ///
 /// Once an `_async` call has been polled, its request goes out even if the future is dropped.
 impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
@@ -62,15 +61,14 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
 
     /// As [`invalidate_tag`](Self::invalidate_tag), in every process and in the shared store.
     ///
-    /// It covers each value with the tag whose load began before this call. That compares this
-    /// process's wall clock with the loading process's, so keep the fleet's clocks in step.
+    /// It covers each value with the tag whose load began before this call.
     pub fn invalidate_tag_everywhere(&self, tag: &str) -> Result<(), Error> {
         block_on(self.invalidate_tag_everywhere_async(tag))
     }
 
     /// As [`invalidate_tag_everywhere`](Self::invalidate_tag_everywhere), for a task.
     pub async fn invalidate_tag_everywhere_async(&self, tag: &str) -> Result<(), Error> {
-        self.raise_mark(Some(tag)).await
+        self.invalidate_tagged_everywhere(Some(tag)).await
     }
 
     /// As [`invalidate_tag_everywhere`](Self::invalidate_tag_everywhere), for every key of the
@@ -81,27 +79,19 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
 
     /// As [`invalidate_all_everywhere`](Self::invalidate_all_everywhere), for a task.
     pub async fn invalidate_all_everywhere_async(&self) -> Result<(), Error> {
-        self.raise_mark(None).await
+        self.invalidate_tagged_everywhere(None).await
     }
 
-    async fn raise_mark(&self, tag: Option<&str>) -> Result<(), Error> {
-        // The local cutoff keeps old values out until the mark has arrived.
-        match tag {
-            Some(tag) => self.invalidate_tag(tag),
-            None => self.invalidate_all(),
-        }
-        let Some(tier) = self.core().tier.get() else { return Ok(()) };
-        let Namespace { fleet, name, notices, retries, .. } = &**namespace_of(&**tier);
-        let mut batch = fleet.transport.batch();
-        let requests = marks::raise(&fleet.transport, name, notices, tag).into_iter();
-        let sent: Vec<_> =
-            requests.map(|request| retries.send(&mut batch, request, |_| ())).collect();
-        drop(batch);
-        let mut result = Ok(());
-        for confirmed in sent {
-            result = result.and(confirmed.await);
-        }
-        result
+    async fn invalidate_tagged_everywhere(&self, tag: Option<&str>) -> Result<(), Error> {
+        let Some(tier) = self.core().tier.get() else {
+            tag.map_or_else(|| self.invalidate_all(), |tag| self.invalidate_tag(tag));
+            return Ok(());
+        };
+        let Namespace { changes, copies, .. } = &**namespace_of(&**tier);
+        // First, so that the store cannot hand an old value back once the copies are gone.
+        let sent = changes.of_tag(tag, Reach::Everywhere);
+        copies.remove_tagged(tag);
+        outcome_of(&sent).await
     }
 
     /// Stores a value, or an [`Item`], here and in the shared store. The other processes drop
@@ -137,23 +127,28 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         let value = item.value.as_ref();
         let ttl_of = self.core().engine.settings.ttl_of.as_ref();
         item.overrides.ttl = item.overrides.ttl.or_else(|| ttl_of?(&key, value?));
-        let (overrides, spans) = (
-            item.overrides.clone(),
-            deadlines::deadlines(&namespace.expiry, &item.overrides, 0..0),
-        );
-        let is_stored = item.mode != StoreMode::Transient && spans.gone_at > 0;
+        let (tags, ttl_source) =
+            (item.overrides.tags.clone(), deadlines::ttl_source(&item.overrides));
+        let spans = deadlines::deadlines(&namespace.expiry, &item.overrides, 0..0);
+        let is_stored = item.mode < StoreMode::Transient && spans.gone_at > 0;
         let encoded =
             value.filter(|_| is_stored).map(|value| tier.encode_value(value).map_err(own_error));
         let encoded = encoded.transpose();
-        item.overrides.ttl = Some(spans.expires.min(namespace.local_ttl(true)));
+        item.overrides = match item.value {
+            Some(_) => deadlines::local(item.overrides, spans.expires, namespace.local_ttl(true)),
+            None => Overrides { limit: namespace.local_limit(true), ..item.overrides },
+        };
         // Locally first: were it second, it could undo the notice of a later write.
         self.put_item(key, item);
 
         // After the insert's own cutoff, so that this process too may take the value back.
         let now = unix_now() + 1;
-        let value = encoded.as_ref().ok().and_then(Option::as_ref);
-        change.send(value.map(|value| seal(value, &overrides, spans.shifted(now), now))).await?;
-        encoded.map(drop)
+        let deadlines = spans.shifted(now);
+        let draft = |value| Draft { value, tags, ttl_source, deadlines, load_ended: now };
+        match encoded {
+            Ok(value) => change.send(value.map(draft)).await,
+            Err(error) => change.send(None).await.and(Err(error)),
+        }
     }
 
     /// Counts of this cache's use of the shared store. All are zero if it is not shared.
@@ -223,30 +218,19 @@ impl KeyChange {
         Arc::new(Self { namespace: namespace.clone(), hash, key, is_write })
     }
 
-    async fn send(self: Arc<Self>, sealed: Option<(Vec<u8>, Duration)>) -> Result<(), Error> {
-        let Namespace { fleet, name, notices, retries, cutoffs, .. } = &*self.namespace;
-        let notice = notices.about_key(&self.key);
-        let op = match sealed {
-            Some((value, keep)) => Op::Write { value, keep, notice },
-            None => Op::Invalidate { notice },
-        };
-        let request = Request::new(&name::entry(name, &self.key).into(), op);
-        let (own, cutoff) = (self.clone(), Change::Key { hash: self.hash, grace: 0 });
-        let confirmed = retries.send(&mut fleet.transport.batch(), request, move |is_confirmed| {
+    async fn send(self: Arc<Self>, value: Option<Draft>) -> Result<(), Error> {
+        let own = self.clone();
+        let ended = move |is_confirmed: bool| {
+            // It also covers a change that the server goes on to refuse for good.
             if !is_confirmed {
-                own.namespace.cutoffs.record(cutoff);
+                own.namespace.cutoffs.record(own.hash, 0);
             }
             if let Some(last) = Arc::into_inner(own) {
                 last.namespace.cleanup.clone().spawn(Task::new(async move { drop(last) }));
             }
-        });
-        let result = confirmed.await;
-        // The request may be stuck in the store, and still hold its share of this.
-        if result.is_err() && !self.is_write {
-            cutoffs.record(cutoff);
-            self.namespace.copies.remove(&self.key);
-        }
-        result
+        };
+        outcome_of(&[self.namespace.changes.of_key(&self.key, value, Reach::Everywhere, ended)])
+            .await
     }
 }
 

@@ -8,7 +8,7 @@ use std::{mem, thread};
 use parking_lot::Mutex;
 
 use super::copies::{Copies, Recheck};
-use crate::remote::background::{jittered, timeout};
+use crate::remote::background::{jittered, sleep, spawn, timeout};
 use crate::remote::error::catch_panic;
 use crate::remote::lease::random_token;
 use crate::remote::telemetry::CacheTelemetry;
@@ -27,13 +27,25 @@ const RESUBSCRIBE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub(super) struct NoticeComposer {
     channel: Arc<str>,
-    /// Tells this cache's own notices from the others'.
+    /// Tells this cache's own notices from the others'. It ends with the database, if that is known.
     origin: [u8; 16],
 }
 
 impl NoticeComposer {
-    pub fn new(namespace: &str) -> Result<Self, Error> {
-        Ok(Self { channel: name::channel(namespace).into(), origin: random_token()?.to_be_bytes() })
+    pub fn new(namespace: &str, database: Option<u32>) -> Result<Self, Error> {
+        let token = random_token()?;
+        let origin = database.map_or(token, |database| token << 40 | u128::from(database) << 8);
+        Ok(Self { channel: name::channel(namespace).into(), origin: origin.to_be_bytes() })
+    }
+
+    /// Whether a notice from `origin` is this cache's own, or about another database: Redis has one
+    /// set of channels for them all.
+    fn ignores(&self, origin: &[u8; 16]) -> bool {
+        // A random token is odd.
+        let database =
+            |origin: [u8; 16]| (origin[15] == 0).then_some(u128::from_be_bytes(origin) << 88);
+        let databases = database(*origin).zip(database(self.origin));
+        *origin == self.origin || databases.is_some_and(|(theirs, ours)| theirs != ours)
     }
 
     pub fn about_key(&self, key: &[u8]) -> Notice {
@@ -72,6 +84,8 @@ pub(super) struct Subscription {
     first_attempt: Signal<()>,
     copies: Arc<dyn Copies>,
     recheck: Arc<Recheck>,
+    /// On a Cluster, how far a clear's other requests may lag behind its notice.
+    settling_time: Option<Duration>,
     telemetry: Arc<CacheTelemetry>,
 }
 
@@ -88,6 +102,7 @@ impl Subscription {
             reception: Mutex::new(Reception::Starting),
             first_attempt: Signal::new(),
             recheck: Recheck::new(copies.clone(), fleet.settings.recheck_window),
+            settling_time: fleet.transport.driver.is_cluster().then_some(fleet.transport.timeout),
             copies,
             telemetry,
         });
@@ -167,10 +182,20 @@ impl Subscription {
             return false;
         };
         match (kind, str::from_utf8(subject)) {
-            _ if *origin == self.notices.origin => {}
+            _ if self.notices.ignores(origin) => {}
             (KEY, _) => return self.copies.remove(subject),
             (TAG, Ok(tag)) => self.copies.remove_tagged(Some(tag)),
-            (ALL, _) => self.copies.remove_tagged(None),
+            (ALL, _) => {
+                self.copies.remove_tagged(None);
+                // Version 0.2 does not wait with the notice until every generation has changed.
+                if let Some(pause) = self.settling_time.filter(|_| origin[15] != 0) {
+                    let copies = self.copies.clone();
+                    spawn(async move {
+                        sleep(pause).await;
+                        copies.remove_tagged(None);
+                    });
+                }
+            }
             _ => return false,
         }
         true

@@ -17,7 +17,9 @@ use parking_lot::Mutex;
 
 pub(super) use self::queue::Priority;
 use self::queue::{Callback, QueuedRequest};
-pub(super) use self::request::{Driver, Notice, Op, Reply, Request, RequestResult};
+pub(super) use self::request::{
+    Claim, Driver, Found, Incarnation, Notice, Op, Reply, Request, RequestResult,
+};
 #[cfg(any(feature = "redis", feature = "memcached"))]
 pub(super) use self::request::{MAX_MOVES, OnEvent, Watch};
 use self::server::Server;
@@ -53,13 +55,13 @@ impl Transport {
         Batch { transport: self.clone(), jobs: Vec::new() }
     }
 
-    /// The [`Request::server`] from which to read a mark that concerns the entry `name`.
-    pub fn mark_server(&self, name: &str) -> Option<usize> {
+    /// The [`Request::server`] from which to read a record that concerns the entry `name`.
+    pub fn record_server(&self, name: &str) -> Option<usize> {
         self.driver.independent_servers().map(|_| self.driver.server_of(name))
     }
 
-    /// Each [`Request::server`] to which a mark must be written.
-    pub fn mark_servers(&self) -> Vec<Option<usize>> {
+    /// Each [`Request::server`] to which a record must be written.
+    pub fn record_servers(&self) -> Vec<Option<usize>> {
         self.driver.independent_servers().map_or(vec![None], |all| (0..all).map(Some).collect())
     }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 use parking_lot::Mutex;
@@ -30,6 +30,8 @@ pub(in crate::remote) enum Priority {
 /// Runs when the request has ended, before its waiters are told. It is given `None` if the request
 /// was never sent, and is dropped without running if an optional request is abandoned.
 pub(super) type Callback = Box<dyn FnOnce(Option<&RequestResult>) + Send>;
+
+type MergeKey = (Arc<str>, Option<(Duration, bool)>);
 
 pub(super) struct QueuedRequest {
     pub request: Request,
@@ -65,9 +67,15 @@ impl QueuedRequest {
         self.moves.fetch_add(1, Ordering::Relaxed) < MAX_MOVES
     }
 
-    /// Many calls read the same mark, so such reads are merged while they wait.
-    fn is_mergeable(&self) -> bool {
-        self.priority == Priority::FollowUp && matches!(self.request.op, Op::Get)
+    /// Many calls read the same record, so such reads are merged while they wait.
+    fn merge_key(&self) -> Option<MergeKey> {
+        let terms = match self.request.op {
+            _ if self.priority != Priority::FollowUp => return None,
+            Op::Get => None,
+            Op::Ensure { keep, extends, .. } => Some((keep, extends)),
+            _ => return None,
+        };
+        Some((self.request.name.clone(), terms))
     }
 
     /// Like [`tell_waiters`](Self::tell_waiters), it runs foreign code: hold no lock.
@@ -91,17 +99,17 @@ impl QueuedRequest {
 #[derive(Default)]
 pub(super) struct RequestQueue {
     by_priority: [VecDeque<Arc<QueuedRequest>>; 4],
-    mergeable: HashMap<Arc<str>, Arc<QueuedRequest>>,
+    mergeable: HashMap<MergeKey, Arc<QueuedRequest>>,
     batches_taken: u32,
 }
 
 impl RequestQueue {
     pub fn push(&mut self, job: Arc<QueuedRequest>) {
-        if job.is_mergeable() {
-            if let Some(earlier) = self.mergeable.get(&job.request.name) {
+        if let Some(key) = job.merge_key() {
+            if let Some(earlier) = self.mergeable.get(&key) {
                 return earlier.waiters.lock().append(&mut job.waiters.lock());
             }
-            self.mergeable.insert(job.request.name.clone(), job.clone());
+            self.mergeable.insert(key, job.clone());
         }
         self.by_priority[job.priority as usize].push_back(job);
     }
@@ -126,8 +134,8 @@ impl RequestQueue {
                 if !batch.is_empty() && (batch.len() == most || bytes > BATCH_BYTES) {
                     return batch;
                 }
-                if job.is_mergeable() {
-                    self.mergeable.remove(&job.request.name);
+                if let Some(key) = job.merge_key() {
+                    self.mergeable.remove(&key);
                 }
                 batch.extend(jobs.pop_front());
             }
@@ -142,8 +150,6 @@ impl RequestQueue {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     fn push(queue: &mut RequestQueue, name: &str, priority: Priority, op: Op) {
@@ -169,7 +175,7 @@ mod tests {
     }
 
     #[test]
-    fn reads_of_a_mark_merge_only_until_one_is_sent() {
+    fn reads_of_a_record_merge_only_until_one_is_sent() {
         let mut queue = RequestQueue::default();
         for _ in 0..2 {
             (0..3).for_each(|_| push(&mut queue, "m", Priority::FollowUp, Op::Get));

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::remote::envelope::{head, is_blank};
+use crate::remote::records::{Kind, TagHash};
 use crate::remote::{Error, Event};
 
 #[derive(Clone)]
@@ -24,12 +25,21 @@ pub(in crate::remote) struct Request {
 pub(in crate::remote) enum Op {
     /// Gives `Value`.
     Get,
-    /// Gives the stored `Value`, unless its [`head`] is `seen`: the caller has found that one of
-    /// no use. Otherwise tries for the lease, and gives `Won`, or `Done(false)` if it is held.
-    Claim {
+    /// Gives the stored `Value`, unless the caller has seen it. Otherwise tries for the lease, and
+    /// gives `Won` or `Busy`.
+    Claim(Claim),
+    /// The first step of a write: takes the lease from whoever holds it. Gives `Won`, or `Busy` if
+    /// another was quicker.
+    Seize {
         owner: u128,
         lease: Duration,
-        seen: Vec<u8>,
+    },
+    /// Gives a record as a `Value`. One that is missing is created, and kept for `keep`.
+    Ensure {
+        kind: Kind,
+        keep: Duration,
+        /// Whether one that exists is to be kept that long too.
+        extends: bool,
     },
     /// As `Store::acquire`. This and all that follow give `Done`.
     Acquire {
@@ -52,20 +62,41 @@ pub(in crate::remote) enum Op {
         keep: Duration,
         witness: Vec<u8>,
     },
-    Invalidate {
-        notice: Notice,
-    },
-    /// Replaces the value and removes the lease, whoever holds it.
+    /// The second step of a write. It does nothing without the lease, so one that arrives late
+    /// cannot replace a later change.
     Write {
+        owner: u128,
         value: Vec<u8>,
         keep: Duration,
         notice: Notice,
     },
-    /// Stores `mark` for good, unless the stored one sorts after it.
-    Raise {
-        mark: String,
+    /// Removes the value and the lease, whoever holds it.
+    Invalidate {
         notice: Option<Notice>,
     },
+    /// Sends a notice, and changes nothing.
+    Announce {
+        notice: Notice,
+    },
+    /// Replaces a generation with the next.
+    Advance {
+        keep: Duration,
+    },
+    /// Appends to a tag log, if there is one.
+    Log {
+        tag: TagHash,
+        keep: Duration,
+    },
+}
+
+#[derive(Clone)]
+pub(in crate::remote) struct Claim {
+    pub owner: u128,
+    pub lease: Duration,
+    /// The [`head`] of a stored value that the caller has found of no use.
+    pub seen: Vec<u8>,
+    /// A holder from whom the lease may be taken.
+    pub oust: Option<u128>,
 }
 
 #[derive(Clone)]
@@ -76,17 +107,33 @@ pub(in crate::remote) struct Notice {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::remote) enum Reply {
-    Value(Option<Vec<u8>>),
+    Value(Found),
     Done(bool),
     /// `witness` is the head of what is stored now, or empty if the store keeps no placeholders.
     Won {
         witness: Vec<u8>,
+        incarnation: Option<Incarnation>,
+    },
+    /// Another holds the lease. Not every store says who.
+    Busy {
+        holder: Option<u128>,
     },
     /// The value was stored, though its lease had been lost.
     Late,
     /// Not carried out: the name belongs to another server, which the driver now knows.
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]
     Moved,
+}
+
+/// Stands for one unbroken history of a server's data. It changes whenever the server may have gone
+/// back to older data, as after a restart or a failover.
+pub(in crate::remote) type Incarnation = u64;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(in crate::remote) struct Found {
+    pub bytes: Option<Vec<u8>>,
+    /// That of the server which answered, if it says.
+    pub incarnation: Option<Incarnation>,
 }
 
 pub(in crate::remote) type RequestResult = Result<Reply, Error>;
@@ -113,10 +160,19 @@ impl Reply {
         *self == Self::Done(true)
     }
 
-    pub fn into_value(self) -> Option<Vec<u8>> {
+    pub fn into_found(self) -> Found {
         match self {
-            Self::Value(value) => value,
-            _ => None,
+            Self::Value(found) => found,
+            _ => Found::default(),
+        }
+    }
+
+    /// For a store that keeps no placeholders and names no holders.
+    pub fn of_claim(is_won: bool, incarnation: Option<Incarnation>) -> Self {
+        if is_won {
+            Self::Won { witness: Vec::new(), incarnation }
+        } else {
+            Self::Busy { holder: None }
         }
     }
 }
@@ -131,17 +187,27 @@ pub(in crate::remote) trait Driver: Send + Sync + 'static {
     /// Does not block.
     fn server_of(&self, name: &str) -> usize;
 
+    /// Whether [`server_of`](Self::server_of) can tell yet. A first request finds out.
+    fn knows_server_of(&self, _name: &str) -> bool {
+        true
+    }
+
+    /// The database that holds the names, where several share the channels.
+    fn database(&self) -> Option<u32> {
+        None
+    }
+
     /// The server's label in metrics and traces.
     fn address(&self, server: usize) -> String;
 
     /// The number of servers that fail and restart without replicas or any knowledge of each
-    /// other, so that each needs its own copy of a mark.
+    /// other, so that each needs its own generations and log.
     fn independent_servers(&self) -> Option<usize> {
         None
     }
 
-    /// Whether names pass from server to server, so that a mark cannot be kept beside the values
-    /// that it concerns.
+    /// Whether names pass from server to server, so that a generation cannot be kept beside the
+    /// values that name it.
     fn is_cluster(&self) -> bool {
         false
     }
@@ -166,24 +232,26 @@ pub(in crate::remote) type OnEvent<'a> = &'a mut dyn FnMut(Event<'_>) -> Control
 /// Carries out an [`Op::Claim`] as separate steps, where the store cannot do it as one. It stores
 /// no placeholder, and frees the lease again unless it gives `Won`.
 pub(in crate::remote) fn claim_in_steps(
-    owner: u128,
-    lease: Duration,
-    seen: &[u8],
+    &Claim { owner, lease, ref seen, oust }: &Claim,
     step: &dyn Fn(Op) -> RequestResult,
 ) -> RequestResult {
-    let is_unseen = |value: &Vec<u8>| !is_blank(value) && head(value) != seen;
-    let unseen = || Ok::<_, Error>(step(Op::Get)?.into_value().filter(is_unseen));
-    let release = || step(Op::Release { owner });
-    if let Some(value) = unseen()? {
-        return Ok(Reply::Value(Some(value)));
+    let read = || step(Op::Get).map(Reply::into_found);
+    let is_unseen = |found: &Found| {
+        found.bytes.as_ref().is_some_and(|value| !is_blank(value) && head(value) != seen)
+    };
+    let release = |owner| step(Op::Release { owner });
+    let found = read()?;
+    if is_unseen(&found) {
+        return Ok(Reply::Value(found));
     }
-    if !step(Op::Acquire { owner, lease }).inspect_err(|_| _ = release())?.is_done() {
-        return Ok(Reply::Done(false));
+    oust.map(release).transpose()?;
+    if !step(Op::Acquire { owner, lease }).inspect_err(|_| _ = release(owner))?.is_done() {
+        return Ok(Reply::of_claim(false, None));
     }
     // The last holder may have published between the read and the lease.
-    match unseen() {
-        Ok(None) => Ok(Reply::Won { witness: Vec::new() }),
-        found => release().and(found).map(Reply::Value),
+    match read() {
+        Ok(found) if !is_unseen(&found) => Ok(Reply::of_claim(true, found.incarnation)),
+        found => release(owner).and(found).map(Reply::Value),
     }
 }
 

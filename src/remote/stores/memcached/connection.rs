@@ -68,7 +68,9 @@ impl Connections {
             match connection.reader.receive().and_then(exp::parse_meta_result) {
                 Ok(answer) => answers.push(Ok(answer)),
                 // Too large, or out of memory. The server has skipped the value.
-                Err(error @ exp::Error::Server(_)) => answers.push(Err(Error::refused(error))),
+                Err(error @ exp::Error::Server(_)) => {
+                    answers.push(Err(Error::refused(error).passing()));
+                }
                 // The server has lost its place, so later answers cannot be trusted.
                 Err(error @ exp::Error::Rejected(_)) => {
                     answers.resize(count, Err(Error::refused(error)));

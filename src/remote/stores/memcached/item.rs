@@ -8,12 +8,17 @@
 use std::time::Duration;
 
 use crate::remote::envelope::{HEAD_LENGTH, head, is_blank, placeholder};
+use crate::remote::records;
 use crate::remote::stores::built_in::PLACEHOLDER_KEEP;
-use crate::remote::transport::{Op, Reply};
+use crate::remote::transport::{Claim, Found, Incarnation, Op, Reply};
 
 /// The server reads a longer TTL as a Unix time.
 const MAX_TTL: u32 = 30 * 24 * 60 * 60;
 const NOBODY: u128 = 0;
+/// memcached has no snapshots and no replicas, so it never goes back to older data.
+const INCARNATION: Option<Incarnation> = Some(0);
+/// Extending a record's life takes a write, so it is done only when that gains this much.
+const LEAST_EXTENSION: u32 = 30 * 60;
 
 /// Whole seconds that last at least `duration`: the server's clock may tick at once.
 fn seconds(duration: Duration) -> u32 {
@@ -55,17 +60,13 @@ impl StoredItem {
         [Self::MAGIC, &owner, &lease_end, &self.value].concat()
     }
 
-    fn leased(self, owner: u128, lease: Duration) -> Self {
-        let ttl = self.ttl.max(seconds(lease));
-        Self { owner, ttl_at_lease_end: ttl - seconds(lease), ttl, value: self.value }
+    fn lease_to(&mut self, owner: u128, seconds: u32) {
+        self.ttl = self.ttl.max(seconds);
+        (self.owner, self.ttl_at_lease_end) = (owner, self.ttl - seconds);
     }
 
     fn unleased(value: Vec<u8>, ttl: u32) -> Self {
         Self { value, ttl, ..Self::default() }
-    }
-
-    pub fn written(value: &[u8], keep: Duration) -> Self {
-        Self::unleased(value.to_vec(), seconds(keep))
     }
 
     /// Whether there is nothing to store.
@@ -73,54 +74,94 @@ impl StoredItem {
         self.owner == NOBODY && self.value.is_empty()
     }
 
-    /// The reply to `op`, and the item that must replace this one for the reply to hold.
-    pub fn apply(mut self, op: &Op) -> (Reply, Option<Self>) {
-        let is_free_for = |owner| [NOBODY, owner].contains(&self.owner);
-        let done = |item| (Reply::Done(true), Some(item));
+    fn found(&self) -> Reply {
+        let bytes = (!self.value.is_empty()).then(|| self.value.clone());
+        Reply::Value(Found { bytes, incarnation: INCARNATION })
+    }
+
+    fn is_free_for(&self, owner: u128) -> bool {
+        [NOBODY, owner].contains(&self.owner)
+    }
+
+    /// Carries out `op`. Gives the reply, and whether the item must be stored for it to hold.
+    pub fn apply(&mut self, op: &Op) -> (Reply, bool) {
+        let written = |value, keep| Self::unleased(value, seconds(keep));
         match *op {
-            Op::Get => (Reply::Value(Some(self.value).filter(|value| !value.is_empty())), None),
-            Op::Claim { ref seen, .. }
-                if !(self.value.is_empty()
-                    || is_blank(&self.value)
-                    || head(&self.value) == seen) =>
-            {
-                (Reply::Value(Some(self.value)), None)
+            Op::Get => return (self.found(), false),
+            Op::Claim(ref claim) => return self.claim(claim),
+            Op::Seize { owner, lease } => {
+                self.lease_to(owner, seconds(lease));
+                return (Reply::of_claim(true, INCARNATION), true);
             }
-            Op::Claim { owner, lease, .. } if is_free_for(owner) => {
-                if self.value.is_empty() || is_blank(&self.value) && self.value.len() != HEAD_LENGTH
-                {
-                    self.value = placeholder(owner);
+            Op::Ensure { kind, keep, extends } => {
+                let is_missing = self.value.is_empty();
+                let is_due = is_missing || extends && self.ttl + LEAST_EXTENSION < seconds(keep);
+                if is_due {
+                    *self =
+                        written(if is_missing { kind.fresh() } else { self.value.clone() }, keep);
                 }
-                self.ttl = self.ttl.max(seconds(PLACEHOLDER_KEEP));
-                let witness = head(&self.value).to_vec();
-                (Reply::Won { witness }, Some(self.leased(owner, lease)))
+                return (self.found(), is_due);
             }
-            Op::Acquire { owner, lease } if is_free_for(owner) => done(self.leased(owner, lease)),
-            Op::Renew { owner, lease } if self.owner == owner => done(self.leased(owner, lease)),
+            Op::Acquire { owner, lease } if self.is_free_for(owner) => {
+                self.lease_to(owner, seconds(lease));
+            }
+            Op::Renew { owner, lease } if self.owner == owner => {
+                self.lease_to(owner, seconds(lease));
+            }
             Op::Release { owner } if self.owner == owner => {
-                let value = if self.value == placeholder(owner) { Vec::new() } else { self.value };
-                done(Self::unleased(value, self.ttl))
+                (self.owner, self.ttl_at_lease_end) = (NOBODY, 0);
+                if self.value == placeholder(owner) {
+                    self.value.clear();
+                }
             }
-            Op::Publish { owner, ref value, keep, .. } if self.owner == owner => {
-                done(Self::written(value, keep))
+            Op::Publish { owner, ref value, keep, .. }
+            | Op::Write { owner, ref value, keep, .. }
+                if self.owner == owner =>
+            {
+                *self = written(value.clone(), keep);
             }
             Op::Publish { ref value, keep, ref witness, .. }
                 if !witness.is_empty() && head(&self.value) == witness =>
             {
-                (Reply::Late, Some(Self::written(value, keep)))
+                // Whoever has the lease now began later, and keeps it.
+                let (holder, left) = (self.owner, self.ttl.saturating_sub(self.ttl_at_lease_end));
+                *self = written(value.clone(), keep);
+                if holder != NOBODY {
+                    self.lease_to(holder, left);
+                }
+                return (Reply::Late, true);
             }
             // Sent twice.
-            Op::Publish { ref value, .. } => (Reply::Done(self.value == *value), None),
-            Op::Invalidate { .. } => done(Self::default()),
-            Op::Write { ref value, keep, .. } => done(Self::written(value, keep)),
-            Op::Raise { ref mark, .. } if *self.value >= *mark.as_bytes() => {
-                (Reply::Done(true), None)
+            Op::Publish { ref value, .. } | Op::Write { ref value, .. } => {
+                return (Reply::Done(self.value == *value), false);
             }
-            Op::Raise { ref mark, .. } => done(Self::written(mark.as_bytes(), Duration::MAX)),
-            Op::Claim { .. } | Op::Acquire { .. } | Op::Renew { .. } | Op::Release { .. } => {
-                (Reply::Done(false), None)
+            Op::Invalidate { .. } => *self = Self::default(),
+            Op::Advance { keep } => *self = written(records::next_generation(&self.value), keep),
+            Op::Log { tag, keep } if !self.value.is_empty() => {
+                *self = written(records::appended(&self.value, tag), keep);
+            }
+            Op::Log { .. } | Op::Announce { .. } => return (Reply::Done(true), false),
+            Op::Acquire { .. } | Op::Renew { .. } | Op::Release { .. } => {
+                return (Reply::Done(false), false);
             }
         }
+        (Reply::Done(true), true)
+    }
+
+    fn claim(&mut self, &Claim { owner, lease, ref seen, oust }: &Claim) -> (Reply, bool) {
+        let has_value = !self.value.is_empty() && !is_blank(&self.value);
+        if has_value && head(&self.value) != seen {
+            return (self.found(), false);
+        }
+        if !self.is_free_for(owner) && oust != Some(self.owner) {
+            return (Reply::Busy { holder: Some(self.owner) }, false);
+        }
+        if !has_value && self.value.len() != HEAD_LENGTH {
+            self.value = placeholder(owner);
+        }
+        self.ttl = self.ttl.max(seconds(PLACEHOLDER_KEEP));
+        self.lease_to(owner, seconds(lease));
+        (Reply::Won { witness: head(&self.value).to_vec(), incarnation: INCARNATION }, true)
     }
 }
 
@@ -132,7 +173,8 @@ mod tests {
 
     #[test]
     fn the_stored_form_does_not_change() {
-        let item = StoredItem::unleased(b"old".to_vec(), 100).leased(0x107, Duration::from_secs(5));
+        let mut item = StoredItem::unleased(b"old".to_vec(), 100);
+        item.apply(&Op::Acquire { owner: 0x107, lease: Duration::from_secs(5) });
         assert_eq!(item.to_bytes(), STORED);
         assert_eq!(StoredItem::parse(STORED, 100), Some(item));
     }

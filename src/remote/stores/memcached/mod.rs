@@ -4,6 +4,7 @@ mod connection;
 mod item;
 mod placement;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use memcache::exp::{
@@ -60,85 +61,99 @@ impl Driver for Memcached {
         watch: &Watch,
     ) -> Result<Vec<RequestResult>, Error> {
         let connections = &self.servers[server].1;
-        let mut outcomes = vec![Err(Error::refused("the item kept changing")); batch.len()];
-        let (mut open, mut conflicts): (Vec<_>, _) = ((0..batch.len()).collect(), 0);
-        while !open.is_empty() && conflicts < MAX_CONFLICTS {
+        let mut outcomes = vec![Ok(Reply::Done(true)); batch.len()];
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        for (index, Request { name, op, .. }) in batch.iter().enumerate() {
+            // memcached carries no notices.
+            if !matches!(op, Op::Announce { .. }) {
+                by_name.entry(&**name).or_default().push((index, op));
+            }
+        }
+        let mut open: Vec<_> = by_name.into_iter().map(|(name, ops)| Edit { name, ops }).collect();
+        for _ in 0..MAX_CONFLICTS {
             let mut reads = Vec::new();
-            open.retain(|&index| match read_command(batch[index]) {
-                Ok(read) => {
-                    reads.extend(read);
-                    true
-                }
-                Err(error) => {
-                    outcomes[index] = Err(error);
-                    false
-                }
+            open.retain(|edit| {
+                let read = edit.read().inspect_err(|error| edit.fail(&mut outcomes, error));
+                read.map(|read| reads.extend(read)).is_ok()
             });
             let mut found = connections.pipeline(&reads, watch)?.into_iter();
 
-            let (mut writes, mut awaited) = (Vec::new(), Vec::new());
-            for &index in &open {
-                let request = batch[index];
-                let found = needs_read(request).then(|| found.next()).flatten().transpose();
-                match found.and_then(|found| decide(request, found)) {
-                    Ok((reply, Some(write))) => {
-                        writes.push(write);
-                        awaited.push((index, reply));
-                    }
-                    settled => outcomes[index] = settled.map(|(reply, _)| reply),
-                }
-            }
-            let tried = std::mem::take(&mut open).len();
-            for ((index, reply), written) in
-                awaited.into_iter().zip(connections.pipeline(&writes, watch)?)
-            {
-                match written {
-                    Ok(written) if !written.ok() && needs_read(batch[index]) => open.push(index),
-                    written => outcomes[index] = written.map(|_| reply),
-                }
-            }
-            // Requests of one batch may conflict with each other, and then get through in turn.
-            conflicts += usize::from(open.len() == tried);
+            let mut writes = Vec::new();
+            open.retain(|edit| {
+                let found = edit.needs_read().then(|| found.next()).flatten().transpose();
+                let write = found.and_then(|found| edit.decide(found, &mut outcomes));
+                let write = write.inspect_err(|error| edit.fail(&mut outcomes, error));
+                write.ok().flatten().map(|write| writes.push(write)).is_some()
+            });
+            let mut written = connections.pipeline(&writes, watch)?.into_iter();
+            open.retain(|edit| {
+                let written = written.next().expect("each write has an answer");
+                let written = written.inspect_err(|error| edit.fail(&mut outcomes, error));
+                written.is_ok_and(|written| !written.ok() && edit.needs_read())
+            });
         }
+        let conflict = Error::refused("the item kept changing").passing();
+        open.iter().for_each(|edit| edit.fail(&mut outcomes, &conflict));
         Ok(outcomes)
     }
 }
 
-fn needs_read(request: &Request) -> bool {
-    !matches!(request.op, Op::Invalidate { .. } | Op::Write { .. })
+/// A batch's requests about one item, each with its index. They share one read and one write, so
+/// that they do not conflict with each other.
+struct Edit<'a> {
+    name: &'a str,
+    ops: Vec<(usize, &'a Op)>,
 }
 
-fn read_command(request: &Request) -> Result<Option<MetaCommand>, Error> {
-    let mut options = GetOptions::default();
-    (options.return_cas, options.return_ttl) = (true, true);
-    let read = || exp::build_get(&*request.name, &options).map_err(Error::refused);
-    needs_read(request).then(read).transpose()
-}
-
-/// The reply, and the write that must succeed first. It is conditional on what was `found`.
-fn decide(
-    request: &Request,
-    found: Option<MetaCommandResult>,
-) -> Result<(Reply, Option<MetaCommand>), Error> {
-    let cas = found.as_ref().and_then(|found| found.cas);
-    if cas == Some(0) {
-        return Err(Error::refused("memcached runs with CAS disabled (-C), which leases need"));
+impl Edit<'_> {
+    fn needs_read(&self) -> bool {
+        !self.ops.iter().all(|(_, op)| matches!(op, Op::Invalidate { .. }))
     }
-    let must_be_new = found.is_some() && cas.is_none();
-    let parse = |found: MetaCommandResult| {
-        StoredItem::parse(&found.value?, u32::try_from(found.ttl?).ok()?)
-    };
-    let (reply, next) = found.and_then(parse).unwrap_or_default().apply(&request.op);
-    let write = |item: StoredItem| -> exp::Result<MetaCommand> {
-        if item.is_empty() {
+
+    fn read(&self) -> Result<Option<MetaCommand>, Error> {
+        let mut options = GetOptions::default();
+        (options.return_cas, options.return_ttl) = (true, true);
+        let read = || exp::build_get(self.name, &options).map_err(Error::refused);
+        self.needs_read().then(read).transpose()
+    }
+
+    fn fail(&self, outcomes: &mut [RequestResult], error: &Error) {
+        self.ops.iter().for_each(|&(index, _)| outcomes[index] = Err(error.clone()));
+    }
+
+    /// Fills in the replies, and gives the write that must succeed for them to hold. It is
+    /// conditional on what was `found`.
+    fn decide(
+        &self,
+        found: Option<MetaCommandResult>,
+        outcomes: &mut [RequestResult],
+    ) -> Result<Option<MetaCommand>, Error> {
+        let cas = found.as_ref().and_then(|found| found.cas);
+        if cas == Some(0) {
+            return Err(Error::refused("memcached runs with CAS disabled (-C), which leases need"));
+        }
+        let is_missing = found.is_some() && cas.is_none();
+        let parse = |found: MetaCommandResult| {
+            StoredItem::parse(&found.value?, u32::try_from(found.ttl?).ok()?)
+        };
+        let (mut item, mut is_changed) = (found.and_then(parse).unwrap_or_default(), false);
+        for &(index, op) in &self.ops {
+            let (reply, changes) = item.apply(op);
+            (outcomes[index], is_changed) = (Ok(reply), is_changed || changes);
+        }
+        if !is_changed || is_missing && item.is_empty() {
+            return Ok(None);
+        }
+        let write = if item.is_empty() {
             let mut options = DeleteOptions::default();
             options.compare_cas = cas;
-            return exp::build_delete(&*request.name, &options);
-        }
-        let mut options = SetOptions::default();
-        (options.ttl, options.compare_cas) = (Some(item.ttl), cas);
-        options.mode = if must_be_new { SetMode::Add } else { SetMode::Set };
-        exp::build_set(&*request.name, item.to_bytes(), &options)
-    };
-    Ok((reply, next.map(write).transpose().map_err(Error::refused)?))
+            exp::build_delete(self.name, &options)
+        } else {
+            let mut options = SetOptions::default();
+            (options.ttl, options.compare_cas) = (Some(item.ttl), cas);
+            options.mode = if is_missing { SetMode::Add } else { SetMode::Set };
+            exp::build_set(self.name, item.to_bytes(), &options)
+        };
+        write.map(Some).map_err(Error::refused)
+    }
 }

@@ -3,7 +3,8 @@
 //! The `redis` crate's blocking cluster client fails a whole pipeline when one node is down, and
 //! waits for that node. Routing here lets each node have its own queue and its own breaker.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,9 @@ use crate::remote::background::{Throttle, spawn};
 use crate::remote::transport::{MAX_MOVES, Reply, Request, RequestResult, Watch};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The nodes that have slots.
+pub(super) type Primaries = BTreeSet<usize>;
 
 pub(super) struct Cluster {
     nodes: Arc<Nodes>,
@@ -37,10 +41,10 @@ impl Cluster {
         self.owners.read().get(&Slot::for_key(name)).copied()
     }
 
-    /// Reads the slots from the first node that answers.
-    pub fn refresh(&self, watch: &Watch) -> Result<(), Error> {
+    /// Reads the slots from the first node that answers, and gives the primaries.
+    pub fn refresh(&self, watch: &Watch) -> Result<Primaries, Error> {
         let (nodes, first) = (self.nodes.all(), *self.informant.lock());
-        let mut result = Ok(());
+        let mut result = Ok(Primaries::new());
         for index in (first..first + nodes.len()).map(|turn| turn % nodes.len()) {
             *self.informant.lock() = index;
             result = self.ask(&nodes[index], watch);
@@ -61,14 +65,43 @@ impl Cluster {
         }
     }
 
-    fn ask(&self, node: &RedisNode, watch: &Watch) -> Result<(), Error> {
-        let slots = node.query(redis::cmd("CLUSTER").arg("SLOTS"), watch)?;
-        self.learn(node, slots).map_err(convert)
+    /// As `node` sees it. One that has been taken out of the Cluster gives an error.
+    pub fn primaries_by(&self, node: &RedisNode) -> Result<Primaries, Error> {
+        Ok(self.slots(node, &Watch::default())?.into_iter().map(|(_, owner)| owner).collect())
     }
 
-    fn learn(&self, informant: &RedisNode, slots: Value) -> RedisResult<()> {
-        let mut owners = HashMap::new();
-        for range in redis::from_redis_value::<Vec<Vec<Value>>>(slots)? {
+    fn ask(&self, node: &RedisNode, watch: &Watch) -> Result<Primaries, Error> {
+        let (mut owners, mut primaries) = (HashMap::new(), Primaries::new());
+        for (slots, owner) in self.slots(node, watch)? {
+            owners.extend(slots.filter_map(Slot::new).map(|slot| (slot, owner)));
+            primaries.insert(owner);
+        }
+        for (index, node) in self.nodes.all().iter().enumerate() {
+            node.set_in_use(primaries.contains(&index));
+        }
+        *self.owners.write() = owners;
+        Ok(primaries)
+    }
+
+    fn slots(
+        &self,
+        node: &RedisNode,
+        watch: &Watch,
+    ) -> Result<Vec<(RangeInclusive<u16>, usize)>, Error> {
+        let answer = node.query(redis::cmd("CLUSTER").arg("SLOTS"), watch)?;
+        let slots = self.parse(node, answer).map_err(convert)?;
+        (!slots.is_empty())
+            .then_some(slots)
+            .ok_or_else(|| Error::unavailable("no slots are assigned"))
+    }
+
+    fn parse(
+        &self,
+        informant: &RedisNode,
+        answer: Value,
+    ) -> RedisResult<Vec<(RangeInclusive<u16>, usize)>> {
+        let mut owners = Vec::new();
+        for range in redis::from_redis_value::<Vec<Vec<Value>>>(answer)? {
             let [first, last, Value::Array(primary), ..] = &range[..] else { continue };
             let [host, port, ..] = &primary[..] else { continue };
             let host: Option<String> = redis::from_redis_value_ref(host)?;
@@ -78,17 +111,9 @@ impl Cluster {
                 redis::from_redis_value_ref(port)?,
             )?;
             let slots = redis::from_redis_value_ref(first)?..=redis::from_redis_value_ref(last)?;
-            owners.extend(slots.filter_map(Slot::new).map(|slot| (slot, owner)));
+            owners.push((slots, owner));
         }
-        if owners.is_empty() {
-            return Err((redis::ErrorKind::Client, "no slots are assigned").into());
-        }
-        let primaries: HashSet<usize> = owners.values().copied().collect();
-        for (index, node) in self.nodes.all().iter().enumerate() {
-            node.set_in_use(primaries.contains(&index));
-        }
-        *self.owners.write() = owners;
-        Ok(())
+        Ok(owners)
     }
 
     /// A node that does not know its own host leaves it empty.

@@ -5,37 +5,46 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 use redis::io::tcp::TcpSettings;
-use redis::{Connection, IntoConnectionInfo, RedisError, RedisResult, Value};
+use redis::{Connection, ConnectionInfo, IntoConnectionInfo, RedisError, RedisResult, Value};
 use url::Url;
 
+use crate::remote::error::catch_panic;
+use crate::remote::fleet::Credentials;
 use crate::remote::transport::Watch;
 use crate::remote::{Error, ErrorKind};
 
-/// A read-only server may be a former primary whose name now leads elsewhere. Connections to it
-/// are replaced, but no more often than this.
-const READ_ONLY_RECONNECT: Duration = Duration::from_secs(2);
+/// A read-only server may be a former primary whose name now leads elsewhere, and a connection may
+/// outlive its token. Such connections are replaced, but no more often than this.
+const RECONNECT_INTERVAL: Duration = Duration::from_secs(2);
 
-/// The URL's own nodes first, and then those that a cluster has named. None is ever removed, so
+/// Refusals whose cause comes and goes.
+const PASSING: [&str; 8] =
+    ["OOM", "READONLY", "LOADING", "BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "NOAUTH"];
+
+/// The URL's own nodes first, and then those that a Cluster or a Sentinel has named. None is ever removed, so
 /// an index stays valid.
 pub(super) struct Nodes {
     /// The URL's part before the host, and after the port.
     url: (String, String),
     #[cfg(feature = "redis-tls")]
-    certificates: Option<redis::TlsCertificates>,
+    pub certificates: Option<redis::TlsCertificates>,
+    credentials: Option<Credentials>,
     timeout: Duration,
     all: RwLock<Vec<Arc<RedisNode>>>,
 }
 
 impl Nodes {
-    pub fn open(url: &Url, is_cluster: bool, timeout: Duration) -> Result<Self, Error> {
+    /// `parameters` are those that the URL may have, besides the ones for TLS.
+    pub fn open(
+        url: &Url,
+        parameters: &[&str],
+        timeout: Duration,
+        credentials: Option<Credentials>,
+    ) -> Result<Self, Error> {
         let tls = url.scheme().starts_with("rediss");
-        let parameters: &[&str] = match (is_cluster, tls) {
-            (false, false) => &[],
-            (true, false) => &["node"],
-            (false, true) => &["ca", "cert", "key"],
-            (true, true) => &["node", "ca", "cert", "key"],
-        };
-        let seeds = crate::remote::stores::nodes(url, 6379, parameters)?;
+        let parameters = [parameters, if tls { &["ca", "cert", "key"] } else { &[] }].concat();
+        let port = if url.scheme().ends_with("+sentinel") { 26379 } else { 6379 };
+        let seeds = crate::remote::stores::nodes(url, port, &parameters)?;
         let scheme = if tls { "rediss" } else { "redis" };
         let (user, password) = (url.username(), url.password().unwrap_or_default());
         let login =
@@ -44,6 +53,7 @@ impl Nodes {
             url: (format!("{scheme}://{login}@"), url.path().to_owned()),
             #[cfg(feature = "redis-tls")]
             certificates: tls.then(|| certificates(url)).transpose()?,
+            credentials,
             timeout,
             all: RwLock::default(),
         };
@@ -77,8 +87,8 @@ impl Nodes {
         let client =
             self.client(server.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
         let (host, timeout) = (host.to_owned(), self.timeout);
-        let idle = Mutex::new(Some(Vec::new()));
-        all.push(Arc::new(RedisNode { host, address, client, timeout, idle }));
+        let (credentials, idle) = (self.credentials.clone(), Mutex::new(Some(Vec::new())));
+        all.push(Arc::new(RedisNode { host, address, client, credentials, timeout, idle }));
         Ok(all.len() - 1)
     }
 
@@ -95,6 +105,7 @@ pub(super) struct RedisNode {
     pub host: String,
     pub address: String,
     client: redis::Client,
+    credentials: Option<Credentials>,
     timeout: Duration,
     /// Each with the time at which it was made. `None` while it keeps none.
     idle: Mutex<Option<Vec<(Connection, Instant)>>>,
@@ -149,13 +160,9 @@ impl RedisNode {
         connection.send_packed_command(packed)?;
         let receive = |_| Ok(connection.recv_response()?.extract_error());
         let answers = (0..count).map(receive).collect::<RedisResult<Vec<_>>>()?;
-        // Redis 6 wraps the error of a command in a script.
-        let is_read_only = |error: &RedisError| {
-            error.code() == Some("READONLY")
-                || error.detail().is_some_and(|it| it.contains("READONLY"))
-        };
+        let is_outworn = |error| is_read_only(error) || has_code(error, "NOAUTH");
         let mut errors = answers.iter().filter_map(|answer| answer.as_ref().err());
-        if (made.elapsed() < READ_ONLY_RECONNECT || !errors.any(is_read_only))
+        if (made.elapsed() < RECONNECT_INTERVAL || !errors.any(is_outworn))
             && let Some(idle) = &mut *self.idle.lock()
         {
             idle.push((connection, made));
@@ -169,8 +176,27 @@ impl RedisNode {
         *idle = is_in_use.then(|| idle.take().unwrap_or_default());
     }
 
+    pub fn database(&self) -> i64 {
+        self.client.get_connection_info().redis_settings().db()
+    }
+
+    /// With the credentials that hold now.
+    pub fn connection_info(&self) -> RedisResult<ConnectionInfo> {
+        let server = self.client.get_connection_info().clone();
+        let Some(Credentials(supply)) = &self.credentials else { return Ok(server) };
+        let (user, password) = catch_panic(ErrorKind::Unavailable, "their source", &**supply)
+            .map_err(|cause| (redis::ErrorKind::Client, "no credentials", cause.to_string()))?;
+        let login = server.redis_settings().clone().set_password(password);
+        Ok(server.set_redis_settings(if user.is_empty() {
+            login
+        } else {
+            login.set_username(user)
+        }))
+    }
+
     pub fn connect(&self) -> RedisResult<Connection> {
-        let connection = self.client.get_connection_with_timeout(self.timeout)?;
+        let client = redis::Client::open(self.connection_info()?)?;
+        let connection = client.get_connection_with_timeout(self.timeout)?;
         connection.set_read_timeout(Some(self.timeout))?;
         connection.set_write_timeout(Some(self.timeout))?;
         Ok(connection)
@@ -181,10 +207,21 @@ impl RedisNode {
     }
 }
 
+/// Redis 6 wraps the error of a command in a script.
+fn has_code(error: &RedisError, code: &str) -> bool {
+    error.code() == Some(code) || error.detail().is_some_and(|detail| detail.contains(code))
+}
+
+pub(super) fn is_read_only(error: &RedisError) -> bool {
+    has_code(error, "READONLY")
+}
+
 pub(super) fn convert(error: RedisError) -> Error {
-    let refused = error.code().is_some() && !error.is_cluster_error();
-    let kind = if refused { ErrorKind::Refused } else { ErrorKind::Unavailable };
-    Error::new(kind, describe(&error))
+    if error.code().is_none() || error.is_cluster_error() {
+        return Error::unavailable(describe(&error));
+    }
+    let refusal = Error::refused(describe(&error));
+    if PASSING.iter().any(|code| has_code(&error, code)) { refusal.passing() } else { refusal }
 }
 
 /// Redis echoes the arguments of a command that it does not know, and `AUTH` can be one.
