@@ -29,6 +29,7 @@ fn backend(permits: usize, watches: bool) -> Arc<Backend> {
     Backend::new(BackendSettings {
         cap: Some(permits),
         longest_queue: 1,
+        controls_congestion: true,
         lease: LeaseSetting { time: 1_000, is_fixed: true },
         cores: permits,
         watches,

@@ -28,6 +28,7 @@ type Classifier = Box<dyn Fn(&dyn Any) -> Option<ErrorMeaning> + Send + Sync>;
 pub(crate) struct LoadSettings {
     pub cap: Option<usize>,
     pub longest_queue: usize,
+    pub controls_congestion: bool,
     /// A later one overrides an earlier one for the same type.
     pub classifiers: Vec<Classifier>,
 }
@@ -91,6 +92,7 @@ impl<K, V> Core<K, V> {
         let backend = Backend::new(BackendSettings {
             cap: loads.cap.filter(|cap| *cap < usize::MAX),
             longest_queue: loads.longest_queue,
+            controls_congestion: loads.controls_congestion,
             lease: LeaseSetting { time: settings.lease, is_fixed: settings.is_lease_fixed },
             cores,
             watches: !cfg!(herdless_loom),

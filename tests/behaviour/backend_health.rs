@@ -138,6 +138,19 @@ with_either_loader! {
         drop(calls);
     }
 
+    fn hung_loads_hold_others_back_only_under_congestion_control(mode) {
+        for is_on in [true, false] {
+            let rig = mode.rig(|cache| cache.congestion_control(is_on));
+            let _hung: Vec<_> = (0..8).map(|key| rig.lead(key)).collect();
+            rig.clock.advance(DEFAULT_LEASE + NANO);
+            let _calls: Vec<_> = (10..30).map(|key| rig.call(key)).collect();
+            until("the verdict", || rig.cache.stats().backend == BackendState::Down);
+            assert_eq!(rig.cache.stats().load_limit.is_some_and(|limit| limit < 8), is_on);
+            // A takeover may add to them.
+            until("every load to begin", || is_on || rig.queries() >= 28);
+        }
+    }
+
     fn the_permits_of_lost_loads_come_back(mode) {
         let rig = mode.rig(|cache| cache.max_concurrent_loads(4).wait_timeout(secs(3600)));
         // Nobody waits for these but their own loaders' callers.

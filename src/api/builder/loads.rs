@@ -101,6 +101,16 @@ impl<K, V, S> Builder<K, V, S> {
         self
     }
 
+    /// Whether the cache runs fewer loads than the [load cap](Self::max_concurrent_loads) while the
+    /// backend is [congested](crate::BackendState::Congested) or its loads hang. Default true.
+    ///
+    /// Turn it off if some loads are meant to take long, as long polls are. The cache would take
+    /// those for a hung backend, and hold the other keys' loads back.
+    pub fn congestion_control(mut self, is_on: bool) -> Self {
+        self.plan.loads.controls_congestion = is_on;
+        self
+    }
+
     /// How many loads may wait for the [load cap](Self::max_concurrent_loads). Calls that would add
     /// another get [`Overloaded`](crate::LoadError::Overloaded). Default 65,536.
     pub fn max_queued_loads(mut self, loads: usize) -> Self {

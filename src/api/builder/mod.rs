@@ -69,7 +69,12 @@ impl<K, V> Builder<K, V> {
             removals: Removals::default(),
             cores: *CORES,
             clock: None,
-            loads: LoadSettings { cap: None, longest_queue: QUEUED_LOADS, classifiers: Vec::new() },
+            loads: LoadSettings {
+                cap: None,
+                longest_queue: QUEUED_LOADS,
+                controls_congestion: true,
+                classifiers: Vec::new(),
+            },
         };
         Self { hasher: RandomState::default(), plan }
     }

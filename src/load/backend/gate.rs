@@ -89,12 +89,17 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    pub fn new(cap: Option<usize>, longest_queue: usize, lease: LeaseSetting) -> Self {
+    pub fn new(
+        cap: Option<usize>,
+        longest_queue: usize,
+        lease: LeaseSetting,
+        controls_congestion: bool,
+    ) -> Self {
         Self {
             cap,
             longest_queue,
             lease: lease.time,
-            health: Health::new(lease),
+            health: Health::new(lease, controls_congestion),
             ledger: Ledger::default(),
             queue: Queue::default(),
             last_id: 0,

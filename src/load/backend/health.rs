@@ -73,6 +73,7 @@ pub(crate) struct LeaseSetting {
 
 pub(super) struct Health {
     lease: LeaseSetting,
+    controls_congestion: bool,
     /// Means over about the last round of loads. `None` until one has been timed.
     recent: Option<Level>,
     /// The load time without congestion.
@@ -106,9 +107,10 @@ fn blend(mean: &mut f64, sample: f64, weight: f64) {
 }
 
 impl Health {
-    pub fn new(lease: LeaseSetting) -> Self {
+    pub fn new(lease: LeaseSetting, controls_congestion: bool) -> Self {
         Self {
             lease,
+            controls_congestion,
             recent: None,
             usual: 0.0,
             anchor: Level { time: 1.0, crowd: 1.0 },
@@ -255,7 +257,7 @@ impl Health {
         });
         let calm_after = SECOND.max(2 * self.load_time());
         if is_slow || self.is_stuck() || (is_holding && self.congested_at.is_some()) {
-            self.congested_at = Some(now);
+            self.congested_at = self.controls_congestion.then_some(now);
         } else if self.congested_at.is_some_and(|at| now >= at + calm_after) {
             self.congested_at = None;
         }

@@ -46,6 +46,7 @@ const RECENT_KEYS: usize = 64;
 pub(crate) struct BackendSettings {
     pub cap: Option<usize>,
     pub longest_queue: usize,
+    pub controls_congestion: bool,
     pub lease: LeaseSetting,
     pub cores: usize,
     /// False under loom, where each watched load would add fences that hide weak orderings.
@@ -151,9 +152,9 @@ fn publish<T: PartialEq>(old: T, new: T, store: impl FnOnce(T)) {
 
 impl Backend {
     pub fn new(settings: BackendSettings) -> Arc<Self> {
-        let BackendSettings { cap, longest_queue, lease, cores, watches, clock, view, on_change } =
-            settings;
-        let ((outbox, inbox), gate) = (channel(), Gate::new(cap, longest_queue, lease));
+        let BackendSettings { cap, lease, cores, watches, clock, view, on_change, .. } = settings;
+        let gate = Gate::new(cap, settings.longest_queue, lease, settings.controls_congestion);
+        let (outbox, inbox) = channel();
         let locked = Locked { gate, inbox, state: BackendState::Healthy, alarm: (0, 0) };
         let backend = Arc::new_cyclic(|this| Self {
             stripes: Stripes::new(cores),
