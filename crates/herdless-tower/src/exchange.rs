@@ -53,8 +53,9 @@ pub(crate) struct Exchange<S: Service<Request<Q>>, Q, B: Body> {
     /// `None` once the request has gone to the service.
     body: Option<Q>,
     wishes: Wishes,
-    /// The reply from this request's own call of the service.
-    own: Option<Reply<B, S::Error>>,
+    /// The reply from this request's own call of the service. It is boxed, as is the future of
+    /// `forward`, because every hit allocates and moves all that is not.
+    own: Option<Box<Reply<B, S::Error>>>,
     /// Replies before the load has ended, which then goes on in the background.
     early: Option<oneshot::Sender<Response<CacheBody<B>>>>,
 }
@@ -80,7 +81,9 @@ where
     pub async fn answer(&mut self, settings: Arc<Settings>) -> Reply<B, S::Error> {
         let (settings, wishes) = (&*settings, self.wishes);
         let key = self.body.as_ref().and_then(|body| wishes.key(&self.head, body));
-        let Some(mut key) = key else { return self.forward(settings, "fwd=bypass").await };
+        let Some(mut key) = key else {
+            return Box::pin(self.forward(settings, "fwd=bypass")).await;
+        };
         let mut options = wishes.options();
 
         for _ in 0..MOST_LOOKUPS {
@@ -125,14 +128,14 @@ where
             }
         }
         match self.own.take() {
-            Some(reply) => reply,
-            None => self.forward(settings, "fwd=miss").await,
+            Some(reply) => *reply,
+            None => Box::pin(self.forward(settings, "fwd=miss")).await,
         }
     }
 
     /// The parameters of `Cache-Status` when the old response stands in for this request's own.
     fn failed_refresh(&self) -> String {
-        match &self.own {
+        match self.own.as_deref() {
             Some(Ok(own)) => format!("fwd=stale; fwd-status={}", own.status().as_u16()),
             _ => "fwd=stale".into(),
         }
@@ -148,14 +151,16 @@ where
         let load = move |_| async move {
             let request = this.request(body);
             let result = call(&mut this.service, request).await;
-            this.own = Some(result.map(|got| with_status(got.map(CacheBody::passed), status)));
+            let reply = result.map(|got| with_status(got.map(CacheBody::passed), status));
+            this.own = Some(Box::new(reply));
             Ok::<_, ServiceFailed>(Item::new(Entry::default()).transient())
         };
         let result = settings.cache.get_or_load_with_async(&key, LoadOptions::new(), load).await;
-        self.own.take().unwrap_or_else(|| match result {
-            Err(LoadError::Timeout) => Ok(timed_out()),
-            _ => Ok(overloaded()),
-        })
+        match (self.own.take(), result) {
+            (Some(reply), _) => *reply,
+            (None, Err(LoadError::Timeout)) => Ok(timed_out()),
+            (None, _) => Ok(overloaded()),
+        }
     }
 
     async fn load(
@@ -188,7 +193,7 @@ where
         let (mut head, body) = match timeout(limit, call(&mut self.service, request)).await {
             Ok(Ok(response)) => response.into_parts(),
             Ok(Err(error)) => {
-                self.own = Some(Err(error));
+                self.own = Some(Box::new(Err(error)));
                 return if old.is_some() { Err(ServiceFailed) } else { Ok(unshared()) };
             }
             Err(_) => return Err(ServiceFailed),
@@ -282,7 +287,8 @@ where
     }
 
     fn keep_own(&mut self, head: response::Parts, body: CacheBody<B>, status: &str) {
-        self.own = Some(Ok(with_status(fit(&self.head, Response::from_parts(head, body)), status)));
+        let response = fit(&self.head, Response::from_parts(head, body));
+        self.own = Some(Box::new(Ok(with_status(response, status))));
     }
 
     fn reply_early(&mut self, response: Response<CacheBody<B>>) {

@@ -7,7 +7,7 @@ use http::header::{FORWARDED, HOST};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Uri};
 
-use crate::fields::{members, only};
+use crate::fields::members;
 
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -34,10 +34,9 @@ impl<'a> Target<'a> {
     /// `None` if the request names several hosts, since the service may believe any of them.
     pub fn of_request(head: &'a Parts) -> Option<Self> {
         let target = Self::of_url(whole_uri(head));
-        if !head.headers.contains_key(HOST) {
-            return Some(target);
-        }
-        let host = only(&head.headers, HOST)?.to_str().ok()?;
+        let mut lines = head.headers.get_all(HOST).into_iter();
+        let Some(host) = lines.next() else { return Some(target) };
+        let host = host.to_str().ok().filter(|_| lines.next().is_none())?;
         (target.host.is_empty() || target.host == host).then_some(Self { host, ..target })
     }
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use http::header::{self, CONTENT_LENGTH, DATE, ETAG, IF_NONE_MATCH, LAST_MODIFIED};
+use http::header::{
+    self, CONTENT_LENGTH, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, RANGE,
+};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use http_body::Body;
@@ -52,6 +54,12 @@ pub(crate) fn fit<B: Body>(
     request: &Parts,
     mut response: Response<CacheBody<B>>,
 ) -> Response<CacheBody<B>> {
+    // One pass over the names costs a plain hit less than a lookup of each.
+    let is_plain =
+        |name: &HeaderName| name != IF_NONE_MATCH && name != IF_MODIFIED_SINCE && name != RANGE;
+    if request.method == Method::GET && request.headers.keys().all(is_plain) {
+        return response;
+    }
     if response.status().is_success() && client_has(&request.headers, response.headers()) {
         *response.status_mut() = StatusCode::NOT_MODIFIED;
         *response.body_mut() = CacheBody::omitted();
@@ -76,7 +84,7 @@ fn client_has(request: &HeaderMap, response: &HeaderMap) -> bool {
         return members(request, IF_NONE_MATCH)
             .any(|tag| tag == b"*" || Some(opaque(tag)) == current);
     }
-    date(request, header::IF_MODIFIED_SINCE).is_some_and(|since| {
+    date(request, IF_MODIFIED_SINCE).is_some_and(|since| {
         let modified = date(response, LAST_MODIFIED).or_else(|| date(response, DATE));
         modified.is_some_and(|modified| modified <= since)
     })
@@ -84,7 +92,7 @@ fn client_has(request: &HeaderMap, response: &HeaderMap) -> bool {
 
 /// Serves one satisfiable range. For any other `Range` the whole response is a valid answer.
 fn cut_range<B: Body>(request: &HeaderMap, response: &mut Response<CacheBody<B>>) -> Option<()> {
-    let asked = only(request, header::RANGE)?.to_str().ok()?;
+    let asked = only(request, RANGE)?.to_str().ok()?;
     if let Some(validator) = request.get(header::IF_RANGE) {
         let current = [ETAG, LAST_MODIFIED].map(|name| response.headers().get(name));
         if validator.as_bytes().starts_with(b"W/") || !current.contains(&Some(validator)) {
