@@ -2,6 +2,9 @@
 
 mod backend;
 mod executor;
+#[cfg(feature = "remote")]
+#[path = "../../fleet/memory.rs"]
+mod memory;
 mod rig;
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -36,8 +39,9 @@ macro_rules! in_modes {
         fn $name($mode: Mode) $body
         in_modes!(@tests $name $modes);
     )*};
-    (@tests $name:ident [$($test:ident: $executor:ident $kind:ident),*]) => {
+    (@tests $name:ident [$($(#[$cfg:meta])? $test:ident: $executor:ident $kind:ident),*]) => {
         mod $name {$(
+            $(#[$cfg])?
             #[test]
             fn $test() {
                 use crate::support::{Executor, Kind, Mode};
@@ -88,7 +92,9 @@ macro_rules! with_every_call {
                 owned_threads: Threads Owned, owned_tokio: Tokio Owned, owned_futures: Futures Owned,
                 bulk_threads: Threads Bulk, bulk_tokio: Tokio Bulk,
                 batch_threads: Threads Batch, batch_tokio: Tokio Batch,
-                spawned: Tokio Spawned, manual_threads: Threads Manual, manual_tokio: Tokio Manual
+                spawned: Tokio Spawned, manual_threads: Threads Manual, manual_tokio: Tokio Manual,
+                #[cfg(feature = "remote")] fleet_threads: Threads Fleet,
+                #[cfg(feature = "remote")] fleet_tokio: Tokio Fleet
             ];
             $($tests)*
         }

@@ -30,6 +30,9 @@ pub enum Kind {
     Owned,
     /// A `LoadingCache`'s `get_many`, with a batch loader.
     Batch,
+    /// `get_or_load` on a cache that is shared through a store in memory.
+    #[cfg(feature = "remote")]
+    Fleet,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +80,12 @@ impl Mode {
         } else {
             (builder.build().unwrap(), None)
         };
+        #[cfg(feature = "remote")]
+        if self.kind == Kind::Fleet {
+            let store = Arc::new(super::memory::Memory::default());
+            let fleet = herdless::remote::Fleet::builder().local_ttl(Duration::MAX);
+            fleet.with_store(store).unwrap().share(&cache, "numbers").unwrap();
+        }
         Rig { cache, clock, loading, executor: self.executor, mode: self, backend, queries }
     }
 
