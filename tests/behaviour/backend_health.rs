@@ -28,19 +28,7 @@ fn fail_many_keys(rig: &Rig) {
     }
 }
 
-with_either_loader! {
-    fn a_final_error_ends_the_old_value(mode) {
-        let rig = mode.rig(meaning(ErrorMeaning::Final));
-        rig.expire_a_value();
-        let (leader, query) = rig.lead(KEY);
-        let waiters = rig.follow(KEY, 3);
-        query.fail();
-        Rig::expect(waiters.into_iter().chain([leader]), failed());
-        rig.always(Reply::Fail);
-        (0..10).for_each(|_| assert_eq!(rig.call(KEY).join(), failed()));
-        assert_eq!((rig.queries(), rig.cache.len(), rig.cache.stats().fallbacks), (3, 0, 0));
-    }
-
+with_every_call! {
     fn a_final_error_ends_a_value_that_is_served_during_its_refresh(mode) {
         let rig = mode.rig(|cache| serving_stale(meaning(ErrorMeaning::Final)(cache)));
         rig.expire_a_value();
@@ -56,19 +44,6 @@ with_either_loader! {
         fail_many_keys(&rig);
         (0..10).for_each(|_| assert_eq!(rig.call(500).join(), failed()));
         assert_eq!((rig.queries(), rig.cache.stats().backend), (20, BackendState::Healthy));
-    }
-
-    fn an_error_can_name_its_own_pause(mode) {
-        let pause = ErrorMeaning::RetryAfter(secs(30));
-        let rig = mode.rig(|cache| meaning(pause)(cache).backoff(secs(0), secs(0)));
-        rig.always(Reply::Fail);
-        (0..3).for_each(|key| assert_eq!(rig.call(key).join(), failed()));
-        rig.always(Reply::Value(2));
-        rig.clock.advance(secs(30) - NANO);
-        // Not even a backend that has recovered ends it.
-        assert_eq!((rig.call(KEY).join(), rig.call(0).join()), (Ok(2), failed()));
-        rig.clock.advance(NANO);
-        assert_eq!((rig.call(0).join(), rig.queries()), (Ok(2), 5));
     }
 
     fn an_old_value_says_whether_it_stands_in_for_an_error(mode) {
@@ -88,6 +63,41 @@ with_either_loader! {
         assert_eq!(rig.queries(), 2);
     }
 
+    fn keys_that_have_never_loaded_do_not_count_against_the_backend(mode) {
+        let rig = mode.rig(keeping_old_values);
+        rig.expire_a_value();
+        fail_many_keys(&rig);
+        rig.always(Reply::Value(2));
+        assert_eq!((rig.cache.stats().backend, rig.call(KEY).join()), (BackendState::Healthy, Ok(2)));
+    }
+}
+
+with_every_loader! {
+    fn a_final_error_ends_the_old_value(mode) {
+        let rig = mode.rig(meaning(ErrorMeaning::Final));
+        rig.expire_a_value();
+        let (leader, query) = rig.lead(KEY);
+        let waiters = rig.follow(KEY, 3);
+        query.fail();
+        Rig::expect(waiters.into_iter().chain([leader]), failed());
+        rig.always(Reply::Fail);
+        (0..10).for_each(|_| assert_eq!(rig.call(KEY).join(), failed()));
+        assert_eq!((rig.queries(), rig.cache.len(), rig.cache.stats().fallbacks), (3, 0, 0));
+    }
+
+    fn an_error_can_name_its_own_pause(mode) {
+        let pause = ErrorMeaning::RetryAfter(secs(30));
+        let rig = mode.rig(|cache| meaning(pause)(cache).backoff(secs(0), secs(0)));
+        rig.always(Reply::Fail);
+        (0..3).for_each(|key| assert_eq!(rig.call(key).join(), failed()));
+        rig.always(Reply::Value(2));
+        rig.clock.advance(secs(30) - NANO);
+        // Not even a backend that has recovered ends it.
+        assert_eq!((rig.call(KEY).join(), rig.call(0).join()), (Ok(2), failed()));
+        rig.clock.advance(NANO);
+        assert_eq!((rig.call(0).join(), rig.queries()), (Ok(2), 5));
+    }
+
     fn old_values_are_served_without_a_load_until_a_probe_succeeds(mode) {
         let rig = mode.rig(keeping_old_values);
         expire_values(&rig);
@@ -105,14 +115,6 @@ with_either_loader! {
         until("the probe", || rig.cache.get(&KEY) == Some(2));
         assert_eq!(rig.cache.stats().backend, BackendState::Healthy);
         assert_eq!(rig.call(50).join(), Ok(2));
-    }
-
-    fn keys_that_have_never_loaded_do_not_count_against_the_backend(mode) {
-        let rig = mode.rig(keeping_old_values);
-        rig.expire_a_value();
-        fail_many_keys(&rig);
-        rig.always(Reply::Value(2));
-        assert_eq!((rig.cache.stats().backend, rig.call(KEY).join()), (BackendState::Healthy, Ok(2)));
     }
 
     fn the_end_of_an_outage_ends_the_backoffs_that_it_caused(mode) {
@@ -151,25 +153,6 @@ with_either_loader! {
         }
     }
 
-    fn the_permits_of_lost_loads_come_back(mode) {
-        let rig = mode.rig(|cache| cache.max_concurrent_loads(4).wait_timeout(secs(3600)));
-        // Nobody waits for these but their own loaders' callers.
-        let _lost: Vec<_> = (0..4).map(|key| match mode.owns_loader {
-            true => (rig.loading().refresh(&key), None, rig.query()),
-            false => ((), Some(rig.call(key)), rig.query()),
-        }).collect();
-        let calls: Vec<_> = (10..14).map(|key| rig.queueing(|| rig.call(key))).collect();
-        rig.clock.advance(DEFAULT_LEASE + NANO);
-        let probe = rig.query();
-        assert_eq!((rig.queries(), rig.cache.stats().loads_queued), (5, 3));
-
-        probe.answer(1);
-        let rest: Vec<_> = (0..3).map(|_| rig.query()).collect();
-        assert_eq!(rig.cache.stats().loads_written_off, 4);
-        rest.into_iter().for_each(|query| query.answer(1));
-        Rig::expect(calls, Ok(1));
-    }
-
     fn the_cap_can_be_changed_while_loads_run(mode) {
         let rig = mode.rig(|cache| cache.max_concurrent_loads(1));
         let (first, query) = rig.lead(0);
@@ -198,6 +181,27 @@ with_either_loader! {
         query.answer(0);
         rig.query().answer(1);
         assert_eq!((second.join(), rig.most_at_once()), (Ok(1), 1));
+    }
+}
+
+with_either_loader! {
+    fn the_permits_of_lost_loads_come_back(mode) {
+        let rig = mode.rig(|cache| cache.max_concurrent_loads(4).wait_timeout(secs(3600)));
+        // Nobody waits for these but their own loaders' callers.
+        let _lost: Vec<_> = (0..4).map(|key| match mode.owns_loader {
+            true => (rig.loading().refresh(&key), None, rig.query()),
+            false => ((), Some(rig.call(key)), rig.query()),
+        }).collect();
+        let calls: Vec<_> = (10..14).map(|key| rig.queueing(|| rig.call(key))).collect();
+        rig.clock.advance(DEFAULT_LEASE + NANO);
+        let probe = rig.query();
+        assert_eq!((rig.queries(), rig.cache.stats().loads_queued), (5, 3));
+
+        probe.answer(1);
+        let rest: Vec<_> = (0..3).map(|_| rig.query()).collect();
+        assert_eq!(rig.cache.stats().loads_written_off, 4);
+        rest.into_iter().for_each(|query| query.answer(1));
+        Rig::expect(calls, Ok(1));
     }
 }
 

@@ -8,22 +8,19 @@ use herdless::{Cache, LoadError, MockClock};
 
 use crate::support::*;
 
-with_either_loader! {
-    fn five_hundred_waiters_share_one_error(mode) {
-        let rig = mode.rig(|cache| cache);
+with_every_call! {
+    fn a_window_that_ends_during_a_load_hides_no_error(mode) {
+        let rig = mode.rig(|cache| cache.ttl(TTL).stale_if_error(secs(1)));
+        rig.expire_a_value();
         let (leader, query) = rig.lead(KEY);
-        let waiters = rig.follow(KEY, 499);
+        let waiters = rig.follow(KEY, 4);
+        rig.clock.advance(secs(1));
         query.fail();
-        let Err(LoadError::Failed(error)) = leader.join() else { panic!() };
-        for waiter in waiters {
-            assert!(matches!(waiter.join(), Err(LoadError::Failed(e)) if Arc::ptr_eq(&e, &error)));
-        }
-        assert_eq!((rig.queries(), rig.cache.len()), (1, 0));
-
-        rig.always(Reply::Value(1));
-        assert_eq!(rig.call(KEY).join(), Ok(1));
+        Rig::expect(waiters.into_iter().chain([leader]), failed());
     }
+}
 
+with_every_loader! {
     fn an_outage_of_a_second_causes_few_loads(mode) {
         let rig = mode.rig(|cache| cache);
         rig.always(Reply::Fail);
@@ -78,16 +75,6 @@ with_either_loader! {
         assert_eq!(leader.join(), Ok(2));
     }
 
-    fn a_window_that_ends_during_a_load_hides_no_error(mode) {
-        let rig = mode.rig(|cache| cache.ttl(TTL).stale_if_error(secs(1)));
-        rig.expire_a_value();
-        let (leader, query) = rig.lead(KEY);
-        let waiters = rig.follow(KEY, 4);
-        rig.clock.advance(secs(1));
-        query.fail();
-        Rig::expect(waiters.into_iter().chain([leader]), failed());
-    }
-
     fn stale_if_error_hides_a_timeout_and_a_panic(mode) {
         let rig = mode.rig(|cache| cache.ttl(TTL).stale_if_error(WINDOW).wait_timeout(secs(1)));
         rig.expire_a_value();
@@ -111,6 +98,23 @@ with_either_loader! {
         } else {
             assert!(leader.panics());
         }
+        rig.always(Reply::Value(1));
+        assert_eq!(rig.call(KEY).join(), Ok(1));
+    }
+}
+
+with_either_loader! {
+    fn five_hundred_waiters_share_one_error(mode) {
+        let rig = mode.rig(|cache| cache);
+        let (leader, query) = rig.lead(KEY);
+        let waiters = rig.follow(KEY, 499);
+        query.fail();
+        let Err(LoadError::Failed(error)) = leader.join() else { panic!() };
+        for waiter in waiters {
+            assert!(matches!(waiter.join(), Err(LoadError::Failed(e)) if Arc::ptr_eq(&e, &error)));
+        }
+        assert_eq!((rig.queries(), rig.cache.len()), (1, 0));
+
         rig.always(Reply::Value(1));
         assert_eq!(rig.call(KEY).join(), Ok(1));
     }

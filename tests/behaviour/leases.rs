@@ -47,7 +47,7 @@ with_every_call! {
     }
 }
 
-with_either_loader! {
+with_every_loader! {
     fn a_waiter_gives_up_after_the_wait_timeout(mode) {
         let rig = mode.rig(|cache| cache.wait_timeout(secs(2)));
         let held = lease(&rig.cache, KEY);

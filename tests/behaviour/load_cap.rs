@@ -13,25 +13,7 @@ fn one_at_a_time(builder: Builder) -> Builder {
     builder.max_concurrent_loads(1)
 }
 
-with_either_loader! {
-    fn a_cold_start_on_ten_thousand_keys_stays_under_the_cap(mode) {
-        const CALLERS: u32 = 100;
-        // A thread for each call is the slow part, and proves no more after the first thousand.
-        let keys = if mode.has_threads() { 1_000 } else { 10_000 };
-        let rig = mode.rig(|cache| cache.max_concurrent_loads(32));
-        let mut calls: Vec<_> = (0..CALLERS).map(|key| rig.call(key)).collect();
-        let mut running: VecDeque<_> = (0..32).map(|_| rig.query()).collect();
-        until("the rest to queue", || rig.cache.stats().loads_queued == 68);
-        for next in CALLERS..keys + CALLERS {
-            let query = running.pop_front().unwrap_or_else(|| rig.query());
-            let key = query.key;
-            query.answer(key);
-            calls.extend((next < keys).then(|| rig.call(next)));
-        }
-        assert!(calls.into_iter().map(Call::join).eq((0..keys).map(Ok)));
-        assert_eq!((rig.most_at_once(), rig.queries()), (32, keys as usize));
-    }
-
+with_every_loader! {
     fn loads_start_in_the_order_that_they_queued(mode) {
         let rig = mode.rig(one_at_a_time);
         let (_first, mut query) = rig.lead(0);
@@ -57,20 +39,6 @@ with_either_loader! {
         assert_eq!((rig.call(2).join(), rig.queries()), (Ok(1), 3));
     }
 
-    fn at_the_cap_a_refresh_yields_to_callers_with_nothing_to_serve(mode) {
-        let rig = mode.rig(|cache| one_at_a_time(serving_stale(cache)));
-        rig.expire_a_value();
-        let (_first, query) = rig.lead(0);
-        rig.expect_all(KEY, 8, Ok(1));
-        let needy = rig.queueing(|| rig.call(1));
-        query.answer(0);
-        let query = rig.query();
-        assert_eq!(query.key, 1);
-        query.answer(0);
-        assert_eq!(needy.join(), Ok(0));
-        rig.lead(KEY).1.answer(2);
-    }
-
     fn stale_if_error_hides_an_overload(mode) {
         let rig = mode.rig(|c| one_at_a_time(c).max_queued_loads(0).ttl(TTL).stale_if_error(WINDOW));
         rig.expire_a_value();
@@ -88,6 +56,50 @@ with_either_loader! {
         assert_eq!(call.join().unwrap().source, Source::Stale);
     }
 
+    fn a_load_written_over_while_it_queued_never_runs(mode) {
+        let rig = mode.rig(one_at_a_time);
+        let (_first, query) = rig.lead(0);
+        let (overtaken, next) = (rig.queueing(|| rig.call(1)), rig.queueing(|| rig.call(2)));
+        rig.cache.insert(1, 5);
+        query.answer(0);
+        rig.query().answer(2);
+        assert_eq!((overtaken.join(), next.join(), rig.queries()), (Ok(5), Ok(2), 2));
+    }
+}
+
+with_either_loader! {
+    fn a_cold_start_on_ten_thousand_keys_stays_under_the_cap(mode) {
+        const CALLERS: u32 = 100;
+        // A thread for each call is the slow part, and proves no more after the first thousand.
+        let keys = if mode.has_threads() { 1_000 } else { 10_000 };
+        let rig = mode.rig(|cache| cache.max_concurrent_loads(32));
+        let mut calls: Vec<_> = (0..CALLERS).map(|key| rig.call(key)).collect();
+        let mut running: VecDeque<_> = (0..32).map(|_| rig.query()).collect();
+        until("the rest to queue", || rig.cache.stats().loads_queued == 68);
+        for next in CALLERS..keys + CALLERS {
+            let query = running.pop_front().unwrap_or_else(|| rig.query());
+            let key = query.key;
+            query.answer(key);
+            calls.extend((next < keys).then(|| rig.call(next)));
+        }
+        assert!(calls.into_iter().map(Call::join).eq((0..keys).map(Ok)));
+        assert_eq!((rig.most_at_once(), rig.queries()), (32, keys as usize));
+    }
+
+    fn at_the_cap_a_refresh_yields_to_callers_with_nothing_to_serve(mode) {
+        let rig = mode.rig(|cache| one_at_a_time(serving_stale(cache)));
+        rig.expire_a_value();
+        let (_first, query) = rig.lead(0);
+        rig.expect_all(KEY, 8, Ok(1));
+        let needy = rig.queueing(|| rig.call(1));
+        query.answer(0);
+        let query = rig.query();
+        assert_eq!(query.key, 1);
+        query.answer(0);
+        assert_eq!(needy.join(), Ok(0));
+        rig.lead(KEY).1.answer(2);
+    }
+
     fn a_caller_times_out_in_the_queue_and_leaves_it(mode) {
         let rig = mode.rig(|cache| one_at_a_time(cache).wait_timeout(secs(2)));
         let (_first, query) = rig.lead(0);
@@ -99,16 +111,6 @@ with_either_loader! {
         query.answer(0);
         rig.query().answer(2);
         assert_eq!((next.join(), rig.queries()), (Ok(2), 2));
-    }
-
-    fn a_load_written_over_while_it_queued_never_runs(mode) {
-        let rig = mode.rig(one_at_a_time);
-        let (_first, query) = rig.lead(0);
-        let (overtaken, next) = (rig.queueing(|| rig.call(1)), rig.queueing(|| rig.call(2)));
-        rig.cache.insert(1, 5);
-        query.answer(0);
-        rig.query().answer(2);
-        assert_eq!((overtaken.join(), next.join(), rig.queries()), (Ok(5), Ok(2), 2));
     }
 }
 

@@ -14,7 +14,7 @@ fn told(call: Call<Result<Served<u32>, LoadError<Down>>>) -> (u32, Source, Durat
     (served.value, served.source, served.age)
 }
 
-with_either_loader! {
+with_every_loader! {
     fn a_caller_learns_its_values_source_and_age(mode) {
         let rig = mode.rig(serving_stale);
         let (leader, query) = (rig.call_with(KEY, PLAIN), rig.query());
@@ -68,22 +68,6 @@ with_either_loader! {
             Rig::expect(calls, expected);
         }
         assert_eq!((recent().join(), rig.queries()), (Ok(2), 2));
-    }
-
-    fn a_value_that_is_kept_as_previous_is_shown_to_its_loader_and_to_nobody_else(mode) {
-        for is_own in [false, true] {
-            let rig = mode.rig(|cache| if is_own { cache } else { cache.keep_as_previous(WINDOW) });
-            let item = Item::new(1).ttl(secs(0));
-            rig.cache.insert_item(KEY, if is_own { item.keep_as_previous(WINDOW) } else { item });
-            for (step, expected) in [(WINDOW - NANO, Some(1)), (secs(10), None)] {
-                rig.clock.advance(step);
-                rig.cache.maintain();
-                let (call, query) = (rig.value_with(KEY, PLAIN), rig.query());
-                assert_eq!(query.previous.as_ref().map(|old| *old.value()), expected);
-                query.fail();
-                assert_eq!((call.join(), rig.cache.get(&KEY)), (failed(), None));
-            }
-        }
     }
 
     fn a_calls_own_timeout_may_be_shorter_or_longer_than_the_caches(mode) {
@@ -173,6 +157,24 @@ with_either_loader! {
             assert_eq!(told(rig.call_with(key, PLAIN.reload().fresh_only())).0, 2);
         }
         assert!(!older.publish(1));
+    }
+}
+
+with_either_loader! {
+    fn a_value_that_is_kept_as_previous_is_shown_to_its_loader_and_to_nobody_else(mode) {
+        for is_own in [false, true] {
+            let rig = mode.rig(|cache| if is_own { cache } else { cache.keep_as_previous(WINDOW) });
+            let item = Item::new(1).ttl(secs(0));
+            rig.cache.insert_item(KEY, if is_own { item.keep_as_previous(WINDOW) } else { item });
+            for (step, expected) in [(WINDOW - NANO, Some(1)), (secs(10), None)] {
+                rig.clock.advance(step);
+                rig.cache.maintain();
+                let (call, query) = (rig.value_with(KEY, PLAIN), rig.query());
+                assert_eq!(query.previous.as_ref().map(|old| *old.value()), expected);
+                query.fail();
+                assert_eq!((call.join(), rig.cache.get(&KEY)), (failed(), None));
+            }
+        }
     }
 }
 

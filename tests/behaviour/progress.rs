@@ -153,7 +153,7 @@ fn reads_run_no_destructor_and_no_listener() {
     assert!(ran.get());
 }
 
-with_either_loader! {
+with_every_call! {
     fn loaders_and_waiters_do_not_hold_back_the_freeing_of_memory(mode) {
         let rig = mode.rig(|cache| cache);
         let (_loading, _waiting) = (rig.lead(KEY), rig.follow(KEY, 2));

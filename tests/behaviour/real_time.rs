@@ -31,7 +31,7 @@ fn expired_values_are_dropped_with_no_call_at_all() {
     assert!(cache.is_empty());
 }
 
-with_either_loader! {
+with_every_loader! {
     fn a_parked_caller_wakes_for_its_deadline(mode) {
         let rig = mode.rig(|cache| cache.clock(Clock::coarse()).lease(secs(3600)));
         let (_hung, start) = (lease(&rig.cache, KEY), Instant::now());

@@ -4,7 +4,7 @@ use herdless::{Cache, Claim, Item, LoadError, LoadOptions, MockClock, Source};
 
 use crate::support::*;
 
-with_either_loader! {
+with_every_call! {
     fn one_caller_reloads_a_stale_key_and_nobody_else_waits(mode) {
         let rig = mode.rig(serving_stale);
         rig.expire_a_value();
@@ -35,6 +35,21 @@ with_either_loader! {
         assert_eq!(rig.cache.get(&KEY), Some(2));
     }
 
+    fn a_key_marked_stale_is_served_while_one_caller_reloads(mode) {
+        let rig = mode.rig(|cache| cache);
+        assert!(!rig.cache.mark_stale(&KEY));
+        rig.cache.insert(KEY, 1);
+        assert!(rig.cache.mark_stale(&KEY));
+        assert_eq!(rig.cache.get(&KEY), None);
+        let (_leader, query) = rig.lead(KEY);
+        rig.expect_all(KEY, 8, Ok(1));
+        query.answer(2);
+        rig.settle();
+        assert_eq!((rig.cache.get(&KEY), rig.queries()), (Some(2), 1));
+    }
+}
+
+with_either_loader! {
     fn a_hung_refresh_does_not_extend_the_window(mode) {
         let rig = mode.rig(|cache| serving_stale(cache).lease(secs(3600)));
         rig.expire_a_value();
@@ -86,19 +101,6 @@ with_either_loader! {
         assert_eq!(rig.call(KEY).join(), Ok(1));
         rig.clock.advance(secs(1));
         assert_eq!(rig.call(KEY).join(), failed());
-    }
-
-    fn a_key_marked_stale_is_served_while_one_caller_reloads(mode) {
-        let rig = mode.rig(|cache| cache);
-        assert!(!rig.cache.mark_stale(&KEY));
-        rig.cache.insert(KEY, 1);
-        assert!(rig.cache.mark_stale(&KEY));
-        assert_eq!(rig.cache.get(&KEY), None);
-        let (_leader, query) = rig.lead(KEY);
-        rig.expect_all(KEY, 8, Ok(1));
-        query.answer(2);
-        rig.settle();
-        assert_eq!((rig.cache.get(&KEY), rig.queries()), (Some(2), 1));
     }
 }
 

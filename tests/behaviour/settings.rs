@@ -85,7 +85,7 @@ fn a_ttl_of_zero_is_never_fresh_but_has_its_window() {
     }
 }
 
-with_either_loader! {
+with_every_loader! {
     fn the_longest_waits_work_on_a_real_clock(mode) {
         let forever = Duration::MAX;
         let rig = mode.rig(|cache| {
@@ -100,7 +100,9 @@ with_either_loader! {
         Rig::expect(plain, Ok(1));
         assert_eq!((leader.join().unwrap().value, follower.join().unwrap().value), (1, 1));
     }
+}
 
+with_either_loader! {
     fn a_wait_timeout_of_zero_never_waits_but_still_loads(mode) {
         let rig = mode.rig(|cache| cache.wait_timeout(Duration::ZERO));
         let (_leader, query) = rig.lead(KEY);

@@ -8,6 +8,20 @@ fn reads(stats: Stats) -> (u64, u64, u64) {
     (stats.hits, stats.stale_hits, stats.misses)
 }
 
+with_every_loader! {
+    fn a_call_that_waits_twice_counts_once(mode) {
+        let rig = mode.rig(|cache| cache.count_hits(true));
+        let held = lease(&rig.cache, KEY);
+        let waiters = rig.follow(KEY, 5);
+        drop(held);
+        rig.query().answer(1);
+        Rig::expect(waiters, Ok(1));
+        let stats = rig.cache.stats();
+        assert_eq!((reads(stats), stats.coalesced), ((0, 0, 6), 5));
+        assert_eq!((stats.loads, stats.loads_in_flight, stats.load_failures), (2, 0, 0));
+    }
+}
+
 with_either_loader! {
     fn each_loading_call_counts_as_one_read(mode) {
         let rig = mode.rig(|cache| serving_stale(cache).count_hits(true));
@@ -32,18 +46,6 @@ with_either_loader! {
         assert_eq!(reads(stats), if mode.owns_loader { (2, 3, 4) } else { (2, 2, 5) });
         assert_eq!((stats.loads, stats.load_time, stats.coalesced), (2, millis(42), 3));
         assert_eq!((stats.load_failures, stats.refresh_failures), (1, 1));
-    }
-
-    fn a_call_that_waits_twice_counts_once(mode) {
-        let rig = mode.rig(|cache| cache.count_hits(true));
-        let held = lease(&rig.cache, KEY);
-        let waiters = rig.follow(KEY, 5);
-        drop(held);
-        rig.query().answer(1);
-        Rig::expect(waiters, Ok(1));
-        let stats = rig.cache.stats();
-        assert_eq!((reads(stats), stats.coalesced), ((0, 0, 6), 5));
-        assert_eq!((stats.loads, stats.loads_in_flight, stats.load_failures), (2, 0, 0));
     }
 }
 

@@ -60,14 +60,16 @@ with_callers_loader! {
     }
 }
 
-with_either_loader! {
+with_every_call! {
     fn the_first_abandonment_causes_no_pause(mode) {
         let rig = mode.rig(|cache| cache);
         abandon(&rig.cache, KEY);
         rig.always(Reply::Value(1));
         rig.expect_all(KEY, 1, Ok(1));
     }
+}
 
+with_every_loader! {
     fn after_the_second_abandonment_callers_share_one_load_after_a_pause(mode) {
         let rig = mode.rig(|cache| cache);
         (0..2).for_each(|_| abandon(&rig.cache, KEY));
@@ -80,7 +82,9 @@ with_either_loader! {
         Rig::expect(calls, Ok(1));
         assert_eq!(rig.queries(), 1);
     }
+}
 
+with_either_loader! {
     fn callers_take_a_stale_value_during_the_pause(mode) {
         let rig = mode.rig(serving_stale);
         rig.expire_a_value();

@@ -124,7 +124,7 @@ with_owned_loader! {
     }
 }
 
-with_either_loader! {
+with_every_call! {
     fn an_absent_key_reaches_the_waiters_and_removes_the_old_value(mode) {
         let rig = mode.rig(|cache| cache.ttl(TTL).stale_if_error(WINDOW));
         rig.expire_a_value();

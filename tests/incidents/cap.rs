@@ -8,29 +8,7 @@ use herdless::LoadOptions;
 
 use crate::support::*;
 
-with_either_loader! {
-    fn one_keys_hung_loads_take_at_most_half_of_the_cap(mode) {
-        for (cap, share) in [(2, 1), (3, 1), (4, 2), (6, 3)] {
-            let rig = mode.rig(|cache| cache.max_concurrent_loads(cap).wait_timeout(secs(3600)));
-            let mut hung = Vec::new();
-            for takeovers in 0..share {
-                // A caller that waits would take the lease over by itself.
-                let (call, query) = (rig.call_with(KEY, briefly(mode)), rig.query());
-                rig.clock.advance(secs(1));
-                if mode.owns_loader {
-                    assert!(call.join().is_err());
-                }
-                rig.clock.advance(DEFAULT_LEASE * (1 << takeovers));
-                hung.push(query);
-            }
-            let waiting = rig.queueing(|| rig.call(KEY));
-            let _others: Vec<_> = (share..cap).map(|key| rig.lead(100 + key as u32)).collect();
-            hung.pop().unwrap().fail();
-            rig.query().answer(2);
-            assert_eq!(waiting.join(), Ok(2));
-        }
-    }
-
+with_every_loader! {
     fn a_caller_with_a_stale_value_does_not_wait_for_a_hung_refresh(mode) {
         let rig = mode.rig(|cache| serving_stale(cache).max_concurrent_loads(2));
         rig.expire_a_value();
@@ -55,6 +33,30 @@ with_either_loader! {
         rig.clock.advance(millis(100));
         rig.query().answer(20);
         assert_eq!(queued.join(), Ok(20));
+    }
+}
+
+with_either_loader! {
+    fn one_keys_hung_loads_take_at_most_half_of_the_cap(mode) {
+        for (cap, share) in [(2, 1), (3, 1), (4, 2), (6, 3)] {
+            let rig = mode.rig(|cache| cache.max_concurrent_loads(cap).wait_timeout(secs(3600)));
+            let mut hung = Vec::new();
+            for takeovers in 0..share {
+                // A caller that waits would take the lease over by itself.
+                let (call, query) = (rig.call_with(KEY, briefly(mode)), rig.query());
+                rig.clock.advance(secs(1));
+                if mode.owns_loader {
+                    assert!(call.join().is_err());
+                }
+                rig.clock.advance(DEFAULT_LEASE * (1 << takeovers));
+                hung.push(query);
+            }
+            let waiting = rig.queueing(|| rig.call(KEY));
+            let _others: Vec<_> = (share..cap).map(|key| rig.lead(100 + key as u32)).collect();
+            hung.pop().unwrap().fail();
+            rig.query().answer(2);
+            assert_eq!(waiting.join(), Ok(2));
+        }
     }
 }
 

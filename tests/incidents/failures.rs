@@ -8,7 +8,7 @@ use herdless::{Cache, LoadError, MockClock};
 
 use crate::support::*;
 
-with_either_loader! {
+with_every_loader! {
     fn a_failure_counts_though_its_load_was_superseded_by_retain_or_a_mark(mode) {
         let changes: [fn(&Numbers); 2] = [|cache| cache.retain(|_, _| true), |cache| _ = cache.mark_stale(&KEY)];
         for change in changes {

@@ -27,7 +27,32 @@ fn two_superseded(rig: &Rig, change: fn(&Numbers)) -> [(Call<Value>, Query); 2] 
     })
 }
 
-with_either_loader! {
+with_every_call! {
+    fn reloads_share_the_next_load(mode) {
+        let rig = mode.rig(|cache| cache);
+        rig.cache.insert(KEY, 0);
+        let reload = || rig.call_with(KEY, LoadOptions::new().reload());
+        let [first, second] = [(); 2].map(|()| (reload(), rig.query()));
+        let mut later = vec![rig.queueing(reload)];
+        later.extend((0..5).map(|_| rig.joining(1, reload)));
+        rig.expect_all(KEY, 3, Ok(0));
+        first.1.answer(1);
+        rig.query().answer(3);
+        later.into_iter().for_each(|call| assert_eq!(call.join().unwrap().value, 3));
+        second.1.answer(2);
+        rig.settle();
+        assert_eq!((rig.cache.get(&KEY), rig.queries(), rig.most_at_once()), (Some(3), 3, 2));
+    }
+
+    fn other_keys_do_not_wait_for_them(mode) {
+        let rig = mode.rig(|cache| cache);
+        let _running = two_superseded(&rig, CHANGES[0]);
+        rig.always(Reply::Value(1));
+        rig.expect_all(KEY + 1, 1, Ok(1));
+    }
+}
+
+with_every_loader! {
     fn later_callers_share_the_one_next_load(mode) {
         for change in &CHANGES[..6] {
             let rig = mode.rig(|cache| cache);
@@ -58,22 +83,6 @@ with_either_loader! {
         assert_eq!(rig.queries(), 2);
     }
 
-    fn reloads_share_the_next_load(mode) {
-        let rig = mode.rig(|cache| cache);
-        rig.cache.insert(KEY, 0);
-        let reload = || rig.call_with(KEY, LoadOptions::new().reload());
-        let [first, second] = [(); 2].map(|()| (reload(), rig.query()));
-        let mut later = vec![rig.queueing(reload)];
-        later.extend((0..5).map(|_| rig.joining(1, reload)));
-        rig.expect_all(KEY, 3, Ok(0));
-        first.1.answer(1);
-        rig.query().answer(3);
-        later.into_iter().for_each(|call| assert_eq!(call.join().unwrap().value, 3));
-        second.1.answer(2);
-        rig.settle();
-        assert_eq!((rig.cache.get(&KEY), rig.queries(), rig.most_at_once()), (Some(3), 3, 2));
-    }
-
     fn superseded_loaders_that_hang_hold_the_key_for_one_lease(mode) {
         let rig = mode.rig(|cache| cache);
         let _hung = two_superseded(&rig, CHANGES[0]);
@@ -82,14 +91,9 @@ with_either_loader! {
         rig.query().answer(3);
         assert_eq!(call.join(), Ok(3));
     }
+}
 
-    fn other_keys_do_not_wait_for_them(mode) {
-        let rig = mode.rig(|cache| cache);
-        let _running = two_superseded(&rig, CHANGES[0]);
-        rig.always(Reply::Value(1));
-        rig.expect_all(KEY + 1, 1, Ok(1));
-    }
-
+with_either_loader! {
     fn invalidate_keys_stops_only_the_loads_that_match(mode) {
         let rig = mode.rig(|cache| cache);
         (10..20).for_each(|key| rig.cache.insert(key, key));

@@ -12,7 +12,7 @@ fn value(call: Call<Result<herdless::Served<u32>, herdless::LoadError<Down>>>) -
     call.join().unwrap().value
 }
 
-with_either_loader! {
+with_every_call! {
     fn a_load_without_the_tag_is_shared_and_stored(mode) {
         for reply in [Reply::Value(1), tagged(1, "other")] {
             let rig = mode.rig(|cache| cache);
@@ -54,7 +54,9 @@ with_either_loader! {
         rig.settle();
         assert_eq!((rig.cache.get(&KEY), rig.cache.len()), (None, 0));
     }
+}
 
+with_every_loader! {
     fn a_load_that_begins_after_the_invalidation_is_stored(mode) {
         let rig = mode.rig(|cache| cache.max_concurrent_loads(1));
         let (_call, running) = rig.lead(1);

@@ -71,31 +71,43 @@ macro_rules! with_owned_loader {
     };
 }
 
+/// For the rules that need a loader of one key, and only this process's clock.
 macro_rules! with_either_loader {
-    ($($tests:tt)*) => {
+    (+ [$($more:tt)*] $($tests:tt)*) => {
         in_modes! {
             [
                 threads: Threads Own, tokio: Tokio Own, futures: Futures Own,
                 owned_threads: Threads Owned, owned_tokio: Tokio Owned, owned_futures: Futures Owned
+                $($more)*
             ];
             $($tests)*
         }
     };
+    ($($tests:tt)*) => { with_either_loader! { + [] $($tests)* } };
 }
 
-/// For the rules that hold however a load is run.
-macro_rules! with_every_call {
-    ($($tests:tt)*) => {
-        in_modes! {
-            [
-                threads: Threads Own, tokio: Tokio Own, futures: Futures Own,
-                owned_threads: Threads Owned, owned_tokio: Tokio Owned, owned_futures: Futures Owned,
-                bulk_threads: Threads Bulk, bulk_tokio: Tokio Bulk,
-                batch_threads: Threads Batch, batch_tokio: Tokio Batch,
-                spawned: Tokio Spawned, manual_threads: Threads Manual, manual_tokio: Tokio Manual,
+/// For the rules that hold for every load that the cache runs itself.
+macro_rules! with_every_loader {
+    (+ [$($more:tt)*] $($tests:tt)*) => {
+        with_either_loader! {
+            + [
+                , bulk_threads: Threads Bulk, bulk_tokio: Tokio Bulk,
+                batch_threads: Threads Batch, batch_tokio: Tokio Batch, spawned: Tokio Spawned,
                 #[cfg(feature = "remote")] fleet_threads: Threads Fleet,
                 #[cfg(feature = "remote")] fleet_tokio: Tokio Fleet
-            ];
+                $($more)*
+            ]
+            $($tests)*
+        }
+    };
+    ($($tests:tt)*) => { with_every_loader! { + [] $($tests)* } };
+}
+
+/// For the rules that hold however a load is run, by hand too.
+macro_rules! with_every_call {
+    ($($tests:tt)*) => {
+        with_every_loader! {
+            + [, manual_threads: Threads Manual, manual_tokio: Tokio Manual]
             $($tests)*
         }
     };
