@@ -46,7 +46,7 @@ pub fn models() -> Vec<Model> {
     models
 }
 
-/// The miss adds its placeholder under no pin, to buckets that the other thread replaces and frees.
+/// The miss adds its placeholder to buckets that the other thread replaces and frees.
 fn growing() -> Option<()> {
     let (cache, _) = fixture::warm(fixture::builder(16), 2);
     [100, 200, 300].into_iter().for_each(|key| _ = insert(&cache, key));

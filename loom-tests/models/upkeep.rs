@@ -27,6 +27,7 @@ pub fn models() -> Vec<Model> {
         Model::showing("upkeep: sweep | overwrite the expired key", [()], || sweep(KEY)).bounded(3),
         Model::showing("upkeep: sweep | admit a key", [()], || sweep(OTHER_KEY)).bounded(3),
         Model::showing("upkeep: sweep | admit a twin", [()], || sweep(KEY + 1)).bounded(3),
+        Model::showing("upkeep: sweep | a miss", [()], loaded).bounded(2),
         Model::showing("upkeep: sweep | overwrite a fresh key", [()], postponed),
         Model::showing("upkeep: sweep | shorten a TTL", [()], shortened),
         Model::showing("upkeep: sweep | drop a lease", [()], released),
@@ -75,6 +76,14 @@ fn sweep(key: u32) -> Option<()> {
     let (cache, clock) = expired();
     beside_sweep(&cache, || fixture::insert(&cache, key, NEW))?;
     assert_eq!(fixture::get(&cache, key), Some(NEW));
+    assert_eq!((cache.len(), left(&cache, &clock, TTL)), (1, 0));
+    Some(())
+}
+
+fn loaded() -> Option<()> {
+    let (cache, clock) = expired();
+    let load = || Ok::<_, ()>(Token::new(NEW));
+    beside_sweep(&cache, || assert!(cache.get_or_load(&Token::new(OTHER_KEY), load).is_ok()))?;
     assert_eq!((cache.len(), left(&cache, &clock, TTL)), (1, 0));
     Some(())
 }

@@ -8,7 +8,7 @@ use super::decide::{Licence, Wish};
 use super::{Engine, Writer};
 use crate::raw::entry::Content;
 use crate::raw::lock::LockMode;
-use crate::raw::table::Found;
+use crate::raw::table::{FirstLease, Found};
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Flight, Grant, Work};
 use crate::value::history::{Load, Mark};
@@ -63,13 +63,16 @@ impl<V> Won<V> {
 impl<K, V> Engine<K, V> {
     /// The lease of a key that a look has just found absent. `None` if it may be there by now.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn claim_absent(&self, hash: u32, key: K, id: u64, now: Nanos) -> Option<Arc<Flight<V>>> {
+    pub fn claim_absent(&self, hash: u32, key: K, id: u64, now: Nanos) -> Option<FirstLease<V>> {
         let lease_end = now + self.settings.lease_after(0);
         let grant = Grant { id, work: Work::Loader, is_queued: false, takeovers: 0, lease_end };
         self.table
             .write(
                 #[cfg_attr(not(debug_assertions), inline(always))]
-                |writer| self.add_placeholder(writer, hash, key, grant),
+                |writer| match writer.vacancy(hash, &key, LockMode::Wait) {
+                    Ok(vacancy) => Ok(vacancy.lease(key, grant)),
+                    Err(_) => Err(key),
+                },
             )
             .ok()
     }

@@ -13,7 +13,8 @@ use super::release::Release;
 use super::tags::stamp_tags;
 use super::write::WriteAttempt;
 use super::{Engine, RemovalCause, Writer};
-use crate::raw::table::{Found, QuickLookup};
+use crate::policy::Access;
+use crate::raw::table::{FirstLease, Found, QuickLookup};
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Flight, Work};
 use crate::value::history::{Finding, FindingKind, History, Load, Mark};
@@ -101,9 +102,41 @@ impl<K: Eq, V> Engine<K, V> {
 }
 
 impl<K, V> Engine<K, V> {
-    /// The usual end of a key's first load: a value with no overrides goes into its
-    /// placeholder. Returns when it is fresh. Gives it back if that will not do, for [`publish`](Self::publish).
     #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn publishes_in_place(&self) -> bool {
+        self.publishes_in_place
+    }
+
+    /// The usual end of a miss: a value with no overrides goes into a placeholder that no other
+    /// caller has seen, in a cache that `publishes_in_place`. Returns for how long it is fresh, or
+    /// gives both back if that will not do.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn publish_unseen(
+        &self,
+        hash: u32,
+        lease: FirstLease<V>,
+        value: V,
+    ) -> Result<Nanos, (FirstLease<V>, V)> {
+        let Some(plain) = &self.plain else { return Err((lease, value)) };
+        let stamp = plain.stamp(self.clock.now(), hash);
+        if !self.can_hold(&stamp) {
+            return Err((lease, value));
+        }
+        self.table.write(
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            |writer| {
+                let (access, times) = (Access::new(self.era()).0, (stamp.until, stamp.gone_at));
+                let entry = writer.fill_unseen(hash, (lease, value), access, times)?;
+                self.add_to_policy(writer, self.turn(), entry, 1);
+                Ok(())
+            },
+        )?;
+        Ok(plain.lifetime(&self.settings.expiry, stamp.until, hash).expires - stamp.born)
+    }
+
+    /// The usual end of any other first load: a value with no overrides goes into its placeholder.
+    /// Returns when it is fresh. Gives it back if that will not do, for [`publish`](Self::publish).
+    #[inline(never)]
     pub fn publish_in_place(
         &self,
         hash: u32,

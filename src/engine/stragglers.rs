@@ -47,7 +47,7 @@ impl Stragglers {
         rounds[index] = Some(Round::default());
         self.running.fetch_add(1, Ordering::Relaxed);
         drop(rounds);
-        // Pairs with the fence in `begin_reading`: either the load sees the count, or the visit
+        // Pairs with the fence in `may_be_straggler`: either the load sees the count, or the visit
         // finds the load.
         fence(Ordering::SeqCst);
         StragglerWatch { stragglers: self, index }
@@ -94,12 +94,18 @@ impl<K, V> Engine<K, V> {
     /// Must come between a load's claim and its first read of anything. Returns the tag generation.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn begin_reading(&self, hash: u32, flight: &Flight<V>) -> u64 {
-        // See `Stragglers::watch`.
-        fence(Ordering::SeqCst);
-        // Acquire: see the drop of `StragglerWatch`.
-        if self.stragglers.running.load(Ordering::Acquire) != 0 && !self.stragglers.note(hash) {
+        if self.may_be_straggler() && !self.stragglers.note(hash) {
             self.release(hash, flight, Release::Quietly);
         }
         self.tag_generation()
+    }
+
+    /// Whether an invalidation is visiting every key. Must come after the load's claim.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn may_be_straggler(&self) -> bool {
+        // See `Stragglers::watch`.
+        fence(Ordering::SeqCst);
+        // Acquire: see the drop of `StragglerWatch`.
+        self.stragglers.running.load(Ordering::Acquire) != 0
     }
 }

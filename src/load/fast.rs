@@ -9,17 +9,17 @@ use std::panic::resume_unwind;
 use super::backend::{self, Permit, Ticket};
 use super::call::Answer;
 use super::drive::Target;
+use super::fast_lease::FastLease;
 use super::host::{Core, Services};
-use super::lease::{Brought, Ending, LeaseGuard, brought};
+use super::lease::{Brought, Ending, brought};
 use super::run::{Scope, Stop};
-use super::running::{self, LoaderId};
+use super::running;
 use super::waits::bequeath;
 use crate::engine::counters::Count;
 use crate::engine::{Accept, LoadKey};
 use crate::value::error::LoadError;
 use crate::value::flight::Fault;
 use crate::value::item::{Item, Previous, StoreMode};
-use crate::value::lifetime::Overrides;
 
 /// A permit that never queued. Dropping it means that the loader's caller has left.
 struct FastPermit<'c, K, V> {
@@ -72,7 +72,7 @@ impl<K, V> Drop for FastPermit<'_, K, V> {
 pub(super) struct FastLoad<'c, K, V> {
     /// First, so that an abandoned load's successor finds its permit free.
     permit: FastPermit<'c, K, V>,
-    lease: LeaseGuard<K, V, &'c Core<K, V>>,
+    lease: FastLease<'c, K, V>,
 }
 
 impl<'c, K, V: Clone> FastLoad<'c, K, V> {
@@ -93,30 +93,18 @@ impl<'c, K, V: Clone> FastLoad<'c, K, V> {
         let (key, id) = (target.key.to_key(), running::new_id());
         let now = engine.load_clock();
         let permit = FastPermit { services, ticket: services.backend.try_enter(now)?, id, hash };
-        let lease = engine.claim_absent(hash, key, id, now);
-        let mut lease = lease.map(|flight| LeaseGuard::new(core, hash, flight, false));
-        if engine.has_overtaken_loaders(hash) {
-            lease = lease.and_then(unless_held_up);
-        }
-        let Some(mut lease) = lease else {
+        let Some(mut lease) = FastLease::begin(core, hash, key, id, now) else {
             permit.end(backend::Ending::Unused);
             return None;
         };
         engine.count_read(Count::Misses);
-        lease.begin_reading();
-        lease.begin_at(now);
         lease.span = core.tracer.span(1);
         Some(Self { permit, lease })
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn loader(&self) -> LoaderId {
-        LoaderId { cache: self.lease.host.address(), id: self.lease.flight.id }
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn scope(&self) -> Scope {
-        Scope { loader: self.loader(), span: self.lease.span.clone(), timer: None }
+        Scope { loader: self.lease.loader(), span: self.lease.span.clone(), timer: None }
     }
 
     /// Runs a blocking loader.
@@ -133,7 +121,7 @@ impl<'c, K, V: Clone> FastLoad<'c, K, V> {
     {
         // Told apart inside, where the compiler can still see what the loader returns.
         let (mut usual, mut unusual) = (None, None);
-        let ran = running::inside(self.loader(), || match self.lease.span.in_scope(load) {
+        let ran = running::inside(self.lease.loader(), || match self.lease.span.in_scope(load) {
             Ok(Item { value: Some(value), overrides, mode: StoreMode::Store, .. })
                 if overrides.is_empty() =>
             {
@@ -143,13 +131,18 @@ impl<'c, K, V: Clone> FastLoad<'c, K, V> {
         });
         let Some(value) = usual else {
             let unusual = || unusual.expect("a loader that returns leaves one of the two");
-            return self.end(key, accept, ran.map(|()| unusual()).map_err(Stop::Panic));
+            return self.end_unusual(key, accept, ran.map(|()| unusual()).map_err(Stop::Panic));
         };
-        self.permit.end(backend::Ending::Answered);
-        let key = || key.to_key();
-        Ok(self.lease.publish(key, value, Overrides::default(), StoreMode::Store).0)
+        self.publish(key, value)
     }
 
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn publish<Q: LoadKey<K> + ?Sized, E>(self, key: &Q, value: V) -> Answer<V, E> {
+        self.permit.end(backend::Ending::Answered);
+        Ok(self.lease.publish(|| key.to_key(), value))
+    }
+
+    /// Ends a load whose loader the caller has run.
     #[inline(never)]
     pub fn end<Q, E>(
         self,
@@ -161,7 +154,26 @@ impl<'c, K, V: Clone> FastLoad<'c, K, V> {
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        let Self { permit, mut lease } = self;
+        match brought {
+            Ok(Ok(Some(Item {
+                value: Some(value), overrides, mode: StoreMode::Store, ..
+            }))) if overrides.is_empty() => self.publish(key, value),
+            brought => self.end_unusual(key, accept, brought),
+        }
+    }
+
+    #[inline(never)]
+    fn end_unusual<Q, E>(
+        self,
+        key: &Q,
+        accept: Accept,
+        brought: Result<Brought<V, E>, Stop>,
+    ) -> Answer<V, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        let (permit, mut lease) = (self.permit, self.lease.into_guard());
         let (core, hash) = (lease.host, lease.hash);
         permit.end(match &brought {
             Ok(brought) => core.ending(brought.as_ref().err(), hash, false),
@@ -182,18 +194,6 @@ impl<'c, K, V: Clone> FastLoad<'c, K, V> {
             answer => answer,
         }
     }
-}
-
-/// Ends the lease if it would have to wait for the key's earlier loaders.
-#[cold]
-fn unless_held_up<K, V>(
-    mut lease: LeaseGuard<K, V, &Core<K, V>>,
-) -> Option<LeaseGuard<K, V, &Core<K, V>>> {
-    if lease.host.engine.obstacle(lease.hash, lease.host.permits_per_key()).is_none() {
-        return Some(lease);
-    }
-    lease.end(Ending::Released);
-    None
 }
 
 /// The usual miss of a blocking call with no options. Gives `load` back for any other.

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::host::{Core, Detached, Host};
+use super::host::{Core, Detached, Host, Services};
 use crate::engine::counters::Count;
 use crate::engine::{Engine, Publication, Published, Release};
 use crate::observe::LoadSpan;
@@ -115,6 +115,14 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
             timed_out: None,
             key: PhantomData,
         }
+    }
+
+    /// For a load that has begun and was counted, under another guard.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn running_since(mut self, began: Nanos, tag_generation: u64) -> Self {
+        (self.stage, self.began, self.tag_generation) =
+            (Stage::Running, Some(began), tag_generation);
+        self
     }
 
     /// Marks the lease as queued, and keeps it from running out before `deadline`.
@@ -421,14 +429,7 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
         let Some(began) = take(&mut self.began) else { return };
         self.host.engine(
             #[cfg_attr(not(debug_assertions), inline(always))]
-            |engine| {
-                let load_time = load_time(engine, began);
-                if load_time > 0 {
-                    engine.counters.add(Count::LoadMicros, load_time / 1000);
-                }
-                engine.counters.bump(Count::LoadsEnded);
-                contain_panic(|| self.host.services().meter.load_ended(load_time));
-            },
+            |engine| count_load_end(engine, self.host.services(), began),
         );
     }
 
@@ -452,6 +453,16 @@ impl<K, V, H: Host<K, V>> Drop for LeaseGuard<K, V, H> {
             self.give_up();
         }
     }
+}
+
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(super) fn count_load_end<K, V>(engine: &Engine<K, V>, services: &Services<K, V>, began: Nanos) {
+    let load_time = load_time(engine, began);
+    if load_time > 0 {
+        engine.counters.add(Count::LoadMicros, load_time / 1000);
+    }
+    engine.counters.bump(Count::LoadsEnded);
+    contain_panic(|| services.meter.load_ended(load_time));
 }
 
 /// A load within one tick counts as taking no time, and reads no exact time.

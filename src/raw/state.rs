@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | fresh | nobody has claimed or marked the value | the time until which a hit checks nothing more |
 //! | first load | a placeholder was added, and nothing has happened to it since | its flight |
+//! | unseen | the same, and no thread has read the word; [`StateWord::load`] makes it a first load's | its flight |
 //! | history | the key is loading, was marked, or remembers failures | that history |
 //! | replaced | the key lives on in another entry | that entry |
 //! | removed | the key has left the cache | nothing |
@@ -32,6 +33,8 @@ const ALIGN_SHIFT: u32 = 3;
 /// Records are aligned to this, which leaves the payload's lowest bit to tell them apart.
 pub(super) const RECORD_ALIGN: usize = 16;
 const LOADING: u64 = 1;
+/// Only a placeholder's word names a flight, so this pattern is free.
+const UNSEEN: u64 = NOT_FRESH | LOADING;
 
 /// A snapshot of a state word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +50,12 @@ impl Word {
     /// The first word of an entry that has a value and a history.
     pub(super) fn history(history: usize) -> Self {
         Self::with_address(0, history)
+    }
+
+    /// As `placeholder`, for an entry whose holder wants to know whether anyone has read the word.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn unseen(flight: usize) -> Self {
+        Self::with_address(UNSEEN, flight)
     }
 
     /// The first word of an entry that has no value.
@@ -121,10 +130,39 @@ impl StateWord {
         Self(AtomicU64::new(word.0))
     }
 
+    /// Never an unseen word.
     #[inline]
     pub fn load(&self) -> Word {
+        let word = self.peek();
+        let is_unseen =
+            word.until().is_none() && word.0 & (TERMINAL | PLACEHOLDER | LOADING) == LOADING;
+        if is_unseen { self.mark_seen(word) } else { word }
+    }
+
+    /// For a caller that wants only a fresh word, or compares with one that it knows.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn peek(&self) -> Word {
         // Acquire: pairs with `exchange`, so the value, record or successor is whole.
         Word(self.0.load(Ordering::Acquire))
+    }
+
+    #[cold]
+    fn mark_seen(&self, unseen: Word) -> Word {
+        let seen = unseen.0 | PLACEHOLDER;
+        // Acquire: as in `peek`. No word that follows an unseen one is unseen.
+        let result = self.0.compare_exchange(unseen.0, seen, Ordering::Acquire, Ordering::Acquire);
+        Word(result.map_or_else(|next| next, |_| seen))
+    }
+
+    /// As `transition_to_fresh`, from an unseen word.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn publish_unseen(&self, unseen: Word, until: Nanos) -> Result<(), Raced> {
+        // As in `exchange`. SeqCst: it also orders the deadline that follows; see `table::expiry`.
+        let (fresh, order) = (Word::fresh(until).0, Ordering::SeqCst);
+        self.0
+            .compare_exchange(unseen.0, fresh, order, Ordering::Relaxed)
+            .map(drop)
+            .map_err(|_| Raced)
     }
 
     /// Claim, take over, fail or mark: the value stays, and the key has another history.

@@ -105,11 +105,17 @@ impl<V> Flight<V> {
         let Some(flight) = Arc::get_mut(&mut spare).filter(|flight| flight.is_reusable()) else {
             return Self::allocate(grant);
         };
-        (flight.id, flight.takeovers) = (grant.id, grant.takeovers);
-        flight.lease = AtomicU64::new(encode(grant.lease_end, grant.is_queued));
-        (flight.flags, flight.work) = (AtomicU8::new(0), grant.work);
+        flight.restart(grant);
         flight.outcome.reopen();
         spare
+    }
+
+    /// Gives it other terms. Its outcome stays as it is.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn restart(&mut self, grant: Grant) {
+        (self.id, self.takeovers) = (grant.id, grant.takeovers);
+        self.lease = AtomicU64::new(encode(grant.lease_end, grant.is_queued));
+        (self.flags, self.work) = (AtomicU8::new(0), grant.work);
     }
 
     #[cold]

@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Entry, EntryRef};
+use super::{BEGAN_UNSEEN, Entry, EntryRef};
 use crate::raw::state::{StateWord, Word};
 use crate::runtime::time::Nanos;
 use crate::value::flight::Flight;
@@ -65,12 +65,12 @@ impl<'g, K, V> Live<'g, K, V> {
     /// Gives a placeholder its value, or gives the value back if the word has changed.
     ///
     /// # Safety
-    /// The caller holds the lock of the entry's shard.
+    /// The caller holds the lock of the entry's home bucket.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::raw) unsafe fn fill(self, value: V, until: Nanos) -> Result<(), V> {
-        let Entry { state, value: cell, .. } = self.entry.get();
+        let Entry { state, value: cell, info, .. } = self.entry.get();
         // The snapshot may be from before another thread filled it.
-        if !self.is_placeholder() || state.load() != self.word {
+        if !self.is_placeholder() || info & BEGAN_UNSEEN != 0 || state.load() != self.word {
             return Err(value);
         }
         // SAFETY: nobody reads a placeholder's value, and the lock keeps other fillers out.

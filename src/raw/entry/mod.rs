@@ -14,7 +14,8 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 pub(crate) use live::{Live, State};
-pub(super) use record::{Record, into_record, take_record};
+use record::UnseenCount;
+pub(super) use record::{Record, UnseenFlight, into_record, take_record};
 pub(super) use reference::ChainStep;
 pub(crate) use reference::EntryRef;
 
@@ -33,6 +34,8 @@ pub(super) const SIZES: usize = 3;
 
 pub(crate) const ID_MASK: u16 = (1 << 12) - 1;
 const SIZE_SHIFT: u32 = 12;
+/// Only the holder of its [`FirstLease`](crate::raw::table::FirstLease) may fill this placeholder.
+const BEGAN_UNSEEN: u16 = 1 << 14;
 
 #[repr(C, align(8))]
 pub(crate) struct Entry<K, V> {
@@ -40,7 +43,7 @@ pub(crate) struct Entry<K, V> {
     hash: u32,
     /// The eviction policy's notes. Relaxed: a lost update costs only accuracy.
     access: AtomicU16,
-    /// The id and the size.
+    /// The id, the size and `BEGAN_UNSEEN`.
     info: u16,
     key: K,
     /// Initialised unless the word says that this is a placeholder.
@@ -75,6 +78,8 @@ pub(crate) enum Content<'a, V> {
     Value(V, &'a Stamp),
     /// No value yet, only the load that will bring one.
     Placeholder(&'a Arc<Flight<V>>),
+    /// The same, with an unseen word.
+    Unseen(UnseenCount<V>),
 }
 
 impl<V> Content<'_, V> {
@@ -104,7 +109,7 @@ impl<K, V> Entry<K, V> {
         content: Content<'_, V>,
     ) {
         let Identity { hash, id, access } = identity;
-        let info = id & ID_MASK | (content.size() as u16) << SIZE_SHIFT;
+        let mut info = id & ID_MASK | (content.size() as u16) << SIZE_SHIFT;
         let (word, value) = match content {
             Content::Value(value, stamp) => {
                 if let Some((detail, extras)) = &stamp.tail {
@@ -112,6 +117,10 @@ impl<K, V> Entry<K, V> {
                     unsafe { Self::write_tail(cell, detail, extras.as_ref(), stamp.born) };
                 }
                 (Word::fresh(stamp.until), MaybeUninit::new(value))
+            }
+            Content::Unseen(flight) => {
+                info |= BEGAN_UNSEEN;
+                (Word::unseen(into_record(flight.0)), MaybeUninit::uninit())
             }
             Content::Placeholder(flight) => {
                 (Word::placeholder(into_record(flight.clone())), MaybeUninit::uninit())

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
 use super::{Detailed, EXTENDED, Entry, Extended, ID_MASK, Live, PLAIN};
+use crate::raw::state::Word;
 use crate::runtime::sync::Ordering;
 use crate::runtime::time::{Clock, NO_TICK, Nanos};
 use crate::value::lifetime::{Detail, Extras};
@@ -76,7 +77,7 @@ impl<'g, K, V> EntryRef<'g, K, V> {
     /// after the word, so it is never older than the entry.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fresh_at_tick(self, clock: &Clock) -> Option<&'g V> {
-        let word = self.get().state.load();
+        let word = self.get().state.peek();
         let tick = clock.horizon();
         // SAFETY: `Tick` caps every write. Knowing it spares each hit the mask in `is_fresh_at`.
         unsafe { std::hint::assert_unchecked(tick <= NO_TICK) };
@@ -128,6 +129,33 @@ impl<'g, K, V> EntryRef<'g, K, V> {
         }
     }
 
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(in crate::raw) fn has_word(self, word: Word) -> bool {
+        self.get().state.peek() == word
+    }
+
+    /// Gives a placeholder its value, or gives the value back if the word is no longer `unseen`.
+    ///
+    /// # Safety
+    /// The entry was added with that word, and the caller has its lease.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(in crate::raw) unsafe fn fill_unseen(
+        self,
+        unseen: Word,
+        value: V,
+        access: u16,
+        until: Nanos,
+    ) -> Result<(), V> {
+        let Entry { state, value: cell, .. } = self.get();
+        self.set_access(access);
+        // SAFETY: nobody reads a placeholder's value, and nobody else may fill this one. If the
+        // CAS fails, the entry is still a placeholder and never saw the value.
+        unsafe {
+            (*cell.get()).write(value);
+            state.publish_unseen(unseen, until).map_err(|_| (*cell.get()).assume_init_read())
+        }
+    }
+
     /// One step along the key's chain of entries.
     #[inline]
     pub(in crate::raw) fn step(self) -> ChainStep<'g, K, V> {
@@ -147,7 +175,7 @@ impl<'g, K, V> EntryRef<'g, K, V> {
     /// This entry, if nobody has claimed, marked, replaced or removed it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::raw) fn if_fresh(self) -> Option<Live<'g, K, V>> {
-        let word = self.get().state.load();
+        let word = self.get().state.peek();
         // SAFETY: our own word, and a fresh one is not terminal.
         word.until().map(|_| unsafe { Live::new(self, word) })
     }

@@ -13,7 +13,7 @@ use super::epoch::Epochs;
 use super::hold::Holds;
 use super::slab::{self, CellPtr, Slab};
 use super::{RemovalNotice, prefetch_to_write};
-use crate::raw::entry::{EXTENDED, Entry, EntryRef, PLAIN, SIZES};
+use crate::raw::entry::{EXTENDED, Entry, EntryRef, PLAIN, SIZES, UnseenFlight};
 use crate::runtime::sync::Mutex;
 use crate::runtime::util::contain_panic;
 use crate::value::flight::Flight;
@@ -35,6 +35,7 @@ pub(super) struct Stripe<K, V> {
     slabs: [Slab; SIZES],
     /// Load records past their grace period, which spare a miss the allocator.
     spare_flights: Vec<Arc<Flight<V>>>,
+    unseen_flights: Vec<UnseenFlight<V>>,
     /// What the last entry with a tail that was made here costs: a guess at a load's result.
     typical_cost: u64,
     /// Empty between writes.
@@ -61,6 +62,7 @@ impl<K, V> Default for Stripe<K, V> {
             pending: ATTENTION,
             slabs: Default::default(),
             spare_flights: Vec::new(),
+            unseen_flights: Vec::new(),
             typical_cost: 1,
             notices: Vec::new(),
             sealed: VecDeque::new(),
@@ -393,6 +395,24 @@ impl<K, V> StripeRef<'_, K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn spare_flight(self) -> Option<Arc<Flight<V>>> {
         self.with(|stripe| stripe.spare_flights.pop())
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn take_unseen_flight(self) -> Option<UnseenFlight<V>> {
+        self.with(|stripe| stripe.unseen_flights.pop())
+    }
+
+    /// Dropping one runs no user code, since it never had an outcome.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn keep_unseen_flight(self, flight: UnseenFlight<V>) {
+        self.with(
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            |stripe| {
+                if stripe.unseen_flights.len() < SPARE_FLIGHTS {
+                    stripe.unseen_flights.push(flight);
+                }
+            },
+        );
     }
 
     /// Has `notice` delivered when the write ends.

@@ -15,6 +15,7 @@ mod compact;
 mod control;
 mod directory;
 mod expiry;
+mod first_load;
 mod generation;
 mod ghosts;
 mod held;
@@ -32,6 +33,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use directory::Directory;
+pub(crate) use first_load::FirstLease;
 use generation::Generation;
 pub(crate) use ghosts::GhostSet;
 pub(crate) use held::{HeldEntries, HeldEntry};

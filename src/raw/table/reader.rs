@@ -1,4 +1,4 @@
-//! Lookups, which write nothing unless they meet a compaction.
+//! Lookups. They write nothing, unless they meet a compaction or an unseen placeholder.
 
 use std::ops::ControlFlow::{Break, Continue};
 

@@ -202,6 +202,35 @@ fn an_entry_found_before_a_resize_is_changed_in_the_new_generation() {
 }
 
 #[test]
+fn only_its_lease_fills_an_unseen_placeholder_and_only_until_it_is_seen() {
+    let (table, other, value) = (table(), table(), Value::default());
+    let grant = Grant { id: 7, work: Work::Loader, is_queued: false, takeovers: 0, lease_end: 10 };
+    table.write(|writer| {
+        let lease =
+            |key| writer.vacancy(hash(key), &key, LockMode::Wait).ok().unwrap().lease(key, grant);
+        let fill = |writer: Writer<'_, _, _>, key, lease| {
+            writer
+                .fill_unseen(hash(key), (lease, value.clone()), 0, (10, 10))
+                .err()
+                .map(|(it, _)| it)
+        };
+        let (first, second) = (lease(1), lease(2));
+        let first = fill(writer, 2, first).expect("it is not the lease of that key");
+        let first = other.write(|other| fill(other, 1, first)).expect("nor of that table");
+        assert!(fill(writer, 1, first).is_none() && find(*writer, 1).value().is_some());
+
+        let seen = find(*writer, 2);
+        assert!(matches!(seen.state(), State::FirstLoad(flight) if flight.id == 7));
+        assert!(writer.fill(seen, value.clone(), 10, 10).is_err());
+        assert_eq!(Arc::strong_count(&fill(writer, 2, second).unwrap().into_flight()), 2);
+        // One whose lease is dropped goes with the table.
+        drop(lease(3));
+    });
+    drop(table);
+    assert_eq!(Arc::strong_count(&value), 1);
+}
+
+#[test]
 fn a_vacancy_that_is_dropped_leaves_no_trace() {
     let table = table();
     table.write(|writer| {

@@ -2,8 +2,8 @@
 //!
 //! Usually the home bucket's control word shows by itself that the key is absent, and one CAS
 //! on it takes a lane. Another thread that adds the same key then meets the fingerprint. It locks
-//! the home bucket, waits for the lane to be filled, and finds the key. So does, in vain, a thread
-//! whose home bucket is full, has overflowed or has the fingerprint from another key.
+//! the home bucket, waits for the lane to be filled, and finds the key. A thread also searches like that if
+//! its home bucket is full, has overflowed or has the fingerprint from another key.
 
 use std::mem::ManuallyDrop;
 use std::ops::ControlFlow::{Break, Continue};
@@ -31,7 +31,7 @@ pub(crate) enum Refusal {
 
 /// The right to add one key. Others may be waiting for it, so run no user code meanwhile.
 pub(crate) struct Vacancy<'g, K, V> {
-    writer: Writer<'g, K, V>,
+    pub(super) writer: Writer<'g, K, V>,
     hash: u32,
     slot: SlotRef<'g, K, V>,
     home_lock: Option<BucketLock<'g>>,
@@ -136,7 +136,7 @@ impl<'g, K, V> Writer<'g, K, V> {
     }
 
     /// Writes a placeholder's first value into the entry itself, or gives the value back if
-    /// the word has changed. The entry then has no tail, and a sweep looks at it at `due`.
+    /// the word has changed or the entry was added by [`Vacancy::lease`]. The entry then has no tail, and a sweep looks at it at `due`.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fill(
         self,
