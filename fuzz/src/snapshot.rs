@@ -60,7 +60,7 @@ pub enum Step {
         key: u8,
         value: (u32, u8),
         numbers: (u8, u32, u8),
-        times: [Span; 4],
+        times: [Span; 5],
         windows: [Option<Span>; 3],
         tags: Option<u8>,
     },
@@ -132,7 +132,7 @@ pub fn run(Script { setup, steps }: Script<Setup, Step>) {
                 {
                     payload.extend([&[0xc4, bytes.len() as u8], &bytes[..]].concat());
                 }
-                let [born, used, ttl, load_time] = times;
+                let [born, used, ttl, load_time, cost] = times;
                 let windows = windows.map(|window| window.map(Span::nanos));
                 let tags = tags.map(|count| vec!["tag"; usize::from(count % 3)]);
                 let fields = (
@@ -144,6 +144,7 @@ pub fn run(Script { setup, steps }: Script<Setup, Step>) {
                     ttl.nanos(),
                     windows,
                     load_time.nanos(),
+                    Some(cost.nanos()).filter(|cost| *cost > 0),
                     tags,
                 );
                 rmp_serde::encode::write(payload, &fields).unwrap();

@@ -4,7 +4,7 @@
 //! one entry for each writer, even below zero. The totals are Relaxed: they
 //! publish nothing, and each writer learns its own debt from its own addition.
 
-use super::evict::{EvictionSettings, ExpiredSearch};
+use super::evict::{EvictionSettings, ExpiredSearch, FallbackSearch};
 use crate::runtime::sync::{AtomicBool, AtomicI64, AtomicU64, Mutex, Ordering};
 use crate::runtime::util::Padded;
 
@@ -19,6 +19,7 @@ pub(super) struct Budget {
     /// Held for each eviction that no write has caused.
     pub shrinking: Mutex<()>,
     pub expired: ExpiredSearch,
+    pub fallbacks: FallbackSearch,
 }
 
 struct Usage {
@@ -42,6 +43,7 @@ impl Budget {
             has_leftover_excess,
             shrinking,
             expired,
+            fallbacks: FallbackSearch::new(),
         }
     }
 

@@ -9,7 +9,6 @@ use equivalent::Equivalent;
 use super::counters::Count;
 use super::decide::{Accept, Decision, Licence, Wish, decide};
 use super::grant::Won;
-use super::read::note_use;
 use super::{Engine, LoadKey, find};
 use crate::raw::table::Found;
 use crate::runtime::time::Nanos;
@@ -153,7 +152,7 @@ impl<K, V: Clone> Engine<K, V> {
     ) -> Served<V> {
         let entry = found.entry();
         if is_use {
-            note_use(entry, self.era());
+            self.note_use(entry);
             self.postpone_idleness(entry);
         }
         Served {

@@ -18,6 +18,8 @@ use crate::runtime::sync::Mutex;
 const REMEMBERED: (u64, u64) = (1024, 1 << 23);
 /// What a remembered key counts as in a weighted cache: about its size in bytes.
 const WEIGHT_OF_AN_ERROR: u64 = 512;
+/// What it counts as in any other: about its size over that of the smallest entry, halved.
+const ENTRIES_PER_ERROR: u64 = 4;
 /// Streaks of this length and above share the last queue.
 const QUEUES: usize = 4;
 /// How many keys one new key may make way through.
@@ -67,13 +69,15 @@ impl FailedKeys {
 }
 
 impl<K, V> Engine<K, V> {
-    /// Twice the keys that would fit, or an outage on all of them would get no backoff.
+    /// A remembered key takes several times the memory of a small entry.
     fn error_limit(&self) -> usize {
-        let mut keys = self.capacity().saturating_mul(2);
-        if self.settings.eviction.weigher.is_some() {
-            let mean_weight = self.weight() / self.len().max(1) as u64;
-            keys /= mean_weight.max(2 * WEIGHT_OF_AN_ERROR);
-        }
+        let keys = match self.budget.is_weighted() {
+            true => {
+                let mean_weight = self.weight() / self.len().max(1) as u64;
+                self.capacity() / (mean_weight / 2).max(WEIGHT_OF_AN_ERROR)
+            }
+            false => self.capacity() / ENTRIES_PER_ERROR,
+        };
         keys.clamp(REMEMBERED.0, REMEMBERED.1) as usize
     }
 

@@ -3,7 +3,6 @@
 use equivalent::Equivalent;
 
 use super::counters::Count;
-use super::read::note_use;
 use super::{Engine, Reader, find};
 use crate::raw::entry::State;
 use crate::raw::table::QuickLookup;
@@ -67,7 +66,7 @@ impl<K, V: Clone> Engine<K, V> {
             }
             _ => return Lookup::Unsure,
         };
-        note_use(found.entry(), self.era());
+        self.note_use(found.entry());
         self.count_read(count);
         Lookup::Hit(value)
     }

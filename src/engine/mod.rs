@@ -19,6 +19,7 @@ mod look;
 mod memory;
 mod overtaken;
 mod plain;
+mod popularity;
 mod publish;
 mod read;
 mod release;
@@ -93,6 +94,7 @@ pub(crate) struct Engine<K, V> {
     times_loads_exactly: bool,
     pub settings: Settings<K, V>,
     budget: Budget,
+    popularity: popularity::Popularity,
     failed: failed::FailedKeys,
     overtaken: overtaken::OvertakenLoaders,
     stragglers: stragglers::Stragglers,
@@ -119,14 +121,18 @@ impl<K, V> Engine<K, V> {
         let is_always_plain = !weighted && settings.ttl_of.is_none();
         let engine = Self {
             table: Table::new(cores).with_listener(removals.listener),
-            policy: Policy::new(settings.eviction.order(), cores),
+            policy: Policy::new(settings.eviction.order(), cores)
+                .with_costs(settings.eviction.goes_by_cost()),
             has_plain_policy: settings.eviction.is_plain(),
             clock,
             plain: settings.expiry.plain(),
             is_always_plain,
-            publishes_in_place: is_always_plain && settings.expiry.early_refresh == 0.0,
+            publishes_in_place: is_always_plain
+                && !settings.eviction.goes_by_cost()
+                && settings.expiry.early_refresh == 0.0,
             budget: Budget::new(&settings.eviction),
             times_loads_exactly: settings.times_loads_exactly(),
+            popularity: Default::default(),
             failed: Default::default(),
             overtaken: Default::default(),
             stragglers: Default::default(),
@@ -139,6 +145,8 @@ impl<K, V> Engine<K, V> {
             upkeep: upkeep::UpkeepLock::default(),
         };
         engine.record_capacity(capacity);
+        let expiry = &engine.settings.expiry;
+        engine.budget.fallbacks.note_windows(expiry.revalidate, expiry.if_error, expiry.kept);
         engine
     }
 

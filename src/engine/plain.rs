@@ -45,7 +45,11 @@ impl<K: Eq, V> Engine<K, V> {
         let Some(found) = likely.fresh_to_write() else { return Err(pair) };
         let old = found.entry();
         let word = found.live().word();
-        if !word.is_fresh_at(stamp.born) || old.has_tail() || *old.key() != pair.0 {
+        if !word.is_fresh_at(stamp.born)
+            || old.has_tail()
+            || *old.key() != pair.0
+            || stamp.gone_at <= stamp.born
+        {
             return Err(pair);
         }
         writer.replace(found, pair, stamp, access_after_overwrite(old, self.era()), None)?;

@@ -172,6 +172,7 @@ impl<K, V> Engine<K, V> {
         key: K,
         new: Publication<V>,
     ) -> Published<V> {
+        let cost = self.cost(new.overrides.cost.or(Some(new.load_time)));
         let mut stamp = self.stamp_for(hash, &key, &new.value, new.overrides, new.load_time);
         if !new.is_use && self.settings.expiry.idle.is_some() {
             let last_used = leased(self.table.read(&self.table.pin()), hash, flight)
@@ -179,7 +180,7 @@ impl<K, V> Engine<K, V> {
             last_used.inspect(|&at| self.settings.expiry.keep_last_use(&mut stamp, at));
         }
         let (pair, mut attempt) = ((key, new.value), WriteAttempt::new(hash, new.mode));
-        attempt.is_use = new.is_use;
+        (attempt.is_use, attempt.cost) = (new.is_use, cost);
         let is_outdated = || {
             stamp_tags(&stamp)
                 .is_some_and(|tags| self.tags.invalidated_since(tags, new.tag_generation))

@@ -7,7 +7,7 @@ use equivalent::Equivalent;
 use super::scan::Cursor;
 use super::{Engine, Reader, find};
 use crate::engine::counters::Count;
-use crate::policy::{Access, Era};
+use crate::policy::Access;
 use crate::raw::entry::{EntryRef, Live};
 use crate::raw::reclaim::{BriefPin, Pin, ViewPin, prefetch};
 use crate::raw::table::{Candidate, Found, QuickLookup};
@@ -50,7 +50,7 @@ impl<K, V> Engine<K, V> {
             return None;
         }
         let value = entry.fresh_at_tick(&self.clock)?;
-        note_use(entry, self.era());
+        self.note_use(entry);
         self.count_read(Count::Hits);
         Some(value)
     }
@@ -75,8 +75,16 @@ impl<K, V> Engine<K, V> {
     /// Tells the eviction policy and time-to-idle that the user was given this value.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn record_use(&self, found: Found<'_, K, V>) {
-        note_use(found.entry(), self.era());
+        self.note_use(found.entry());
         self.postpone_idleness(found.entry());
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn note_use(&self, entry: EntryRef<'_, K, V>) {
+        if let Some(access) = Access(entry.access()).after_hit(self.era()) {
+            entry.set_access(access.0);
+        }
+        self.popularity.note_hit(|| entry.hash());
     }
 
     /// As `get`, but leaves no trace.
@@ -143,10 +151,12 @@ impl<K, V> Engine<K, V> {
     where
         K: Clone,
     {
+        let samples = self.popularity.counts();
         let (mut cursor, mut ranked, mut to_beat) = (Cursor::default(), Vec::new(), None);
         loop {
             let has_more = self.scan_step(&mut cursor, |found| {
-                let heat = Some(Access(found.entry().access()).heat(self.era()));
+                let sampled = samples.get(&found.entry().hash()).copied().unwrap_or(0);
+                let heat = Some((sampled, Access(found.entry().access()).heat(self.era())));
                 if heat > to_beat && !self.is_gone(found.live()) {
                     ranked.push((heat, found.entry().key().clone()));
                 }
@@ -166,12 +176,5 @@ impl<K, V> Engine<K, V> {
     #[cfg(feature = "internals")]
     pub fn probe_lengths(&self, pin: &Pin) -> (f64, f64) {
         self.table.read(pin).probe_lengths()
-    }
-}
-
-#[cfg_attr(not(debug_assertions), inline(always))]
-pub(super) fn note_use<K, V>(entry: EntryRef<'_, K, V>, era: Era) {
-    if let Some(access) = Access(entry.access()).after_hit(era) {
-        entry.set_access(access.0);
     }
 }

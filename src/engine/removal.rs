@@ -42,10 +42,15 @@ impl<K, V> Engine<K, V> {
         writer.tell_listener(found, cause);
     }
 
-    /// Counts a pair that is too heavy to keep as evicted, and has the listener told.
-    pub(super) fn announce_rejection(&self, writer: Writer<'_, K, V>, pair: (K, V)) {
-        self.count_removal(RemovalCause::Evicted);
-        writer.drop_after_write(pair, Some(RemovalCause::Evicted));
+    /// Counts a pair that is not kept, and has the listener told.
+    pub(super) fn announce_rejection(
+        &self,
+        writer: Writer<'_, K, V>,
+        pair: (K, V),
+        cause: RemovalCause,
+    ) {
+        self.count_removal(cause);
+        writer.drop_after_write(pair, Some(cause));
     }
 
     /// Drops a pair that was not stored once this write has ended, and so under no pin.

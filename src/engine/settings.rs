@@ -47,6 +47,7 @@ impl<K, V> Settings<K, V> {
     pub(super) fn times_loads_exactly(&self) -> bool {
         self.lease < 1_000 * MILLISECOND
             || self.expiry.early_refresh > 0.0
+            || self.eviction.goes_by_cost()
             || cfg!(feature = "metrics")
     }
 }

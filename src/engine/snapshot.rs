@@ -5,12 +5,13 @@ use std::collections::{BinaryHeap, HashSet};
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
+use super::evict::handle;
 use super::restores::Restoring;
 use super::scan::Cursor;
 use super::write::WriteAttempt;
 use super::{Engine, Reader, find};
 
-use crate::policy::Access;
+use crate::policy::{Access, Cost};
 use crate::raw::table::Found;
 use crate::runtime::time::{FOREVER, Nanos};
 use crate::value::item::StoreMode;
@@ -44,6 +45,8 @@ pub(crate) struct Saved {
     pub if_error: Option<Nanos>,
     pub kept: Option<Nanos>,
     pub load_time: Nanos,
+    /// What eviction by load time goes by.
+    pub cost: Option<Nanos>,
     pub tags: Option<Arc<Tags>>,
 }
 
@@ -158,6 +161,7 @@ impl<K, V> Engine<K, V> {
             if_error: own.if_error.filter(|window| *window != expiry.if_error),
             kept: own.kept.filter(|span| *span != expiry.kept),
             load_time: entry.detail().map_or(0, |detail| detail.load_time()),
+            cost: self.policy.cost(handle(entry)).map(Cost::time),
             tags: own.tags,
         })
     }
@@ -231,13 +235,14 @@ impl<'a, K: Eq, V> Importer<'a, K, V> {
         let to_come = &mut self.profile.weights[usize::from(standing)];
         *to_come = to_come.saturating_sub(saved.weight.into());
         self.seen.0 = self.seen.0.saturating_add(saved.weight.into());
-        let tags = saved.tags.clone();
+        let (tags, cost) = (saved.tags.clone(), engine.cost(saved.cost));
         let Some(stamp) = self.stamp(hash, &pair, saved) else { return };
         self.seen.1 = self.seen.1.saturating_add(stamp.weight.into());
         if !engine.can_hold(&stamp) || standing < PINNED && !self.has_room(&stamp, standing) {
             return;
         }
         let (mut unstored, mut attempt) = (Some(pair), WriteAttempt::new(hash, StoreMode::Store));
+        attempt.cost = cost;
         engine.wait_for_memory();
         engine.table.write(|writer| {
             self.restoring.unless_changed(hash, tags.as_deref().map_or(&[], |tags| tags), || {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use super::evict::is_pinned;
 use super::{Engine, RemovalCause, Writer, find};
-use crate::policy::{Access, Era, Turn};
+use crate::policy::{Access, Cost, Era, Turn};
 use crate::raw::entry::{Content, EntryRef};
 use crate::raw::lock::LockMode;
 use crate::raw::table::{Found, Refusal};
@@ -22,6 +22,8 @@ pub(super) struct WriteAttempt<V> {
     pub indexed: Weak<Tags>,
     /// False for the cache's own work, such as a refresh that nobody waits for.
     pub is_use: bool,
+    /// What a miss of the key costs, if that is known and the policy goes by it.
+    pub cost: Option<Cost>,
     /// What the new entry starts with, if it is not simply fresh. Only a load's result has one.
     pub history: Option<History<V>>,
     lock_mode: LockMode,
@@ -37,6 +39,7 @@ impl<V> WriteAttempt<V> {
             hash,
             indexed: Weak::new(),
             is_use: true,
+            cost: None,
             history: None,
             lock_mode: LockMode::Wait,
             mode,
@@ -52,10 +55,11 @@ impl<K: Eq, V> Engine<K, V> {
             self.invalidate(hash, &key);
             return;
         };
+        let cost = self.cost(overrides.cost);
         let stamp = self.stamp_for(hash, &key, &value, overrides, 0);
         // Only a lease can know that the value it replaces is the same.
         let mode = if mode == StoreMode::Transient { mode } else { StoreMode::Store };
-        let attempt = WriteAttempt::new(hash, mode);
+        let attempt = WriteAttempt { cost, ..WriteAttempt::new(hash, mode) };
         let _ = self.table.write(|writer| self.put(writer, (key, value), &stamp, attempt));
     }
 
@@ -95,6 +99,10 @@ impl<K: Eq, V> Engine<K, V> {
 }
 
 impl<K, V> Engine<K, V> {
+    pub(super) fn cost(&self, time: Option<Nanos>) -> Option<Cost> {
+        time.filter(|_| self.settings.eviction.goes_by_cost()).map(Cost::of)
+    }
+
     /// Runs the user's weigher and TTL function.
     pub(super) fn stamp_for(
         &self,
@@ -118,9 +126,10 @@ impl<K, V> Engine<K, V> {
         }
     }
 
+    /// False for a value that is too heavy, or that could never be served.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn can_hold(&self, stamp: &Stamp) -> bool {
-        u64::from(stamp.weight) <= self.budget.capacity()
+        u64::from(stamp.weight) <= self.budget.capacity() && stamp.born < stamp.gone_at
     }
 
     /// Puts the pair in place of exactly what was `found`, or gives it back.
@@ -134,7 +143,10 @@ impl<K, V> Engine<K, V> {
         attempt: &mut WriteAttempt<V>,
     ) -> Result<(), (K, V)> {
         if attempt.mode == StoreMode::Transient || !self.can_hold(stamp) {
-            return self.turn_away(writer, found, pair, attempt.mode);
+            return self.turn_away(writer, found, pair, stamp, attempt.mode);
+        }
+        if let Some((_, Some(extras))) = &stamp.tail {
+            self.budget.fallbacks.note_windows(extras.revalidate, extras.if_error, extras.kept);
         }
         self.index_tags(stamp, 0, attempt);
         // Whoever calls this tells the waiters, with `supersede` or with its own result.
@@ -154,6 +166,7 @@ impl<K, V> Engine<K, V> {
         writer: Writer<'g, K, V>,
         found: Option<Found<'g, K, V>>,
         pair: (K, V),
+        stamp: &Stamp,
         mode: StoreMode,
     ) -> Result<(), (K, V)> {
         // An unchanged value is reported once, as the pair.
@@ -163,7 +176,10 @@ impl<K, V> Engine<K, V> {
         }
         match mode {
             StoreMode::Transient => self.drop_after_write(writer, pair),
-            _ => self.announce_rejection(writer, pair),
+            _ if stamp.gone_at <= stamp.born => {
+                self.announce_rejection(writer, pair, RemovalCause::Expired)
+            }
+            _ => self.announce_rejection(writer, pair, RemovalCause::Evicted),
         }
         Ok(())
     }
@@ -256,16 +272,18 @@ impl<K, V> Engine<K, V> {
         attempt: &mut WriteAttempt<V>,
     ) -> Result<(), (K, V)> {
         let (hash, access) = (attempt.hash, Access::new(self.era()).0);
+        let rank = self.policy.rank(attempt.cost);
         let (entry, turn) = match placeholder {
             Some(found) => {
                 let Ok(turn) = self.early_turn(true, attempt) else { return Err(pair) };
-                let entry = writer.replace(found, pair, stamp, access, attempt.history.as_ref())?;
+                let history = attempt.history.as_ref();
+                let entry = writer.replace_ranked(found, pair, stamp, (access, rank), history)?;
                 writer.ends_sooner(hash, stamp.gone_at);
                 (entry, turn)
             }
             None => {
                 let vacancy = match writer.vacancy(hash, &pair.0, attempt.lock_mode) {
-                    Ok(vacancy) => vacancy,
+                    Ok(vacancy) => vacancy.ranked(rank),
                     Err(refusal) => {
                         attempt.gave_up = refusal == Refusal::Busy;
                         return Err(pair);

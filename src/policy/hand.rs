@@ -5,6 +5,7 @@
 //! and takes more. For a lone writer that is exactly one FIFO. With several, the order is off by
 //! what they hold, which is a small share of the entries however many they are.
 
+use super::cost::TypicalCost;
 use super::node::Node;
 use super::shared::{Shared, Tally};
 use super::{Handle, Order, Turn, thread_mark};
@@ -42,6 +43,7 @@ pub(super) struct Inflow {
     pub since_eviction: u64,
     /// A moving mean of their weights.
     pub weight: f32,
+    pub cost: TypicalCost,
 }
 
 #[derive(Default)]

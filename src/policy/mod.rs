@@ -9,6 +9,7 @@
 
 mod access;
 mod adaptive;
+mod cost;
 mod ghosts;
 mod hand;
 mod node;
@@ -24,6 +25,7 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicUsize, Ordering};
 
 pub(crate) use access::{Access, Era};
+pub(crate) use cost::Cost;
 use hand::Hand;
 use node::Node;
 use scouts::Scouts;
@@ -127,6 +129,8 @@ pub(crate) struct Policy {
     /// Every hit reads the era, so it shares a line only with what changes no more often.
     notices: Padded<Notices>,
     order: Order,
+    /// Whether handles carry a [`cost`].
+    has_costs: bool,
     /// A power of two.
     most_hands: usize,
     hands: LazyArray<SpinLock<Hand>>,
@@ -159,12 +163,29 @@ impl Policy {
         Policy {
             notices: Padded(Notices { era, hand_mask, return_rate }),
             order,
+            has_costs: false,
             // With spares for those whose threads have lost their core.
             most_hands: (cores.clamp(2, 512) * 2).next_power_of_two(),
             hands: LazyArray::default(),
             scouts: SpinLock::default(),
             shared: Padded(SpinLock::new(shared)),
         }
+    }
+
+    pub(crate) fn with_costs(self, has_costs: bool) -> Policy {
+        Policy { has_costs, ..self }
+    }
+
+    /// What the id of an entry with this cost must hold, if anything.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn rank(&self, cost: Option<Cost>) -> Option<u8> {
+        self.has_costs.then(|| cost.map_or(0, Cost::rank))
+    }
+
+    /// The cost of an entry, if it has one and the order goes by it.
+    #[cfg(feature = "snapshot")]
+    pub(crate) fn cost(&self, handle: Handle) -> Option<Cost> {
+        handle.cost().filter(|_| self.has_costs)
     }
 
     /// The current era. An admission may begin the next.

@@ -81,7 +81,7 @@ impl Shared {
     pub fn new(order: Order) -> Self {
         Self {
             tally: Tally::default(),
-            inflow: Inflow { since_eviction: u64::MAX, weight: 0.0 },
+            inflow: Inflow { since_eviction: u64::MAX, ..Inflow::default() },
             order,
             // So that no last use comes before era 0.
             eras: 1 << 14,

@@ -50,14 +50,17 @@ pub(super) fn write(payload: &mut Vec<u8>, key: &[u8], value: &[u8], it: &Saved)
         encode::write_bin(payload, bytes)?;
     }
     let flags = OWN_TTL * u8::from(it.has_own_ttl) + MARKED_STALE * u8::from(it.is_marked_stale);
-    let Saved { standing, weight, born, last_used, ttl, load_time, .. } = it;
+    let Saved { standing, weight, born, last_used, ttl, load_time, cost, .. } = it;
     let (spans, tags) = ((it.revalidate, it.if_error, it.kept), it.tags.as_deref());
-    write_fields(payload, (standing, weight, flags, born, last_used, ttl, spans, load_time, tags))
+    write_fields(
+        payload,
+        (standing, weight, flags, born, last_used, ttl, spans, load_time, cost, tags),
+    )
 }
 
 pub(super) fn read<'a>(payload: &mut &'a [u8]) -> io::Result<Record<'a>> {
     let (key, value) = (read_bytes(payload)?, read_bytes(payload)?);
-    let (standing, weight, flags, born, last_used, ttl, spans, load_time, tags) =
+    let (standing, weight, flags, born, last_used, ttl, spans, load_time, cost, tags) =
         read_fields(payload)?;
     let (revalidate, if_error, kept) = spans;
     let flags: u8 = flags;
@@ -74,6 +77,7 @@ pub(super) fn read<'a>(payload: &mut &'a [u8]) -> io::Result<Record<'a>> {
         if_error,
         kept,
         load_time,
+        cost,
         tags: Option::map(tags, Arc::new),
     };
     Ok(Record { key, value, saved })

@@ -185,6 +185,26 @@ impl<V> Item<V> {
         self
     }
 
+    /// Says what a miss of this key costs, for [`EvictionPolicy::LoadTime`](crate::EvictionPolicy).
+    /// Other policies ignore it.
+    ///
+    /// Without it, a loaded value costs the time that its load took, and an inserted one counts as
+    /// typical. Only ratios matter, so express a price that is not time as the time that you would
+    /// trade for it. Costs from a microsecond to half an hour are told apart. A key keeps the cost
+    /// of the value with which it entered the cache.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use herdless::{Cache, EvictionPolicy, Item};
+    /// let cache = Cache::builder(1_000).eviction_policy(EvictionPolicy::LoadTime).build()?;
+    /// cache.insert_item("report", Item::new(42).cost(Duration::from_secs(3)));
+    /// # Ok::<(), herdless::BuildError>(())
+    /// ```
+    pub fn cost(mut self, cost: Duration) -> Self {
+        self.overrides.cost = Some(nanos(cost));
+        self
+    }
+
     /// Has a loader's value returned but not stored. The callers that wait for this load get it
     /// too, and the key's old value is removed.
     pub fn transient(mut self) -> Self {

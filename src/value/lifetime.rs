@@ -170,6 +170,8 @@ pub(crate) struct Overrides {
     pub age: Nanos,
     /// The longest that it may stay fresh from now, since it may miss a fleet's invalidation.
     pub limit: Option<Nanos>,
+    /// In place of the load's time. It lies in the entry's id, so it needs no tail.
+    pub cost: Option<Nanos>,
 }
 
 impl Overrides {
@@ -185,6 +187,7 @@ impl Overrides {
                 tags: None,
                 is_pinned: false,
                 limit: None,
+                cost: None,
                 ..
             }
         )

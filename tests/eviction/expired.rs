@@ -117,3 +117,19 @@ fn a_stale_value_that_may_be_served_is_not_expired() {
     assert_eq!((cache.len(), cache.stats().evictions), (100, 0));
     assert!((0..50).all(|key| cache.invalidate(&key)));
 }
+
+#[test]
+fn a_value_that_is_born_expired_takes_no_room() {
+    for (store, (builder, value)) in
+        STORES.into_iter().flat_map(|it| each_kind(8).map(move |kind| (it, kind)))
+    {
+        let cache = builder.ttl(Duration::ZERO).build().unwrap();
+        (0..8).for_each(|key| cache.insert_with_ttl(key, value, SECOND));
+        (8..100).for_each(|key| store(&cache, key, value));
+        (100..200).for_each(|key| cache.insert_with_ttl(key, value, Duration::ZERO));
+        assert_eq!((present(&cache, 0..8), cache.stats().evictions), (8, 0));
+        // It still outdates the key's old value.
+        cache.insert(0, value);
+        assert_eq!((cache.get(&0), cache.len()), (None, 7));
+    }
+}

@@ -1,6 +1,9 @@
 //! What a full cache keeps.
 
+mod errors;
 mod expired;
+mod hottest;
+mod load_time;
 mod pinning;
 mod recency;
 mod support;

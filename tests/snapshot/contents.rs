@@ -260,6 +260,36 @@ fn a_restarted_cache_loads_about_as_often_as_one_that_kept_running() {
 }
 
 #[test]
+fn a_restarted_cache_still_knows_which_keys_are_slow() {
+    const CAPACITY: u64 = 1_000;
+    /// One key in twenty is a hundred times as slow.
+    fn spent(cache: &Cache, seed: u64, requests: u64) -> u64 {
+        let (mut rng, mut spent) = (fastrand::Rng::with_seed(seed), 0);
+        for _ in 0..requests {
+            let key = 20_000f64.powf(rng.f64()) as u32;
+            if cache.get(&key).is_none() {
+                let millis = if key % 20 == 19 { 200 } else { 2 };
+                cache
+                    .insert_item(key, Item::new(String::new()).cost(Duration::from_millis(millis)));
+                spent += millis;
+            }
+        }
+        spent
+    }
+    let builder = || Cache::builder(CAPACITY).eviction_policy(herdless::EvictionPolicy::LoadTime);
+    let running = builder().build().unwrap();
+    spent(&running, 1, 60 * CAPACITY);
+    let restarted = restored(builder(), &saved(&running), Restore::AsSaved);
+    // A cache that goes by no cost saves none.
+    let blind = restored(Cache::builder(CAPACITY), &saved(&running), Restore::AsSaved);
+    let forgetful = restored(builder(), &saved(&blind), Restore::AsSaved);
+    let [running, restarted, forgetful] =
+        [running, restarted, forgetful].map(|cache| spent(&cache, 2, 20 * CAPACITY));
+    println!("ms: {running} running, {restarted} restarted, {forgetful} without costs");
+    assert!(restarted * 100 <= running * 105 && forgetful * 100 > running * 115);
+}
+
+#[test]
 fn memory_does_not_grow_with_the_snapshot() {
     let (clock, file) = (MockClock::new(), tempfile::tempfile().unwrap());
     let before = builder(&clock).build().unwrap();

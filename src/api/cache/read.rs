@@ -120,8 +120,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// Up to `limit` keys that have a fresh or stale value, the most used first. Save them at
     /// shutdown to [warm up](crate::LoadingCache::warm_up) the next process.
     ///
-    /// The order is rough. Keys are ranked by their recent hits, of which at most three are
-    /// counted, and then by how recently they were used. It visits every entry.
+    /// The order is an estimate. Keys are ranked by a sample of the last few hundred thousand hits,
+    /// and those that it misses by how recently they were used. It visits every entry.
     pub fn hottest_keys(&self, limit: usize) -> Vec<K>
     where
         K: Clone,

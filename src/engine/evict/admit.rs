@@ -23,7 +23,9 @@ impl<K, V> Engine<K, V> {
             return self.make_room_and_admit::<false>(writer, turn, entry, weight);
         }
         let (residents, now) = (&mut PlainEntries::new(self, *writer), self.clock.tick());
-        let is_usual = self.budget.excess_with(1) > 0 && !self.budget.expired.is_due(now);
+        let is_usual = self.budget.excess_with(1) > 0
+            && !self.budget.expired.is_due(now)
+            && !self.budget.fallbacks.is_due(now);
         let Some(victim) = (if is_usual { turn.usual_victim(residents) } else { None }) else {
             return self.make_room_and_admit::<true>(writer, turn, entry, 1);
         };
@@ -71,6 +73,7 @@ impl<K, V> Engine<K, V> {
         // With weights, a full cache's length can change a thousandfold. The ghosts must follow it.
         let full_len = (victims > 0 && self.budget.is_weighted()).then(|| turn.future_size());
         drop(turn);
+        self.popularity.follow_len(len);
         match full_len {
             Some(full_len) => writer.fit_full(hash, len.max(full_len as usize), mode),
             None => writer.reserve(hash, len, mode),

@@ -9,7 +9,7 @@ use crate::runtime::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::runtime::time::Nanos;
 
 /// The time from the start of one pass to the next, for each million entries or part of one.
-const PAUSE: Nanos = 1_000_000;
+pub(super) const PAUSE: Nanos = 1_000_000;
 /// The most steps that one eviction waits for. A step looks at about 40 entries.
 const MAX_STEPS: usize = 512;
 

@@ -1,16 +1,18 @@
 //! Keeping to the budget.
 //!
 //! A writer evicts no more than it added, and only after it has stored its value. Expired entries
-//! go first, wherever they are, and then the policy's victims. In a full cache an admission and its
-//! eviction cancel out, and the budget is not written at all.
+//! go first, wherever they are, then those kept only for errors, and then the policy's victims. In a
+//! full cache an admission and its eviction cancel out, and the budget is not written at all.
 
 mod admit;
 mod expired;
+mod fallbacks;
 mod residents;
 mod settings;
 mod shed;
 
 pub(super) use expired::ExpiredSearch;
+pub(super) use fallbacks::FallbackSearch;
 use residents::{AnyEntries, Entries};
 pub(super) use residents::{handle, is_pinned};
 pub use settings::EvictionPolicy;
@@ -39,8 +41,8 @@ impl<K, V> Engine<K, V> {
         self.policy.try_turn(thread_number())
     }
 
-    /// Removes the policy's next victim, other than the entry `just_written`. The caller charges and
-    /// announces it.
+    /// Removes a fallback, or else the policy's next victim other than the entry `just_written`.
+    /// The caller charges and announces it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn evict<'g, const IS_PLAIN: bool>(
         &self,
@@ -48,6 +50,9 @@ impl<K, V> Engine<K, V> {
         turn: &mut Turn<'_>,
         just_written: Option<EntryRef<'g, K, V>>,
     ) -> Option<Found<'g, K, V>> {
+        if let Some(fallback) = self.evict_fallback(writer) {
+            return Some(fallback);
+        }
         let residents = &mut Entries::<_, _, IS_PLAIN>::new(self, *writer);
         let spared_weight = just_written.map_or(0, EntryRef::weight);
         let mut spared = 0;

@@ -18,6 +18,11 @@ pub enum EvictionPolicy {
     /// The order is not exact, because hits take no lock. The cache measures time in keys added, so
     /// hits that have few or no new keys between them count as simultaneous.
     Recency,
+    /// As `Adaptive`, but keeps what saves the most loading time for its room. A value that took ten
+    /// times as long to load needs about a tenth of the hits to stay.
+    ///
+    /// It goes by the time of a key's first load, or by [`Item::cost`](crate::Item::cost).
+    LoadTime,
 }
 
 /// The settings that decide what a full cache keeps.
@@ -37,9 +42,13 @@ impl<K, V> EvictionSettings<K, V> {
         self.weigher.is_none() && self.policy == EvictionPolicy::Adaptive
     }
 
+    pub(in crate::engine) fn goes_by_cost(&self) -> bool {
+        self.policy == EvictionPolicy::LoadTime
+    }
+
     pub(in crate::engine) fn order(&self) -> Order {
         match self.policy {
-            EvictionPolicy::Adaptive => Order::Adaptive,
+            EvictionPolicy::Adaptive | EvictionPolicy::LoadTime => Order::Adaptive,
             EvictionPolicy::Recency => Order::Recency,
         }
     }

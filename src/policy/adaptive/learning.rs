@@ -92,9 +92,9 @@ impl Turn<'_> {
             return self.hand.push(PROBATION, node.with_stamp(now.number()), R::IS_PLAIN);
         };
         let rival_idle = self.rival_idle(residents);
-        // A lighter entry may be idle for longer and still be the better use of the room.
-        let lightness = if R::IS_PLAIN { None } else { self.lightness(node) };
-        let idle = lightness.map_or(ghost.idle, |by| (f32::from(ghost.idle) / by).round() as u16);
+        // A lighter or dearer entry may be idle for longer and still be the better use of the room.
+        let merit = if R::IS_PLAIN { None } else { self.merit(node) };
+        let idle = merit.map_or(ghost.idle, |by| (f32::from(ghost.idle) / by).round() as u16);
         let clearly_fresher = idle.saturating_add(idle / 2) < rival_idle;
         // A first return is weak evidence, so it must win by a margin.
         let wins = clearly_fresher || (ghost.veteran && idle < rival_idle);
@@ -103,7 +103,8 @@ impl Turn<'_> {
             > self.hand.target() + self.hand.size() / 64
             && !self.hand.is_probation_short(0, R::IS_PLAIN);
         if wins || main_has_room {
-            self.hand.push(MAIN, node.into_veteran().with_stamp(ghost.veteran.into()), R::IS_PLAIN);
+            let credit = self.credit_on_return(merit, ghost.veteran);
+            self.hand.push(MAIN, node.into_veteran().with_stamp(credit), R::IS_PLAIN);
         } else {
             self.hand.push(PROBATION, node.into_veteran().with_stamp(now.number()), R::IS_PLAIN);
         }

@@ -8,7 +8,7 @@
 //!   if it has proved itself before. Credit is kept in the queue, so a busy entry is seldom looked
 //!   up. With neither hits nor credit it is evicted.
 //! - **Weight** scales the credit: a hit buys one lap for an entry of the mean weight, more for a
-//!   lighter one and less for a heavier one; see [`worth`].
+//!   lighter one and less for a heavier one; see [`worth`]. A [cost](super::cost) scales it likewise.
 //! - **Ghosts** remember when evicted keys were last used. A key that returns enters main only if
 //!   it was used more recently than the entry it would push out. In a loop larger than the cache
 //!   it never was, so the resident part of the loop stays and hits.
@@ -43,6 +43,9 @@ impl Turn<'_> {
         let (hand, now) = (&mut *self.hand, self.policy.era());
         if !R::IS_PLAIN {
             hand.inflow.weight += (node.weight() as f32 - hand.inflow.weight) / INCOMING_SPAN;
+            if self.policy.has_costs {
+                hand.note_cost(node);
+            }
         }
         if residents.ghosts(node.hash).is_some_and(|set| ghosts::may_hold(set, node.hash)) {
             self.readmit(node, now, residents);

@@ -33,9 +33,17 @@ pub(super) const EXTENDED: usize = 2;
 pub(super) const SIZES: usize = 3;
 
 pub(crate) const ID_MASK: u16 = (1 << 12) - 1;
+/// A policy may keep a *rank* in an id above these bits. It is set with the key's first value, and
+/// these alone are the same in all of a key's entries.
+pub(crate) const RANK_SHIFT: u32 = 6;
 const SIZE_SHIFT: u32 = 12;
 /// Only the holder of its [`FirstLease`](crate::raw::table::FirstLease) may fill this placeholder.
 const BEGAN_UNSEEN: u16 = 1 << 14;
+
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(super) fn with_rank(id: u16, rank: Option<u8>) -> u16 {
+    rank.map_or(id, |rank| id % (1 << RANK_SHIFT) | u16::from(rank) << RANK_SHIFT)
+}
 
 #[repr(C, align(8))]
 pub(crate) struct Entry<K, V> {

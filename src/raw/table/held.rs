@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 
 use super::{Found, Reader, Table};
-use crate::raw::entry::Entry;
+use crate::raw::entry::{Entry, with_rank};
 use crate::raw::reclaim::EntryHold;
 
 /// Keeps these entries allocated, and delays the freeing of no others.
@@ -77,7 +77,8 @@ impl<'g, K, V> Reader<'g, K, V> {
     pub fn find_successor(self, held: &HeldEntry<K, V>, entries: &mut Vec<Found<'g, K, V>>) {
         while let Some(found) = self.find(held.hash, |live| {
             let entry = live.entry();
-            entry.id() == held.id && entries.iter().all(|seen| seen.entry().cell() != entry.cell())
+            with_rank(entry.id(), Some(0)) == with_rank(held.id, Some(0))
+                && entries.iter().all(|seen| seen.entry().cell() != entry.cell())
         }) {
             entries.push(found);
         }

@@ -53,6 +53,26 @@ impl<'g, K, V> Reader<'g, K, V> {
         }
     }
 
+    /// The first entry that `matches` in so many `buckets`, from the home of the hash `from` on, and
+    /// a hash from which to go on. Unlike a scan it never waits, and may miss entries.
+    pub fn find_nearby(
+        self,
+        mut from: u32,
+        buckets: usize,
+        mut matches: impl FnMut(Found<'g, K, V>) -> bool,
+    ) -> (Option<Found<'g, K, V>>, u32) {
+        for _ in 0..buckets {
+            let generation = self.generation(from);
+            let bucket = generation.home(from);
+            let mut entries = generation.slots(bucket).filter_map(|slot| self.resolve(slot).1);
+            if let Some(found) = entries.find(|&found| matches(found)) {
+                return (Some(found), from);
+            }
+            from = generation.first_hash_of(bucket + 1).unwrap_or(0);
+        }
+        (None, from)
+    }
+
     /// The entries with a hash of `from` or more whose home is before the bucket `end`. `None` if
     /// a slot has moved.
     fn entries_at_home(

@@ -2,8 +2,8 @@
 //!
 //! Usually the home bucket's control word shows by itself that the key is absent, and one CAS
 //! on it takes a lane. Another thread that adds the same key then meets the fingerprint. It locks
-//! the home bucket, waits for the lane to be filled, and finds the key. A thread also searches like that if
-//! its home bucket is full, has overflowed or has the fingerprint from another key.
+//! the home bucket, waits for the lane to be filled, and finds the key. A thread also searches
+//! like that if its home bucket is full, has overflowed or has the fingerprint from another key.
 
 use std::mem::ManuallyDrop;
 use std::ops::ControlFlow::{Break, Continue};
@@ -12,7 +12,7 @@ use std::ptr;
 use super::control::{AtomicControl, Fingerprint};
 use super::generation::{Generation, SlotRef, SlotValue};
 use super::{Found, Writer};
-use crate::raw::entry::{Content, Entry, EntryRef, Identity};
+use crate::raw::entry::{Content, Entry, EntryRef, Identity, with_rank};
 use crate::raw::lock::LockMode;
 use crate::runtime::sync::{Ordering, fence};
 use crate::runtime::time::Nanos;
@@ -33,6 +33,7 @@ pub(crate) enum Refusal {
 pub(crate) struct Vacancy<'g, K, V> {
     pub(super) writer: Writer<'g, K, V>,
     hash: u32,
+    rank: Option<u8>,
     slot: SlotRef<'g, K, V>,
     home_lock: Option<BucketLock<'g>>,
 }
@@ -61,7 +62,7 @@ impl<'g, K, V> Writer<'g, K, V> {
                 (slot, Some(lock))
             }
         };
-        Ok(Vacancy { writer: self, hash, slot, home_lock })
+        Ok(Vacancy { writer: self, hash, rank: None, slot, home_lock })
     }
 
     #[inline(never)]
@@ -136,7 +137,8 @@ impl<'g, K, V> Writer<'g, K, V> {
     }
 
     /// Writes a placeholder's first value into the entry itself, or gives the value back if
-    /// the word has changed or the entry was added by [`Vacancy::lease`]. The entry then has no tail, and a sweep looks at it at `due`.
+    /// the word has changed or the entry was added by [`Vacancy::lease`]. The entry then has no
+    /// tail, and a sweep looks at it at `due`.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fill(
         self,
@@ -170,6 +172,13 @@ fn is_among<'g, K, V>(twin: Found<'g, K, V>, others: &[Found<'g, K, V>]) -> bool
 }
 
 impl<'g, K, V> Vacancy<'g, K, V> {
+    /// Has any `rank` put in the new entry's id.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn ranked(mut self, rank: Option<u8>) -> Self {
+        self.rank = rank;
+        self
+    }
+
     /// Adds the key, to be looked at by a sweep at `due`.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fill(
@@ -181,7 +190,7 @@ impl<'g, K, V> Vacancy<'g, K, V> {
     ) -> EntryRef<'g, K, V> {
         let mut this = ManuallyDrop::new(self);
         let (writer, hash, slot, lock) = (this.writer, this.hash, this.slot, this.home_lock.take());
-        let identity = Identity { hash, id: writer.table.new_id(), access };
+        let identity = Identity { hash, id: with_rank(writer.table.new_id(), this.rank), access };
         let cell: ptr::NonNull<Entry<K, V>> = writer.create(identity, key, content);
         // SAFETY: we took this slot for this hash, and the entry is new.
         unsafe { slot.fill(SlotValue::to(cell)) };

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::generation::{Generation, SlotRef, SlotValue};
 use super::{Found, Reader};
 use crate::raw::entry::{
-    ChainStep, Content, Entry, EntryRef, Identity, Record, into_record, take_record,
+    ChainStep, Content, Entry, EntryRef, Identity, Record, into_record, take_record, with_rank,
 };
 use crate::raw::reclaim::{RemovalNotice, RetiredRecord, StripeRef};
 use crate::raw::state::{Raced, Word};
@@ -84,16 +84,30 @@ impl<'g, K, V> Writer<'g, K, V> {
     pub fn replace(
         self,
         found: Found<'g, K, V>,
-        (key, value): (K, V),
+        pair: (K, V),
         stamp: &Stamp,
         access: u16,
+        history: Option<&History<V>>,
+    ) -> Result<EntryRef<'g, K, V>, (K, V)> {
+        self.replace_ranked(found, pair, stamp, (access, None), history)
+    }
+
+    /// As `replace`, and puts any `rank` in the new entry's id.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn replace_ranked(
+        self,
+        found: Found<'g, K, V>,
+        (key, value): (K, V),
+        stamp: &Stamp,
+        (access, rank): (u16, Option<u8>),
         history: Option<&History<V>>,
     ) -> Result<EntryRef<'g, K, V>, (K, V)> {
         self.table.assert_owns(found);
         let (old, old_size) = (found.entry(), found.entry().size());
         let content = Content::Value(value, stamp);
         let size = content.size();
-        let cell = self.create(Identity { hash: old.hash(), id: old.id(), access }, key, content);
+        let identity = Identity { hash: old.hash(), id: with_rank(old.id(), rank), access };
+        let cell = self.create(identity, key, content);
         let record = history.map(|history| into_record(Arc::new(history.clone())));
         if let Some(record) = record {
             // SAFETY: written just above with a value, and not shared yet.
