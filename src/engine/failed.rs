@@ -18,7 +18,7 @@ use crate::runtime::sync::Mutex;
 const REMEMBERED: (u64, u64) = (1024, 1 << 23);
 /// What a remembered key counts as in a weighted cache: about its size in bytes.
 const WEIGHT_OF_AN_ERROR: u64 = 512;
-/// What it counts as in any other: about its size over that of the smallest entry, halved.
+/// A full cache of any other kind remembers one key for so many entries.
 const ENTRIES_PER_ERROR: u64 = 4;
 /// Streaks of this length and above share the last queue.
 const QUEUES: usize = 4;
@@ -69,14 +69,18 @@ impl FailedKeys {
 }
 
 impl<K, V> Engine<K, V> {
-    /// A remembered key takes several times the memory of a small entry.
+    /// A remembered key takes several times the memory of a small entry, so a full cache has few.
+    /// Keys that would fit are added, or an outage on all of them would get no backoff.
     fn error_limit(&self) -> usize {
         let keys = match self.budget.is_weighted() {
             true => {
                 let mean_weight = self.weight() / self.len().max(1) as u64;
                 self.capacity() / (mean_weight / 2).max(WEIGHT_OF_AN_ERROR)
             }
-            false => self.capacity() / ENTRIES_PER_ERROR,
+            false => {
+                let vacant = self.capacity().saturating_sub(self.len() as u64);
+                vacant.saturating_add(self.capacity() / ENTRIES_PER_ERROR)
+            }
         };
         keys.clamp(REMEMBERED.0, REMEMBERED.1) as usize
     }

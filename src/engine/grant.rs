@@ -69,10 +69,7 @@ impl<K, V> Engine<K, V> {
         self.table
             .write(
                 #[cfg_attr(not(debug_assertions), inline(always))]
-                |writer| match writer.vacancy(hash, &key, LockMode::Wait) {
-                    Ok(vacancy) => Ok(vacancy.lease(key, grant)),
-                    Err(_) => Err(key),
-                },
+                move |writer| writer.lease(hash, key, grant),
             )
             .ok()
     }

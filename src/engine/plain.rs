@@ -1,8 +1,13 @@
 //! `insert` for a cache whose entries need only the time to be stamped. Its
 //! usual cases are compiled apart from the general write, and fall back on it.
 
+use std::mem::ManuallyDrop;
+
 use super::write::{WriteAttempt, access_after_overwrite};
 use super::{Engine, RemovalCause, Writer};
+use crate::policy::Access;
+use crate::raw::entry::Content;
+use crate::raw::lock::LockMode;
 use crate::raw::table::{Candidate, QuickLookup};
 use crate::runtime::time::Nanos;
 use crate::value::item::StoreMode;
@@ -19,9 +24,13 @@ impl<K: Eq, V> Engine<K, V> {
             #[cfg_attr(not(debug_assertions), inline(always))]
             |writer| {
                 let rest = match writer.quick_lookup_to_write(hash) {
-                    QuickLookup::Candidate(likely) => {
-                        self.overwrite_plain(writer, &likely, (key, value), &plain.stamp(now, hash))
-                    }
+                    QuickLookup::Candidate(likely) => self.overwrite_plain(
+                        writer,
+                        &likely,
+                        (key, value),
+                        plain,
+                        plain.stamp(now, hash),
+                    ),
                     QuickLookup::Absent => self.admit_plain(writer, hash, (key, value), plain, now),
                     QuickLookup::Unsure => Err((key, value)),
                 };
@@ -40,7 +49,8 @@ impl<K: Eq, V> Engine<K, V> {
         writer: Writer<'g, K, V>,
         likely: &Candidate<'g, K, V>,
         pair: (K, V),
-        stamp: &Stamp,
+        plain: &Plain,
+        stamp: ManuallyDrop<Stamp>,
     ) -> Result<(), (K, V)> {
         let Some(found) = likely.fresh_to_write() else { return Err(pair) };
         let old = found.entry();
@@ -52,8 +62,9 @@ impl<K: Eq, V> Engine<K, V> {
         {
             return Err(pair);
         }
-        writer.replace(found, pair, stamp, access_after_overwrite(old, self.era()), None)?;
-        if word.is_fresh_at(stamp.until) {
+        writer.replace(found, pair, &stamp, access_after_overwrite(old, self.era()), None)?;
+        // Not `stamp.until`: jitter would make the branch unpredictable, which costs more than it spares.
+        if word.is_fresh_at(plain.soonest_until(stamp.born)) {
             writer.ends_sooner(old.hash(), stamp.gone_at);
         }
         if self.has_listener() {
@@ -74,9 +85,15 @@ impl<K: Eq, V> Engine<K, V> {
     ) -> Result<(), (K, V)> {
         let stamp = plain.stamp(now, hash);
         if !self.can_hold(&stamp) {
+            std::hint::cold_path();
             return Err(pair);
         }
-        self.admit(writer, None, pair, &stamp, &mut WriteAttempt::new(hash, StoreMode::Store))
+        let Ok(vacancy) = writer.vacancy(hash, &pair.0, LockMode::Wait) else { return Err(pair) };
+        let (content, access) = (Content::Value(pair.1, &stamp), Access::new(self.era()).0);
+        let entry =
+            vacancy.ranked(self.policy.rank(None)).fill(pair.0, content, access, stamp.gone_at);
+        self.add_to_policy(writer, self.turn(), entry, (1, now));
+        Ok(())
     }
 
     #[inline(never)]

@@ -16,6 +16,7 @@ use super::{Engine, RemovalCause, Writer};
 use crate::policy::Access;
 use crate::raw::table::{FirstLease, Found, QuickLookup};
 use crate::runtime::time::Nanos;
+use crate::runtime::util::unusual;
 use crate::value::flight::{Flight, Work};
 use crate::value::history::{Finding, FindingKind, History, Load, Mark};
 use crate::value::item::StoreMode;
@@ -102,36 +103,42 @@ impl<K: Eq, V> Engine<K, V> {
 }
 
 impl<K, V> Engine<K, V> {
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn publishes_in_place(&self) -> bool {
-        self.publishes_in_place
-    }
-
-    /// The usual end of a miss: a value with no overrides goes into a placeholder that no other
-    /// caller has seen, in a cache that `publishes_in_place`. Returns for how long it is fresh, or
-    /// gives both back if that will not do.
+    /// The usual end of a miss: a copy of a value with no overrides goes into a placeholder that no
+    /// other caller has seen. Takes the lease, and returns for how long the entry's word is fresh.
+    /// `None` if that will not do.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn publish_unseen(
         &self,
         hash: u32,
-        lease: FirstLease<V>,
-        value: V,
-    ) -> Result<Nanos, (FirstLease<V>, V)> {
-        let Some(plain) = &self.plain else { return Err((lease, value)) };
-        let stamp = plain.stamp(self.clock.now(), hash);
-        if !self.can_hold(&stamp) {
-            return Err((lease, value));
+        lease: &mut Option<FirstLease<V>>,
+        value: &V,
+        now: Nanos,
+    ) -> Option<Nanos>
+    where
+        V: Clone,
+    {
+        let (Some(plain), true) = (&self.plain, self.publishes_in_place) else { return unusual() };
+        let Stamp { until, gone_at, .. } = *plain.stamp(now, hash);
+        if self.budget.capacity() == 0 || gone_at == now {
+            return unusual();
         }
-        self.table.write(
+        let value = value.clone();
+        let filled = self.table.write(
             #[cfg_attr(not(debug_assertions), inline(always))]
-            |writer| {
-                let (access, times) = (Access::new(self.era()).0, (stamp.until, stamp.gone_at));
-                let entry = writer.fill_unseen(hash, (lease, value), access, times)?;
-                self.add_to_policy(writer, self.turn(), entry, 1);
-                Ok(())
+            move |writer| {
+                let access = Access::new(self.era()).0;
+                let entry = writer.fill_unseen(hash, (lease, value), access, (until, gone_at))?;
+                self.add_to_policy(writer, self.turn(), entry, (1, now));
+                Ok::<_, V>(())
             },
-        )?;
-        Ok(plain.lifetime(&self.settings.expiry, stamp.until, hash).expires - stamp.born)
+        );
+        if filled.is_ok() { Some(until - now) } else { unusual() }
+    }
+
+    /// The TTL of a plain entry whose word is fresh for `quiet_for` from its birth.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn plain_ttl(&self, quiet_for: Nanos) -> Nanos {
+        self.plain.as_ref().map_or(0, |plain| plain.ttl(&self.settings.expiry, quiet_for))
     }
 
     /// The usual end of any other first load: a value with no overrides goes into its placeholder.

@@ -155,7 +155,7 @@ impl<K, V> Engine<K, V> {
             Some(found) if !found.is_placeholder() => {
                 self.overwrite(writer, found, pair, stamp, attempt)
             }
-            placeholder => self.admit_any(writer, placeholder, pair, stamp, attempt),
+            placeholder => self.admit(writer, placeholder, pair, stamp, attempt),
         }
     }
 
@@ -249,21 +249,9 @@ impl<K, V> Engine<K, V> {
         if is_use { access_after_overwrite(old.entry(), self.era()) } else { old.entry().access() }
     }
 
-    #[inline(never)]
-    fn admit_any<'g>(
-        &self,
-        writer: Writer<'g, K, V>,
-        placeholder: Option<Found<'g, K, V>>,
-        pair: (K, V),
-        stamp: &Stamp,
-        attempt: &mut WriteAttempt<V>,
-    ) -> Result<(), (K, V)> {
-        self.admit(writer, placeholder, pair, stamp, attempt)
-    }
-
     /// Gives a value to a key that has none, and hands it to the policy.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn admit<'g>(
+    #[inline(never)]
+    fn admit<'g>(
         &self,
         writer: Writer<'g, K, V>,
         placeholder: Option<Found<'g, K, V>>,
@@ -293,7 +281,12 @@ impl<K, V> Engine<K, V> {
                 (vacancy.fill(pair.0, Content::Value(pair.1, stamp), access, stamp.gone_at), turn)
             }
         };
-        self.add_to_policy(writer, turn.unwrap_or_else(|| self.turn()), entry, stamp.weight);
+        self.add_to_policy(
+            writer,
+            turn.unwrap_or_else(|| self.turn()),
+            entry,
+            (stamp.weight, self.clock.tick()),
+        );
         Ok(())
     }
 
@@ -309,7 +302,7 @@ impl<K, V> Engine<K, V> {
     ) -> Result<(), V> {
         found.entry().set_access(Access::new(self.era()).0);
         writer.fill(found, value, stamp.until, stamp.gone_at)?;
-        self.add_to_policy(writer, self.turn(), found.entry(), 1);
+        self.add_to_policy(writer, self.turn(), found.entry(), (1, stamp.born));
         Ok(())
     }
 }

@@ -6,8 +6,9 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::mem::take;
 use std::panic::resume_unwind;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use super::call::{AcceptedAbsence, Answer};
 use super::drive::{AnswerOrFuture, Call, Driver, Key, KeyResult, Progress, Target};
@@ -19,7 +20,7 @@ use super::run::{Run, Scope, Stop};
 use super::running::{self, LoaderId};
 use super::start::start;
 use super::waits::Wait;
-use crate::engine::{Accept, LoadKey};
+use crate::engine::LoadKey;
 use crate::runtime::park::{Caller, Timer, block_on};
 use crate::runtime::time::Nanos;
 use crate::value::error::LoadError;
@@ -136,61 +137,29 @@ where
     }
 }
 
-/// A call of one key that has no answer at once.
-enum Single<'c, 'k, K, V, Q: ?Sized, E> {
-    Fast(FastLoad<'c, K, V>, &'k Q, Accept),
-    Driven(Box<OwnLoads<'c, 'k, K, V, Q, E>>),
-}
-
-impl<'c, 'k, K, V: Clone, Q, E> Single<'c, 'k, K, V, Q, E>
+/// The steps of a call for one key.
+impl<K, V: Clone, Q, E> OwnLoads<'_, '_, K, V, Q, E>
 where
     Q: LoadKey<K> + ?Sized,
     E: Send + Sync + 'static,
 {
-    #[inline(never)]
-    fn begin(mut call: Call<'c, K, V>, target: Target<'k, Q>) -> Result<Self, Answer<V, E>> {
-        let may_be_fast = call.options.timeout.is_none() || call.caller == Caller::Thread;
-        let mut key = Key::new(target);
-        let progress = match key.target.seems_absent {
-            true => Progress::Absent,
-            false => call.begin(&mut key, !may_be_fast),
-        };
-        match progress {
-            Progress::Answered(answer) => Err(answer),
-            Progress::Absent
-                if may_be_fast && let Some(fast) = FastLoad::begin(call.core, &key.target) =>
-            {
-                Ok(Self::Fast(fast, key.target.key, call.options.accept))
-            }
-            progress => Ok(Self::Driven(OwnLoads::new(Driver::of_one(call, key, progress)))),
-        }
-    }
-
     /// Waits until the loader is to run. The error is an answer that has come instead.
     async fn start(&mut self) -> Result<(Scope, Option<Previous<V>>), Answer<V, E>> {
-        match self {
-            Self::Fast(fast, ..) => Ok((fast.scope(), None)),
-            Self::Driven(loads) => match Box::pin(loads.next_run()).await {
-                Some(scope) => Ok((scope, loads.jobs()[0].previous.take())),
-                None => Err(loads.driver.take_answer()),
-            },
+        match Box::pin(self.next_run()).await {
+            Some(scope) => Ok((scope, self.jobs()[0].previous.take())),
+            None => Err(self.driver.take_answer()),
         }
     }
 
-    async fn end(self, brought: Result<Brought<V, E>, Stop>) -> Answer<V, E> {
-        match self {
-            Self::Fast(fast, key, accept) => fast.end(key, accept, brought),
-            Self::Driven(mut loads) => {
-                Box::pin(loads.end_run(brought.map(|brought| Ok(vec![brought])))).await;
-                loads.driver.take_answer()
-            }
-        }
+    async fn end(&mut self, brought: Result<Brought<V, E>, Stop>) -> Answer<V, E> {
+        Box::pin(self.end_run(brought.map(|brought| Ok(vec![brought])))).await;
+        self.driver.take_answer()
     }
 
     /// `load` is called once at most.
     #[inline(never)]
     fn run_blocking(
-        mut self,
+        mut self: Box<Self>,
         load: &mut dyn FnMut(Option<Previous<V>>) -> Result<Item<V>, E>,
     ) -> Answer<V, E> {
         let (scope, previous) = match block_on(self.start()) {
@@ -202,7 +171,79 @@ where
     }
 }
 
-impl<K, V: Clone> Call<'_, K, V> {
+/// How a call for one key goes on.
+enum Single<'c, 'k, K, V, Q: ?Sized, E> {
+    /// Its fast load has begun.
+    Fast,
+    Driven(Box<OwnLoads<'c, 'k, K, V, Q, E>>),
+    Answered(Answer<V, E>),
+}
+
+/// The rest of a task's call for one key.
+enum Rest<A, B> {
+    Fast(Pin<Box<A>>),
+    Driven(Pin<Box<B>>),
+}
+
+impl<A: Future, B: Future<Output = A::Output>> Future for Rest<A, B> {
+    type Output = A::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<A::Output> {
+        match self.get_mut() {
+            Self::Fast(rest) => rest.as_mut().poll(context),
+            Self::Driven(rest) => rest.as_mut().poll(context),
+        }
+    }
+}
+
+impl<'c, K, V: Clone> Call<'c, K, V> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn begin_single<'k, Q, E>(
+        self,
+        target: Target<'k, Q>,
+        fast: &mut FastLoad<'c, K, V>,
+    ) -> Single<'c, 'k, K, V, Q, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        match target.seems_absent && self.may_be_fast() && fast.begin(target.key) {
+            true => Single::Fast,
+            false => self.begin_by_claim(target, fast),
+        }
+    }
+
+    /// A fast load has no timer to cancel its loader.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn may_be_fast(&self) -> bool {
+        self.options.timeout.is_none() || self.caller == Caller::Thread
+    }
+
+    #[inline(never)]
+    fn begin_by_claim<'k, Q, E>(
+        mut self,
+        target: Target<'k, Q>,
+        fast: &mut FastLoad<'c, K, V>,
+    ) -> Single<'c, 'k, K, V, Q, E>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        let (may_be_fast, mut key) = (self.may_be_fast(), Key::new(target));
+        let progress = match target.seems_absent {
+            true => Progress::Absent,
+            false => self.begin(&mut key, !may_be_fast),
+        };
+        match progress {
+            Progress::Answered(answer) => Single::Answered(answer),
+            Progress::Absent if may_be_fast && !target.seems_absent && fast.begin(target.key) => {
+                Single::Fast
+            }
+            progress => Single::Driven(OwnLoads::new(Driver::of_one(self, key, progress))),
+        }
+    }
+
     /// The whole of a blocking call.
     #[inline]
     pub fn get_or_load<Q, E>(
@@ -214,13 +255,14 @@ impl<K, V: Clone> Call<'_, K, V> {
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        match Single::begin(self, target) {
-            Ok(Single::Fast(fast, key, accept)) => fast.run(key, accept, || load(None)),
-            Ok(driven) => {
+        let (mut fast, accept) = (FastLoad::new(self.core, target.hash), self.options.accept);
+        match self.begin_single(target, &mut fast) {
+            Single::Fast => fast.run((target.key, accept), || load(None), |served| served),
+            Single::Driven(loads) => {
                 let mut load = Some(load);
-                driven.run_blocking(&mut |previous| load.take().expect("it runs once")(previous))
+                loads.run_blocking(&mut |previous| load.take().expect("it runs once")(previous))
             }
-            Err(answer) => answer,
+            Single::Answered(answer) => answer,
         }
     }
 
@@ -237,19 +279,25 @@ impl<K, V: Clone> Call<'_, K, V> {
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        let mut single = match Single::begin(self, target) {
-            Ok(single) => single,
-            Err(answer) => return Ok(answer),
-        };
-        Err(Box::pin(async move {
-            let (mut scope, previous) = match single.start().await {
-                Ok(started) => started,
-                Err(answer) => return answer,
-            };
-            // The loader's future is built inside the scope, so that a panic in that is its own.
-            let brought = scope.run(pin!(async { brought(to_item(load(previous).await)) })).await;
-            single.end(brought).await
-        }))
+        let (mut fast, accept) = (FastLoad::new(self.core, target.hash), self.options.accept);
+        match self.begin_single(target, &mut fast) {
+            Single::Fast => Err(Rest::Fast(Box::pin(fast.run_async(
+                (target.key, accept),
+                || load(None),
+                to_item,
+            )))),
+            Single::Driven(mut loads) => Err(Rest::Driven(Box::pin(async move {
+                let (mut scope, previous) = match loads.start().await {
+                    Ok(started) => started,
+                    Err(answer) => return answer,
+                };
+                // The loader's future is built inside the scope, so that a panic in that is its own.
+                let brought =
+                    scope.run(pin!(async { brought(to_item(load(previous).await)) })).await;
+                loads.end(brought).await
+            }))),
+            Single::Answered(answer) => Ok(answer),
+        }
     }
 
     pub async fn get_or_load_many<Q, E, F, I, T>(

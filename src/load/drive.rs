@@ -34,7 +34,7 @@ use crate::value::item::{Served, Source};
 use crate::value::lifetime::Lifetime;
 
 /// An answer, or the rest of a call that has to wait or load.
-pub(crate) type AnswerOrFuture<V, E, Rest> = Result<Answer<V, E>, std::pin::Pin<Box<Rest>>>;
+pub(crate) type AnswerOrFuture<V, E, Rest> = Result<Answer<V, E>, Rest>;
 pub(super) type KeyResult<V, E> = Result<Option<V>, LoadError<E>>;
 
 /// One key of a call.
@@ -44,6 +44,14 @@ pub(crate) struct Target<'k, Q: ?Sized> {
     /// The call has just looked the key up, and found no entry.
     pub(super) seems_absent: bool,
 }
+
+impl<Q: ?Sized> Clone for Target<'_, Q> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<Q: ?Sized> Copy for Target<'_, Q> {}
 
 impl<'k, Q: ?Sized> Target<'k, Q> {
     #[cfg_attr(not(debug_assertions), inline(always))]

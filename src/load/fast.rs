@@ -1,218 +1,316 @@
 //! The usual miss: a key with no entry, whose caller runs its loader at once.
 //!
-//! It takes the steps of any load, but has nothing to wait for. So it needs no driver, no future
-//! and no key of its own.
+//! It takes the steps of any load, but has nothing to wait for. So it needs no driver and no key of
+//! its own. Its lease becomes a [`LeaseGuard`] as soon as anything unusual happens: a second caller,
+//! an invalidation, an error or a cancellation.
 
-use std::mem::forget;
+use std::future::poll_fn;
+use std::mem::{forget, take};
 use std::panic::resume_unwind;
+use std::pin::pin;
+use std::task::Poll;
+use std::thread;
 
 use super::backend::{self, Permit, Ticket};
 use super::call::Answer;
 use super::drive::Target;
-use super::fast_lease::FastLease;
-use super::host::{Core, Services};
-use super::lease::{Brought, Ending, brought};
-use super::run::{Scope, Stop};
-use super::running;
+use super::host::Core;
+use super::lease::{Brought, Ending, LeaseGuard, brought, count_load_end};
+use super::run::Panic;
+use super::running::{self, LoaderId};
 use super::waits::bequeath;
 use crate::engine::counters::Count;
 use crate::engine::{Accept, LoadKey};
+use crate::observe::LoadSpan;
+use crate::raw::table::FirstLease;
+use crate::runtime::time::Nanos;
 use crate::value::error::LoadError;
 use crate::value::flight::Fault;
-use crate::value::item::{Item, Previous, StoreMode};
+use crate::value::item::{Item, Served, StoreMode};
+use crate::value::lifetime::Overrides;
 
-/// A permit that never queued. Dropping it means that the loader's caller has left.
-struct FastPermit<'c, K, V> {
-    services: &'c Services<K, V>,
-    ticket: Ticket,
-    id: u64,
-    hash: u32,
-}
+/// A value with nothing else to it, or whatever else a loader brought.
+type Sorted<V, E> = Result<V, Box<Brought<V, E>>>;
 
-impl<K, V> FastPermit<'_, K, V> {
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn end(self, ending: backend::Ending) {
-        self.leave(ending);
-        forget(self);
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn leave(&self, ending: backend::Ending) {
-        if self.services.borrowers.are_any() {
-            leave_to_borrower(self.services, self.ticket, self.id, ending);
-        } else {
-            self.services.backend.leave(self.ticket, ending);
-        }
-    }
-}
-
-#[cold]
-fn leave_to_borrower<K, V>(
-    services: &Services<K, V>,
-    ticket: Ticket,
-    id: u64,
-    ending: backend::Ending,
-) {
-    let mut permit = Permit::new(&services.backend, ticket, None);
-    permit.ending = ending;
-    bequeath(id, permit);
-}
-
-impl<K, V> Drop for FastPermit<'_, K, V> {
-    #[cold]
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            return self.leave(backend::Ending::Unused);
-        }
-        self.services.backend.caller_left(self.hash, self.ticket.taken_at);
-        self.leave(backend::Ending::Abandoned);
-    }
-}
-
+/// It begins and ends in place, since each move of it would cost a miss a few percent. Dropping it
+/// gives its load up.
 pub(super) struct FastLoad<'c, K, V> {
-    /// First, so that an abandoned load's successor finds its permit free.
-    permit: FastPermit<'c, K, V>,
-    lease: FastLease<'c, K, V>,
+    core: &'c Core<K, V>,
+    hash: u32,
+    /// A permit that never queued, until the loader has returned.
+    ticket: Option<Ticket>,
+    lease: Option<FirstLease<V>>,
+    id: u64,
+    began: Nanos,
+    tag_generation: u64,
+    span: LoadSpan,
 }
 
-impl<'c, K, V: Clone> FastLoad<'c, K, V> {
-    /// Claims a key that the call has just found absent. `None` if anything holds its loader up.
+impl<'c, K, V> FastLoad<'c, K, V> {
+    /// One that has not begun.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn begin<Q>(core: &'c Core<K, V>, target: &Target<'_, Q>) -> Option<Self>
-    where
-        Q: LoadKey<K> + ?Sized,
-    {
-        let (engine, services, hash) = (&*core.engine, &*core.services, target.hash);
+    pub fn new(core: &'c Core<K, V>, hash: u32) -> Self {
+        let span = LoadSpan::default();
+        Self { core, hash, ticket: None, lease: None, id: 0, began: 0, tag_generation: 0, span }
+    }
+
+    /// Claims a key that the call has just found absent. False if anything holds its loader up.
+    #[inline(never)]
+    pub fn begin<Q: LoadKey<K> + ?Sized>(&mut self, key: &Q) -> bool {
+        let (engine, services, hash) = (&*self.core.engine, &*self.core.services, self.hash);
         // A loader's own load borrows its permit, which takes the long way.
-        if services.tier.get().is_some() || running::is_loading_for(services.address()) {
-            return None;
+        if services.tier.get().is_some()
+            || running::is_loading_for(services.address())
+            || engine.is_over_memory_limit()
+        {
+            return self.refuse();
         }
-        if engine.is_over_memory_limit() {
-            return None;
-        }
-        let (key, id) = (target.key.to_key(), running::new_id());
-        let now = engine.load_clock();
-        let permit = FastPermit { services, ticket: services.backend.try_enter(now)?, id, hash };
-        let Some(mut lease) = FastLease::begin(core, hash, key, id, now) else {
-            permit.end(backend::Ending::Unused);
-            return None;
+        let key = key.to_key();
+        let (id, began) = (running::new_id(), engine.load_clock());
+        (self.id, self.began) = (id, began);
+        let Some(ticket) = services.backend.try_enter(began) else { return self.refuse() };
+        self.ticket = Some(ticket);
+        let Some(lease) = engine.claim_absent(hash, key, id, began) else {
+            return self.refuse();
         };
+        // There was none, which spares the check.
+        forget(self.lease.replace(lease));
+        if (engine.may_be_straggler() || engine.has_overtaken_loaders(hash)) && self.is_held_up() {
+            return self.refuse();
+        }
+        self.tag_generation = engine.tag_generation();
+        engine.counters.bump(Count::LoadsBegun);
         engine.count_read(Count::Misses);
-        lease.span = core.tracer.span(1);
-        Some(Self { permit, lease })
+        self.span = services.tracer.span(1);
+        true
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn scope(&self) -> Scope {
-        Scope { loader: self.lease.loader(), span: self.lease.span.clone(), timer: None }
+    /// Whether the loader would have to wait for the key's earlier ones. If not, makes it known to
+    /// any invalidation that is visiting every key.
+    #[cold]
+    fn is_held_up(&mut self) -> bool {
+        let is_held_up =
+            self.core.engine.obstacle(self.hash, self.core.permits_per_key()).is_some();
+        if !is_held_up && let Some(lease) = &mut self.lease {
+            self.core.engine.begin_reading(self.hash, lease.share());
+        }
+        is_held_up
     }
 
-    /// Runs a blocking loader.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn run<Q, E>(
-        self,
-        key: &Q,
-        accept: Accept,
-        load: impl FnOnce() -> Result<Item<V>, E>,
-    ) -> Answer<V, E>
-    where
-        Q: LoadKey<K> + ?Sized,
-        E: Send + Sync + 'static,
-    {
-        // Told apart inside, where the compiler can still see what the loader returns.
-        let (mut usual, mut unusual) = (None, None);
-        let ran = running::inside(self.lease.loader(), || match self.lease.span.in_scope(load) {
-            Ok(Item { value: Some(value), overrides, mode: StoreMode::Store, .. })
-                if overrides.is_empty() =>
-            {
-                usual = Some(value);
-            }
-            other => unusual = Some(brought(other)),
-        });
-        let Some(value) = usual else {
-            let unusual = || unusual.expect("a loader that returns leaves one of the two");
-            return self.end_unusual(key, accept, ran.map(|()| unusual()).map_err(Stop::Panic));
-        };
-        self.publish(key, value)
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn publish<Q: LoadKey<K> + ?Sized, E>(self, key: &Q, value: V) -> Answer<V, E> {
-        self.permit.end(backend::Ending::Answered);
-        Ok(self.lease.publish(|| key.to_key(), value))
-    }
-
-    /// Ends a load whose loader the caller has run.
+    /// Undoes what `begin` has done so far.
+    #[cold]
     #[inline(never)]
-    pub fn end<Q, E>(
-        self,
-        key: &Q,
-        accept: Accept,
-        brought: Result<Brought<V, E>, Stop>,
-    ) -> Answer<V, E>
+    fn refuse(&mut self) -> bool {
+        self.leave(backend::Ending::Unused);
+        if let Some(lease) = self.lease.take() {
+            LeaseGuard::new(self.core, self.hash, lease.into_flight(), false).end(Ending::Released);
+        }
+        false
+    }
+
+    /// Runs a blocking loader inside, or one poll of an async one.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn enter<T>(&self, work: impl FnOnce() -> T) -> thread::Result<T> {
+        let loader = LoaderId { cache: self.core.services.address(), id: self.id };
+        running::inside(loader, || self.span.in_scope(work))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn leave(&mut self, ending: backend::Ending) {
+        let Some(ticket) = self.ticket.take() else { return };
+        if !self.core.borrowers.are_any() {
+            return self.core.backend.leave(ticket, ending);
+        }
+        let mut permit = Permit::new(&self.core.backend, ticket, None);
+        permit.ending = ending;
+        bequeath(self.id, permit);
+    }
+
+    fn guard(&mut self) -> Option<LeaseGuard<K, V, &'c Core<K, V>>> {
+        let flight = self.lease.take()?.into_flight();
+        let mut guard = LeaseGuard::new(self.core, self.hash, flight, false);
+        guard.span = take(&mut self.span);
+        Some(guard.running_since(self.began, self.tag_generation))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn give_up(&mut self) {
+        let Some(ticket) = self.ticket else {
+            // The loader has returned, so the value's `clone` has panicked.
+            self.guard().map(|mut lease| lease.end(Ending::Failed(Fault::Panicked)));
+            return;
+        };
+        // First, so that the load's successor finds its permit free.
+        if thread::panicking() {
+            self.leave(backend::Ending::Unused);
+        } else {
+            self.core.backend.caller_left(self.hash, ticket.taken_at);
+            self.leave(backend::Ending::Abandoned);
+        }
+        drop(self.guard());
+    }
+}
+
+impl<K, V> Drop for FastLoad<'_, K, V> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn drop(&mut self) {
+        if self.lease.is_some() || self.ticket.is_some() {
+            self.give_up();
+        }
+    }
+}
+
+impl<K, V: Clone> FastLoad<'_, K, V> {
+    /// Runs the blocking loader of a load that has begun. The caller gets the `part` of the answer
+    /// that it wants, so that the rest is not computed.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn run<Q, E, R>(
+        &mut self,
+        (key, accept): (&Q, Accept),
+        load: impl FnOnce() -> Result<Item<V>, E>,
+        part: impl FnOnce(Served<V>) -> R,
+    ) -> Result<R, LoadError<E>>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        match brought {
-            Ok(Ok(Some(Item {
-                value: Some(value), overrides, mode: StoreMode::Store, ..
-            }))) if overrides.is_empty() => self.publish(key, value),
-            brought => self.end_unusual(key, accept, brought),
+        let ran = self.enter(|| sort(load()));
+        self.end((key, accept), ran, part)
+    }
+
+    /// As `run`, for a task.
+    #[expect(clippy::manual_async_fn, reason = "an async fn would move `self` once more")]
+    pub fn run_async<Q, E, F: Future>(
+        mut self,
+        (key, accept): (&Q, Accept),
+        load: impl FnOnce() -> F,
+        to_item: impl FnOnce(F::Output) -> Result<Item<V>, E>,
+    ) -> impl Future<Output = Answer<V, E>>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        async move {
+            let ran = {
+                // The loader's future is built inside, so that a panic in that is its own.
+                let mut loader = pin!(async { sort(to_item(load().await)) });
+                poll_fn(|context| match self.enter(|| loader.as_mut().poll(context)) {
+                    Ok(polled) => polled.map(Ok),
+                    Err(panic) => Poll::Ready(Err(panic)),
+                })
+                .await
+            };
+            self.end((key, accept), ran, |served| served)
         }
     }
 
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn end<Q, E, R>(
+        &mut self,
+        (key, accept): (&Q, Accept),
+        ran: thread::Result<Sorted<V, E>>,
+        part: impl FnOnce(Served<V>) -> R,
+    ) -> Result<R, LoadError<E>>
+    where
+        Q: LoadKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        match ran {
+            Ok(Ok(value)) => Ok(match self.publish_unseen(&value) {
+                Some(quiet_for) => {
+                    part(Served::loaded(value, self.core.engine.plain_ttl(quiet_for)))
+                }
+                None => part(self.publish(key, value)),
+            }),
+            Ok(Err(brought)) => self.conclude(key, accept, brought).map(part),
+            Err(panic) => self.resume(panic),
+        }
+    }
+
+    /// Gives the permit back, and stores the value if nobody else knows of the load. Returns what
+    /// [`Engine::publish_unseen`](crate::engine::Engine::publish_unseen) does.
     #[inline(never)]
-    fn end_unusual<Q, E>(
-        self,
+    fn publish_unseen(&mut self, value: &V) -> Option<Nanos> {
+        let (engine, services) = (&*self.core.engine, &*self.core.services);
+        match &self.ticket {
+            Some(ticket) if !services.borrowers.are_any() && services.backend.try_leave(ticket) => {
+                self.ticket = None;
+            }
+            _ => self.leave(backend::Ending::Answered),
+        }
+        let now = engine.clock.now();
+        let quiet_for = engine.publish_unseen(self.hash, &mut self.lease, value, now)?;
+        count_load_end(engine, services, self.began, now);
+        Some(quiet_for)
+    }
+
+    #[inline(never)]
+    fn publish<Q: LoadKey<K> + ?Sized>(&mut self, key: &Q, value: V) -> Served<V> {
+        let lease = self.guard().expect("the load has begun");
+        lease.publish(|| key.to_key(), value, Overrides::default(), StoreMode::Store).0
+    }
+
+    #[inline(never)]
+    #[expect(clippy::boxed_local, reason = "callers would each copy it out")]
+    fn conclude<Q, E>(
+        &mut self,
         key: &Q,
         accept: Accept,
-        brought: Result<Brought<V, E>, Stop>,
+        brought: Box<Brought<V, E>>,
     ) -> Answer<V, E>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        let (permit, mut lease) = (self.permit, self.lease.into_guard());
-        let (core, hash) = (lease.host, lease.hash);
-        permit.end(match &brought {
-            Ok(brought) => core.ending(brought.as_ref().err(), hash, false),
-            Err(_) => backend::Ending::Unused,
-        });
-        let brought = match brought {
-            Ok(brought) => brought,
-            Err(Stop::Panic(panic)) => {
-                lease.end(Ending::Failed(Fault::Panicked));
-                resume_unwind(panic)
-            }
-            Err(Stop::Timeout) => unreachable!("its scope has no timer"),
-        };
-        match lease.conclude(|| key.to_key(), brought) {
+        let (core, hash) = (self.core, self.hash);
+        self.leave(core.ending((*brought).as_ref().err(), hash, false));
+        match self.guard().expect("the load has begun").conclude(|| key.to_key(), *brought) {
             Err(error @ LoadError::Failed(_)) => {
                 core.engine.fall_back(hash, key, accept, true, true).ok_or(error)
             }
             answer => answer,
         }
     }
+
+    #[cold]
+    fn resume(&mut self, panic: Panic) -> ! {
+        self.leave(backend::Ending::Unused);
+        self.guard().map(|mut lease| lease.end(Ending::Failed(Fault::Panicked)));
+        resume_unwind(panic)
+    }
 }
 
-/// The usual miss of a blocking call with no options. Gives `load` back for any other.
+/// Belongs inside the loader's scope, as [`brought`] does.
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn sort<V, E: Send + Sync + 'static>(result: Result<Item<V>, E>) -> Sorted<V, E> {
+    #[inline(never)]
+    fn unusual<V, E: Send + Sync + 'static>(result: Result<Item<V>, E>) -> Box<Brought<V, E>> {
+        Box::new(brought(result))
+    }
+    match result {
+        Ok(item) => item.into_bare_value().map_err(|item| unusual(Ok(item))),
+        Err(error) => Err(unusual(Err(error))),
+    }
+}
+
+/// The usual miss of a blocking call with no options. Any other is left to `otherwise`.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn load_absent<K, V: Clone, Q, E, L>(
     core: &Core<K, V>,
     target: &Target<'_, Q>,
     load: L,
-) -> Result<Answer<V, E>, L>
+    otherwise: impl FnOnce(L) -> Result<V, LoadError<E>>,
+) -> Result<V, LoadError<E>>
 where
     Q: LoadKey<K> + ?Sized,
     E: Send + Sync + 'static,
-    L: FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
+    L: FnOnce() -> Result<V, E>,
 {
-    if !target.seems_absent {
-        return Err(load);
+    let mut fast = FastLoad::new(core, target.hash);
+    if !(target.seems_absent && fast.begin(target.key)) {
+        return otherwise(load);
     }
-    match FastLoad::begin(core, target) {
-        Some(fast) => Ok(fast.run(target.key, Accept::Stale, || load(None))),
-        None => Err(load),
-    }
+    fast.run((target.key, Accept::Stale), || load().map(Item::new), |served| served.value)
 }

@@ -324,7 +324,8 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
             return Published::new(None);
         }
         let published = self.host.engine(|engine| {
-            let load_time = self.began.map_or(0, |began| load_time(engine, began));
+            let load_time =
+                self.began.map_or(0, |began| load_time(engine, began, engine.clock.tick()));
             let is_use = !self.is_background || self.flight.has_user();
             let tag_generation = self.tag_generation;
             let new = Publication { value, overrides, mode, load_time, tag_generation, is_use };
@@ -429,7 +430,7 @@ impl<K, V, H: Host<K, V>> LeaseGuard<K, V, H> {
         let Some(began) = take(&mut self.began) else { return };
         self.host.engine(
             #[cfg_attr(not(debug_assertions), inline(always))]
-            |engine| count_load_end(engine, self.host.services(), began),
+            |engine| count_load_end(engine, self.host.services(), began, engine.clock.tick()),
         );
     }
 
@@ -456,8 +457,13 @@ impl<K, V, H: Host<K, V>> Drop for LeaseGuard<K, V, H> {
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(super) fn count_load_end<K, V>(engine: &Engine<K, V>, services: &Services<K, V>, began: Nanos) {
-    let load_time = load_time(engine, began);
+pub(super) fn count_load_end<K, V>(
+    engine: &Engine<K, V>,
+    services: &Services<K, V>,
+    began: Nanos,
+    tick: Nanos,
+) {
+    let load_time = load_time(engine, began, tick);
     if load_time > 0 {
         engine.counters.add(Count::LoadMicros, load_time / 1000);
     }
@@ -467,8 +473,8 @@ pub(super) fn count_load_end<K, V>(engine: &Engine<K, V>, services: &Services<K,
 
 /// A load within one tick counts as taking no time, and reads no exact time.
 #[cfg_attr(not(debug_assertions), inline(always))]
-fn load_time<K, V>(engine: &Engine<K, V>, began: Nanos) -> Nanos {
-    if engine.clock.tick() == began { 0 } else { engine.clock.exact().saturating_sub(began) }
+fn load_time<K, V>(engine: &Engine<K, V>, began: Nanos, tick: Nanos) -> Nanos {
+    if tick == began { 0 } else { engine.clock.exact().saturating_sub(began) }
 }
 
 /// A copy for the waiters. If making that panics, they look again.

@@ -23,7 +23,6 @@ mod caller;
 mod consult;
 mod drive;
 mod fast;
-mod fast_lease;
 mod host;
 mod job;
 mod lease;

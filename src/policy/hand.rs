@@ -101,7 +101,11 @@ impl Turn<'_> {
     /// `None` if the queue is empty, or if all its nodes are out of this hand's reach just now.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn front(&mut self, queue: usize) -> Option<Node> {
-        self.hand.ends[queue].peek(0).or_else(|| self.refill(queue))
+        let Some(node) = self.hand.ends[queue].peek(0) else {
+            std::hint::cold_path();
+            return self.refill(queue);
+        };
+        Some(node)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]

@@ -122,6 +122,9 @@ pub(crate) trait Residents {
 
     /// Hints that `handle` will probably soon be evicted.
     fn prefetch_victim(&self, handle: Handle);
+
+    /// Hints that such a handle is next.
+    fn prefetch_next_victim(&self, _: Handle) {}
 }
 
 /// Decides which entry goes next.
@@ -308,6 +311,7 @@ impl Turn<'_> {
         residents: &mut R,
     ) -> Option<Era> {
         let Some(left) = self.hand.admissions_left.checked_sub(1) else {
+            std::hint::cold_path();
             return self.exchange_and_admit(handle, weight, residents);
         };
         self.hand.admissions_left = left;

@@ -41,3 +41,11 @@ fn discard(mut payload: Box<dyn Any + Send>) {
         payload = next;
     }
 }
+
+/// `None`, on a path that is seldom taken. The compiler otherwise takes each early return to be as
+/// likely as not, and so stops inlining what comes after a few of them.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(crate) fn unusual<T>() -> Option<T> {
+    std::hint::cold_path();
+    None
+}

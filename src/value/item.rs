@@ -205,6 +205,17 @@ impl<V> Item<V> {
         self
     }
 
+    /// The value, if there is nothing else to the item.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn into_bare_value(mut self) -> Result<V, Self> {
+        let is_bare =
+            self.mode == StoreMode::Store && self.failure.is_none() && self.overrides.is_empty();
+        let Some(value) = self.value.take_if(|_| is_bare) else { return Err(self) };
+        // The rest owns nothing, and its drop would keep the whole item in memory.
+        std::mem::forget(self);
+        Ok(value)
+    }
+
     /// Has a loader's value returned but not stored. The callers that wait for this load get it
     /// too, and the key's old value is removed.
     pub fn transient(mut self) -> Self {

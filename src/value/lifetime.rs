@@ -274,24 +274,38 @@ impl Plain {
         if self.jitter_steps == 0 {
             return 0;
         }
-        let seed = ((until % JITTER_STEP) << 32 | u64::from(hash)) ^ self.salt;
+        // No time has the top bit, and saying so makes the division shorter.
+        let seed = ((until % (1 << 63) % JITTER_STEP) << 32 | u64::from(hash)) ^ self.salt;
         let draw = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         ((u128::from(draw) * u128::from(self.jitter_steps)) >> 64) as u64 * JITTER_STEP
+    }
+
+    /// No stamp with this birth has an earlier `until`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn soonest_until(&self, born: Nanos) -> Nanos {
+        born + self.until
+    }
+
+    /// The TTL of an entry whose word is fresh for `quiet_for` from its birth.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn ttl(&self, expiry: &Expiry, quiet_for: Nanos) -> Nanos {
+        let (delay, share) = (quiet_for - self.until, expiry.refresh_ahead);
+        let ttl = self.shortest_ttl + delay;
+        if delay == 0 || share == 0.0 {
+            return ttl;
+        }
+        // A longer TTL has a longer lead too.
+        ttl + ((delay as f64 * share / (1.0 - share)) as Nanos).min(FOREVER.saturating_sub(ttl))
     }
 
     /// The lifetime of an entry whose word is fresh until `until`.
     #[inline]
     pub fn lifetime(&self, expiry: &Expiry, until: Nanos, hash: u32) -> Lifetime {
         let delay = self.delay(until, hash);
-        let mut expires = until + (self.shortest_ttl - self.until);
-        if delay > 0 && expiry.refresh_ahead > 0.0 {
-            // A longer TTL has a longer lead too.
-            let share = expiry.refresh_ahead;
-            expires += ((delay as f64 * share / (1.0 - share)) as Nanos)
-                .min(FOREVER.saturating_sub(self.shortest_ttl + delay));
-        }
+        let born = until - delay - self.until;
+        let expires = born + self.ttl(expiry, until - born);
         Lifetime {
-            born: until - delay - self.until,
+            born,
             refresh_at: until,
             expires,
             stale_until: expires + expiry.revalidate,

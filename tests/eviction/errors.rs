@@ -51,21 +51,3 @@ fn but_they_stay_while_there_is_room() {
     (60..110).for_each(|key| cache.insert(key, 1));
     assert_eq!((present(&cache, 60..110), cache.len()), (50, 100));
 }
-
-#[test]
-fn failing_keys_take_no_more_than_twice_a_full_caches_memory() {
-    let cache = std::cell::OnceCell::new();
-    let fill = allocation_counter::measure(|| {
-        let cache = cache.get_or_init(|| counted(10_000, 2).build().unwrap());
-        (0..10_000).for_each(|key| cache.insert(key, 1));
-    });
-    let cache = cache.get().unwrap();
-    let fail = allocation_counter::measure(|| {
-        for key in 10_000..40_000 {
-            assert!(cache.get_or_load(&key, || Err("no such row")).is_err());
-        }
-        cache.maintain();
-    });
-    assert!(fail.bytes_current < 2 * fill.bytes_current, "{fail:?} beside {fill:?}");
-    assert_eq!(cache.len(), 10_000);
-}

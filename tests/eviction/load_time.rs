@@ -78,11 +78,14 @@ fn values_with_no_cost_or_the_same_hit_as_by_default() {
 fn one_slow_load_does_not_keep_a_cold_value_for_ever() {
     let (cache, clock) = build(counted(100, 2), EvictionPolicy::LoadTime);
     let (ask, usual) = (ASKS[0], Duration::from_millis(2));
-    for (index, key) in zipf(1_000, 40_000).into_iter().enumerate() {
+    let mut keys = zipf(1_000, 200_000).into_iter();
+    for key in keys.by_ref().take(1_000) {
         ask(&cache, &clock, key, 1, usual);
-        if (1_000..1_100).contains(&index) {
-            ask(&cache, &clock, u64::MAX, 1, Duration::from_secs(3_600));
-        }
+        ask(&cache, &clock, u64::MAX, 1, Duration::from_secs(3_600));
     }
-    assert!(!cache.contains_key(&u64::MAX));
+    assert!(cache.contains_key(&u64::MAX));
+    assert!(keys.any(|key| {
+        ask(&cache, &clock, key, 1, usual);
+        !cache.contains_key(&u64::MAX)
+    }));
 }

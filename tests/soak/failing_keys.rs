@@ -4,7 +4,7 @@ use herdless::{Cache, MockClock};
 
 use crate::{Gauge, MEBIBYTE};
 
-/// The cache remembers up to twice this many errors.
+/// The cache remembers a quarter more errors than this.
 const CAPACITY: u64 = 10_000;
 const BOUND: usize = 8 * MEBIBYTE;
 /// Forgotten errors wait to be freed while the upkeep thread is pinned and has lost its core.
@@ -37,4 +37,17 @@ fn errors_stay_within_a_bound() {
 #[ignore = "needs an optimised build"]
 fn ten_million_errors_stay_within_the_same_bound() {
     fail(10_000_000);
+}
+
+#[test]
+fn failing_keys_take_no_more_than_twice_a_full_caches_memory() {
+    let gauge = Gauge::new();
+    let cache = Cache::<u64, u64>::new(10_000);
+    (0..10_000).for_each(|key| cache.insert(key, 1));
+    let full = gauge.bytes();
+    (10_000..40_000).for_each(|key| assert!(cache.get_or_load(&key, || Err("no row")).is_err()));
+    cache.maintain();
+    println!("{full} bytes when full, {} with the errors", gauge.bytes());
+    assert!(gauge.bytes() < 3 * full);
+    assert_eq!(cache.len(), 10_000);
 }

@@ -228,10 +228,9 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        match load_absent(self.core(), &target, |_| load().map(Item::new)) {
-            Ok(answer) => answer.map(|served| served.value),
-            Err(load) => self.load_value_by_claim(target, load),
-        }
+        load_absent(self.core(), &target, load, |load| {
+            self.load_value_by_claim(target, |_| load().map(Item::new))
+        })
     }
 
     #[inline(never)]

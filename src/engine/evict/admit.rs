@@ -1,6 +1,9 @@
 //! Handing a new entry to the policy, and making room for it in the same turn.
 
+use std::hint::cold_path;
+
 use super::residents::{Entries, PlainEntries, handle};
+use crate::engine::budget::Budget;
 use crate::engine::counters::Count;
 use crate::engine::{Engine, RemovalCause, Writer};
 use crate::policy::{Access, Residents, Turn};
@@ -16,26 +19,28 @@ impl<K, V> Engine<K, V> {
         writer: Writer<'g, K, V>,
         mut turn: Turn<'_>,
         entry: EntryRef<'g, K, V>,
-        weight: u32,
+        (weight, tick): (u32, Nanos),
     ) {
         self.charge_pins(None, Some(entry));
         if !self.has_plain_policy {
             return self.make_room_and_admit::<false>(writer, turn, entry, weight);
         }
-        let (residents, now) = (&mut PlainEntries::new(self, *writer), self.clock.tick());
-        let is_usual = self.budget.excess_with(1) > 0
-            && !self.budget.expired.is_due(now)
-            && !self.budget.fallbacks.is_due(now);
-        let Some(victim) = (if is_usual { turn.usual_victim(residents) } else { None }) else {
+        let Budget { expired, fallbacks, .. } = &self.budget;
+        if self.budget.excess_with(1) <= 0 || expired.is_due(tick) || fallbacks.is_due(tick) {
+            cold_path();
+            return self.make_room_and_admit::<true>(writer, turn, entry, 1);
+        }
+        let Some(victim) = turn.usual_victim(&mut PlainEntries::new(self, *writer)) else {
+            cold_path();
             return self.make_room_and_admit::<true>(writer, turn, entry, 1);
         };
         if writer.remove(victim).is_err() {
-            turn.restore(handle(victim.entry()), 1, residents);
+            turn.restore(handle(victim.entry()), 1, &PlainEntries::new(self, *writer));
             return self.make_room_and_admit::<true>(writer, turn, entry, 1);
         }
-        admit(&mut turn, entry, 1, residents);
+        admit(&mut turn, entry, 1, &mut PlainEntries::new(self, *writer));
         drop(turn);
-        self.announce_eviction(writer, victim, now);
+        self.announce_eviction(writer, victim, tick);
     }
 
     /// As `add_to_policy`, in any case. `IS_PLAIN` is as [`Residents::IS_PLAIN`].
@@ -85,6 +90,7 @@ impl<K, V> Engine<K, V> {
         if !self.has_listener() && victim.live().word().is_fresh_at(now) {
             self.counters.bump(Count::Evictions);
         } else {
+            cold_path();
             self.announce_removal(writer, victim, RemovalCause::Evicted);
         }
     }

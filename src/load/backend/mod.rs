@@ -253,17 +253,22 @@ impl Backend {
     }
 
     /// Ends a load, or its wait in the queue.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     pub fn leave(&self, ticket: Ticket, ending: Ending) {
-        let is_done = match (ticket.entry, ending) {
-            (Entry::Unwatched(taken), Ending::Answered | Ending::Unused) => match taken {
-                Taken::Unlimited => true,
-                Taken::One { stripe, generation } => self.stripes.put_back(stripe, generation),
-            },
-            _ => false,
-        };
-        if !is_done {
+        if !(matches!(ending, Ending::Answered | Ending::Unused) && self.try_leave(&ticket)) {
             self.leave_gate(ticket, ending);
+        }
+    }
+
+    /// As `leave`, for a load that went well. False if it did nothing, since the gate has to know.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn try_leave(&self, ticket: &Ticket) -> bool {
+        match ticket.entry {
+            Entry::Unwatched(Taken::Unlimited) => true,
+            Entry::Unwatched(Taken::One { stripe, generation }) => {
+                self.stripes.put_back(stripe, generation)
+            }
+            Entry::Watched(_) => false,
         }
     }
 

@@ -27,6 +27,8 @@ pub(super) use learning::RIVAL_STEPS;
 pub(super) use learning::TARGET_UNIT;
 pub(super) use learning::clamp_target;
 
+use crate::runtime::util::unusual;
+
 /// Steps after which a search for a victim stops sparing entries for their hits. After twice as
 /// many it stops sparing those that are loading.
 pub(super) const SPARING_STEPS: u32 = if cfg!(herdless_loom) { 1 } else { 64 };
@@ -47,7 +49,9 @@ impl Turn<'_> {
                 hand.note_cost(node);
             }
         }
-        if residents.ghosts(node.hash).is_some_and(|set| ghosts::may_hold(set, node.hash)) {
+        if let Some(set) = residents.ghosts(node.hash)
+            && ghosts::may_hold(set, node.hash)
+        {
             self.readmit(node, now, residents);
         } else {
             hand.push(PROBATION, node.with_stamp(now.number()), R::IS_PLAIN);
@@ -55,6 +59,7 @@ impl Turn<'_> {
         if self.hand.inflow.since_eviction == 0 {
             self.hand.inflow.since_eviction = 1;
         } else {
+            std::hint::cold_path();
             self.admit_without_eviction();
         }
     }
@@ -65,7 +70,10 @@ impl Turn<'_> {
             && self.hand.tally.len[PROBATION] > self.hand.target()
             && let Some(node) = self.pop(PROBATION, false)
         {
-            self.hand.push(MAIN, node.with_stamp(0), false);
+            // A dear entry starts with credit, as after a restore it has had no time to earn any.
+            let merit = self.policy.has_costs.then(|| self.merit(node)).flatten();
+            let credit = self.credit_on_return(merit, false);
+            self.hand.push(MAIN, node.with_stamp(credit), false);
         }
         self.hand.inflow.since_eviction = self.hand.inflow.since_eviction.saturating_add(1);
     }
@@ -75,20 +83,21 @@ impl Turn<'_> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn usual_victim<R: Residents>(&mut self, residents: &mut R) -> Option<R::Entry> {
         if !R::IS_PLAIN || self.hand.is_probation_short(0, true) {
-            return None;
+            return unusual();
         }
-        let node = self.front(PROBATION)?;
-        let entry = residents.find_fresh(node.handle())?;
+        let Some(node) = self.front(PROBATION) else { return unusual() };
+        let Some(entry) = residents.find_fresh(node.handle()) else { return unusual() };
         let access = residents.access(entry);
         if access.count() > 0 || residents.is_pinned(entry) {
-            return None;
+            return unusual();
         }
         let (hand, now) = (&mut *self.hand, self.policy.era());
-        let ghosts = (residents.ghosts_for(entry)?, node.hash);
+        let Some(set) = residents.ghosts_for(entry) else { return unusual() };
+        let ghosts = (set, node.hash);
         hand.inflow.since_eviction = 0;
         hand.record_ghost(ghosts, now, access.idle(now), false, node.is_veteran());
-        hand.prefetch_probation(residents);
         hand.drop_front(PROBATION, node, true);
+        hand.prefetch_probation(residents);
         Some(entry)
     }
 
@@ -206,8 +215,10 @@ impl Hand {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch_probation(&self, residents: &impl Residents) {
-        if let Some(soon) = self.ends[PROBATION].peek(LOOKAHEAD) {
+        let ends = &self.ends[PROBATION];
+        if let Some(&[next, .., soon]) = ends.front.get(ends.taken..=ends.taken + LOOKAHEAD) {
             residents.prefetch_victim(soon.handle());
+            residents.prefetch_next_victim(next.handle());
         }
     }
 }

@@ -128,7 +128,7 @@ impl<K, V> Entry<K, V> {
             }
             Content::Unseen(flight) => {
                 info |= BEGAN_UNSEEN;
-                (Word::unseen(into_record(flight.0)), MaybeUninit::uninit())
+                (Word::unseen(flight.into_record()), MaybeUninit::uninit())
             }
             Content::Placeholder(flight) => {
                 (Word::placeholder(into_record(flight.clone())), MaybeUninit::uninit())

@@ -1,10 +1,12 @@
 //! How a state word owns one count of its record's `Arc`.
 
-use std::ptr;
+use std::marker::PhantomData;
+use std::mem::{ManuallyDrop, forget};
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use crate::raw::state::{RECORD_ALIGN, Word};
-use crate::value::flight::{Flight, Grant};
+use crate::value::flight::{Flight, Grant, Work};
 use crate::value::history::History;
 
 pub(in crate::raw) enum Record<V> {
@@ -13,38 +15,67 @@ pub(in crate::raw) enum Record<V> {
 }
 
 /// Both counts of a flight that nobody else can reach: one for a holder, and one for its word.
-pub(in crate::raw) struct UnseenFlight<V>(Arc<Flight<V>>, Arc<Flight<V>>);
+pub(in crate::raw) struct UnseenFlight<V>(NonNull<Flight<V>>, PhantomData<Arc<Flight<V>>>);
 
-/// The second of those.
-pub(crate) struct UnseenCount<V>(pub(super) Arc<Flight<V>>);
+/// The second of those. It leaks unless it is given to a word.
+pub(crate) struct UnseenCount<V>(NonNull<Flight<V>>);
 
 impl<V> UnseenFlight<V> {
     #[cold]
-    pub fn new(spare: Option<Arc<Flight<V>>>, grant: Grant) -> Self {
+    pub fn new(spare: Option<Arc<Flight<V>>>) -> Self {
+        let grant =
+            Grant { id: 0, work: Work::Loader, is_queued: false, takeovers: 0, lease_end: 0 };
         let mut flight = Flight::new(spare, grant);
         assert!(Arc::get_mut(&mut flight).is_some(), "a new flight is shared");
-        Self(flight.clone(), flight)
+        forget(flight.clone());
+        // SAFETY: it has just two counts, and we have both.
+        unsafe { Self::join(flight) }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn restarted(self, grant: Grant) -> Self {
+    pub fn restarted(mut self, grant: Grant) -> Self {
         // SAFETY: we have the only two counts, and there is no reference to it.
-        unsafe { &mut *Arc::as_ptr(&self.0).cast_mut() }.restart(grant);
+        unsafe { self.0.as_mut() }.restart(grant);
         self
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn split(self) -> (Arc<Flight<V>>, UnseenCount<V>) {
-        (self.0, UnseenCount(self.1))
+        let flight = ManuallyDrop::new(self).0;
+        // SAFETY: it came from `into_raw`, and this is one of its counts.
+        (unsafe { Arc::from_raw(flight.as_ptr()) }, UnseenCount(flight))
     }
 
     /// # Safety
-    /// `of_holder` came from `split`, and has not been used. The caller displaced `word`, which had
-    /// the other count and was still unseen.
+    /// The flight has one other count, which is the caller's to give. Nobody else has reached it.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub unsafe fn join(of_holder: Arc<Flight<V>>, word: Word) -> Self {
-        // SAFETY: the caller's. The address came from `into_record`.
-        Self(of_holder, unsafe { Arc::from_raw(ptr::with_exposed_provenance(word.record())) })
+    pub unsafe fn join(flight: Arc<Flight<V>>) -> Self {
+        // SAFETY: no `Arc` is at null.
+        Self(unsafe { NonNull::new_unchecked(Arc::into_raw(flight).cast_mut()) }, PhantomData)
+    }
+}
+
+impl<V> Drop for UnseenFlight<V> {
+    #[inline]
+    fn drop(&mut self) {
+        /// # Safety
+        /// The caller gives up two counts of it.
+        #[cold]
+        unsafe fn free<V>(flight: *const Flight<V>) {
+            // SAFETY: the caller's.
+            drop(unsafe { [Arc::from_raw(flight), Arc::from_raw(flight)] });
+        }
+        // SAFETY: we have both.
+        unsafe { free(self.0.as_ptr()) };
+    }
+}
+
+impl<V> UnseenCount<V> {
+    /// As [`into_record`].
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn into_record(self) -> usize {
+        // SAFETY: it came from `into_raw`, and this is one of its counts.
+        into_record(unsafe { Arc::from_raw(self.0.as_ptr()) })
     }
 }
 

@@ -11,7 +11,7 @@
 use std::cell::{Cell, UnsafeCell};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::lazy_array::Lazy;
@@ -151,21 +151,23 @@ impl<T> Segment<T> {
 struct OpenBit<'a>(&'a AtomicU64, u64);
 
 pub(super) struct Slots<T> {
-    first: Segment<T>,
-    /// Where threads look for a slot, or null for the first.
+    /// Not shared, but it must stay in place.
+    first: Arc<Segment<T>>,
+    /// Where threads look for a slot.
     newest: AtomicPtr<Segment<T>>,
 }
 
 impl<T> Slots<T> {
     pub fn new(cores: usize) -> Self {
         let len = (cores * SLOTS_FOR_A_CORE).next_power_of_two().max(FEWEST_SLOTS);
-        Self { first: Segment::new(len), newest: AtomicPtr::new(ptr::null_mut()) }
+        let first = Arc::new(Segment::new(len));
+        Self { newest: AtomicPtr::new(Arc::as_ptr(&first).cast_mut()), first }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn newest(&self) -> &Segment<T> {
-        // SAFETY: null, or a segment that lives as long as `self`. Acquire: see `grow`.
-        unsafe { self.newest.load(Ordering::Acquire).as_ref() }.unwrap_or(&self.first)
+        // SAFETY: a segment that lives as long as `self`. Acquire: see `grow`.
+        unsafe { &*self.newest.load(Ordering::Acquire) }
     }
 
     /// An index for the calling thread, which running threads seldom share.
@@ -174,7 +176,7 @@ impl<T> Slots<T> {
     }
 
     fn segments(&self) -> impl Iterator<Item = &Segment<T>> {
-        std::iter::successors(Some(&self.first), |segment| segment.next.get())
+        std::iter::successors(Some(&*self.first), |segment| segment.next.get())
     }
 
     fn open_slots(&self) -> impl Iterator<Item = (OpenBit<'_>, &Slot<T>)> {
@@ -277,8 +279,7 @@ impl<T: Default> Slots<T> {
     /// Sends threads to the segment after `crowded`.
     fn grow<'a>(&self, crowded: &'a Segment<T>) -> &'a Segment<T> {
         let next = crowded.next.get_or_init(|| Segment::new(2 * crowded.slots.len()));
-        let is_first = ptr::eq(crowded, &self.first);
-        let old = if is_first { ptr::null_mut() } else { NonNull::from(crowded).as_ptr() };
+        let old = NonNull::from(crowded).as_ptr();
         // Release: publishes the segment. If it fails, another thread has done the same.
         let new = NonNull::from(next).as_ptr();
         let _ = self.newest.compare_exchange(old, new, Ordering::Release, Ordering::Relaxed);

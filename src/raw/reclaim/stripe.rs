@@ -35,7 +35,9 @@ pub(super) struct Stripe<K, V> {
     slabs: [Slab; SIZES],
     /// Load records past their grace period, which spare a miss the allocator.
     spare_flights: Vec<Arc<Flight<V>>>,
-    unseen_flights: Vec<UnseenFlight<V>>,
+    /// Those that nobody saw, which need none. Mostly there is only the first.
+    unseen_flight: Option<UnseenFlight<V>>,
+    more_unseen_flights: Vec<UnseenFlight<V>>,
     /// What the last entry with a tail that was made here costs: a guess at a load's result.
     typical_cost: u64,
     /// Empty between writes.
@@ -62,7 +64,8 @@ impl<K, V> Default for Stripe<K, V> {
             pending: ATTENTION,
             slabs: Default::default(),
             spare_flights: Vec::new(),
-            unseen_flights: Vec::new(),
+            unseen_flight: None,
+            more_unseen_flights: Vec::new(),
             typical_cost: 1,
             notices: Vec::new(),
             sealed: VecDeque::new(),
@@ -280,6 +283,23 @@ impl<K, V> Stripe<K, V> {
         slab.free.pop().expect("just refilled")
     }
 
+    #[cold]
+    #[inline(never)]
+    fn another_unseen_flight(&mut self) -> UnseenFlight<V> {
+        self.more_unseen_flights
+            .pop()
+            .unwrap_or_else(|| UnseenFlight::new(self.spare_flights.pop()))
+    }
+
+    /// Dropping one runs no user code, since it never had an outcome.
+    #[cold]
+    #[inline(never)]
+    fn keep_another_unseen_flight(&mut self, flight: UnseenFlight<V>) {
+        if self.more_unseen_flights.len() < SPARE_FLIGHTS {
+            self.more_unseen_flights.push(flight);
+        }
+    }
+
     #[inline(never)]
     fn add_cost(&mut self, cost: u64, backlog: &Backlog) {
         self.open.extra_cost += cost;
@@ -398,18 +418,20 @@ impl<K, V> StripeRef<'_, K, V> {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn take_unseen_flight(self) -> Option<UnseenFlight<V>> {
-        self.with(|stripe| stripe.unseen_flights.pop())
+    pub fn take_unseen_flight(self) -> UnseenFlight<V> {
+        self.with(
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            |stripe| stripe.unseen_flight.take().unwrap_or_else(|| stripe.another_unseen_flight()),
+        )
     }
 
-    /// Dropping one runs no user code, since it never had an outcome.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn keep_unseen_flight(self, flight: UnseenFlight<V>) {
         self.with(
             #[cfg_attr(not(debug_assertions), inline(always))]
             |stripe| {
-                if stripe.unseen_flights.len() < SPARE_FLIGHTS {
-                    stripe.unseen_flights.push(flight);
+                if let Some(older) = stripe.unseen_flight.replace(flight) {
+                    stripe.keep_another_unseen_flight(older);
                 }
             },
         );

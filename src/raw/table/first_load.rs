@@ -5,73 +5,92 @@
 //! still unseen, nobody waits for the load or knows of it. The flight then needs no closing, no
 //! counting and no grace period, and the thread's next miss uses it again.
 
+use std::hint::cold_path;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
-use super::Writer;
 use super::directory::look_up;
-use super::vacancy::Vacancy;
+use super::{QuickLookup, Writer};
 use crate::raw::entry::{Content, EntryRef, UnseenFlight};
+use crate::raw::lock::LockMode;
 use crate::raw::state::Word;
 use crate::runtime::sync::Ordering;
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Flight, Grant};
 
-/// The sole right to write a value into one placeholder. It gives no access to its flight.
-pub(crate) struct FirstLease<V>(Arc<Flight<V>>);
-
-impl<V> FirstLease<V> {
-    /// Gives that right up, to end the load as any other.
-    pub fn into_flight(self) -> Arc<Flight<V>> {
-        self.0
-    }
+/// The sole right to write a value into one placeholder.
+pub(crate) struct FirstLease<V> {
+    flight: Arc<Flight<V>>,
+    /// The placeholder's, or one that no entry has once that right is given up.
+    word: Word,
 }
 
-impl<K, V> Vacancy<'_, K, V> {
-    /// Adds the key with no value, and with a lease on these terms.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn lease(self, key: K, grant: Grant) -> FirstLease<V> {
-        let stripe = self.writer.stripe;
-        let flight = match stripe.take_unseen_flight() {
-            Some(flight) => flight.restarted(grant),
-            None => UnseenFlight::new(stripe.spare_flight(), grant),
-        };
-        let (of_holder, of_word) = flight.split();
-        self.fill(key, Content::Unseen(of_word), 0, Nanos::MAX);
-        FirstLease(of_holder)
+impl<V> FirstLease<V> {
+    /// Gives that right up, for a look at the flight.
+    pub fn share(&mut self) -> &Flight<V> {
+        self.word = Word::unseen(0);
+        &self.flight
+    }
+
+    /// Gives that right up, to end the load as any other.
+    pub fn into_flight(self) -> Arc<Flight<V>> {
+        self.flight
     }
 }
 
 impl<'g, K, V> Writer<'g, K, V> {
-    /// Writes the value into the lease's placeholder, which then has no tail. A sweep looks at it
-    /// at `due`. Gives both back if another thread has seen the placeholder.
+    /// Adds the key with no value, and with a lease on these terms. Gives it back if it is present.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn lease(self, hash: u32, key: K, grant: Grant) -> Result<FirstLease<V>, K> {
+        // Before the vacancy, since others may wait for that.
+        let flight = self.stripe.take_unseen_flight().restarted(grant);
+        let Ok(vacancy) = self.vacancy(hash, &key, LockMode::Wait) else {
+            cold_path();
+            self.stripe.keep_unseen_flight(flight);
+            return Err(key);
+        };
+        let (flight, of_word) = flight.split();
+        let word = Word::unseen(Arc::as_ptr(&flight).addr());
+        vacancy.fill(key, Content::Unseen(of_word), 0, Nanos::MAX);
+        Ok(FirstLease { flight, word })
+    }
+
+    /// Writes the value into the lease's placeholder, which then has no tail, and takes the lease.
+    /// A sweep looks at it at `due`. Gives the value back if another thread has seen the placeholder.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fill_unseen(
         self,
         hash: u32,
-        (lease, value): (FirstLease<V>, V),
+        (lease, value): (&mut Option<FirstLease<V>>, V),
         access: u16,
         (until, due): (Nanos, Nanos),
-    ) -> Result<EntryRef<'g, K, V>, (FirstLease<V>, V)> {
-        let word = Word::unseen(Arc::as_ptr(&lease.0).addr());
-        let search = self.generation(hash).probe(
-            hash,
-            #[cfg_attr(not(debug_assertions), inline(always))]
-            |slot| {
-                self.load(slot).1.filter(|entry| entry.has_word(word)).map_or(Continue(()), Break)
-            },
-        );
-        let Break(entry) = search else { return Err((lease, value)) };
+    ) -> Result<EntryRef<'g, K, V>, V> {
+        let word = lease.as_ref().map_or(Word::unseen(0), |lease| lease.word);
+        let entry = match self.quick_lookup(hash) {
+            QuickLookup::Candidate(likely) if likely.entry().has_word(word) => likely.entry(),
+            _ if let Some(entry) = self.search_word(hash, word) => entry,
+            _ => return Err(value),
+        };
         // SAFETY: the lease keeps its flight allocated, so only the entry that was added with it
         // has had this word, and there is one lease for that.
-        if let Err(value) = unsafe { entry.fill_unseen(word, value, access, until) } {
-            return Err((lease, value));
+        unsafe { entry.fill_unseen(word, value, access, until) }?;
+        if let Some(FirstLease { flight, .. }) = lease.take() {
+            // SAFETY: our CAS displaced the word, and nobody else has ever reached the flight.
+            self.stripe.keep_unseen_flight(unsafe { UnseenFlight::join(flight) });
         }
-        // SAFETY: our CAS displaced the word, and nobody else has ever reached the flight.
-        self.stripe.keep_unseen_flight(unsafe { UnseenFlight::join(lease.0, word) });
         // SAFETY: as in `generation`. SeqCst: it must follow the CAS; see `expiry`.
         let generation = unsafe { look_up(self.table.current.load(Ordering::SeqCst), hash) };
         self.lower_deadline(generation, hash, due);
         Ok(entry)
+    }
+
+    /// It misses an entry that a resize has moved.
+    #[cold]
+    #[inline(never)]
+    fn search_word(self, hash: u32, word: Word) -> Option<EntryRef<'g, K, V>> {
+        let has_word = |slot| self.load(slot).1.filter(|entry| entry.has_word(word));
+        self.generation(hash)
+            .probe(hash, |slot| has_word(slot).map_or(Continue(()), Break))
+            .break_value()
     }
 }

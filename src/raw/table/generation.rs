@@ -8,7 +8,7 @@ use super::ghosts::GhostSet;
 use super::lanes::Lanes;
 use crate::raw::entry::Entry;
 use crate::raw::lock::LockMode;
-use crate::raw::reclaim::Lazy;
+use crate::raw::reclaim::{Lazy, prefetch_to_write};
 use crate::runtime::sync::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use crate::runtime::time::Nanos;
 
@@ -89,6 +89,11 @@ impl<K, V> SlotValue<K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn is_moved(self) -> bool {
         self.0.addr() == MOVED
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn prefetch_to_write(self) {
+        prefetch_to_write(self.0);
     }
 
     pub fn is_empty(self) -> bool {
@@ -275,7 +280,14 @@ impl<K, V> Generation<K, V> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn ghosts(&self, hash: u32) -> Option<&GhostSet> {
-        self.ghosts.get()?.get(self.home(hash))
+        self.home_and_ghosts(hash).1
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn home_and_ghosts(&self, hash: u32) -> (&Bucket<K, V>, Option<&GhostSet>) {
+        // First, or the compiler would compute the home anew after this atomic load.
+        let sets = self.ghosts.get();
+        (self.home_bucket(hash), sets.and_then(|sets| sets.get(self.home(hash))))
     }
 
     #[cold]

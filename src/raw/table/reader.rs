@@ -230,9 +230,18 @@ impl<'g, K, V> Reader<'g, K, V> {
     /// Starts to fetch what evicting or adding a key with this hash will write.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn prefetch_to_change(self, hash: u32) {
-        let generation = self.generation(hash);
-        prefetch_to_write(generation.home_bucket(hash));
-        generation.ghosts(hash).inspect(|&ghosts| prefetch_to_write(ghosts));
+        let (home, ghosts) = self.generation(hash).home_and_ghosts(hash);
+        prefetch_to_write(home);
+        ghosts.inspect(|&ghosts| prefetch_to_write(ghosts));
+    }
+
+    /// Starts to fetch the entry that probably has this hash, to change it.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn prefetch_entry_to_change(self, hash: u32) {
+        let bucket = self.generation(hash).home_bucket(hash);
+        if let Some(lane) = bucket.control.load().matching(Fingerprint::of(hash)).next() {
+            bucket.slots[lane].load().prefetch_to_write();
+        }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]

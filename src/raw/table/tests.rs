@@ -206,23 +206,25 @@ fn only_its_lease_fills_an_unseen_placeholder_and_only_until_it_is_seen() {
     let (table, other, value) = (table(), table(), Value::default());
     let grant = Grant { id: 7, work: Work::Loader, is_queued: false, takeovers: 0, lease_end: 10 };
     table.write(|writer| {
-        let lease =
-            |key| writer.vacancy(hash(key), &key, LockMode::Wait).ok().unwrap().lease(key, grant);
-        let fill = |writer: Writer<'_, _, _>, key, lease| {
-            writer
-                .fill_unseen(hash(key), (lease, value.clone()), 0, (10, 10))
-                .err()
-                .map(|(it, _)| it)
+        let lease = |key| writer.lease(hash(key), key, grant).ok();
+        let fill = |writer: Writer<'_, _, _>, key, lease: &mut _| {
+            writer.fill_unseen(hash(key), (lease, value.clone()), 0, (10, 10)).is_ok()
         };
-        let (first, second) = (lease(1), lease(2));
-        let first = fill(writer, 2, first).expect("it is not the lease of that key");
-        let first = other.write(|other| fill(other, 1, first)).expect("nor of that table");
-        assert!(fill(writer, 1, first).is_none() && find(*writer, 1).value().is_some());
+        let [mut first, mut second, mut shared] = [1, 2, 4].map(lease);
+        assert!(!fill(writer, 2, &mut first), "it is not the lease of that key");
+        assert!(!other.write(|other| fill(other, 1, &mut first)), "nor of that table");
+        assert!(fill(writer, 1, &mut first) && find(*writer, 1).value().is_some());
+        assert!(lease(1).is_none(), "the key is there");
+        assert!(first.is_none() && !fill(writer, 4, &mut first));
+
+        assert_eq!(shared.as_mut().unwrap().share().id, 7);
+        assert!(!fill(writer, 4, &mut shared));
 
         let seen = find(*writer, 2);
         assert!(matches!(seen.state(), State::FirstLoad(flight) if flight.id == 7));
         assert!(writer.fill(seen, value.clone(), 10, 10).is_err());
-        assert_eq!(Arc::strong_count(&fill(writer, 2, second).unwrap().into_flight()), 2);
+        assert!(!fill(writer, 2, &mut second));
+        assert_eq!(Arc::strong_count(&second.unwrap().into_flight()), 2);
         // One whose lease is dropped goes with the table.
         drop(lease(3));
     });

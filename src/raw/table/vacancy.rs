@@ -14,6 +14,7 @@ use super::generation::{Generation, SlotRef, SlotValue};
 use super::{Found, Writer};
 use crate::raw::entry::{Content, Entry, EntryRef, Identity, with_rank};
 use crate::raw::lock::LockMode;
+use crate::raw::reclaim::prefetch;
 use crate::runtime::sync::{Ordering, fence};
 use crate::runtime::time::Nanos;
 
@@ -31,7 +32,7 @@ pub(crate) enum Refusal {
 
 /// The right to add one key. Others may be waiting for it, so run no user code meanwhile.
 pub(crate) struct Vacancy<'g, K, V> {
-    pub(super) writer: Writer<'g, K, V>,
+    writer: Writer<'g, K, V>,
     hash: u32,
     rank: Option<u8>,
     slot: SlotRef<'g, K, V>,
@@ -54,10 +55,13 @@ impl<'g, K, V> Writer<'g, K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn vacancy(self, hash: u32, key: &K, mode: LockMode) -> Result<Vacancy<'g, K, V>, Refusal> {
         let generation = self.generation(hash);
-        let home = generation.home_bucket(hash);
+        let (home, ghosts) = generation.home_and_ghosts(hash);
+        // The policy will look there for the new key.
+        ghosts.inspect(|&ghosts| prefetch(ghosts));
         let (slot, home_lock) = match home.control.take_if_absent(Fingerprint::of(hash)) {
             Some(lane) => (SlotRef { generation, slot: &home.slots[lane] }, None),
             None => {
+                std::hint::cold_path();
                 let (slot, lock) = self.vacancy_by_search(hash, key, mode)?;
                 (slot, Some(lock))
             }
@@ -137,7 +141,7 @@ impl<'g, K, V> Writer<'g, K, V> {
     }
 
     /// Writes a placeholder's first value into the entry itself, or gives the value back if
-    /// the word has changed or the entry was added by [`Vacancy::lease`]. The entry then has no
+    /// the word has changed or the entry was added by [`lease`](Self::lease). The entry then has no
     /// tail, and a sweep looks at it at `due`.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fill(

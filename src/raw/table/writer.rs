@@ -1,7 +1,7 @@
 //! The lock-free changes: each is one CAS on a state word, followed by the
 //! retirement of whatever that displaced.
 
-use std::mem::needs_drop;
+use std::mem::{ManuallyDrop, needs_drop};
 use std::ops::{ControlFlow, Deref};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -170,8 +170,11 @@ impl<'g, K, V> Writer<'g, K, V> {
         key: K,
         content: Content<'_, V>,
     ) -> NonNull<Entry<K, V>> {
+        // An allocation does not unwind, but allowing for that would keep both in memory.
+        let (size, parts) = (content.size(), ManuallyDrop::new((key, content)));
         // SAFETY: the promise made to `new`.
-        let cell = unsafe { self.table.arena.allocate(self.stripe, content.size()) };
+        let cell = unsafe { self.table.arena.allocate(self.stripe, size) };
+        let (key, content) = ManuallyDrop::into_inner(parts);
         if let Content::Value(_, Stamp { tail: Some((detail, _)), .. }) = content {
             self.stripe.note_weight(detail.weight);
         }
