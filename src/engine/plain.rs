@@ -1,8 +1,6 @@
 //! `insert` for a cache whose entries need only the time to be stamped. Its
 //! usual cases are compiled apart from the general write, and fall back on it.
 
-use std::mem::ManuallyDrop;
-
 use super::write::{WriteAttempt, access_after_overwrite};
 use super::{Engine, RemovalCause, Writer};
 use crate::policy::Access;
@@ -24,13 +22,9 @@ impl<K: Eq, V> Engine<K, V> {
             #[cfg_attr(not(debug_assertions), inline(always))]
             |writer| {
                 let rest = match writer.quick_lookup_to_write(hash) {
-                    QuickLookup::Candidate(likely) => self.overwrite_plain(
-                        writer,
-                        &likely,
-                        (key, value),
-                        plain,
-                        plain.stamp(now, hash),
-                    ),
+                    QuickLookup::Candidate(likely) => {
+                        self.overwrite_plain(writer, &likely, (key, value), &plain.stamp(now, hash))
+                    }
                     QuickLookup::Absent => self.admit_plain(writer, hash, (key, value), plain, now),
                     QuickLookup::Unsure => Err((key, value)),
                 };
@@ -49,8 +43,7 @@ impl<K: Eq, V> Engine<K, V> {
         writer: Writer<'g, K, V>,
         likely: &Candidate<'g, K, V>,
         pair: (K, V),
-        plain: &Plain,
-        stamp: ManuallyDrop<Stamp>,
+        stamp: &Stamp,
     ) -> Result<(), (K, V)> {
         let Some(found) = likely.fresh_to_write() else { return Err(pair) };
         let old = found.entry();
@@ -62,9 +55,8 @@ impl<K: Eq, V> Engine<K, V> {
         {
             return Err(pair);
         }
-        writer.replace(found, pair, &stamp, access_after_overwrite(old, self.era()), None)?;
-        // Not `stamp.until`: jitter would make the branch unpredictable, which costs more than it spares.
-        if word.is_fresh_at(plain.soonest_until(stamp.born)) {
+        writer.replace(found, pair, stamp, access_after_overwrite(old, self.era()), None)?;
+        if word.is_fresh_at(stamp.until) {
             writer.ends_sooner(old.hash(), stamp.gone_at);
         }
         if self.has_listener() {

@@ -280,12 +280,6 @@ impl Plain {
         ((u128::from(draw) * u128::from(self.jitter_steps)) >> 64) as u64 * JITTER_STEP
     }
 
-    /// No stamp with this birth has an earlier `until`.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn soonest_until(&self, born: Nanos) -> Nanos {
-        born + self.until
-    }
-
     /// The TTL of an entry whose word is fresh for `quiet_for` from its birth.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn ttl(&self, expiry: &Expiry, quiet_for: Nanos) -> Nanos {

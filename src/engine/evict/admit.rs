@@ -26,7 +26,7 @@ impl<K, V> Engine<K, V> {
             return self.make_room_and_admit::<false>(writer, turn, entry, weight);
         }
         let Budget { expired, fallbacks, .. } = &self.budget;
-        if self.budget.excess_with(1) <= 0 || expired.is_due(tick) || fallbacks.is_due(tick) {
+        if expired.is_due(tick) || fallbacks.is_due(tick) || self.budget.excess_with(1) <= 0 {
             cold_path();
             return self.make_room_and_admit::<true>(writer, turn, entry, 1);
         }
@@ -53,10 +53,14 @@ impl<K, V> Engine<K, V> {
         weight: u32,
     ) {
         let added = if IS_PLAIN { 1 } else { i64::from(weight) };
-        let needed = self.budget.excess_with(added).min(added);
         let (mut freed, mut victims) = (0, 0);
         // Anything else is left to `evict_excess`, which knows about pins and expired entries.
-        if needed > 0 && added <= self.budget.unpinned_room() && !self.may_hold_expired() {
+        if self.budget.excess_with(added) > 0
+            && added <= self.budget.unpinned_room()
+            && !self.may_hold_expired()
+        {
+            // Asked again, since a search for expired entries may have just ended.
+            let needed = self.budget.excess_with(added).min(added);
             while freed < needed
                 && let Some(victim) = self.evict::<IS_PLAIN>(writer, &mut turn, None)
             {

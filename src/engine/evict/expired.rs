@@ -13,7 +13,7 @@ pub(super) const PAUSE: Nanos = 1_000_000;
 /// The most steps that one eviction waits for. A step looks at about 40 entries.
 const MAX_STEPS: usize = 512;
 
-/// Relaxed throughout: a race repeats part of a pass or puts it off, and the upkeep misses nothing.
+/// Mostly Relaxed: a race repeats part of a pass or puts it off, and the upkeep misses nothing.
 pub(in crate::engine) struct ExpiredSearch {
     /// When the present pass began, or else when to think of the next.
     due_at: AtomicU64,
@@ -31,9 +31,11 @@ impl ExpiredSearch {
         }
     }
 
+    /// Ask this before the budget, or a pass that ends between the two would have made room unseen.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_due(&self, now: Nanos) -> bool {
-        now >= self.due_at.load(Ordering::Relaxed)
+        // Acquire: pairs with the end of a pass, and so shows what that has charged.
+        now >= self.due_at.load(Ordering::Acquire)
     }
 }
 
@@ -87,9 +89,9 @@ impl<K, V> Engine<K, V> {
             if next.is_none() {
                 // A pass reads one deadline for every 40 entries, even if none has come.
                 let pause = PAUSE * (self.len() as u64 / 1_000_000 + 1);
-                search
-                    .due_at
-                    .store(search.due_at.load(Ordering::Relaxed) + pause, Ordering::Relaxed);
+                let next_pass = search.due_at.load(Ordering::Relaxed) + pause;
+                // Release: see `is_due`.
+                search.due_at.store(next_pass, Ordering::Release);
                 search.is_under_way.store(false, Ordering::Relaxed);
             }
         }

@@ -53,7 +53,6 @@ impl<'g, K, V> Reader<'g, K, V> {
     }
 
     /// Records that an entry just written may end sooner than the one it replaced.
-    #[inline]
     pub fn ends_sooner(self, hash: u32, due: Nanos) {
         // Pairs with the fence in `visit_group`: either that sweep sees the new
         // entry, or we see its generation and its cleared deadline.
