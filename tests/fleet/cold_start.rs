@@ -34,7 +34,11 @@ fn a_bulk_load_takes_a_handful_of_round_trips(backend: Backend) {
 
 /// Runs `examples/fleet`, and gives the loads that it counted in its loaders.
 fn example(backend: &Backend, arguments: &str) -> usize {
-    let example = env::current_exe().unwrap().parent().unwrap().with_file_name("examples/fleet");
+    let mut folder = env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+    if let Some(profile) = env::var_os("HERDLESS_PROFILE") {
+        folder.set_file_name(profile);
+    }
+    let example = folder.join("examples/fleet");
     let output = Command::new(example).arg(&backend.url).args(arguments.split(' ')).output();
     let output = output.expect("build the example first");
     assert!(output.status.success(), "{output:?}");
@@ -76,7 +80,7 @@ fn a_backlog_of_many_timeouts_sends_nobody_to_the_backend() {
     assert_eq!(loads_for(&numbers(&fleet), 0..300), 0);
 }
 
-/// `docs/fleet.md` describes what this prints.
+/// `docs/fleet-format.md` describes what this prints.
 #[test]
 #[ignore = "prints figures: run .ci/fleet figures"]
 fn figures() {

@@ -82,7 +82,8 @@ impl World {
     fn change(&mut self, key: usize) {
         let (peer, tag, next) = (self.idle_peer(), key % TAGS, self.versions[key].len() + 1);
         let (command, covered): (_, Vec<_>) = match self.random.u8(..10) {
-            0..3 => (format!("invalidate {key}"), vec![key]),
+            0..2 => (format!("invalidate {key}"), vec![key]),
+            2 => (format!("plain invalidate {key}"), vec![key]),
             3..6 => (format!("write {key} v{next} {tag}"), vec![key]),
             6..8 => (format!("tag {tag}"), (tag..KEYS).step_by(TAGS).collect()),
             8 => (format!("plain tag {tag}"), (tag..KEYS).step_by(TAGS).collect()),

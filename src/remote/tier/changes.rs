@@ -170,8 +170,9 @@ impl Changes {
         self.telemetry.set_unconfirmed(backlog.count());
         let pause = backlog.last_clear.map(|last| interval.saturating_sub(last.elapsed()));
         drop(backlog);
-        let changes = self.clone();
+        let (changes, transport) = (self.clone(), self.transport.upgrade());
         self.tasks.spawn(Task::new(async move {
+            let _even_if_the_fleet_is_dropped = transport;
             sleep(pause.unwrap_or_default()).await;
             let mut backlog = changes.backlog.lock();
             (backlog.is_clear_planned, backlog.last_clear) = (false, Some(Instant::now()));
