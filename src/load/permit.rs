@@ -87,6 +87,11 @@ impl<'c> RunPermit<'c> {
         self.own.permit.as_ref().is_some_and(Permit::is_in_demand)
     }
 
+    /// The time so far has not been the backend's.
+    pub fn restart(&mut self) {
+        self.own.permit.iter_mut().for_each(Permit::restart);
+    }
+
     /// What the backend is told if the permit is dropped now.
     pub fn set_ending(&mut self, ending: Ending) {
         self.own.permit.iter_mut().for_each(|permit| permit.ending = ending);

@@ -73,6 +73,8 @@ pub(super) async fn start_with<'c, K: 'c, V: Clone + 'c, H: Host<K, V>, T>(
         let apart = Vec::from_iter(jobs.extract_if(.., |job| job.facts.expects_private));
         Box::pin(consult::claim((&**tier, &services.clock), &mut jobs, patience)).await;
         jobs.extend(apart);
+        jobs.first()?;
+        permit.restart();
     }
     stop_some(&mut jobs, |job| (!job.lease.leave_queue(0)).then_some(Ending::Released));
     jobs.first()?;

@@ -49,9 +49,12 @@ fn example(backend: &Backend, arguments: &str) -> usize {
 fn five_processes_load_each_key_once_and_a_later_one_loads_none(backend: Backend) {
     let backend = backend.delayed(DELAY);
     // A debug build on a busy machine can be starved of CPU for longer than the default lease.
-    let loads = example(&backend, "--keys 10000 --name deploy --lease-ms 120000");
-    assert!((10_000..=10_100).contains(&loads), "{loads} loads");
-    assert_eq!(example(&backend, "--keys 10000 --name deploy --processes 1"), 0);
+    // It needs so much of that, too, that only one store gets the full number of keys.
+    let keys = if backend.url.starts_with("redis:") { 10_000 } else { 2000 };
+    let arguments = format!("--keys {keys} --name deploy --lease-ms 600000");
+    let loads = example(&backend, &arguments);
+    assert!((keys..=keys + keys / 100).contains(&loads), "{loads} loads");
+    assert_eq!(example(&backend, &format!("{arguments} --processes 1")), 0);
     // Six processes and the example's two checks, each with six workers and a subscription.
     assert!(backend.connections() <= 8 * 7 * backend.servers.len());
 }

@@ -1,14 +1,19 @@
 //! A load that hangs, or is only slow, in one process of several.
 
 use std::sync::RwLock;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
+use herdless::remote::Fleet;
 use herdless::{LoadError, LoadOptions, MockClock};
 
-use crate::eventually;
-use crate::replica::{Held, KEY, Replica, contend, item, offer, offer_with, value_of};
+use crate::replica::{
+    Held, KEY, Replica, contend, item, join, offer, offer_at, offer_with, value_of,
+};
 use crate::servers::Backend;
+use crate::wrapped::wrap;
+use crate::{PATIENCE, eventually};
 
 const PLAIN: LoadOptions = LoadOptions::new();
 /// A cache's default.
@@ -24,6 +29,7 @@ on_backends!([redis, memcached]:
     an_invalidation_supersedes_both_loads,
     a_backend_that_is_merely_slow_gets_few_takeovers,
 );
+on_backends!([memory]: a_slow_store_is_not_taken_for_a_slow_backend);
 
 fn replicas<const N: usize>(backend: &Backend) -> (MockClock, [Replica; N]) {
     let clock = MockClock::new();
@@ -106,6 +112,25 @@ fn a_backend_that_is_merely_slow_gets_few_takeovers(backend: Backend) {
         thread::sleep(Duration::from_millis(300));
         assert_eq!(there.fleet_stats().takeovers, 1);
     });
+}
+
+fn a_slow_store_is_not_taken_for_a_slow_backend(backend: Backend) {
+    let (clock, [here]) = (MockClock::new(), backend.replicas());
+    let (hung, store_clock) = (Held::start(&here), clock.clone());
+    let slow_calls = AtomicUsize::new(0);
+    let store = wrap(&backend, move |method| {
+        if method == "acquire" && slow_calls.fetch_add(1, SeqCst) < 3 {
+            store_clock.advance(LEASE * 4 / 5);
+        }
+    });
+    let fleet = Fleet::builder().timeout(PATIENCE).with_store(store).unwrap();
+    let there = join(&fleet, |cache| cache.clock(clock.clone()));
+    ["a", "b", "c"].into_iter().for_each(|key| _ = offer_at(&there, key, "prompt"));
+    // A backend that took four seconds would be given eight.
+    let waiting = contend(&there, PLAIN, "next");
+    clock.advance(LEASE);
+    eventually("it has taken over", || waiting.is_finished());
+    hung.give("late");
 }
 
 fn an_invalidation_supersedes_both_loads(backend: Backend) {

@@ -30,6 +30,14 @@ impl<'c> Permit<'c> {
         self.turn.is_some() && self.backend.is_in_demand()
     }
 
+    /// Has the load count as beginning now, if a permit is free to exchange this one for.
+    pub fn restart(&mut self) {
+        let new = self.backend.try_enter(self.backend.clock.now());
+        if let Some(old) = new.and_then(|new| self.ticket.replace(new)) {
+            self.backend.leave(old, Ending::Unused);
+        }
+    }
+
     pub fn detach(mut self) -> Permit<'static> {
         let (backend, ticket) = (Cow::Owned(Arc::clone(&self.backend)), self.ticket.take());
         Permit { backend, ticket, turn: self.turn.take(), ending: self.ending }
