@@ -292,7 +292,8 @@ impl<K, V> Engine<K, V> {
     pub fn finding(&self, kind: FindingKind, overrides: Overrides) -> Option<Finding> {
         let ttl = overrides.ttl.or((kind == FindingKind::Private).then_some(PRIVATE_FOR));
         let (at, ttl) = (self.clock.now(), ttl.filter(|ttl| *ttl > 0)?);
-        let limit = overrides.limit.filter(|_| kind == FindingKind::Absent).unwrap_or(ttl);
+        let limit =
+            overrides.limit.filter(|_| kind == FindingKind::Absent).map_or(ttl, |it| it.get());
         Some(Finding { kind, at, until: at + ttl.min(limit), tags: overrides.tags })
     }
 

@@ -12,7 +12,7 @@ use super::backend::Backend;
 use crate::runtime::task::Boxed;
 use crate::runtime::time::Nanos;
 use crate::value::item::Item;
-use crate::value::lifetime::Overrides;
+use crate::value::lifetime::{Limit, Overrides};
 
 /// No method waits. The futures may be dropped at any point, and polled on any executor.
 pub(crate) trait SharedTier<K, V>: Send + Sync {
@@ -122,7 +122,7 @@ pub(crate) enum Keep {
     /// Store it on these terms.
     Yes(Overrides),
     /// Store it on its own terms, with this [limit](Overrides::limit).
-    Limited(Option<Nanos>),
+    Limited(Option<Limit>),
     /// An invalidation may have superseded it.
     No,
 }

@@ -1,6 +1,7 @@
 //! The deadlines of one value, and the settings that they are computed from.
 
 use std::mem::ManuallyDrop;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use crate::runtime::time::{FOREVER, Nanos};
@@ -169,9 +170,24 @@ pub(crate) struct Overrides {
     /// For a fleet's copy, which always has a `ttl`: how much of that has passed already.
     pub age: Nanos,
     /// The longest that it may stay fresh from now, since it may miss a fleet's invalidation.
-    pub limit: Option<Nanos>,
+    pub limit: Option<Limit>,
     /// In place of the load's time. It lies in the entry's id, so it needs no tail.
     pub cost: Option<Nanos>,
+}
+
+/// A span short of for ever. It is stored inverted, so that an `Option` of it is one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Limit(NonZeroU64);
+
+impl Limit {
+    #[allow(dead_code, reason = "only a shared tier sets one")]
+    pub fn new(span: Nanos) -> Option<Self> {
+        NonZeroU64::new(!span).filter(|_| span < FOREVER).map(Self)
+    }
+
+    pub fn get(self) -> Nanos {
+        !self.0.get()
+    }
 }
 
 impl Overrides {
@@ -382,14 +398,14 @@ impl Expiry {
         let notes = load_micros | if overrides.has_own_ttl { OWN_TTL } else { 0 };
         let [began, expires] = [born, born + ttl].map(|time| time.saturating_sub(overrides.age));
         let detail = Detail { born: began, expires, weight, notes };
-        let limit_lead = overrides.limit.map_or(0, |limit| self.refresh_lead(limit));
+        let limit_lead = overrides.limit.map_or(0, |limit| self.refresh_lead(limit.get()));
         let extras = has_extras.then(|| Extras {
             revalidate: overrides.revalidate.unwrap_or(self.revalidate),
             if_error: overrides.if_error.unwrap_or(self.if_error),
             kept: overrides.kept.unwrap_or(self.kept),
             tags: overrides.tags,
             is_pinned: overrides.is_pinned,
-            limit: overrides.limit.map_or(Nanos::MAX, |limit| born + limit),
+            limit: overrides.limit.map_or(Nanos::MAX, |limit| born + limit.get()),
             limit_lead_micros: (limit_lead / 1000).try_into().unwrap_or(u32::MAX),
         });
         self.stamp_with_tail(born, detail, extras)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::remote::envelope::{Deadlines, Envelope, TtlSource, UnixNanos, unix_now};
 use crate::runtime::time::{FOREVER, Nanos};
-use crate::value::lifetime::{Expiry, Overrides};
+use crate::value::lifetime::{Expiry, Limit, Overrides};
 
 /// The deadlines that a cache would give the value of a `load` that has just ended. Jitter is
 /// drawn here.
@@ -89,7 +89,7 @@ pub(super) fn for_reader(expiry: &Expiry, envelope: &Envelope<'_>) -> Deadlines 
 
 /// The terms on which a value whose TTL has been drawn is stored here, fresh for at most `limit`.
 pub(super) fn local(overrides: Overrides, ttl: Nanos, limit: Nanos) -> Overrides {
-    let limit = (limit < ttl.saturating_sub(overrides.age)).then_some(limit);
+    let limit = Limit::new(limit).filter(|_| limit < ttl.saturating_sub(overrides.age));
     Overrides { ttl: Some(ttl), is_jittered: true, limit, ..overrides }
 }
 

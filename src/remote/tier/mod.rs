@@ -43,8 +43,8 @@ use crate::codec::unhash::OpaqueKey;
 use crate::load::tier::{Advice, Change, Inquiry, Keep, Report, Round, SharedTier};
 use crate::runtime::pool::Pool;
 use crate::runtime::task::Boxed;
-use crate::runtime::time::{FOREVER, Nanos, nanos};
-use crate::value::lifetime::Expiry;
+use crate::runtime::time::{Nanos, nanos};
+use crate::value::lifetime::{Expiry, Limit};
 
 const LOCAL_TTL_WITHOUT_NOTICES: Duration = Duration::from_secs(10);
 
@@ -224,8 +224,8 @@ impl Namespace {
         }))
     }
 
-    fn local_limit(&self, store_answers: bool) -> Option<Nanos> {
-        Some(self.local_ttl(store_answers)).filter(|ttl| *ttl < FOREVER)
+    fn local_limit(&self, store_answers: bool) -> Option<Limit> {
+        Limit::new(self.local_ttl(store_answers))
     }
 
     fn warn(&self, event: Counted, cause: &Error) {
