@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use herdless::Cache;
 
-use crate::trace::Trace;
+use super::trace::Trace;
 
 /// Requests that a thread takes at a time: few, so that threads keep close to the trace's order.
 const BATCH: usize = 128;
