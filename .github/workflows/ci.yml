@@ -58,4 +58,4 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup toolchain install nightly --profile minimal --component miri,rust-src
       - run: cargo +nightly miri test --lib raw
-      - run: cargo +nightly miri test --test cache reads_and_writes
+      - run: cargo +nightly miri test --test cache entries::reads_and_writes

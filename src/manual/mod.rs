@@ -14,6 +14,7 @@ guide!(recipes);
 guide!(loading);
 guide!(backend);
 guide!(eviction);
+guide!(sizing);
 guide!(memory);
 guide!(time);
 #[cfg(feature = "snapshot")]
