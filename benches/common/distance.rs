@@ -32,7 +32,7 @@ impl PingPong {
             for trip in number * ROUND_TRIPS..(number + 1) * ROUND_TRIPS {
                 self.0.store(2 * trip + 1, Relaxed);
                 for spins in 1u32.. {
-                    if self.0.load(Relaxed) % 2 == 0 {
+                    if self.0.load(Relaxed).is_multiple_of(2) {
                         break;
                     } else if spins % 4096 == 0 && Instant::now() > give_up {
                         return None;

@@ -252,7 +252,7 @@ fn a_vacancy_that_is_dropped_leaves_no_trace() {
 fn shards_split_as_they_grow_however_uneven_the_hashes() {
     for crowded in [0, 1 << 31] {
         let (table, keys) = (Table::<u32, ()>::new(1), 0..50_000);
-        let hash = |key: u32| hash(key) | if key % 8 > 0 { crowded } else { 0 };
+        let hash = |key: u32| hash(key) | if !key.is_multiple_of(8) { crowded } else { 0 };
         for key in keys.clone() {
             table.write(|writer| {
                 let vacancy = writer.vacancy(hash(key), &key, LockMode::Wait).ok().unwrap();

@@ -61,7 +61,7 @@ fn every_cut_and_every_damaged_byte_is_an_error() {
         damaged[length] ^= 1 << (length % 8);
         let cause = match length {
             ..12 => "not a herdless snapshot",
-            ..16 => "format version",
+            12..16 => "format version",
             _ => "damaged",
         };
         assert_fails(cache.restore(&damaged[..], Restore::AsSaved), ErrorKind::InvalidData, cause);

@@ -121,7 +121,7 @@ impl Mode {
 /// One query for each key, all at once. Each fails by itself.
 async fn items(backend: Arc<Backend>, keys: Vec<u32>) -> Result<Vec<(u32, Item<u32>)>, Down> {
     let row = async |key| (key, backend.item(key, None).await.unwrap_or_else(Item::failed));
-    Ok(futures::future::join_all(keys.into_iter().map(|key| row(key))).await)
+    Ok(futures::future::join_all(keys.into_iter().map(row)).await)
 }
 
 fn only(mut results: Vec<Result<Option<u32>, LoadError<Down>>>) -> Value {
