@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -90,6 +91,10 @@ pub struct FleetBuilder {
 #[derive(Clone)]
 #[cfg_attr(not(feature = "redis"), expect(dead_code))]
 pub(super) struct Credentials(pub Arc<dyn Fn() -> Result<(String, String), Error> + Send + Sync>);
+
+// As for a cache: a panic in the user's function leaves nothing of ours half changed.
+impl UnwindSafe for Credentials {}
+impl RefUnwindSafe for Credentials {}
 
 impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
