@@ -39,6 +39,7 @@ changes! {
     adds_a_provided_method { pub trait T {} } => { pub trait T { fn f(&self) {} } }
     adds_a_variant { #[non_exhaustive] pub enum E { A } } => { #[non_exhaustive] pub enum E { A, B } }
     loosens_a_bound { pub fn f<A: Clone + Send>(_: &A) {} } => { pub fn f<A>(_: &A) where A: Send + ?Sized {} }
+    loosens_an_argument { pub fn f(_: impl Clone + Send) {} } => { pub fn f(_: impl Send) {} }
     moves_a_destructor { pub struct S(u8); impl Drop for S { fn drop(&mut self) {} } } => { pub struct S(Box<u8>); }
     moves_a_type { pub struct S; } => { mod inner { pub struct S; } pub use inner::*; }
     spells_out_a_future { pub async fn f() -> u8 { 0 } } => { pub fn f() -> impl Future<Output = u8> { async { 0 } } }

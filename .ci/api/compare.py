@@ -100,13 +100,18 @@ class Crate:
                 if self.name(future) == "core::Future":
                     [constraint] = future["args"]["angle_bracketed"]["constraints"]
                     output, is_async = constraint["binding"]["equality"]["type"], True
+        # The bounds of an `impl Trait` argument may loosen like any other's.
+        inputs = [kind for _, kind in signature["inputs"]]
+        bounds = [kind.get("impl_trait", []) for kind in inputs]
         shape = {
             "parameters": self.parameters(function["generics"]),
-            "inputs": [self.text(kind) for _, kind in signature["inputs"]],
+            "inputs": ["impl" if "impl_trait" in kind else self.text(kind) for kind in inputs],
             "output": self.text(output or {"tuple": []}),
             "async": is_async,
         }
         contract = self.generic(shape, function["generics"], *outer)
+        for place, own in enumerate(bounds):
+            contract.needs |= {f"argument {place}: {self.text(bound)}" for bound in own}
         if header["is_const"]:
             contract.offers.add("const")
         if header["is_unsafe"]:
@@ -116,6 +121,8 @@ class Crate:
     def module(self, module: Json, prefix: str) -> Iterator[tuple[str, Contract]]:
         for item in self.items(module["inner"]["module"]["items"]):
             name = item["name"]
+            if name == "manual":
+                continue  # It exists only in the rustdoc, so no program can name it.
             if export := item["inner"].get("use"):
                 name, item = export["name"], self.item(export["id"])
                 if item is None:
