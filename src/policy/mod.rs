@@ -122,9 +122,6 @@ pub(crate) trait Residents {
 
     /// Hints that `handle` will probably soon be evicted.
     fn prefetch_victim(&self, handle: Handle);
-
-    /// Hints that such a handle is next.
-    fn prefetch_next_victim(&self, _: Handle) {}
 }
 
 /// Decides which entry goes next.

@@ -93,11 +93,6 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'_, 'g, K, V, IS_PLAI
         self.reader.prefetch_to_change(handle.hash);
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn prefetch_next_victim(&self, handle: Handle) {
-        self.reader.prefetch_entry_to_change(handle.hash);
-    }
-
     fn len(&self) -> u64 {
         self.engine.len() as u64
     }

@@ -215,10 +215,8 @@ impl Hand {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch_probation(&self, residents: &impl Residents) {
-        let ends = &self.ends[PROBATION];
-        if let Some(&[next, .., soon]) = ends.front.get(ends.taken..=ends.taken + LOOKAHEAD) {
+        if let Some(soon) = self.ends[PROBATION].peek(LOOKAHEAD) {
             residents.prefetch_victim(soon.handle());
-            residents.prefetch_next_victim(next.handle());
         }
     }
 }

@@ -8,7 +8,7 @@ use super::ghosts::GhostSet;
 use super::lanes::Lanes;
 use crate::raw::entry::Entry;
 use crate::raw::lock::LockMode;
-use crate::raw::reclaim::{Lazy, prefetch_to_write};
+use crate::raw::reclaim::Lazy;
 use crate::runtime::sync::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use crate::runtime::time::Nanos;
 
@@ -89,11 +89,6 @@ impl<K, V> SlotValue<K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn is_moved(self) -> bool {
         self.0.addr() == MOVED
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn prefetch_to_write(self) {
-        prefetch_to_write(self.0);
     }
 
     pub fn is_empty(self) -> bool {

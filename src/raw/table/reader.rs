@@ -235,15 +235,6 @@ impl<'g, K, V> Reader<'g, K, V> {
         ghosts.inspect(|&ghosts| prefetch_to_write(ghosts));
     }
 
-    /// Starts to fetch the entry that probably has this hash, to change it.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn prefetch_entry_to_change(self, hash: u32) {
-        let bucket = self.generation(hash).home_bucket(hash);
-        if let Some(lane) = bucket.control.load().matching(Fingerprint::of(hash)).next() {
-            bucket.slots[lane].load().prefetch_to_write();
-        }
-    }
-
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn prefetch_bucket(self, hash: u32) {
         prefetch(self.generation(hash).home_bucket(hash));
