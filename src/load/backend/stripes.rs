@@ -46,19 +46,21 @@ impl Stripes {
     /// It may miss a permit that is returned meanwhile.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn take(&self, home: usize) -> Option<Taken> {
-        self.take_from(home & (self.0.len() - 1)).or_else(|| self.take_from_any())
+        let home = home & (self.0.len() - 1);
+        self.take_from(home, home).or_else(|| self.take_from_any(home))
     }
 
     #[cold]
-    fn take_from_any(&self) -> Option<Taken> {
-        (0..self.0.len()).find_map(|stripe| self.take_from(stripe))
+    fn take_from_any(&self, home: usize) -> Option<Taken> {
+        (0..self.0.len()).find_map(|stripe| self.take_from(stripe, home))
     }
 
+    /// The permit will go back to `home`. Otherwise a stripe that the gate has emptied would stay so.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn take_from(&self, stripe: usize) -> Option<Taken> {
+    fn take_from(&self, stripe: usize, home: usize) -> Option<Taken> {
         let less = |word: u64| (word as i32 > 0).then(|| word - 1);
         match self.0[stripe].try_update(Ordering::Acquire, Ordering::Relaxed, less) {
-            Ok(word) => Some(Taken::One { stripe: stripe as u16, generation: generation_of(word) }),
+            Ok(word) => Some(Taken::One { stripe: home as u16, generation: generation_of(word) }),
             Err(word) => (word as u32 == UNLIMITED).then_some(Taken::Unlimited),
         }
     }
