@@ -134,13 +134,18 @@ impl<'c, K, V> FastLoad<'c, K, V> {
         Some(guard.running_since(self.began, self.tag_generation))
     }
 
+    fn end_lease(&mut self, ending: Ending) {
+        if let Some(mut lease) = self.guard() {
+            lease.end(ending);
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn give_up(&mut self) {
         let Some(ticket) = self.ticket else {
             // The loader has returned, so the value's `clone` has panicked.
-            self.guard().map(|mut lease| lease.end(Ending::Failed(Fault::Panicked)));
-            return;
+            return self.end_lease(Ending::Failed(Fault::Panicked));
         };
         // First, so that the load's successor finds its permit free.
         if thread::panicking() {
@@ -277,7 +282,7 @@ impl<K, V: Clone> FastLoad<'_, K, V> {
     #[cold]
     fn resume(&mut self, panic: Panic) -> ! {
         self.leave(backend::Ending::Unused);
-        self.guard().map(|mut lease| lease.end(Ending::Failed(Fault::Panicked)));
+        self.end_lease(Ending::Failed(Fault::Panicked));
         resume_unwind(panic)
     }
 }

@@ -42,7 +42,7 @@ const BEGAN_UNSEEN: u16 = 1 << 14;
 
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn with_rank(id: u16, rank: Option<u8>) -> u16 {
-    rank.map_or(id, |rank| id % (1 << RANK_SHIFT) | u16::from(rank) << RANK_SHIFT)
+    rank.map_or(id, |rank| (id % (1 << RANK_SHIFT)) | (u16::from(rank) << RANK_SHIFT))
 }
 
 #[repr(C, align(8))]

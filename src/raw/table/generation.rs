@@ -275,14 +275,18 @@ impl<K, V> Generation<K, V> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn ghosts(&self, hash: u32) -> Option<&GhostSet> {
-        self.home_and_ghosts(hash).1
+        self.ghosts.get()?.get(self.home(hash))
     }
 
+    /// The home bucket of `hash`, and an address for prefetching its ghosts. If there are none yet,
+    /// that is the bucket's own.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn home_and_ghosts(&self, hash: u32) -> (&Bucket<K, V>, Option<&GhostSet>) {
+    pub fn home_and_ghosts(&self, hash: u32) -> (&Bucket<K, V>, *const u8) {
         // First, or the compiler would compute the home anew after this atomic load.
         let sets = self.ghosts.get();
-        (self.home_bucket(hash), sets.and_then(|sets| sets.get(self.home(hash))))
+        let (bucket, home) = (self.home_bucket(hash), self.home(hash));
+        let own = ptr::from_ref(bucket).cast();
+        (bucket, sets.map_or(own, |sets| sets.as_ptr().wrapping_add(home).cast()))
     }
 
     #[cold]

@@ -232,7 +232,7 @@ impl<'g, K, V> Reader<'g, K, V> {
     pub fn prefetch_to_change(self, hash: u32) {
         let (home, ghosts) = self.generation(hash).home_and_ghosts(hash);
         prefetch_to_write(home);
-        ghosts.inspect(|&ghosts| prefetch_to_write(ghosts));
+        prefetch_to_write(ghosts);
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]

@@ -57,7 +57,7 @@ impl<'g, K, V> Writer<'g, K, V> {
         let generation = self.generation(hash);
         let (home, ghosts) = generation.home_and_ghosts(hash);
         // The policy will look there for the new key.
-        ghosts.inspect(|&ghosts| prefetch(ghosts));
+        prefetch(ghosts);
         let (slot, home_lock) = match home.control.take_if_absent(Fingerprint::of(hash)) {
             Some(lane) => (SlotRef { generation, slot: &home.slots[lane] }, None),
             None => {
