@@ -11,7 +11,7 @@ use crate::raw::lock::LockMode;
 use crate::raw::table::{FirstLease, Found};
 use crate::runtime::time::Nanos;
 use crate::value::flight::{Flight, Grant, Work};
-use crate::value::history::{Load, Mark};
+use crate::value::history::{Load, Mark, Streak};
 use crate::value::item::{Previous, Served, Source};
 use crate::value::lifetime::{Lifetime, Overrides};
 
@@ -27,8 +27,8 @@ pub(crate) struct Won<V> {
     pub servable_as: Option<Source>,
     /// That value, for a caller that leaves the refresh to others.
     pub served: Option<Served<V>>,
-    /// Its loader may not begin before then.
-    pub pause_end: Nanos,
+    /// Its loader may not begin before this has ended.
+    pub pause: Streak,
     pub is_takeover: bool,
     /// The key's last load went wrong.
     pub has_failed: bool,
@@ -51,7 +51,7 @@ impl<V> Won<V> {
             servable_as: None,
             served: None,
             has_failed: false,
-            pause_end: 0,
+            pause: Streak::default(),
             is_takeover: false,
             is_only_load: true,
             is_apart: false,
@@ -164,7 +164,7 @@ impl<K, V> Engine<K, V> {
             life: next.life,
             servable_as: servable.map(|life| source(&life, now)),
             served,
-            pause_end: next.retries.as_ref().map_or(0, |s| s.abandonments.end(terms.recovered_at)),
+            pause: next.retries.as_ref().map_or_else(Streak::default, |s| s.abandonments),
             is_takeover: overdue.is_some_and(|leader| !leader.is_queued()),
             has_failed: next.streak() > 0,
             is_only_load: next.loads.len() == 1,

@@ -14,13 +14,13 @@ use crate::runtime::signal::Signal;
 use crate::runtime::sync::{AtomicUsize, Ordering};
 use crate::runtime::time::{Clock, Nanos};
 use crate::value::flight::{Flight, Work};
-use crate::value::history::{History, Mark};
+use crate::value::history::{History, Mark, Streak};
 
 /// How many of a key's loaders may run at once, not counting those whose lease has run out.
 const LOADERS_PER_KEY: usize = 2;
 
-/// A load that waits for them looks again after so long, since their leases can be cut short.
-const LONGEST_WAIT: Nanos = 100_000_000;
+/// A load that waits looks again after so long, since leases and pauses can be cut short.
+const LONGEST_WAIT: Nanos = 50_000_000;
 
 #[derive(Default)]
 pub(super) struct OvertakenLoaders {
@@ -75,6 +75,14 @@ impl<K, V> Engine<K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn has_overtaken_loaders(&self, hash: u32) -> bool {
         self.overtaken.count(hash).load(Ordering::Relaxed) > 0
+    }
+
+    /// `None` once the pause has ended, as it does early if the backend recovers.
+    pub fn pause_as_obstacle(&self, pause: Streak) -> Option<Obstacle> {
+        let end = Some(pause.end(self.backend_terms().recovered_at)).filter(|end| *end > 0)?;
+        let now = self.clock.exact();
+        let until = end.min(now + LONGEST_WAIT);
+        (now < end).then(|| Obstacle { ids: Vec::new(), ends: Vec::new(), until })
     }
 
     /// What keeps the key's next loader from beginning. The key's loaders may hold so many

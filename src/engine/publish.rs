@@ -199,7 +199,7 @@ impl<K, V> Engine<K, V> {
             false => self.table.write(|writer| self.land(writer, flight, pair, &stamp, attempt)),
         };
         if !published.is_stored {
-            self.release(hash, flight, Release::Quietly);
+            self.release(hash, flight, Release::Answered);
             self.counters.bump(Count::Superseded);
         }
         // Asked again now that nobody can join, for those who joined after an invalidation.

@@ -13,6 +13,8 @@ use crate::value::history::{History, Load, Streak};
 pub(crate) enum Release<'f> {
     /// For no reason that the key should remember.
     Quietly,
+    /// Its answer is not stored, but shows that the key's loads work.
+    Answered,
     /// It counts towards the key's backoff.
     Failed(&'f Fault),
     /// As `Failed`, with a pause of exactly this long.
@@ -65,6 +67,7 @@ impl<K, V> Engine<K, V> {
         match why {
             Release::Deferred(until) => history.with_retries(|s| s.deferred_until = until),
             Release::Quietly => history,
+            Release::Answered => History { retries: None, ..history },
             Release::Failed(_) | Release::Abandoned if self.settings.backoff.is_off() => history,
             Release::Failed(fault) | Release::RetryAfter(fault, _) => {
                 history.with_retries(|retries| {
@@ -84,7 +87,13 @@ impl<K, V> Engine<K, V> {
     }
 
     fn lengthened(&self, streak: Streak) -> Streak {
-        let count = streak.count.saturating_add(1);
+        let recovered_at = self.backend_terms().recovered_at;
+        // Loads that ran side by side count as one.
+        if streak.count > 1 && self.clock.exact() < streak.end(recovered_at) {
+            return streak;
+        }
+        // What an outage did is not held against the key.
+        let count = if streak.since < recovered_at { 1 } else { streak.count.saturating_add(1) };
         // The first has no pause, and must not seem to have one by a tick that lags.
         let until = match self.settings.backoff.pause(count) {
             0 => self.clock.now(),

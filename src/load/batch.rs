@@ -91,6 +91,13 @@ where
         *latest = (len < self.largest).then(|| batch.clone());
         drop(latest);
 
+        if len > 1 {
+            host.services().backend.caller_joined(
+                || batch.id,
+                patience.since..patience.until,
+                false,
+            );
+        }
         if len >= self.largest {
             batch.ready.finish(());
         }

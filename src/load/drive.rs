@@ -20,7 +20,7 @@ use super::lease::LeaseGuard;
 use super::options::LoadOptions;
 use super::running;
 use super::tier::Change;
-use super::waits::{Cycle, Wait, is_deeply_nested};
+use super::waits::{self, Cycle, Wait, is_deeply_nested};
 use crate::engine::counters::Count;
 use crate::engine::{Accept, Licence, LoadKey, Understands, Verdict, Wish, Won};
 use crate::runtime::park::{Caller, yield_now};
@@ -422,7 +422,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             servable_as,
             has_failed: won.has_failed,
             is_takeover: lease.flight.takeovers > 0,
-            pause_end: won.pause_end,
+            pause: won.pause,
             permits_per_key: if is_inside { usize::MAX } else { core.permits_per_key() },
             runs_alongside: licence == Licence::Alongside || won.expects_private,
             expects_private: won.expects_private,
@@ -450,7 +450,11 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         let is_new = key.state.awaited().is_none_or(|awaited| !Arc::ptr_eq(awaited, last));
         if is_new && last.is_queued() {
             let Terms { since, deadline, .. } = self.terms();
-            self.core.backend.caller_joined(last.id, since..deadline, last.is_deserted());
+            self.core.backend.caller_joined(
+                || waits::loader_of(last.id),
+                since..deadline,
+                last.is_deserted(),
+            );
         }
         let had_followed = key.state.has_followed;
         self.join(key, Joined { flights, is_own: false, wait, next_look });

@@ -6,6 +6,7 @@ use super::tier::SharedLease;
 use crate::engine::Obstacle;
 use crate::runtime::park::Caller;
 use crate::runtime::time::Nanos;
+use crate::value::history::Streak;
 use crate::value::item::{Previous, Source};
 use crate::value::lifetime::Lifetime;
 
@@ -30,8 +31,8 @@ pub(super) struct JobFacts {
     pub has_failed: bool,
     /// It runs beside an overdue load, of this process or another.
     pub is_takeover: bool,
-    /// Its loader may not begin before then.
-    pub pause_end: Nanos,
+    /// Its loader may not begin before this has ended.
+    pub pause: Streak,
     /// How many permits the key's loaders may hold.
     pub permits_per_key: usize,
     /// It breaks a cycle or is private, so it can neither wait for the key's other loaders nor join a batch.
@@ -67,13 +68,11 @@ impl<K, V, H: Host<K, V>, T> Job<K, V, H, T> {
 
     /// Why its loader may not begin yet, whatever the cap says.
     pub fn obstacle(&self) -> Option<Obstacle> {
-        let (JobFacts { pause_end, permits_per_key, runs_alongside, .. }, host) =
-            (self.facts, &self.lease.host);
-        if pause_end > 0 && host.services().clock.exact() < pause_end {
-            return Some(Obstacle { ids: Vec::new(), ends: Vec::new(), until: pause_end });
-        }
-        let obstacle = host.engine(|engine| engine.obstacle(self.lease.hash, permits_per_key))?;
-        obstacle.filter(|_| !runs_alongside)
+        let JobFacts { pause, permits_per_key, runs_alongside, .. } = self.facts;
+        self.lease.host.engine(|engine| {
+            let loaders = || engine.obstacle(self.lease.hash, permits_per_key);
+            engine.pause_as_obstacle(pause).or_else(|| loaders().filter(|_| !runs_alongside))
+        })?
     }
 
     /// Whether other callers are taking the key's old value meanwhile.

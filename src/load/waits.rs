@@ -75,6 +75,11 @@ fn change<R>(id: u64, change: impl FnOnce(&mut Graph) -> R) -> R {
     result
 }
 
+/// The loader that will run a queued flight: that of its batch, if it has joined one.
+pub(super) fn loader_of(flight: u64) -> u64 {
+    GRAPH.lock().awaited_by(flight).next().unwrap_or(flight)
+}
+
 /// Whether this thread is at the end of an unusually long chain of loaders.
 pub(super) fn is_deeply_nested() -> bool {
     let own = running::loaders();

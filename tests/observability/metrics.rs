@@ -123,6 +123,27 @@ fn reads_have_no_series_unless_they_are_counted() {
 }
 
 #[test]
+fn an_outage_shows_with_the_old_values_that_hide_it() {
+    let (board, clock) = (Board::default(), MockClock::new());
+    let builder = Cache::builder(100).name("db").clock(clock.clone()).max_concurrent_loads(3);
+    let cache = board.build(builder.ttl(SECOND).stale_if_error(60 * SECOND));
+    let shown = || {
+        cache.maintain();
+        let gauges = ["backend_down", "backend_congested", "load_limit"];
+        (gauges.map(|name| board.gauge(name, "db")), board.counter("fallbacks", "db"))
+    };
+    (0..8).for_each(|key| cache.insert(key, key));
+    clock.advance(SECOND);
+    for key in 0..8 {
+        assert_eq!(cache.get_or_load(&key, || Err(())), Ok(key));
+        clock.advance(SECOND / 10);
+    }
+    assert_eq!(shown(), ([1.0, 0.0, 3.0], 8));
+    load(&cache, 9);
+    assert_eq!(shown(), ([0.0, 0.0, 3.0], 8));
+}
+
+#[test]
 fn each_counter_follows_its_statistic() {
     let (board, clock) = (Board::default(), MockClock::new());
     let builder = Cache::builder(100).name("all").count_hits(true).clock(clock.clone());

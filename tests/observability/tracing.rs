@@ -206,6 +206,24 @@ fn a_timeout_a_takeover_and_a_superseded_result_are_events() {
 }
 
 #[test]
+fn an_outage_and_its_end_are_events() {
+    let clock = MockClock::new();
+    let cache = builder(&clock).build().unwrap();
+    (0..8).for_each(|key| cache.insert(key, key));
+    clock.advance(SECOND);
+    for key in 0..8 {
+        assert_eq!(cache.get_or_load(&key, || Err(())), Ok(key));
+        clock.advance(SECOND / 10);
+    }
+    assert_eq!(cache.get_or_load(&9, query), Ok(7));
+    let verdicts = Vec::from_iter(records().into_iter().filter(|line| line.contains("backend")));
+    assert_eq!(
+        verdicts,
+        ["WARN [] backend down cache=users", "INFO [] backend healthy cache=users"]
+    );
+}
+
+#[test]
 fn a_full_queue_is_an_event() {
     let cache =
         builder(&MockClock::new()).max_concurrent_loads(1).max_queued_loads(0).build().unwrap();

@@ -6,10 +6,18 @@ use std::ops::Range;
 use anyhow::{Result, bail, ensure};
 
 use crate::sim::front::Build;
-use crate::sim::plan::{Effect, HOT_KEY, Plan, WriteKind};
-use crate::sim::report::{Call, Failure, Query, Report};
+use crate::sim::plan::{Effect, Fault, HOT_KEY, Plan, Victims, WriteKind};
+use crate::sim::report::{Call, Failure, Query, Report, Write};
+use crate::sim::schedule::Request;
 use crate::sim::{Key, Millis, peers, run};
 
+/// How many queries the cache may send to a silent backend, in the longest fault of a seed.
+const PROBES: usize = 40;
+/// The share of the best other contender's requests that herdless must serve.
+pub const BAR: f64 = 0.95;
+/// So few keys say nothing of the backend as a whole.
+const FEW_KEYS: usize = 4;
+const FIRST_PAUSE: Millis = 50;
 const DEFAULT_LEASE: Millis = 5_000;
 /// The default lease is never cut shorter than this, however soon callers leave.
 const SOONEST_LOST: Millis = 100;
@@ -60,7 +68,7 @@ fn answers_are_right(plan: &Plan, report: &Report) -> Result<()> {
 
 /// The least age at which a load can be overdue, and so be taken over or lose its permit.
 fn overdue_after(plan: &Plan, report: &Report) -> Millis {
-    let has_left = report.calls.iter().any(|call| call.answers.contains(&Err(Failure::Timeout)));
+    let has_left = report.calls.iter().any(|call| call.latency() >= call.request.timeout);
     let lost = plan.clients.timeout.start.clamp(SOONEST_LOST, DEFAULT_LEASE);
     plan.settings.lease.unwrap_or(if has_left { lost } else { DEFAULT_LEASE })
 }
@@ -70,7 +78,11 @@ fn loaders_are_bounded(plan: &Plan, report: &Report) -> Result<()> {
     let most = report.most_loaders_of_a_key(overdue);
     ensure!(most <= 2, "loaders: one key had {most} at once");
     if let Some(cap) = plan.settings.max_concurrent_loads {
-        let most = report.most_loaders(overdue);
+        // Once loads are being lost, one that takes far longer than the last answers is taken for lost.
+        let can_lose = |fault: &Fault| !matches!(fault.effect, Effect::Fail(_));
+        let is_early = plan.settings.lease.is_none() && plan.backend.faults.iter().any(can_lose);
+        let lost = (plan.backend.query_time as f64 * (1.5 - plan.backend.spread)) as Millis;
+        let most = report.most_loaders(if is_early { lost } else { overdue });
         ensure!(most <= cap, "cap: {most} loaders ran at once, under a cap of {cap}");
     }
     Ok(())
@@ -108,8 +120,7 @@ fn takeovers(plan: &Plan, report: &Report) -> Vec<Millis> {
 /// Where no query is lost, takeovers add a tenth at most, and one in each lease to find that out.
 pub fn takeovers_are_few(plan: &Plan, report: &Report) -> Result<()> {
     // After a write, a second load is no takeover.
-    let has_writes = report.writes.iter().any(|write| write.at > 0 && !write.kind.is_unrelated());
-    if has_writes || plan.backend.faults.iter().any(|fault| fault.effect == Effect::Hang) {
+    if has_writes(report) || plan.backend.faults.iter().any(|fault| fault.effect == Effect::Hang) {
         return Ok(());
     }
     let times = takeovers(plan, report);
@@ -120,66 +131,110 @@ pub fn takeovers_are_few(plan: &Plan, report: &Report) -> Result<()> {
     Ok(())
 }
 
-/// The requests that three of the cache's rules turn away on purpose, and that a cache without those
-/// rules may serve.
-fn refused_by_rule(plan: &Plan, report: &Report) -> BTreeSet<usize> {
-    // A key that backs off gives its last error.
-    let sent: BTreeSet<_> = report
-        .queries
-        .iter()
-        .flat_map(|query| query.keys.iter().map(|key| (*key, query.loader_end)))
-        .collect();
-    let is_backed_off = |call: &Call| {
-        let mut answers = call.request.keys.iter().zip(&call.answers);
-        answers.any(|(key, answer)| {
-            let ended_meanwhile = sent.range((*key, call.began)..=(*key, call.ended)).next();
-            *answer == Err(Failure::Backend) && ended_meanwhile.is_none()
-        })
+/// The requests that failed while one of their keys sat out the pause that its own trouble earned.
+///
+/// A key whose queries go wrong again and again is tried at doubling intervals, so it may stay
+/// paused for as long again as it has been in trouble. No cache can both spare a failing key and
+/// notice at once that it works.
+fn paused(report: &Report) -> BTreeSet<usize> {
+    let is_paused = |call: &Call, key: Key| {
+        let earlier = &report.queries[..report.queries.partition_point(|it| it.sent <= call.began)];
+        let own = earlier.iter().rev().filter(|query| query.keys.contains(&key));
+        let streak = Vec::from_iter(own.take_while(|query| query.victims.is_some()));
+        let [last, .., first] = streak[..] else { return false };
+        call.began <= last.sent + 2 * (last.sent - first.sent) + FIRST_PAUSE
+            && !(last.victims == Some(Victims::All) && could_know_better(report, call, last.sent))
     };
-    // Until some load has been answered, a background load is given its whole lease.
-    let first_answer = report.calls.iter().flat_map(Call::rows).filter(|row| row.is_loaded);
-    let first_answer = first_answer.map(|row| row.loaded_at).min().unwrap_or(Millis::MAX);
-    let has_background = plan.clients.routes.iter().any(|route| !route.loads_in_caller());
-    let is_waiting_out = |call: &Call| has_background && call.ended < first_answer;
-    // Each takeover doubles the lease, so a key whose queries are lost again and again waits longer.
-    let queries = report.queries.iter();
-    let is_lost: BTreeMap<_, _> = queries
-        .flat_map(|query| {
-            query.keys.iter().map(|key| ((*key, query.sent), query.answered.is_none()))
-        })
-        .collect();
-    let is_doubled = |call: &Call, key: &Key| {
-        let latest = is_lost.range((*key, 0)..=(*key, call.began)).rev().take(2);
-        has_background && latest.filter(|(_, is_lost)| **is_lost).count() == 2
-    };
-    let refused = report.outcomes().filter(|call| !call.is_served());
-    refused
-        .filter(|call| {
-            is_backed_off(call)
-                || is_waiting_out(call)
-                || call.request.keys.iter().any(|key| is_doubled(call, key))
-        })
-        .map(|call| call.request.id)
-        .collect()
+    let failed = report.outcomes().filter(|call| !call.is_served());
+    let paused = failed.filter(|call| call.request.keys.iter().any(|key| is_paused(call, *key)));
+    paused.map(|call| call.request.id).collect()
 }
 
-/// Returns the requests served, as a share of what the best of the others serves: first without
-/// those that are [refused by rule](refused_by_rule), and then with them.
-pub fn serves_as_many_as_the_best(plan: &Plan, report: &Report) -> Result<[f64; 2]> {
+/// Whether other keys have shown `since` then that the backend is back, or could have shown it while
+/// the call waited.
+fn could_know_better(report: &Report, call: &Call, since: Millis) -> bool {
+    let later = &report.queries[report.queries.partition_point(|it| it.sent < since)..];
+    let mut good = later.iter().filter(|query| query.victims.is_none());
+    let until = |time| report.calls.partition_point(|other| other.began <= time);
+    let meanwhile = &report.calls[until(call.began)..until(call.ended)];
+    let keys: BTreeSet<_> = meanwhile.iter().flat_map(|other| &other.request.keys).collect();
+    good.any(|query| query.loader_end < call.began && query.answered == Some(query.loader_end))
+        || (keys.len() > FEW_KEYS && call.latency() >= call.request.timeout)
+}
+
+/// The requests served, as a share of what the best of the others serves.
+pub struct Share {
+    pub of_all: f64,
+    /// Leaving out those that were [paused].
+    pub unpaused: f64,
+}
+
+pub fn serves_as_many_as_the_best(plan: &Plan, report: &Report) -> Result<Share> {
     let (served, requests) = (report.served().len() as f64, report.outcomes().count() as f64);
     // None of them could do much better, so they need not run.
     if served >= 0.98 * requests {
-        return Ok([served / requests; 2]);
+        return Ok(Share { of_all: served / requests, unpaused: served / requests });
     }
     let others: [Build; 3] = [peers::moka, peers::quick_cache, peers::pool_alone];
     let others = others.map(|build| run(plan, build).served());
-    let shares = [refused_by_rule(plan, report), BTreeSet::new()].map(|left_out| {
+    let [of_all, unpaused] = [BTreeSet::new(), paused(report)].map(|left_out| {
         let counts = others.iter().map(|served| served.difference(&left_out).count());
-        served / counts.max().unwrap_or(0) as f64
+        served / counts.fold(1, usize::max) as f64
     });
-    let (share, others) = (shares[0], others.map(|served| served.len()));
-    ensure!(share >= 0.95, "served: {share:.3}, {served} of {requests} beside {others:?}");
-    Ok(shares)
+    let others = others.map(|served| served.len());
+    ensure!(
+        unpaused >= BAR,
+        "served: {unpaused:.3} ({of_all:.3} with paused keys), {served} of {requests} beside {others:?}"
+    );
+    Ok(Share { of_all, unpaused })
+}
+
+/// The queries that clients leave behind count against the cap, but for probes.
+pub fn abandoned_queries_count(plan: &Plan, report: &Report) -> Result<()> {
+    // They count for a lease, and a lost one has no end.
+    let has_hang = plan.backend.faults.iter().any(|fault| fault.effect == Effect::Hang);
+    let cap =
+        plan.settings.max_concurrent_loads.filter(|_| plan.settings.lease.is_none() && !has_hang);
+    let Some(cap) = cap else { return Ok(()) };
+    let most = report.most_queries();
+    ensure!(most <= 2 * cap + PROBES, "abandoned: {most} queries at once, under a cap of {cap}");
+    Ok(())
+}
+
+/// Once the clients of many keys have left a backend that hangs, those that may take an old value
+/// get it at once, but for probes.
+pub fn old_values_come_at_once(plan: &Plan, report: &Report) -> Result<()> {
+    let [Fault { effect: Effect::Hang, victims: Victims::All, during }] = &plan.backend.faults[..]
+    else {
+        return Ok(());
+    };
+    if plan.settings.stale_if_error < plan.duration() || has_writes(report) {
+        return Ok(());
+    }
+    let mut keys = BTreeSet::new();
+    let mut left =
+        report.calls.iter().filter(|call| call.began >= during.start && !call.is_served());
+    let Some(shown) = left.find(|call| keys.insert(call.request.keys[0]) && keys.len() == 20)
+    else {
+        return Ok(());
+    };
+    let earlier = report.calls.iter().filter(|call| call.ended < during.start);
+    let stored: BTreeSet<_> = earlier.flat_map(Call::rows).map(|row| row.key).collect();
+    let waits = report.calls.iter().filter(|call| {
+        let Request { keys, is_fresh_only, .. } = &call.request;
+        (shown.ended + 1..during.end).contains(&call.began)
+            && call.latency() > 0
+            && !is_fresh_only
+            && keys.iter().all(|key| stored.contains(key))
+    });
+    let (waits, probes) = (waits.count(), 2 + 3 * during.end.saturating_sub(shown.ended) / 1_000);
+    ensure!(waits as u64 <= probes, "old values: {waits} calls waited, where {probes} may probe");
+    Ok(())
+}
+
+fn has_writes(report: &Report) -> bool {
+    let is_warm_up = |write: &Write| write.at == 0 && write.kind == WriteKind::Insert;
+    report.writes.iter().any(|write| !is_warm_up(write) && !write.kind.is_unrelated())
 }
 
 /// Either nearly every request is served, or nine tenths of `limit` queries a second reach a

@@ -1,5 +1,5 @@
 //! The cache under simulated traffic: named incidents, and seeded runs over random settings.
-//! docs/incidents.md describes both.
+//! docs/simulator.md describes both.
 
 mod checks;
 mod named;

@@ -7,9 +7,17 @@ use crate::sim::plan::{Effect, Fault, GiveUp, HOT_KEY, Plan, Route, Victims, Wri
 use crate::sim::report::{Call, Failure, Report};
 use crate::sim::{incidents, run};
 
-/// Runs the plan by each route, makes the checks that hold for every run, and then `check`.
+/// For long incidents: unoptimised, one route that loads in the caller and one that does not.
+pub const AFFORDABLE: &[Route] =
+    if cfg!(debug_assertions) { &[Route::Closure, Route::Loading] } else { &Route::ALL };
+
 pub fn by_every_route(plan: &Plan, check: impl Fn(&Report, Route)) {
-    for route in Route::ALL {
+    by_routes(&Route::ALL, plan, check);
+}
+
+/// Runs the plan by each route, makes the checks that hold for every run, and then `check`.
+pub fn by_routes(routes: &[Route], plan: &Plan, check: impl Fn(&Report, Route)) {
+    for &route in routes {
         println!("by {route:?}");
         let plan = plan.clone().by(route);
         let report = run(&plan, herdless);
@@ -129,7 +137,7 @@ fn backoff_holds_across_error_types() {
 fn backoff_holds_in_a_flood_of_other_failures() {
     // Unoptimised, the full flood would take most of a minute.
     let rate = if cfg!(debug_assertions) { 500.0 } else { 20_000.0 };
-    by_every_route(&incidents::flood_of_failures(rate), |report, _| {
+    by_routes(AFFORDABLE, &incidents::flood_of_failures(rate), |report, _| {
         assert_at_most(report.queries_for(HOT_KEY).count(), 16, "queries for the hot key");
     });
 }

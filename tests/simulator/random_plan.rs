@@ -188,7 +188,7 @@ fn settings(rng: &mut Rng, workers: usize, query_time: Millis) -> Settings {
         jitter: pick(rng, &[0.0, 0.1, 0.3]),
         refresh_ahead: pick(rng, &[0.0, 0.0, 0.2]),
         stale_while_revalidate: pick(rng, &[0, 50, 3 * query_time + 100, 1_000]),
-        stale_if_error: pick(rng, &[0, 0, 2_000]),
+        stale_if_error: pick(rng, &[0, 0, 2_000, 600_000]),
         lease: pick(rng, &[Some(4 * query_time), None, None]),
         longest_backoff: pick(rng, &[1_000, 2_000, 5_000]),
         max_concurrent_loads: pick(rng, &[None, None, Some(workers / 2), Some(workers), Some(32)]),
@@ -271,6 +271,10 @@ fn add_fault(rng: &mut Rng, plan: &mut Plan, keys: &Keys) -> Millis {
 /// Returns when the fault's last query ends.
 fn strike(plan: &mut Plan, fault: Fault) -> Millis {
     let end = fault.during.end + if let Effect::Slow(time) = fault.effect { time } else { 0 };
+    // One key spoils its whole query, so a batch loader would spread this fault to other keys.
+    if matches!(fault.victims, Victims::Key(_) | Victims::Outsiders) {
+        plan.settings.largest_batch = 1;
+    }
     plan.backend.faults.push(fault);
     end
 }
@@ -296,7 +300,8 @@ fn add_long_fault(rng: &mut Rng, plan: &mut Plan) -> Millis {
 /// Returns when the last of its requests can be retried.
 fn add_overload(rng: &mut Rng, plan: &mut Plan, factor: f64) -> Millis {
     let start = pick(rng, &[0, 2_000]);
-    let end = start + ((factor + 2.0) * plan.clients.timeout.end as f64) as Millis + STEADY;
+    let backlog = factor * (1.0 + plan.backend.spread);
+    let end = start + ((backlog + 2.0) * plan.clients.timeout.end as f64) as Millis + STEADY;
     plan.streams.push(Stream::requests(start..end, cold_rate(plan, factor), Keys::ONE_OFF));
     end + time_for_retries(&plan.clients)
 }

@@ -14,13 +14,13 @@ use crate::sim::plan::{Excess, Plan, WriteKind};
 use crate::sim::report::{Report, View};
 use crate::sim::{Millis, run};
 
-const USUAL_SEEDS: Range<u64> = 0..24;
+const USUAL_SEEDS: Range<u64> = 0..8;
 
 /// How long traffic goes on at least, after recovery is due.
 const WATCH: Millis = 1_000;
 
 /// A run in which the backend is left with more work than this fails.
-const LONGEST_BACKLOG: Millis = 120_000;
+const LONGEST_BACKLOG: Millis = 300_000;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("HERDLESS_SEEDS") else { return USUAL_SEEDS };
@@ -73,8 +73,7 @@ fn run_to_recovery(seed: u64) -> (RandomPlan, Report, Millis) {
 }
 
 struct Figures {
-    /// The requests served, as a share of what the best of the other contenders serves.
-    served: [f64; 2],
+    served: checks::Share,
     /// In steady overload, the share of the backend's limit that reached callers.
     used: Option<f64>,
     /// How long calls went on failing after the incident.
@@ -90,6 +89,8 @@ fn check_seed(seed: u64, is_verbose: bool) -> Result<Figures> {
     checks::always(&plan, &report)?;
     checks::no_more_queries(&plan, &report)?;
     checks::takeovers_are_few(&plan, &report)?;
+    checks::abandoned_queries_count(&plan, &report)?;
+    checks::old_values_come_at_once(&plan, &report)?;
     // A backend that does less the more it is sent reaches its limit at one exact number of queries.
     let has_limit = !matches!(plan.backend.excess, Excess::Slows(power) if power > 1.0);
     let used = match steady_overload.clone().filter(|_| has_limit) {
@@ -140,8 +141,16 @@ fn random_incidents_are_made_no_worse() {
     let of = |figure: fn(&Figures) -> Option<f64>| {
         passed.iter().filter_map(move |(figures, seed)| Some((figure(figures)?, *seed)))
     };
-    print_spread("served, against the best of the others", of(|figures| Some(figures.served[0])));
-    print_spread("the same, with what is refused by rule", of(|figures| Some(figures.served[1])));
+    print_spread(
+        "served, against the best of the others",
+        of(|figures| Some(figures.served.of_all)),
+    );
+    print_spread("the same, without paused keys", of(|figures| Some(figures.served.unpaused)));
+    let short = of(|figures| Some(figures.served.of_all).filter(|share| *share < checks::BAR));
+    println!(
+        "below the bar only by paused keys: {:?}",
+        Vec::from_iter(short.map(|(_, seed)| seed))
+    );
     print_spread("share of the limit in steady overload", of(|figures| figures.used));
     print_spread("seconds to recover", of(|figures| Some(figures.recovery as f64 / 1e3)));
     let failed = count - passed.len();

@@ -1,7 +1,7 @@
 //! The named incidents that strike every key at once, by every route.
 
 use crate::checks;
-use crate::named::{assert_at_most, assert_served_from, by_every_route};
+use crate::named::{AFFORDABLE, assert_at_most, assert_served_from, by_every_route, by_routes};
 use crate::sim::front::herdless;
 use crate::sim::plan::{Arrivals, Effect, Fault, GiveUp, Keys, Plan, Route, Stream, Victims};
 use crate::sim::report::{Call, Report};
@@ -55,7 +55,7 @@ fn nine_tenths_of_the_backends_limit_are_served_in_overload() {
         let duration = if cfg!(debug_assertions) { 6_000 } else { 120_000 };
         let mut plan = unbatched(incidents::overload(duration));
         (plan.clients.give_up, plan.streams[0].arrivals) = (vec![give_up], Arrivals::Every(gap));
-        by_every_route(&plan, |report, _| {
+        by_routes(AFFORDABLE, &plan, |report, _| {
             checks::keeps_up(report, duration - 4_000..duration, 320.0).unwrap();
             assert!(
                 report.served().len() as u64 * 1_000 >= 288 * duration,
@@ -72,7 +72,7 @@ fn old_values_are_served_at_once_while_the_backend_hangs() {
         let end = long(120_000);
         let mut plan = incidents::hang(100.0, 0..end);
         plan.settings.max_concurrent_loads = cap;
-        by_every_route(&plan, |report, route| {
+        by_routes(AFFORDABLE, &plan, |report, route| {
             let during = || report.calls.iter().filter(|call| (2_500..end).contains(&call.began));
             // A probe that runs in its caller keeps that caller waiting.
             let probes = if route.loads_in_caller() { during().count() / 100 } else { 0 };
@@ -111,7 +111,7 @@ fn only_probes_reach_a_backend_that_is_down() {
     if cfg!(debug_assertions) {
         plan.streams[1].arrivals = Arrivals::Poisson(100.0);
     }
-    by_every_route(&plan, |report, _| {
+    by_routes(AFFORDABLE, &plan, |report, _| {
         assert_served_from(report, 0);
         let failed = report.queries.iter().filter(|query| query.sent < 31_000);
         assert_at_most(failed.count(), 1_500, "queries");
@@ -144,7 +144,7 @@ fn keys_that_fail_or_hang_by_themselves_cost_the_others_nothing() {
     {
         let mut plan = incidents::bad_neighbour(effect);
         plan.settings.max_concurrent_loads = cap;
-        for route in Route::ALL {
+        for &route in AFFORDABLE {
             let good_calls = |plan: &Plan| {
                 let mut calls = run(&plan.clone().by(route), herdless).calls;
                 calls.retain(|call| !Victims::Outsiders.include(&call.request.keys, 0.0));
@@ -159,6 +159,39 @@ fn keys_that_fail_or_hang_by_themselves_cost_the_others_nothing() {
 }
 
 #[test]
+fn a_hung_tenant_does_not_fill_the_cap() {
+    let mut plan = incidents::bad_neighbour(Effect::Hang);
+    (plan.settings.max_concurrent_loads, plan.settings.stale_if_error) = (Some(32), 0);
+    by_every_route(&plan, |report, _| {
+        // The first of its loads keep their permits until their callers have left.
+        let later = report.calls.iter().filter(|call| call.began >= 5_000);
+        let mut good = later.filter(|call| !Victims::Outsiders.include(&call.request.keys, 0.0));
+        assert_eq!(good.find(|call| !call.is_served() || call.latency() > 25), None);
+    });
+}
+
+#[test]
+fn a_batch_is_not_buried_under_newer_loads() {
+    let mut plan = incidents::overload(6_000);
+    plan.clients.routes = vec![Route::Spawn, Route::Batch];
+    (plan.streams[0].arrivals, plan.settings.largest_batch) = (Arrivals::Every(1), 10_000);
+    let report = run(&plan, herdless);
+    let mut batched = report.calls.iter().filter(|call| call.request.route == Route::Batch);
+    assert_eq!(batched.find(|call| call.began >= 2_000 && !call.is_served()), None);
+}
+
+#[test]
+fn a_first_load_that_is_lost_is_taken_over_soon_after_its_callers_leave() {
+    let mut plan = incidents::hiccup();
+    plan.streams[0].during.end = 3_000;
+    plan.backend.faults = vec![Fault { effect: Effect::Hang, during: 0..5, victims: Victims::All }];
+    by_every_route(&plan, |report, _| {
+        assert_eq!(report.queries.len(), 2);
+        assert_served_from(report, 400);
+    });
+}
+
+#[test]
 fn a_backend_that_is_slower_but_not_congested_is_not_held_back() {
     for (time, spread) in [(300, 0.0), (2_000, 0.0), (20, 0.9)] {
         let mut plan = unbatched(incidents::slow_start(10_000));
@@ -169,7 +202,7 @@ fn a_backend_that_is_slower_but_not_congested_is_not_held_back() {
             Fault { effect: Effect::Slow(time), during: 2_000..6_000, victims: Victims::All };
         (plan.backend.workers, plan.backend.spread) = (usize::MAX, spread);
         plan.backend.faults = vec![fault];
-        by_every_route(&plan, |report, _| {
+        by_routes(AFFORDABLE, &plan, |report, _| {
             assert_at_most(slowest(report), time.max(38) as usize + 2, "ms")
         });
     }

@@ -17,12 +17,14 @@ const SECOND: Nanos = 1_000_000_000;
 
 /// While all is well, the first so many loads of each such period are watched.
 const SAMPLE: (u32, Nanos) = (4, SECOND / 20);
-/// With no sign that the backend has got past it, one more load is written off after this share of
-/// the time that the backend has been silent, or after this long at most.
-const ABANDONED_PACE: (Nanos, Nanos) = (8, SECOND);
-const RUNNING_PACE: (Nanos, Nanos) = (4, 30 * SECOND);
-/// With so many loaders running beyond the cap, more are written off only at the slowest pace.
-const MOST_WRITTEN_OFF: usize = 1024;
+/// The longest pause between probes of a silent backend, and the same for a probe that makes more
+/// loaders run than the cap.
+const LONGEST_PAUSE: Nanos = SECOND;
+const LONGEST_PAUSE_OVER_CAP: Nanos = 30 * SECOND;
+/// While some loads are being lost, so many in a row may be chance, and are replaced with no pause.
+const LOST_BY_CHANCE: u32 = 16;
+/// Permits that are kept for refreshes may idle for one part in so many of the cap's time.
+const IDLE_SHARE: Nanos = 32;
 
 /// How the gate knows a load.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,7 +54,37 @@ enum Kept {
     No,
     /// The next free permit is to be kept for so long.
     Wanted(Nanos),
-    Until(Nanos),
+    Idle {
+        since: Nanos,
+        until: Nanos,
+    },
+}
+
+/// How long a free permit is to be kept for a refresh.
+#[derive(Clone, Copy)]
+pub(super) struct Hold {
+    pub longest: Nanos,
+    /// For a cap that has idled enough lately. `None` if the key can do without.
+    pub shortest: Option<Nanos>,
+}
+
+/// A stretch in which the backend has had loads, and has answered none.
+#[derive(Clone, Copy)]
+struct Silence {
+    /// When the oldest of them began.
+    since: Nanos,
+    last_probe: Nanos,
+    probes: u32,
+}
+
+impl Silence {
+    /// Short at first, since most trouble is. It then grows with the square of the silence, so that
+    /// a long hang adds few probes: to 1 s after 10 s, and 9 s after 30 s.
+    fn pause(self) -> Nanos {
+        let length = self.last_probe.saturating_sub(self.since);
+        let early = (length / 8).min(SECOND / 10);
+        early.max(length.saturating_mul(length / (SECOND / 10)) / 1_000)
+    }
 }
 
 /// What is in the stripes.
@@ -79,9 +111,10 @@ pub(super) struct Gate {
     stand_ins: BTreeMap<Generation, Vec<LoadId>>,
     /// When the period of sampling ends, and how many loads it has had.
     sample: (Nanos, u32),
-    /// When the oldest load of the backend's present silence began, and the last write-off in it.
-    silence: Option<(Nanos, Nanos)>,
+    silence: Option<Silence>,
     kept: Kept,
+    /// When the idling of kept permits so far is within its share.
+    idling_paid_at: Nanos,
     /// Refreshes and the queue take turns.
     was_last_for_refresh: bool,
     /// For the holder of the lock to finish, once it has let go.
@@ -110,6 +143,7 @@ impl Gate {
             sample: (0, 0),
             silence: None,
             kept: Kept::No,
+            idling_paid_at: 0,
             was_last_for_refresh: false,
             turns: Vec::new(),
         }
@@ -172,7 +206,7 @@ impl Gate {
             return Some((id, None));
         }
         if self.queue.len() >= self.longest_queue && !request.always_queues {
-            self.turns.push((self.queue.remove_oldest_deserted()?.turn, false));
+            self.turns.push((self.queue.give_way_to(request, self.outlook(now))?.turn, false));
         }
         let turn = Turn::new(Signal::new());
         self.queue.push(Waiting { id, request, turn: turn.clone() });
@@ -183,23 +217,33 @@ impl Gate {
     /// the next free one is kept for `hold`.
     pub fn enter_to_refresh(
         &mut self,
-        hold: Option<Nanos>,
+        hold: Option<Hold>,
         stripes: &Stripes,
         now: Nanos,
     ) -> Option<LoadId> {
         self.note_demand(now);
         self.close(stripes, now);
         self.serve_queue(now);
-        if hold.is_some() && matches!(self.kept, Kept::Until(_)) {
-            self.kept = Kept::No;
+        if hold.is_some() {
+            self.stop_keeping(now);
         }
         if !self.make_room(now) {
+            let can_idle = self.idling_paid_at <= now + SECOND;
+            let hold = hold.and_then(|hold| can_idle.then_some(hold.longest).or(hold.shortest));
             self.kept = hold.map_or(self.kept, Kept::Wanted);
             return None;
         }
         let id = self.new_id();
         self.begin(id, 0, now);
         Some(id)
+    }
+
+    fn stop_keeping(&mut self, now: Nanos) {
+        if let Kept::Idle { since, until } = self.kept {
+            let idled = now.min(until).saturating_sub(since);
+            let cost = idled * IDLE_SHARE / self.limit(now).unwrap_or(usize::MAX) as Nanos;
+            (self.kept, self.idling_paid_at) = (Kept::No, self.idling_paid_at.max(now) + cost);
+        }
     }
 
     /// Ends a load or its wait. Its permit has not been put back in the stripes. Returns when it
@@ -225,6 +269,7 @@ impl Gate {
         let goes_on = match ending {
             Ending::Answered => {
                 // The loads that it overtook were not in its way.
+                self.health.note_load_time(began, now);
                 let lost = self.write_off_overtaken(began, now);
                 let crowd = crowd.map(|crowd| crowd.saturating_sub(lost).max(1));
                 self.health.answered(began, crowd, now);
@@ -245,7 +290,9 @@ impl Gate {
             }
             Ending::Unused => false,
         };
-        if goes_on && counts && !self.health.has_answered_since(began) {
+        if goes_on && self.health.has_answered_since(began) {
+            self.health.overtaken(began, now);
+        } else if goes_on && counts {
             let id = self.new_id();
             self.ledger.abandon(id, began);
         }
@@ -272,14 +319,15 @@ impl Gate {
     /// The backend has answered a load that began at `began`, so it has got past the abandoned and
     /// overdue ones before that, or lost them. Returns how many of those were running.
     fn write_off_overtaken(&mut self, began: Nanos, now: Nanos) -> usize {
-        while self.ledger.oldest_abandoned().is_some_and(|oldest| oldest <= began) {
+        while let Some(oldest) = self.ledger.oldest_abandoned().filter(|oldest| *oldest <= began) {
+            self.health.overtaken(oldest, now);
             self.ledger.write_off_oldest_abandoned();
         }
-        let before = began.min(now.saturating_sub(self.health.overdue_after(now)));
         let running = self.ledger.running();
-        while self.ledger.oldest_running().is_some_and(|oldest| oldest < before)
-            && (self.ledger.written_off() < MOST_WRITTEN_OFF || self.cap.is_none())
+        while let Some(oldest) = self.ledger.oldest_running()
+            && oldest < began.min(now.saturating_sub(self.health.lost_after(now)))
         {
+            self.health.overtaken(oldest, now);
             self.ledger.write_off_oldest_running();
         }
         running - self.ledger.running()
@@ -307,50 +355,72 @@ impl Gate {
     }
 
     fn has_room(&self, now: Nanos) -> bool {
-        let kept = usize::from(matches!(self.kept, Kept::Until(_)));
-        self.limit(now).is_none_or(|limit| self.ledger.len() + kept < limit)
+        let kept = usize::from(matches!(self.kept, Kept::Idle { .. }));
+        let is_full = |limit| self.ledger.has_since(self.health.in_the_way_since(), limit - kept);
+        self.cap.is_none_or(|cap| self.ledger.len() + kept < cap)
+            && !self.health.limit(now).is_some_and(is_full)
     }
 
-    /// Whether one load may begin, if need be in place of an overdue one.
+    fn is_capped(&self) -> bool {
+        self.cap.is_some_and(|cap| self.ledger.len() >= cap)
+    }
+
+    /// Whether one load may begin, if need be as a probe in place of an overdue one.
     fn make_room(&mut self, now: Nanos) -> bool {
         if self.has_room(now) {
             return true;
         }
-        let Some((due, silent_since)) = self.next_write_off(now) else { return false };
-        if now < due {
+        let Some((_, since)) = self.next_probe(now).filter(|(due, _)| *due <= now) else {
             return false;
-        }
-        self.silence = Some((silent_since, now));
+        };
+        let probes = self.silence.map_or(1, |silence| silence.probes.saturating_add(1));
+        self.silence = Some(Silence { since, last_probe: now, probes });
         match self.ledger.oldest_abandoned() {
             Some(_) => self.ledger.write_off_oldest_abandoned(),
-            None => self.ledger.write_off_oldest_running(),
+            None if self.is_capped() => self.ledger.write_off_oldest_running(),
+            None => {}
         }
-        self.cap.is_none_or(|cap| self.ledger.len() < cap)
+        !self.is_capped()
     }
 
-    /// When a load may be written off with no sign from the backend, and since when that is silent.
-    fn next_write_off(&self, now: Nanos) -> Option<(Nanos, Nanos)> {
-        let (oldest, overdue_at, (share, longest)) = match self.ledger.oldest_abandoned() {
-            Some(began) => (began, began, ABANDONED_PACE),
-            None => {
-                let began = self.ledger.oldest_running()?;
-                // Only the user's cap is worth so much care.
-                let is_capped = self.cap.is_some_and(|cap| self.ledger.len() >= cap);
-                let pace = if is_capped { RUNNING_PACE } else { ABANDONED_PACE };
-                (began, began + self.health.overdue_after(now) + 1, pace)
+    /// When a load may begin with no room and no sign from the backend, and since when that has
+    /// been silent.
+    fn next_probe(&self, now: Nanos) -> Option<(Nanos, Nanos)> {
+        let (health, ledger) = (&self.health, &self.ledger);
+        let (lost_after, pause) = (health.lost_after(now), self.silence.map_or(0, Silence::pause));
+        let oldest = ledger.oldest_abandoned().or_else(|| ledger.oldest_running())?;
+        let (wait, pause) = match self.cap {
+            _ if ledger.oldest_abandoned().is_some() => (0, pause.min(LONGEST_PAUSE)),
+            // Evenly, since each probe then has to be overdue itself before it is replaced.
+            Some(cap) if self.is_capped() => {
+                (lost_after + 1, pause.max(lost_after / cap as Nanos).min(LONGEST_PAUSE_OVER_CAP))
             }
-        };
-        let paced = match self.silence {
-            Some((_, last)) if self.ledger.written_off() >= MOST_WRITTEN_OFF => last + longest,
-            Some((since, last)) => last + (last.saturating_sub(since) / share).min(longest),
-            None => 0,
+            _ => (health.long_silence(now), pause.min(LONGEST_PAUSE)),
         };
         // A congested backend that still answers is working off what it has.
-        let quiet = match self.health.state() {
-            BackendState::Congested => self.health.answered_at() + self.health.load_time(),
+        let quiet = match health.state() {
+            BackendState::Congested if !self.is_capped() => {
+                health.answered_at() + health.long_silence(now)
+            }
             _ => 0,
         };
-        Some((overdue_at.max(paced).max(quiet), self.silence.map_or(oldest, |(since, _)| since)))
+        let paced = self.silence.map_or(0, |silence| silence.last_probe + pause);
+        let mut due = (oldest + wait).max(paced).max(quiet);
+        if self.is_capped() && self.may_be_chance(now) {
+            due = due.min(oldest + lost_after + 1);
+        }
+        Some((due, self.silence.map_or(oldest, |silence| silence.since)))
+    }
+
+    /// Whether the backend may be silent only because it has lost every load that is running.
+    fn may_be_chance(&self, now: Nanos) -> bool {
+        self.health.is_losing_loads(now) && self.silence.is_none_or(|it| it.probes < LOST_BY_CHANCE)
+    }
+
+    /// When the oldest abandoned load stops counting. A stuck backend may well have it still.
+    fn next_expiry(&self) -> Option<Nanos> {
+        let oldest = self.ledger.oldest_abandoned().filter(|_| !self.health.is_stuck());
+        oldest.map(|began| began + self.lease)
     }
 
     pub fn outlook(&self, now: Nanos) -> Outlook {
@@ -359,26 +429,28 @@ impl Gate {
     }
 
     fn serve_queue(&mut self, now: Nanos) {
-        while self.ledger.oldest_abandoned().is_some_and(|began| now >= began + self.lease) {
+        while self.next_expiry().is_some_and(|expiry| now >= expiry) {
             self.ledger.write_off_oldest_abandoned();
         }
         self.judge(now);
-        if matches!(self.kept, Kept::Until(end) if now >= end) {
-            self.kept = Kept::No;
+        if matches!(self.kept, Kept::Idle { until, .. } if now >= until) {
+            self.stop_keeping(now);
         }
         loop {
             if let Kept::Wanted(hold) = self.kept
                 && (!self.was_last_for_refresh || !self.queue.is_awaited())
                 && self.has_room(now)
             {
-                (self.kept, self.was_last_for_refresh) = (Kept::Until(now + hold), true);
+                self.kept = Kept::Idle { since: now, until: now + hold };
+                self.was_last_for_refresh = true;
             }
             let has_spare_room = self.ledger.len()
                 < self.health.safe_crowd(now).min(self.cap.unwrap_or(usize::MAX)) / 2;
             let next = self.queue.next(self.outlook(now), has_spare_room, self.ledger.len() == 0);
-            // With no room at all, whichever goes next is a probe.
+            // A stuck backend is probed with any caller's load, since none looks likely to succeed.
+            let needs_probe = self.health.is_stuck() && self.queue.is_awaited();
             let probe = || self.queue.next(self.outlook(now), true, true);
-            let next = next.or_else(|| probe().filter(|_| self.health.is_stuck()));
+            let next = next.or_else(|| probe().filter(|_| needs_probe));
             let next = next.filter(|_| self.make_room(now)).and_then(|id| self.queue.start(id));
             let Some(Waiting { id, turn, .. }) = next else { return };
             self.was_last_for_refresh = false;
@@ -437,16 +509,15 @@ impl Gate {
         if self.queue.is_empty() {
             return None;
         }
-        let kept = if let Kept::Until(end) = self.kept { Some(end) } else { None };
-        let write_off = self.next_write_off(now).map(|(due, _)| due);
-        let room = match write_off {
+        let kept = if let Kept::Idle { until, .. } = self.kept { Some(until) } else { None };
+        let probe = self.next_probe(now).map(|(due, _)| due);
+        let room = match probe {
             Some(due) if due > now && !self.has_room(now) => Some(due),
             None if !self.has_room(now) => None,
             // Those that wait are expected to leave. Any that does not is worth starting after all.
             _ => Some(now + self.health.load_time().max(SAMPLE.1)),
         };
-        let expiry = self.ledger.oldest_abandoned().map(|began| began + self.lease);
-        [kept, room, expiry].into_iter().flatten().min()
+        [kept, room, self.next_expiry()].into_iter().flatten().min()
     }
 
     pub fn written_off(&self) -> usize {

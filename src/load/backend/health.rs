@@ -19,10 +19,17 @@ const SHORTEST_LEASE: Nanos = 100 * MILLISECOND;
 const SLOW: Nanos = 250 * MILLISECOND;
 /// How long a caller's leaving, or a verdict that no call has tested, says anything.
 const MEMORY: Nanos = 60 * SECOND;
-/// How often load times must have doubled with the number of loads, to show congestion unaided.
-const DOUBLINGS: u8 = 2;
-/// How many loads may run if the backend is stuck and has never answered.
-const BLIND_LIMIT: usize = 2;
+/// Load times are compared each time that the number of loads has changed by this power of two.
+const STEP: f64 = 0.5;
+/// In so many steps in a row they must have grown with that number, to show congestion unaided.
+const STEPS: u8 = 3;
+/// So many loads may always run, so that one slow key does not stop the others.
+const LEAST_LIMIT: usize = 2;
+/// A load that is younger is never taken for lost, since its thread may just have been held up.
+const SOONEST_LOST: Nanos = 15 * MILLISECOND;
+/// After so many lost loads, each within `LOSING` of the last, more are expected for that long.
+const FEWEST_LOST: u32 = 3;
+const LOSING: Nanos = 5 * SECOND;
 const RECENT_KEYS: usize = 64;
 
 /// A load time in nanoseconds, and the number of loads that were running.
@@ -74,14 +81,20 @@ pub(crate) struct LeaseSetting {
 pub(super) struct Health {
     lease: LeaseSetting,
     controls_congestion: bool,
-    /// Means over about the last round of loads. `None` until one has been timed.
+    /// Means over about the last half round of loads. `None` until one has been timed.
     recent: Option<Level>,
     /// The load time without congestion.
     usual: f64,
-    /// `recent`, as it was when its time or its crowd last doubled or halved.
+    /// The least that `usual` has been.
+    fastest: f64,
+    /// About the longest time among the last few dozen answers.
+    slowest: Nanos,
+    /// How many loads have been lost lately though the backend answers others, and when the last was.
+    lost: (u32, Nanos),
+    /// `recent`, as it was when its time or its crowd last changed by a [`STEP`].
     anchor: Level,
     /// How often in a row the two have done so together.
-    doublings: u8,
+    steps: u8,
     answered_at: Nanos,
     /// When the newest load that has been answered began.
     newest_answered: Option<Nanos>,
@@ -113,8 +126,11 @@ impl Health {
             controls_congestion,
             recent: None,
             usual: 0.0,
+            fastest: f64::MAX,
+            slowest: 0,
+            lost: (0, 0),
             anchor: Level { time: 1.0, crowd: 1.0 },
-            doublings: 0,
+            steps: 0,
             answered_at: 0,
             newest_answered: None,
             newest_prompt: 0,
@@ -127,6 +143,44 @@ impl Health {
             outage: None,
             congested_at: None,
         }
+    }
+
+    /// Comes before [`answered`](Self::answered), and before asking which loads that overtook.
+    pub fn note_load_time(&mut self, began: Nanos, now: Nanos) {
+        let time = now.saturating_sub(began);
+        self.slowest = time.max(self.slowest - self.slowest / 32);
+        // A stuck backend that answers promptly is back, and its last slow answers say nothing.
+        if self.is_stuck() && time as f64 <= 2.0 * self.usual {
+            self.slowest = time.max(self.usual as Nanos);
+            if let Some(recent) = self.recent.as_mut().filter(|recent| recent.time > self.usual) {
+                let crowd = (recent.crowd * self.usual / recent.time).max(1.0);
+                *recent = Level { time: self.usual, crowd };
+            }
+        }
+    }
+
+    /// The load that began then has no answer, and a later one has.
+    pub fn overtaken(&mut self, began: Nanos, now: Nanos) {
+        if now.saturating_sub(began) >= self.plainly_late() {
+            let (count, at) = self.lost;
+            self.lost = (if now < at + LOSING { count.saturating_add(1) } else { 1 }, now);
+        }
+    }
+
+    fn plainly_late(&self) -> Nanos {
+        (2 * self.slowest).max(SOONEST_LOST)
+    }
+
+    pub fn is_losing_loads(&self, now: Nanos) -> bool {
+        let (count, at) = self.lost;
+        count >= FEWEST_LOST && now < at + LOSING
+    }
+
+    /// The age past which a load's permit may go to another. While loads are being lost, waiting
+    /// until each is overdue would fill the cap with them.
+    pub fn lost_after(&self, now: Nanos) -> Nanos {
+        let is_early = self.is_losing_loads(now) && !self.lease.is_fixed;
+        self.overdue_after(now).min(if is_early { self.plainly_late() } else { Nanos::MAX })
     }
 
     /// A load was answered. `crowd` counts those that ran as it began, itself included.
@@ -162,7 +216,7 @@ impl Health {
             (self.recent, self.anchor, self.usual) = (Some(sample), sample, time);
             return;
         };
-        let weight = 1.0 / recent.crowd.min(2.0 * sample.crowd).clamp(2.0, 32.0);
+        let weight = 1.0 / (recent.crowd / 2.0).min(sample.crowd).clamp(2.0, 32.0);
         blend(&mut recent.time, sample.time, weight);
         blend(&mut recent.crowd, sample.crowd, weight);
         self.recent = Some(recent);
@@ -173,29 +227,36 @@ impl Health {
     fn learn_usual_time(&mut self, recent: Level, weight: f64, elapsed: Nanos) {
         let time_step = (recent.time / self.anchor.time).log2();
         let crowd_step = (recent.crowd / self.anchor.crowd).log2();
-        if crowd_step.abs() >= 1.0 {
+        if crowd_step.abs() >= STEP {
             let dependence = time_step / crowd_step;
             if dependence >= 0.6 {
-                self.doublings = self.doublings.saturating_add(1);
+                self.steps = self.steps.saturating_add(1);
             } else if dependence.abs() <= 0.3 {
-                self.doublings = 0;
+                self.steps = 0;
                 if self.congested_at.is_some() {
                     self.usual = recent.time;
                 }
             }
             self.anchor = recent;
-        } else if time_step.abs() >= 1.0 && crowd_step / time_step <= 0.3 {
-            (self.anchor, self.doublings) = (recent, 0);
+        } else if time_step.abs() >= STEP && crowd_step / time_step <= 0.3 {
+            (self.anchor, self.steps) = (recent, 0);
         }
 
         let weight = if recent.time < self.usual || recent.crowd < 1.5 {
             weight / 2.0
-        } else if self.congested_at.is_none() && self.doublings == 0 {
+        } else if self.congested_at.is_none() && self.steps == 0 {
             (elapsed as f64 / MEMORY as f64).min(weight)
         } else {
             0.0
         };
         blend(&mut self.usual, recent.time, weight);
+        // It may have been measured behind other loads. So the limit sinks slowly, until a step
+        // shows that fewer loads are no faster.
+        if self.congested_at.is_some() {
+            self.usual = (self.usual * (1.0 - 1.0 / (16.0 * recent.crowd)))
+                .max(self.fastest.min(self.usual));
+        }
+        self.fastest = self.fastest.min(self.usual);
     }
 
     /// A load ended in an error. Only the first error of a key that has loaded before says anything
@@ -251,7 +312,7 @@ impl Health {
         }
 
         let is_slow = self.recent.is_some_and(|recent| {
-            let is_crowded = self.doublings >= DOUBLINGS && recent.crowd >= 8.0;
+            let is_crowded = self.steps >= STEPS && recent.crowd >= 8.0;
             let is_harmful = self.leaving > 1.0 / 3.0 && recent.time > 1.5 * self.usual;
             recent.time > self.target(now) && (is_crowded || is_harmful)
         });
@@ -267,7 +328,7 @@ impl Health {
     pub fn forget_if_idle(&mut self, last_load: Nanos, now: Nanos) {
         if now >= last_load + MEMORY {
             (self.doubts, self.outage, self.congested_at) = (Doubts::NONE, None, None);
-            (self.leaving, self.doublings) = (0.0, 0);
+            (self.leaving, self.steps) = (0.0, 0);
         }
     }
 
@@ -319,7 +380,7 @@ impl Health {
     /// more than it does now.
     pub fn safe_crowd(&self, now: Nanos) -> usize {
         let of = |recent: Level| (recent.crowd * self.target(now) / recent.time).round() as usize;
-        self.recent.map_or(BLIND_LIMIT, of).max(1)
+        self.recent.map_or(0, of).max(LEAST_LIMIT)
     }
 
     /// A load time that keeps the backend busy, and leaves callers time to wait in the queue.
@@ -341,19 +402,33 @@ impl Health {
         self.patience.filter(|(_, left_at)| now < left_at + MEMORY).map(|(patience, _)| patience)
     }
 
-    /// The lease, unless a load has plainly been lost by then: it has far outlasted both the other
-    /// loads and its callers.
+    /// The lease, unless a load may well be lost by then: it has outlasted both its callers and a
+    /// quick backend's loads. Where loads are slower, `hedges` holds takeovers back.
     pub fn lease(&self, now: Nanos) -> Nanos {
-        let patience = self.patience(now).filter(|_| self.recent.is_some() && !self.lease.is_fixed);
-        let lost = |patience| {
-            (patience as Nanos).max(self.load_time().saturating_mul(8)).max(SHORTEST_LEASE)
+        let patience = self.patience(now).filter(|_| !self.lease.is_fixed);
+        let lost = |patience| match self.recent {
+            Some(_) => {
+                (patience as Nanos).max((8 * self.usual as Nanos).clamp(SHORTEST_LEASE, 2 * SLOW))
+            }
+            None => patience as Nanos + SLOW,
         };
         patience.map_or(Nanos::MAX, lost).min(self.lease.time)
     }
 
     /// The age past which a load is overdue: its lease, unless the backend is known to be slower.
     pub fn overdue_after(&self, now: Nanos) -> Nanos {
-        self.lease(now).max(2 * self.load_time())
+        let usual = (8 * self.usual as Nanos).min(self.lease.time);
+        self.lease(now).max(usual).max(2 * self.load_time())
+    }
+
+    /// How long a congested backend that is still working may go without an answer.
+    pub fn long_silence(&self, now: Nanos) -> Nanos {
+        (2 * self.target(now) as Nanos).min(SECOND).max(self.load_time() / 4)
+    }
+
+    /// Loads that began well before one that was answered promptly are in nobody's way.
+    pub fn in_the_way_since(&self) -> Nanos {
+        self.newest_prompt.saturating_sub(2 * self.usual as Nanos)
     }
 
     pub fn answered_at(&self) -> Nanos {
@@ -378,5 +453,61 @@ impl Health {
             // Such a probe may cost its caller the old value.
             Outage::Stuck => (now.saturating_sub(since) / 2).clamp(SECOND / 2, 5 * SECOND),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Feeds answers one millisecond apart, each of `(crowd, milliseconds)`.
+    fn after(loads: impl IntoIterator<Item = (usize, u64)>) -> (Health, Nanos) {
+        let mut health = Health::new(LeaseSetting { time: 5 * SECOND, is_fixed: false }, true);
+        let mut now = 100 * SECOND;
+        for (crowd, time) in std::iter::repeat_n((4, 100), 20).chain(loads) {
+            now += MILLISECOND;
+            health.answered(now - time * MILLISECOND, Some(crowd), now);
+            health.review(0, false, false, now);
+            // The next load begins after this one, so none is overtaken.
+            now += time * MILLISECOND / crowd as u64;
+        }
+        (health, now)
+    }
+
+    #[test]
+    fn load_times_that_grow_with_the_crowd_are_congestion() {
+        let (health, now) = after((4..100).map(|crowd| (crowd, 25 * crowd as u64)));
+        assert_eq!(health.state(), BackendState::Congested);
+        // Four workers and a little to spare.
+        assert!((5..=12).contains(&health.limit(now).unwrap()), "{:?}", health.limit(now));
+    }
+
+    #[test]
+    fn a_crowd_that_grows_at_one_load_time_is_not() {
+        let (health, now) = after((4..1_000).map(|crowd| (crowd, 100)));
+        assert_eq!((health.state(), health.limit(now)), (BackendState::Healthy, None));
+    }
+
+    #[test]
+    fn the_default_lease_is_cut_short_only_while_callers_leave() {
+        let (mut health, now) = after([]);
+        assert_eq!(health.lease(now), 5 * SECOND);
+        health.caller_left(1, now - SECOND, now);
+        assert_eq!([now, now + MEMORY].map(|now| health.lease(now)), [SECOND, 5 * SECOND]);
+    }
+
+    #[test]
+    fn one_key_is_never_an_outage_and_an_untested_verdict_is_forgotten() {
+        let (mut health, start) = after([]);
+        let now = start + SECOND;
+        (0..100).for_each(|_| health.caller_left(1, start, now));
+        health.review(0, false, false, now);
+        assert_eq!(health.state(), BackendState::Healthy);
+
+        (2..6).for_each(|hash| health.caller_left(hash, start, now));
+        health.review(0, false, false, now);
+        assert_eq!(health.state(), BackendState::Down);
+        health.forget_if_idle(now, now + MEMORY);
+        assert_eq!(health.state(), BackendState::Healthy);
     }
 }

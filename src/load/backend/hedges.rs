@@ -23,14 +23,14 @@ pub(super) struct Hedges {
     newest_prompt: AtomicU64,
     /// Until then the backend counts as merely slow, since a load was answered after its lease.
     slow_until: AtomicU64,
-    /// The times of the last few answers.
+    /// The times of the last few answers, or zero.
     load_times: [AtomicU64; 3],
     next_trial: AtomicU64,
 }
 
 impl Hedges {
     pub fn answered(&self, began: Nanos, now: Nanos, lease: Nanos) {
-        let mut time = now.saturating_sub(began);
+        let mut time = now.saturating_sub(began).max(1);
         if time <= lease / 2 {
             self.newest_prompt.fetch_max(began, Relaxed);
         } else if time > lease {
@@ -52,9 +52,10 @@ impl Hedges {
 
     /// Whether the load that began then, and whose lease has run out, may be taken over now.
     pub fn allow(&self, began: Nanos, now: Nanos, lease: Nanos) -> bool {
-        let quickest = self.load_times.iter().map(|time| time.load(Relaxed)).min().unwrap_or(0);
+        let times = self.load_times.iter().map(|time| time.load(Relaxed));
+        let quickest = times.filter(|time| *time > 0).min().unwrap_or(0);
         // It is not late for a backend that is this slow.
-        if now.saturating_sub(began) < quickest.saturating_mul(2) {
+        if now.saturating_sub(began) < quickest.saturating_add(quickest / 2) {
             return false;
         }
         let has_sign = self.newest_prompt.load(Relaxed) > began;

@@ -49,6 +49,14 @@ impl Ledger {
         self.counted.len() + self.abandoned.len()
     }
 
+    /// Whether at least `count` of them began at `time` or later.
+    pub fn has_since(&self, time: Nanos, count: usize) -> bool {
+        let sets = [&self.counted, &self.abandoned];
+        let has_older = sets.iter().filter_map(|set| set.first()).any(|(began, _)| *began < time);
+        let newer = sets.into_iter().flat_map(|set| set.range((time, 0)..));
+        self.len() >= count && (!has_older || newer.take(count).count() == count)
+    }
+
     /// Those of them whose loader is running.
     pub fn running(&self) -> usize {
         self.counted.len()

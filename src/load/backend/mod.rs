@@ -17,13 +17,13 @@ mod queue;
 mod stripes;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Weak};
 use std::task::Wake;
 
 pub(crate) use gate::Ending;
-use gate::{Entry, Gate};
+use gate::{Entry, Gate, Hold};
 pub(crate) use health::LeaseSetting;
 pub(crate) use permit::Permit;
 pub(crate) use queue::Request;
@@ -36,10 +36,16 @@ use crate::runtime::time::{Alarm, Clock, Nanos};
 use crate::runtime::util::{Padded, contain_panic};
 use crate::value::backend::{BackendState, BackendView};
 
+const MILLISECOND: Nanos = 1_000_000;
+
 /// A refresh is urgent once this share of the time for it has passed, or a second.
 const URGENT_AFTER: (Nanos, Nanos) = (16, 1_000_000_000);
 /// The longest that a permit is kept idle for a refresh.
 const LONGEST_HOLD: Nanos = 100_000_000;
+/// A cap that has idled enough keeps a permit only for a key that is asked for this often, and
+/// whose callers will have to wait this soon.
+const HOT_GAP: Nanos = 32 * MILLISECOND;
+const PRESSING: Nanos = 500 * MILLISECOND;
 const SHORTEST_TAKEOVER_PAUSE: Nanos = 10_000_000;
 const RECENT_KEYS: usize = 64;
 
@@ -139,8 +145,9 @@ struct Busy {
     /// When the next probe is due, for keys that have not failed and for those that have. So the
     /// keys that are themselves at fault cannot keep the others from showing that. Relaxed: paces.
     next_probes: [AtomicU64; 2],
-    /// Hashes whose refresh found the cap full. One that does so twice is hot. Relaxed: a hint.
-    turned_away: [AtomicU32; RECENT_KEYS],
+    /// Hashes whose refresh found the cap full, each with the millisecond in its lower half. One
+    /// that does so twice is hot. Relaxed: a hint.
+    turned_away: [AtomicU64; RECENT_KEYS],
 }
 
 fn publish<T: PartialEq>(old: T, new: T, store: impl FnOnce(T)) {
@@ -172,7 +179,7 @@ impl Backend {
                 alarm: Mutex::default(),
                 hedges: Default::default(),
                 next_probes: Default::default(),
-                turned_away: [const { AtomicU32::new(0) }; RECENT_KEYS],
+                turned_away: [const { AtomicU64::new(0) }; RECENT_KEYS],
             }),
         });
         backend.set_cap(cap);
@@ -229,8 +236,7 @@ impl Backend {
 
     #[cold]
     fn enter_gate_to_refresh(&self, refresh: Refresh, now: Nanos) -> Option<Ticket> {
-        let hold =
-            self.is_urgent(refresh, now).then(|| (refresh.needed_by - now).min(LONGEST_HOLD));
+        let hold = self.hold_for(refresh, now);
         if hold.is_none() && self.is_in_demand() {
             return None;
         }
@@ -239,17 +245,26 @@ impl Backend {
         Some(Ticket { entry: Entry::Watched(id), taken_at: now })
     }
 
-    /// Whether the key is hot, and its callers will soon have to wait.
-    fn is_urgent(&self, Refresh { hash, due_since, needed_by }: Refresh, now: Nanos) -> bool {
+    /// `Some` if the key is hot, and its callers will soon have to wait.
+    fn hold_for(
+        &self,
+        Refresh { hash, due_since, needed_by }: Refresh,
+        now: Nanos,
+    ) -> Option<Hold> {
         let (share, longest) = URGENT_AFTER;
         let is_early = |due| now < due + (needed_by.saturating_sub(due) / share).min(longest);
         if now >= needed_by || due_since.is_some_and(is_early) {
-            return false;
+            return None;
         }
         let recent = &self.busy.turned_away[(hash >> 16) as usize % RECENT_KEYS];
         let last = recent.load(Ordering::Relaxed);
-        publish(last, hash, |hash| recent.store(hash, Ordering::Relaxed));
-        last == hash
+        let this = u64::from(hash) << 32 | u64::from((now / MILLISECOND) as u32);
+        publish(last, this, |this| recent.store(this, Ordering::Relaxed));
+        let gap = u64::from((this as u32).wrapping_sub(last as u32)) * MILLISECOND;
+        let longest = (needed_by - now).min(LONGEST_HOLD);
+        let is_pressing = gap <= HOT_GAP && needed_by - now <= PRESSING;
+        let shortest = is_pressing.then(|| longest.min(HOT_GAP));
+        (last >> 32 == u64::from(hash)).then_some(Hold { longest, shortest })
     }
 
     /// Ends a load, or its wait in the queue.
@@ -283,9 +298,14 @@ impl Backend {
     }
 
     /// Another call now waits for this loader, which has not begun.
-    pub fn caller_joined(&self, loader: u64, stay: Range<Nanos>, was_deserted: bool) {
+    pub fn caller_joined(
+        &self,
+        loader: impl FnOnce() -> u64,
+        stay: Range<Nanos>,
+        was_deserted: bool,
+    ) {
         if was_deserted || self.hints.is_behind.load(Ordering::Relaxed) {
-            self.post(News::Joined { loader, stay, at: self.clock.exact() });
+            self.post(News::Joined { loader: loader(), stay, at: self.clock.exact() });
         }
     }
 

@@ -80,7 +80,7 @@ pub(super) struct Queue {
     places: BTreeMap<LoadId, Place>,
     loaders: BTreeMap<u64, LoadId>,
     arrivals: u64,
-    /// The call whose load was started last, by when it began, and where to look for its others.
+    /// The call whose load was started last, by when it began, and that load's place in the order.
     started: Option<(Nanos, u64)>,
 }
 
@@ -103,11 +103,6 @@ impl Queue {
     }
 
     pub fn push(&mut self, waiting: Waiting) {
-        if let Some((since, before)) = &mut self.started
-            && *since == waiting.request.since
-        {
-            *before = self.arrivals + 2;
-        }
         self.place(if waiting.request.goes_first { Rank::First } else { Rank::Awaited }, waiting);
     }
 
@@ -126,7 +121,7 @@ impl Queue {
 
     /// A load has started without queueing.
     pub fn note_started(&mut self, request: Request) {
-        self.started = Some((request.since, 0));
+        self.started = Some((request.since, self.arrivals + 1));
     }
 
     pub fn start(&mut self, id: LoadId) -> Option<Waiting> {
@@ -136,9 +131,11 @@ impl Queue {
 
     /// Another load of the call whose load was started last. Half of its keys are no use to it.
     fn sibling(&self) -> Option<&Waiting> {
-        let (since, before) = self.started?;
-        let next = self.waiting.range((Rank::Awaited, 0)..(Rank::Awaited, before)).next_back();
-        next.map(|(_, waiting)| waiting).filter(|waiting| waiting.request.since == since)
+        let (since, arrival) = self.started?;
+        let before = self.waiting.range((Rank::Awaited, 0)..(Rank::Awaited, arrival)).next_back();
+        let after = self.waiting.range((Rank::Awaited, arrival)..(Rank::Deserted, 0)).next();
+        let neighbours = before.into_iter().chain(after).map(|(_, waiting)| waiting);
+        neighbours.into_iter().find(|waiting| waiting.request.since == since)
     }
 
     /// A new caller waits for the load. Where the newest go first that makes it the newest, so that
@@ -168,8 +165,18 @@ impl Queue {
         Some(())
     }
 
-    pub fn remove_oldest_deserted(&mut self) -> Option<Waiting> {
-        let id = self.ranked(Rank::Deserted).next()?.id;
+    /// Makes room in a full queue, by a load whose callers have left or are likely to have. Only a
+    /// call with plenty of time gets it, so a caller that loses its place takes nobody else's.
+    pub fn give_way_to(&mut self, request: Request, outlook: Outlook) -> Option<Waiting> {
+        let is_hopeless = |oldest: &&Waiting| {
+            let has_left = |patience| outlook.now > oldest.request.since + 2 * patience;
+            oldest.request.outlives_caller
+                && !oldest.request.always_queues
+                && outlook.patience.is_some_and(has_left)
+                && !request.has_used_half_its_time(outlook)
+        };
+        let hopeless = || self.ranked(Rank::Awaited).next().filter(is_hopeless);
+        let id = self.ranked(Rank::Deserted).next().or_else(hopeless)?.id;
         self.remove(id)
     }
 

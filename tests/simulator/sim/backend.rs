@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::executor::Executor;
 use super::front::Front;
-use super::plan::{BackendPlan, Effect, Excess};
+use super::plan::{BackendPlan, Effect, Excess, Fault};
 use super::report::{Failure, Query, Row};
 use super::schedule::Request;
 use super::{Key, Millis, Serial};
@@ -64,10 +64,11 @@ impl Backend {
     /// The rows are as of the moment of sending, the oldest that a real backend could return.
     pub async fn load(&self, keys: Vec<Key>, request: Option<usize>) -> Result<Vec<Row>, Failure> {
         let (sent, read) = (self.executor.now(), self.next_serial());
-        let (effect, answered) = self.assign_worker(&keys);
+        let (fault, answered) = self.assign_worker(&keys);
         let _running = self.record(Query {
             keys: keys.clone(),
             sent,
+            victims: fault.map(|fault| fault.victims),
             answered,
             loader_end: Millis::MAX,
             loader_serials: read..Serial::MAX,
@@ -76,7 +77,7 @@ impl Backend {
             Some(answered) => self.executor.sleep_until(answered).await,
             None => pending().await,
         }
-        if let Some(Effect::Fail(_)) = effect {
+        if let Some(Fault { effect: Effect::Fail(_), .. }) = fault {
             return Err(Failure::Backend);
         }
         self.ask_for_dependencies(&keys).await?;
@@ -103,7 +104,7 @@ impl Backend {
     }
 
     /// The queue is served in order, so a query's fate is known as it is sent.
-    fn assign_worker(&self, keys: &[Key]) -> (Option<Effect>, Option<Millis>) {
+    fn assign_worker(&self, keys: &[Key]) -> (Option<&Fault>, Option<Millis>) {
         let now = self.executor.now();
         let mut busy_until = self.busy_until.lock();
         while busy_until.peek().is_some_and(|Reverse(end)| *end <= now) {
@@ -120,11 +121,10 @@ impl Backend {
             .faults
             .iter()
             .find(|fault| fault.during.contains(&start) && fault.victims.include(keys, draw));
-        let effect = fault.map(|fault| fault.effect);
-        let time = match effect {
+        let time = match fault.map(|fault| fault.effect) {
             None => query_time as f64 * (1.0 + spread * (2.0 * rng.f64() - 1.0)),
             Some(Effect::Slow(time) | Effect::Fail(time)) => time as f64,
-            Some(Effect::Hang) => return (effect, None),
+            Some(Effect::Hang) => return (fault, None),
         };
         let slowdown = match excess {
             Excess::Queues => 1.0,
@@ -135,7 +135,7 @@ impl Backend {
             busy_until.pop();
         }
         busy_until.push(Reverse(end));
-        (effect, Some(end))
+        (fault, Some(end))
     }
 
     async fn ask_for_dependencies(&self, keys: &[Key]) -> Result<(), Failure> {

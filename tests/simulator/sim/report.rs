@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use herdless::BackendState;
 
-use super::plan::WriteKind;
+use super::plan::{Victims, WriteKind};
 use super::schedule::Request;
 use super::{Key, Millis, Serial};
 
@@ -70,6 +70,8 @@ impl Call {
 pub struct Query {
     pub keys: Vec<Key>,
     pub sent: Millis,
+    /// Those of the fault that struck it, if one did.
+    pub victims: Option<Victims>,
     /// When the backend was done with it, whether or not its loader was still there.
     pub answered: Option<Millis>,
     /// When its loader returned or was dropped.
