@@ -38,6 +38,7 @@ pub fn models() -> Vec<Model> {
         .bounded(3)
     };
     let mut models = Vec::from(races.map(model));
+    models.push(Model::showing("fast path: a miss | join", [false, true], joining).bounded(3));
     let pooled =
         Model::showing("fast path: join | publish, reuse the flight", [false, true], reuse);
     models.push(pooled.with_pins(Pins::On).bounded(2));
@@ -98,6 +99,26 @@ fn beside(call: Call) -> Option<Outcome> {
     assert!(seen[0] == Some(LOADED) || seen[0] == left, "the miss got a value from nowhere");
     cache.check_invariants(|_, _| ());
     Some((seen[1], left))
+}
+
+/// Returns whether the claim joined the miss. If so it is told, though the miss began unseen.
+fn joining() -> Option<bool> {
+    let (cache, _) = fixture::warm(fixture::builder(1000), 2);
+    let waiter = race(2, |thread| {
+        if thread == 0 {
+            assert_eq!(miss(&cache, KEY, LOADED), Some(LOADED));
+            return None;
+        }
+        match cache.claim(&Token::new(KEY)) {
+            Claim::Wait(waiter) => Some(waiter),
+            _ => None,
+        }
+    })?
+    .swap_remove(1);
+    let Some(waiter) = waiter else { return Some(false) };
+    let result = Polled::new(waiter.wait_async()).poll();
+    assert_eq!(result.map(|value| value.map(|value| value.label())), Poll::Ready(Some(LOADED)));
+    Some(true)
 }
 
 /// Returns whether the claim joined the load. Whatever becomes of its flight, it gets its own key's
