@@ -16,6 +16,7 @@ use crate::value::flight::{Fault, Flight, Work};
 use crate::value::item::{Served, Source};
 use crate::value::lifetime::Lifetime;
 
+#[allow(clippy::large_enum_variant, reason = "it is never stored, and a box would allocate")]
 pub(crate) enum Verdict<V> {
     Serve(Served<V>),
     Lead(Won<V>),
