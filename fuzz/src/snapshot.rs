@@ -8,7 +8,7 @@ use arbitrary::Arbitrary;
 use herdless::snapshot::{Codec, Error, Format, MessagePack};
 use herdless::{MockClock, Restore};
 
-use crate::{Cache, Collider, Key, Script, Shards, Value};
+use crate::{Cache, Collider, Key, Script, Value};
 
 const SIGNATURE_AND_VERSION: &[u8] = b"\x89herdless\r\n\x1a\x01\0\0\0";
 
@@ -90,7 +90,7 @@ fn add_frame(snapshot: &mut Vec<u8>, checksum: &mut crc32fast::Hasher, payload: 
 }
 
 fn build(setup: &Setup, clock: &MockClock) -> Cache {
-    let mut builder = Shards::One.builder(setup.hasher, setup.is_weighted).clock(clock.clone());
+    let mut builder = crate::builder(setup.hasher, setup.is_weighted).clock(clock.clone());
     builder = builder.stale_while_revalidate(setup.window.duration());
     builder = builder.ttl(setup.ttl.map_or(Duration::MAX, Span::duration));
     if let Some(idle) = setup.idle {
