@@ -29,7 +29,10 @@ on_backends!([redis, memcached]:
     an_invalidation_supersedes_both_loads,
     a_backend_that_is_merely_slow_gets_few_takeovers,
 );
-on_backends!([memory]: a_slow_store_is_not_taken_for_a_slow_backend);
+on_backends!([memory]:
+    a_slow_store_is_not_taken_for_a_slow_backend,
+    a_process_that_works_off_a_backlog_is_left_to_it,
+);
 
 fn replicas<const N: usize>(backend: &Backend) -> (MockClock, [Replica; N]) {
     let clock = MockClock::new();
@@ -130,6 +133,26 @@ fn a_slow_store_is_not_taken_for_a_slow_backend(backend: Backend) {
     let waiting = contend(&there, PLAIN, "next");
     clock.advance(LEASE);
     eventually("it has taken over", || waiting.is_finished());
+    hung.give("late");
+}
+
+fn a_process_that_works_off_a_backlog_is_left_to_it(backend: Backend) {
+    let ((clock, [there]), [here], late) =
+        (replicas(&backend), backend.replicas(), RwLock::new(()));
+    let (hung, waiting) = (Held::start(&here), contend(&there, PLAIN, "next"));
+    thread::scope(|scope| {
+        let _until_the_end = late.write();
+        scope.spawn(|| here.get_or_load("late", || late.read().map(|_| "v".into()).map_err(drop)));
+        eventually("it is loading", || here.fleet_stats().leases == 2);
+        scope.spawn(|| assert_eq!(offer_at(&there, "late", "mine"), "v"));
+        eventually("it is waiting", || there.fleet_stats().contended == 2);
+        clock.advance(LEASE * 9 / 10);
+    });
+    clock.advance(LEASE / 10);
+    thread::sleep(Duration::from_millis(300));
+    assert!(!waiting.is_finished());
+    clock.advance(LEASE / 4);
+    assert_eq!(value_of(waiting), "next");
     hung.give("late");
 }
 

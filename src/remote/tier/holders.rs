@@ -58,7 +58,22 @@ pub(super) struct Holders {
 struct State {
     own: HashMap<Arc<str>, Weak<OwnHold>>,
     waits: HashMap<Arc<str>, Wait>,
+    pace: Pace,
     after_sweep: usize,
+}
+
+/// The longest wait that another process has answered lately. While it works off a backlog, its
+/// loads are late and not lost, so one that has taken less than twice this is left to it.
+#[derive(Default)]
+struct Pace {
+    wait: Nanos,
+    until: Nanos,
+}
+
+impl Pace {
+    fn wait(&self, now: Nanos) -> Nanos {
+        if now < self.until { self.wait } else { 0 }
+    }
 }
 
 impl Holders {
@@ -85,13 +100,20 @@ impl Holders {
 
     /// Notes that the key's wait is over.
     pub fn answered(&self, name: &str) {
-        self.state.lock().waits.remove(name);
+        let mut state = self.state.lock();
+        let Some(wait) = state.waits.remove(name) else { return };
+        let (now, lease) = (self.clock.exact(), self.rules.lease());
+        let took = now.saturating_sub(wait.since);
+        if wait.is_unbroken(now, lease) && took >= state.pace.wait(now) {
+            state.pace = Pace { wait: took, until: now + lease / 4 };
+        }
     }
 
     /// Notes that `holder` has the lease. If it has had it for too long, says since when.
     pub fn overdue_since(&self, name: &Arc<str>, holder: Option<u128>) -> Option<Nanos> {
         let (now, lease, mut state) = (self.clock.exact(), self.rules.lease(), self.state.lock());
         self.sweep(&mut state);
+        let usual = state.pace.wait(now).saturating_mul(2);
         let new = |takeovers| Wait { holder, since: now, takeovers, last_seen: now };
         let wait = state.waits.entry(name.clone()).or_insert_with(|| new(0));
         let is_unbroken = wait.is_unbroken(now, lease);
@@ -104,11 +126,11 @@ impl Holders {
             (false, true) => *wait = new(wait.takeovers),
             _ => *wait = new(0),
         }
-        (now.saturating_sub(wait.since) >= wait.patience(lease)).then_some(wait.since)
+        (now.saturating_sub(wait.since) >= wait.patience(lease).max(usual)).then_some(wait.since)
     }
 
     fn sweep(&self, state: &mut State) {
-        let State { own, waits, after_sweep } = state;
+        let State { own, waits, after_sweep, .. } = state;
         if own.len() + waits.len() > FIRST_SWEEP.max(*after_sweep * 2) {
             let now = self.clock.exact();
             own.retain(|_, hold| hold.strong_count() > 0);
