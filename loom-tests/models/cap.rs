@@ -99,8 +99,10 @@ fn cancelled() -> Option<()> {
 /// A permit of the old cap does not come back on top of the new one.
 fn lowered() -> Option<()> {
     let backend = backend(2, false);
-    let running = Cell::new(enter(&backend));
+    let (running, staying) = (Cell::new(enter(&backend)), enter(&backend));
     race(2, |thread| if thread == 0 { drop(running.take()) } else { backend.set_cap(Some(1)) })?;
+    assert_has_free(&backend, 0);
+    drop(staying);
     assert_has_free(&backend, 1);
     Some(())
 }
