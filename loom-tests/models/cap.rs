@@ -30,6 +30,7 @@ fn backend(permits: usize, watches: bool) -> Arc<Backend> {
         cap: Some(permits),
         longest_queue: 1,
         controls_congestion: true,
+        judges: true,
         lease: LeaseSetting { time: 1_000, is_fixed: true },
         cores: permits,
         watches,

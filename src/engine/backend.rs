@@ -49,7 +49,6 @@ impl<K, V> Engine<K, V> {
     }
 
     /// Whether the backend is congested or down, so that old values are likely to be needed.
-    #[allow(dead_code, reason = "eviction does not ask yet")]
     pub fn is_backend_ailing(&self) -> bool {
         self.backend.is_ailing.load(Relaxed)
     }

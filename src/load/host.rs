@@ -29,6 +29,7 @@ pub(crate) struct LoadSettings {
     pub cap: Option<usize>,
     pub longest_queue: usize,
     pub controls_congestion: bool,
+    pub judges_backend: bool,
     /// A later one overrides an earlier one for the same type.
     pub classifiers: Vec<Classifier>,
 }
@@ -93,6 +94,7 @@ impl<K, V> Core<K, V> {
             cap: loads.cap.filter(|cap| *cap < usize::MAX),
             longest_queue: loads.longest_queue,
             controls_congestion: loads.controls_congestion,
+            judges: loads.judges_backend,
             lease: LeaseSetting { time: settings.lease, is_fixed: settings.is_lease_fixed },
             cores,
             watches: !cfg!(herdless_loom),

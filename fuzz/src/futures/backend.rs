@@ -111,7 +111,10 @@ impl Backend {
                     self.nest(key, inner, shape).await;
                 }
                 (Order::Nest { .. }, _) => {}
-                (order, _) => return (order, running),
+                (order, _) => {
+                    self.record().running.get_mut(&serial).unwrap().has_returned = true;
+                    return (order, running);
+                }
             }
         }
     }

@@ -323,7 +323,15 @@ impl World {
         self.poll_all_woken();
         let end = self.backend.record().now + MILLIS_TO_FINISH;
         while !self.jobs.is_empty() {
-            assert!(self.backend.record().now < end, "futures are stuck");
+            let record = self.backend.record();
+            if record.now >= end {
+                // A load that nobody waits for stays queued while a cancelled query holds the cap.
+                let are_deserted = self.jobs.iter().all(|job| job.spawned.is_some());
+                let is_held = record.cancelled_a_loader && record.running.is_empty();
+                assert!(are_deserted && is_held, "futures are stuck");
+                break;
+            }
+            drop(record);
             self.advance(Duration::from_millis(10));
             self.poll_all_woken();
         }
@@ -347,7 +355,8 @@ impl World {
     }
 
     fn check(&self, cache: &Loading) {
-        let (cache, record) = (cache.cache(), self.backend.record());
+        let (cache, mut record) = (cache.cache(), self.backend.record());
+        record.had_load_limit |= record.has_load_limit();
         cache.check_invariants(|key, value| {
             value.inspect(|value| record.check_value(*key, record.turn + 1, value));
         });

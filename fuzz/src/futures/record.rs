@@ -38,6 +38,7 @@ pub struct Load {
     tag_invalidated: Option<Turn>,
     /// It has asked for another key, and so may have lent its permit.
     pub has_nested: bool,
+    pub has_returned: bool,
     pub order: Option<Order>,
     pub waker: Option<Waker>,
 }
@@ -72,6 +73,9 @@ pub struct Record {
     pub standing_order: Option<Order>,
     /// A schedule reloads keys without telling the record.
     pub had_schedule: bool,
+    /// The cap, or that of a congested backend.
+    pub had_load_limit: bool,
+    pub cancelled_a_loader: bool,
     pub dropped_a_task: bool,
     pub has_begun_shutdown: bool,
     pub has_shut_down: bool,
@@ -101,6 +105,8 @@ impl Record {
             task_origin,
             standing_order,
             had_schedule,
+            had_load_limit: setup.cap().is_some(),
+            cancelled_a_loader: false,
             dropped_a_task,
             has_begun_shutdown,
             has_shut_down,
@@ -176,6 +182,10 @@ impl Record {
         self.now - began >= self.setup.lease.millis().min(self.setup.load_timeout.millis())
     }
 
+    pub fn has_load_limit(&self) -> bool {
+        self.cache.as_ref().is_some_and(|cache| cache.cache().stats().load_limit.is_some())
+    }
+
     pub fn has_background_loads(&self) -> bool {
         self.running.values().any(|load| load.origin.is_background)
     }
@@ -218,6 +228,7 @@ impl Record {
             marked,
             tag_invalidated,
             has_nested,
+            has_returned: false,
             order,
             waker,
         };
@@ -227,13 +238,19 @@ impl Record {
             !load.has_nested && !load.origin.is_update && !self.may_have_run_out(load.began)
         };
         let capped = self.running.values().filter(is_capped).count();
-        assert!(self.setup.cap().is_none_or(|cap| capped <= cap), "the load cap is broken");
+        // So may one whose task was given its permit, and then not polled for a lease.
+        let stats = self.cache.as_ref().map(|cache| cache.cache().stats());
+        let written_off = stats.map_or(u64::MAX, |stats| stats.loads_written_off);
+        let excess = capped.saturating_sub(self.setup.cap().unwrap_or(usize::MAX)) as u64;
+        let is_excused = excess <= written_off && self.may_have_run_out(0);
+        assert!(excess == 0 || is_excused, "the load cap is broken");
         self.progress
     }
 
     /// A panic may also be that of a loader inside this one.
     pub fn end(&mut self, serial: u64, has_panicked: bool) {
         self.progress += 1;
+        self.cancelled_a_loader |= !has_panicked && !self.running[&serial].has_returned;
         for key in self.running.remove(&serial).into_iter().flat_map(|load| load.keys) {
             self.panicked.extend(has_panicked.then_some(key));
             // A late result supersedes the update that took its lease over.
@@ -304,7 +321,7 @@ impl Record {
             LoadError::Failed(keys) => keys.contains(&key),
             LoadError::Panicked => self.panicked.contains(&key),
             LoadError::Timeout => self.now >= deadline.min(self.setup.load_timeout.millis()),
-            LoadError::Overloaded => self.setup.cap().is_some(),
+            LoadError::Overloaded => self.had_load_limit || self.has_load_limit(),
             LoadError::ShutDown => self.dropped_a_task || self.has_begun_shutdown,
             LoadError::NotFound => self.absent.contains(&key),
             LoadError::Recursive => may_recurse,

@@ -18,6 +18,8 @@ pub const TAGS: [&str; 2] = ["red", "blue"];
 pub struct Span(u8);
 
 impl Span {
+    pub const FOREVER: Self = Self(u8::MAX);
+
     pub fn duration(self) -> Duration {
         match self.0 {
             0..8 => Duration::ZERO,
@@ -83,6 +85,7 @@ impl Setup {
     pub fn builder(self) -> Builder<Key, Value, Collider> {
         let [first, longest] = self.backoff().map(Duration::from_nanos);
         let mut builder = (crate::builder(self.hasher, self.weighted))
+            .without_backend_model()
             .count_hits(self.counts_hits)
             .ttl(self.ttl.duration())
             .stale_while_revalidate(self.revalidate.duration())

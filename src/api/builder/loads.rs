@@ -111,6 +111,14 @@ impl<K, V, S> Builder<K, V, S> {
         self
     }
 
+    /// Leaves only the rules for single keys, for this project's fuzzer. No part of the API.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn without_backend_model(mut self) -> Self {
+        self.plan.loads.judges_backend = false;
+        self
+    }
+
     /// How many loads may wait for the [load cap](Self::max_concurrent_loads). Calls that would add
     /// another get [`Overloaded`](crate::LoadError::Overloaded). Default 65,536.
     pub fn max_queued_loads(mut self, loads: usize) -> Self {

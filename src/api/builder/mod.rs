@@ -73,6 +73,7 @@ impl<K, V> Builder<K, V> {
                 cap: None,
                 longest_queue: QUEUED_LOADS,
                 controls_congestion: true,
+                judges_backend: true,
                 classifiers: Vec::new(),
             },
         };

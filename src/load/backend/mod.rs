@@ -53,6 +53,8 @@ pub(crate) struct BackendSettings {
     pub cap: Option<usize>,
     pub longest_queue: usize,
     pub controls_congestion: bool,
+    /// False for a test's model of single keys, which cannot follow verdicts on the backend.
+    pub judges: bool,
     pub lease: LeaseSetting,
     pub cores: usize,
     /// False under loom, where each watched load would add fences that hide weak orderings.
@@ -129,6 +131,7 @@ pub(crate) struct Backend {
     this: Weak<Self>,
     lease: Nanos,
     watches: bool,
+    judges: bool,
     view: Arc<BackendView>,
     on_change: Box<dyn Fn(BackendState) + Send + Sync>,
     outbox: Sender<News>,
@@ -169,7 +172,8 @@ impl Backend {
             clock,
             this: this.clone(),
             lease: lease.time,
-            watches,
+            watches: watches && settings.judges,
+            judges: settings.judges,
             view,
             on_change,
             outbox,
@@ -289,12 +293,15 @@ impl Backend {
 
     #[cold]
     fn leave_gate(&self, ticket: Ticket, ending: Ending) {
+        let ending = if self.judges { ending } else { Ending::Unused };
         self.post(News::Left { ticket, ending, at: self.clock.exact() });
     }
 
     /// A call for this key that began at `since` has been dropped or has timed out.
     pub fn caller_left(&self, hash: u32, since: Nanos) {
-        self.post(News::CallerLeft { hash, since, at: self.clock.exact() });
+        if self.judges {
+            self.post(News::CallerLeft { hash, since, at: self.clock.exact() });
+        }
     }
 
     /// Another call now waits for this loader, which has not begun.
@@ -333,7 +340,7 @@ impl Backend {
 
     /// Whether the load that began then, and whose lease has run out, may be taken over.
     pub fn allows_takeover(&self, began: Nanos) -> bool {
-        self.busy.hedges.allow(began, self.clock.exact(), self.lease())
+        !self.judges || self.busy.hedges.allow(began, self.clock.exact(), self.lease())
     }
 
     /// When a caller whose takeover was refused should ask again.

@@ -280,6 +280,10 @@ impl Reference {
         self.loads[load].outcome.get_or_insert(answer);
         if is_outdated || mark == Mark::Void || !self.is_running(load) {
             self.loads[load].good_through = is_outdated.then_some(tags_invalidated);
+            // An answer that is not stored still shows that the key's loads work.
+            if let Some(setbacks) = self.setbacks(load).filter(|_| !terms.is_absent()) {
+                *setbacks = Setbacks::default();
+            }
             self.release(load);
             return false;
         }
@@ -291,7 +295,7 @@ impl Reference {
                 self.loads[later].mark = Mark::Void;
             }
         }
-        let is_kept = !terms.is_absent() && !terms.is_transient() && self.fits(value);
+        let is_kept = !terms.is_absent() && !terms.is_transient() && self.can_hold(value, terms);
         if !is_kept && !later.is_empty() {
             // The later loads need the entry, so its value stays there, unserved.
             let slot = self.slots.get_mut(&key).unwrap();
@@ -345,6 +349,10 @@ impl Reference {
 /// `None` if backoff is off.
 fn lengthened(streak: Option<Streak>, now: Nanos, setup: Setup) -> Option<Streak> {
     let [first, longest] = setup.backoff();
+    // Loads that ran side by side count as one.
+    if streak.is_some_and(|streak| streak.count > 1 && now < streak.until.earliest) {
+        return streak;
+    }
     let count = streak.map_or(1, |streak| streak.count + 1);
     let pause = if count < 2 { 0 } else { doubled(first, count - 2).min(longest) };
     let until = Deadline { earliest: pause - pause / 4, latest: pause }.plus(now);

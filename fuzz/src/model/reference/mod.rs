@@ -211,11 +211,13 @@ impl Reference {
 
     /// Stores a value on the terms of the `old` one.
     pub fn update(&mut self, key: Key, old: Option<Stored>, value: &Value, keeps_deadline: bool) {
-        self.insert(key, value, old.map_or_else(Terms::default, |old| old.terms));
+        let terms = old.map_or_else(Terms::default, |old| old.terms);
+        let lasting = Terms::with_ttl(Span::FOREVER).added_to(terms);
+        self.insert(key, value, if keeps_deadline && old.is_some() { lasting } else { terms });
         let new = self.slots.get_mut(&key).and_then(|slot| slot.value.as_mut());
         if let Some((new, old)) = new.zip(old).filter(|_| keeps_deadline) {
             let Stored { refresh_at, expires, stale_until, gone_at, .. } = old;
-            *new = Stored { refresh_at, expires, stale_until, gone_at, ..*new };
+            *new = Stored { terms, refresh_at, expires, stale_until, gone_at, ..*new };
         }
     }
 
@@ -223,8 +225,18 @@ impl Reference {
         if self.setup.weighted { value.weight.max(1).into() } else { 1 }
     }
 
-    fn fits(&self, value: &Value) -> bool {
-        self.weight_of(value) <= self.capacity
+    fn can_hold(&self, value: &Value, terms: Terms) -> bool {
+        self.weight_of(value) <= self.capacity && !self.is_never_served(value, terms)
+    }
+
+    fn is_never_served(&self, value: &Value, terms: Terms) -> bool {
+        let setup = self.setup;
+        let spans = [
+            terms.ttl.or(setup.ttl_of(value)).unwrap_or(setup.ttl),
+            terms.revalidate.unwrap_or(setup.revalidate),
+            terms.if_error.unwrap_or(setup.if_error),
+        ];
+        spans.iter().all(|span| span.nanos() == 0) || self.idle_at() == self.now
     }
 
     fn store(&mut self, key: Key, value: &Value, terms: Terms, was_loaded: bool) {
@@ -232,6 +244,9 @@ impl Reference {
         let (setup, weight) = (self.setup, self.weight_of(value));
         if terms.is_transient() {
             return;
+        }
+        if self.is_never_served(value, terms) {
+            return self.departures.push((value.id, RemovalCause::Expired));
         }
         if weight > self.capacity {
             return self.departures.push((value.id, RemovalCause::Evicted));
