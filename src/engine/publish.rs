@@ -119,7 +119,7 @@ impl<K, V> Engine<K, V> {
     {
         let (Some(plain), true) = (&self.plain, self.publishes_in_place) else { return unusual() };
         let Stamp { until, gone_at, .. } = *plain.stamp(now, hash);
-        if self.budget.capacity() == 0 || gone_at == now {
+        if self.budget.capacity() == 0 || gone_at == now || lease.as_ref()?.is_shared() {
             return unusual();
         }
         let value = value.clone();

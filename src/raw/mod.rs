@@ -28,13 +28,14 @@
 //!
 //! | Field | Unshared | Shared | Unreachable |
 //! |---|---|---|---|
-//! | `state` | The builder writes it | Any pinned thread loads it. A writer changes it, by compare-and-swap only | The destroyer loads it, to see if there is a value |
+//! | `state` | The builder writes it | Any pinned thread loads it. A writer changes it, and any pinned thread may mark an unseen word as seen, by compare-and-swap only | The destroyer loads it, to see if there is a value |
 //! | `hash`, `info`, `key`, `detail`, `extras` | The builder writes them | Nobody writes them. Any thread with a pin or hold reads them, and the stripe that is waiting for a hold reads the weight | The destroyer drops them |
-//! | `value` | The builder writes it, unless the entry is a placeholder | While the word says placeholder, only a pinned thread touches it that has its first lease or, if it never had one, the lock of its home bucket. From then on, as `key` | The destroyer drops it, if there is one |
+//! | `value` | The builder writes it, unless the entry is a placeholder | Until it has a value, only a pinned thread touches it that has its first lease or, if it never had one, the lock of its home bucket. From then on, as `key` | The destroyer drops it, if there is one |
 //! | `access`, `last_used` | The builder writes them | Any pinned thread loads and changes them, relaxed | Nobody touches them |
 //!
 //! A word that names a history or a flight owns one count of its `Arc`.
 //! The thread whose compare-and-swap displaces the word takes that count over, and retires it.
+//! Marking a word as seen leaves the count with it, and filling an unseen one keeps it for the next miss.
 //!
 //! A shared entry may also move to another cell, but only once no thread has a reference to it:
 //! see `table/compact.rs`. So nothing may keep the address of an entry that has a value past its

@@ -12,10 +12,11 @@
 //! 1. The word changes only by compare-and-swap, through the transitions below.
 //! 2. Replaced and removed are terminal. An entry that has a value keeps it, so a fresh word that
 //!    comes back means what it meant before.
-//! 3. A history or flight is freed or reused only after a grace period. So while a caller is
-//!    pinned, a word that equals the one it saw names the same record.
+//! 3. A history or flight is freed or reused only after a grace period, unless nobody has seen it.
+//!    So while a caller is pinned, a word that equals the one it saw names the same record.
 //!
-//! The word also says whether the entry is a placeholder, which has no value yet.
+//! The word also says whether the entry is a placeholder, which has no value yet. An unseen word
+//! lacks that flag though its entry is one, so [`StateWord`] never gives such a word out.
 //!
 //! A fresh word is its deadline and every other word is negative, so a hit is
 //! one signed comparison. This module sees addresses as plain numbers, and
@@ -116,6 +117,27 @@ impl Word {
     }
 }
 
+/// A word that may be unseen, and so tells only whether it is fresh or is a known one.
+#[derive(Clone, Copy)]
+pub(super) struct Glimpse(Word);
+
+impl Glimpse {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn is_fresh_at(self, now: Nanos) -> bool {
+        self.0.is_fresh_at(now)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn if_fresh(self) -> Option<Word> {
+        self.0.until().map(|_| self.0)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn is(self, word: Word) -> bool {
+        self.0 == word
+    }
+}
+
 /// Another thread changed the word first; look again.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Raced;
@@ -133,7 +155,7 @@ impl StateWord {
     /// Never an unseen word.
     #[inline]
     pub fn load(&self) -> Word {
-        let word = self.peek();
+        let Glimpse(word) = self.peek();
         let is_unseen =
             word.until().is_none() && word.0 & (TERMINAL | PLACEHOLDER | LOADING) == LOADING;
         if is_unseen { self.mark_seen(word) } else { word }
@@ -141,9 +163,9 @@ impl StateWord {
 
     /// For a caller that wants only a fresh word, or compares with one that it knows.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn peek(&self) -> Word {
+    pub fn peek(&self) -> Glimpse {
         // Acquire: pairs with `exchange`, so the value, record or successor is whole.
-        Word(self.0.load(Ordering::Acquire))
+        Glimpse(Word(self.0.load(Ordering::Acquire)))
     }
 
     #[cold]

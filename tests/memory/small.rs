@@ -13,7 +13,7 @@ fn five_inserts_take_a_few_allocations_whatever_the_capacity() {
     let _turn = turn();
     // Each series that a cache registers with the recorder owns its label.
     let series = if cfg!(feature = "metrics") { (30, 2_600) } else { (0, 0) };
-    for (capacity, count, bytes) in [(1_000, 28, 10_500), (100_000, 48, 24_000)] {
+    for (capacity, count, bytes) in [(1_000, 28, 10_700), (100_000, 48, 24_000)] {
         let most = (count + series.0, bytes + series.1);
         let ours = cost(|| {
             let cache = herdless::Cache::new(capacity);

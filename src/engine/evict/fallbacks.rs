@@ -14,7 +14,6 @@ use crate::engine::{Engine, Writer};
 use crate::raw::entry::State;
 use crate::raw::table::Found;
 use crate::runtime::time::Nanos;
-use crate::runtime::util::Padded;
 
 /// How many buckets one eviction looks at, which is about 30 entries.
 const REACH: usize = 8;
@@ -23,7 +22,7 @@ pub(in crate::engine) struct FallbackSearch {
     /// Never, in a cache that has had no value with such a window.
     due_at: AtomicU64,
     /// The hash that the search has reached.
-    position: Padded<AtomicU32>,
+    position: AtomicU32,
 }
 
 impl FallbackSearch {
@@ -63,7 +62,10 @@ impl<K, V> Engine<K, V> {
             let evict = |found| self.is_fallback(found, now) && writer.remove(found).is_ok();
             let next;
             (victim, next) = writer.find_nearby(from, REACH, evict);
-            search.position.store(next, Ordering::Relaxed);
+            // Every admission reads this line.
+            if next != from {
+                search.position.store(next, Ordering::Relaxed);
+            }
         }
         if victim.is_none() {
             search.due_at.store(now + PAUSE, Ordering::Relaxed);

@@ -54,7 +54,7 @@ pub(crate) struct Entry<K, V> {
     /// The id, the size and `BEGAN_UNSEEN`.
     info: u16,
     key: K,
-    /// Initialised unless the word says that this is a placeholder.
+    /// Initialised unless the word is unseen or a placeholder's.
     value: UnsafeCell<MaybeUninit<V>>,
 }
 

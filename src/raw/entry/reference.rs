@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
-use super::{Detailed, EXTENDED, Entry, Extended, ID_MASK, Live, PLAIN};
+use super::{BEGAN_UNSEEN, Detailed, EXTENDED, Entry, Extended, ID_MASK, Live, PLAIN};
 use crate::raw::state::Word;
 use crate::runtime::sync::Ordering;
 use crate::runtime::time::{Clock, NO_TICK, Nanos};
@@ -129,9 +129,14 @@ impl<'g, K, V> EntryRef<'g, K, V> {
         }
     }
 
+    #[inline]
+    pub(in crate::raw) fn began_unseen(self) -> bool {
+        self.get().info & BEGAN_UNSEEN != 0
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::raw) fn has_word(self, word: Word) -> bool {
-        self.get().state.peek() == word
+        self.get().state.peek().is(word)
     }
 
     /// Gives a placeholder its value, or gives the value back if the word is no longer `unseen`.
@@ -175,9 +180,9 @@ impl<'g, K, V> EntryRef<'g, K, V> {
     /// This entry, if nobody has claimed, marked, replaced or removed it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::raw) fn if_fresh(self) -> Option<Live<'g, K, V>> {
-        let word = self.get().state.peek();
+        let word = self.get().state.peek().if_fresh()?;
         // SAFETY: our own word, and a fresh one is not terminal.
-        word.until().map(|_| unsafe { Live::new(self, word) })
+        Some(unsafe { Live::new(self, word) })
     }
 
     /// The key's current entry, or `None` if the key was removed.

@@ -32,6 +32,11 @@ impl<V> FirstLease<V> {
         &self.flight
     }
 
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn is_shared(&self) -> bool {
+        self.word == Word::unseen(0)
+    }
+
     /// Gives that right up, to end the load as any other.
     pub fn into_flight(self) -> Arc<Flight<V>> {
         self.flight
@@ -71,8 +76,9 @@ impl<'g, K, V> Writer<'g, K, V> {
             _ if let Some(entry) = self.search_word(hash, word) => entry,
             _ => return Err(value),
         };
-        // SAFETY: the lease keeps its flight allocated, so only the entry that was added with it
-        // has had this word, and there is one lease for that.
+        // SAFETY: the lease keeps its flight allocated, so no later entry has this word. Each earlier
+        // one lost it by a CAS that came before this lease, through the stripe that kept the flight.
+        // So this is the entry that was added with the lease, and there is one lease for it.
         unsafe { entry.fill_unseen(word, value, access, until) }?;
         if let Some(FirstLease { flight, .. }) = lease.take() {
             // SAFETY: our CAS displaced the word, and nobody else has ever reached the flight.

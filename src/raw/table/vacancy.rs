@@ -152,6 +152,9 @@ impl<'g, K, V> Writer<'g, K, V> {
         due: Nanos,
     ) -> Result<(), V> {
         self.table.assert_owns(placeholder);
+        if placeholder.entry().began_unseen() {
+            return Err(value);
+        }
         let hash = placeholder.entry().hash();
         let Some(_lock) = self.lock_home(hash, LockMode::Wait) else { return Err(value) };
         // SAFETY: we hold the lock of its home, and the fill displaces the word.
