@@ -12,9 +12,9 @@ fn cost(build_and_use: impl Fn()) -> (u64, u64) {
 fn five_inserts_take_a_few_allocations_whatever_the_capacity() {
     let _turn = turn();
     // Each series that a cache registers with the recorder owns its label.
-    let series = if cfg!(feature = "metrics") { (30, 2_600) } else { (0, 0) };
-    for (capacity, count, bytes) in [(1_000, 28, 10_700), (100_000, 48, 24_000)] {
-        let most = (count + series.0, bytes + series.1);
+    let series = if cfg!(feature = "metrics") { (30, 2_200) } else { (0, 0) };
+    let most = (30 + series.0, 12_000 + series.1);
+    for capacity in [1_000, 100_000] {
         let ours = cost(|| {
             let cache = herdless::Cache::new(capacity);
             (0..5u64).for_each(|key| cache.insert(key, key));
