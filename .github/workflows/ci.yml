@@ -47,6 +47,7 @@ jobs:
           rustup toolchain install 1.95 --profile minimal --component rust-src
           rustup default 1.95
       - run: .ci/platforms wasm armv7
+      - run: .ci/sanitize quick
 
   miri:
     runs-on: ubuntu-latest

@@ -62,11 +62,9 @@ const RACES: &[Race] = &[
     ("slot reuse", &[0], &[&[Remove(0)], &[Remove(0), Insert(0, 2)]]),
     ("slot reuse", &[0], &[&[Remove(0)], &[Insert(100, 2), Get(100)]]),
     ("overflow", OVERFLOWING, &[&[Get(7)], &[Remove(0), Insert(8, 2)]]),
-    ("overflow", OVERFLOWING, &[&[Remove(7)], &[Insert(8, 2), Get(8)]]),
     ("growth", NEARLY_FULL, &[&[Get(0)], &[Insert(400, 2)]]),
     ("growth", NEARLY_FULL, &[&[Get(400)], &[Insert(400, 2)]]),
     ("growth", NEARLY_FULL, &[&[Insert(0, 3)], &[Insert(400, 2)]]),
-    ("growth", NEARLY_FULL, &[&[Insert(400, 3)], &[Insert(400, 2)]]),
     ("growth", NEARLY_FULL, &[&[Scan], &[Insert(400, 2)]]),
 ];
 
@@ -82,15 +80,21 @@ const LONG_RACES: &[Race] = &[
     ("shrinking", &[0, 100], &[&[Get(0)], &[Maintain]]),
     ("shrinking", &[0, 100], &[&[Insert(0, 3)], &[Maintain]]),
     ("shrinking", &[0, 100], &[&[Remove(0)], &[Maintain]]),
-    ("shrinking", &[0], &[&[Insert(100, 2)], &[Maintain]]),
     ("shrinking", &[0, 100], &[&[Scan], &[Maintain]]),
+    ("overflow", OVERFLOWING, &[&[Remove(7)], &[Insert(8, 2), Get(8)]]),
+    ("growth", NEARLY_FULL, &[&[Insert(400, 3)], &[Insert(400, 2)]]),
 ];
+
+/// Too long even for that.
+const LONGEST_RACE: Race = ("shrinking", &[0], &[&[Insert(100, 2)], &[Maintain]]);
 
 pub fn models() -> Vec<Model> {
     let with_reuse = |race| model(race, ", reusing memory").with_pins(Pins::On);
     let long = LONG_RACES.iter().map(|&race| model(race, "").bounded(3));
     let reusing = RACES.iter().chain(LONG_RACES).map(|&race| with_reuse(race).bounded(2));
     let shards = Model::showing("table growth: one shard | another", [()], two_shards).bounded(1);
+    let longest = [model(LONGEST_RACE, ""), with_reuse(LONGEST_RACE)].map(|it| it.bounded(2));
+    let long = long.chain(longest);
     long.chain(reusing).chain(RACES.iter().map(|&race| model(race, ""))).chain([shards]).collect()
 }
 

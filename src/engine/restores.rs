@@ -46,7 +46,7 @@ impl ChangeLog {
     fn filter_bits(&self, hash: u32) -> (&AtomicU64, u64) {
         let mixed = u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let bits = [40, 46, 52, 58].iter().fold(0, |bits, shift| bits | 1 << (mixed >> shift & 63));
-        (&self.keys[hash as usize % FILTER_WORDS], bits)
+        (&self.keys[hash as usize & (self.keys.len() - 1)], bits)
     }
 
     fn add_key(&self, hash: u32) {

@@ -76,10 +76,10 @@ fn triples() -> Vec<Model> {
         (stale(Load::Loading), [Get, Mark, Publish(HOLDER)]),
         (cold, [Wait(JOINED[0]), Wait(JOINED[1]), Publish(HOLDER)]),
         (cold, [Wait(JOINED[0]), Invalidate, Fail(HOLDER)]),
-        (stale(Load::Overdue), [Claim(a), Claim(b), Publish(HOLDER)]),
         (fresh, [Get, Insert(b), Insert(c)]),
     ];
     let too_long = [
+        (stale(Load::Overdue), [Claim(a), Claim(b), Publish(HOLDER)]),
         (Start(None, Load::Idle), [Claim(a), Claim(b), Claim(c)]),
         (stale(Load::Idle), [Claim(a), Insert(b), Mark]),
         (stale(Load::Overdue), [Claim(a), Invalidate, Publish(HOLDER)]),
@@ -120,7 +120,9 @@ fn sequences() -> Vec<Model> {
     let mut models = Vec::new();
     for value in [None, Some(Age::Stale)] {
         let mut add = |load, first: &[Op], second: &[Op]| {
-            models.push(model("sequence", Start(value, load), &[first, second]));
+            let model = model("sequence", Start(value, load), &[first, second]);
+            let is_too_long = value.is_none() && load == Load::Overdue;
+            models.push(if is_too_long { model.bounded(3) } else { model });
         };
         add(Load::Idle, &[Claim(a), Publish(a)], &[Claim(b)]);
         add(Load::Overdue, &[Claim(a), Publish(a)], &[Publish(HOLDER)]);

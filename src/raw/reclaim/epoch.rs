@@ -45,7 +45,7 @@ impl Epochs {
     }
 
     pub fn safe_below(&self) -> u64 {
-        // Acquire: see `advance`.
+        // Acquire: see `raise`.
         self.safe_below.load(Ordering::Acquire)
     }
 
@@ -57,9 +57,14 @@ impl Epochs {
     pub unsafe fn advance(&self, oldest_pin: impl FnOnce(u64) -> u64) {
         let epoch = self.current.fetch_add(1, Ordering::Relaxed) + 1;
         fence(Ordering::SeqCst);
-        // Release: passes the readers' last accesses on to whoever frees.
-        self.safe_below.fetch_max(oldest_pin(epoch).min(epoch), Ordering::Release);
+        raise(&self.safe_below, oldest_pin(epoch).min(epoch));
     }
+}
+
+/// Says that the pins before `epoch` have ended. ThreadSanitizer does not see a `fetch_max`.
+pub(super) fn raise(passed: &AtomicU64, epoch: u64) {
+    // Release: passes the readers' last accesses on to whoever frees.
+    let _ = passed.try_update(Ordering::Release, Ordering::Relaxed, |old| Some(old.max(epoch)));
 }
 
 /// Keeps the reads of entries after the write of the slot's word.

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use super::epoch::raise;
 use super::slots::{Slot, Slots, Taken};
 use crate::runtime::sync::{AtomicU64, Collector, Guard, LocalHandle, Ordering};
 
@@ -61,8 +62,7 @@ impl Views {
         if self.asked.load(Ordering::Relaxed) <= passed() {
             self.asked.store(epoch, Ordering::Relaxed);
             let (view, passed) = (self.pin(), self.passed.clone());
-            // Release: hands the views' last accesses on to whoever frees.
-            view.guard.defer(move || passed.fetch_max(epoch, Ordering::Release));
+            view.guard.defer(move || raise(&passed, epoch));
             view.guard.flush();
         }
         for _ in 0..FLUSHES_TO_DELIVER {
