@@ -62,7 +62,9 @@ fn a_hung_load_is_taken_over_when_a_lone_caches_would_be(backend: Backend) {
 }
 
 fn calls_that_give_up_sooner_add_up_to_a_takeover(backend: Backend) {
-    let ((clock, [there]), [here]) = (replicas(&backend), backend.replicas());
+    // A lease that is set is not cut short when the first call leaves.
+    let (clock, [here]) = (MockClock::new(), backend.replicas());
+    let [there] = backend.replicas_with(|cache| cache.clock(clock.clone()).lease(LEASE));
     let hung = Held::start(&here);
     let first = contend(&there, PLAIN.timeout(LEASE / 2), "mine");
     clock.advance(LEASE / 2);
