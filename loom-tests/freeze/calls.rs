@@ -149,7 +149,7 @@ pub const WRITES: &[Write] = &[
     }),
     locking("admission and growth", |scene| (50..54).for_each(|key| scene.insert(key, WRITTEN))),
     locking("shrinking", |scene| scene.cache.set_capacity(1)),
-    locking("upkeep", |scene| scene.cache.maintain()),
+    free("upkeep", |scene| scene.cache.maintain()),
     Write { fills_the_cache: true, ..locking("eviction", |scene| scene.insert(50, WRITTEN)) },
 ];
 
@@ -183,7 +183,8 @@ pub const CHANGES: &[Probe] = &[
     probe("renew and publish", Phase::Loading, |scene, lease| {
         let lease = lease.unwrap();
         let is_valid = lease.renew();
-        assert_eq!(lease.publish(scene.value(PROBED)), is_valid);
+        // After a mark the lease is over, but its result is still stored, as stale.
+        assert!(lease.publish(scene.value(PROBED)) || !is_valid);
         assert!(is_valid || scene.get(KEY) != Some(PROBED));
     }),
     probe("fail", Phase::Loading, |_, lease| lease.unwrap().fail(())),
