@@ -1,5 +1,5 @@
 //! What a hit would cost with each way of telling the time, how long the first `build()` takes,
-//! and the longest insert as the index of tags grows.
+//! and the longest insert as the table and the index of tags grow.
 //!
 //! `cargo bench --bench clock`
 
@@ -11,7 +11,6 @@ use herdless::{Cache, Clock, Item};
 const KEYS: u64 = 100_000;
 const REQUESTS: usize = 200_000;
 const TURNS: usize = 31;
-const TAGGED_KEYS: u64 = 250_000;
 
 #[cfg(target_os = "linux")]
 fn read_clock(clock: libc::clockid_t) -> Duration {
@@ -82,23 +81,34 @@ fn compare_clocks() {
 /// By the thread's processor time, so that being descheduled does not count.
 #[cfg(target_os = "linux")]
 fn longest_inserts() {
-    let items: [(&str, fn(u64) -> Item<u64>); 3] = [
-        ("no tag", Item::new),
-        ("a tag of its own", |key| Item::new(key).tag(key.to_string())),
-        ("one shared tag", |key| Item::new(key).tag("all")),
+    type Case = (&'static str, u64, fn(u64) -> Cache<u64, u64>, fn(u64) -> Item<u64>);
+    let weighted = |keys| Cache::builder(keys * 100).weigher(|_, _| 100).build().unwrap();
+    let enlarged = |keys| {
+        let cache = Cache::new(1_000);
+        cache.set_capacity(keys);
+        cache
+    };
+    let cases: [Case; 7] = [
+        ("no tag", 250_000, Cache::new, Item::new),
+        ("a tag of its own", 250_000, Cache::new, |key| Item::new(key).tag(key.to_string())),
+        ("one shared tag", 250_000, Cache::new, |key| Item::new(key).tag("all")),
+        ("that capacity", 1_000_000, Cache::new, Item::new),
+        ("a capacity raised from 1,000", 1_000_000, enlarged, Item::new),
+        ("no weigher", 10_000_000, Cache::new, Item::new),
+        ("a weigher", 10_000_000, weighted, Item::new),
     ];
-    for (name, item) in items {
+    for (name, keys, build, item) in cases {
         let run = |_| {
-            let cache = Cache::new(TAGGED_KEYS);
+            let cache = build(keys);
             let insert = |key| {
                 let (item, start) = (item(key), read_clock(libc::CLOCK_THREAD_CPUTIME_ID));
                 cache.insert_item(key, item);
                 read_clock(libc::CLOCK_THREAD_CPUTIME_ID) - start
             };
-            (0..TAGGED_KEYS).map(insert).max().unwrap().as_secs_f64() * 1e3
+            (0..keys).map(insert).max().unwrap().as_secs_f64() * 1e3
         };
-        let longest = median((0..5).map(run).collect());
-        println!("the longest of {TAGGED_KEYS} inserts with {name}: {longest:.2} ms");
+        let longest = median((0..3).map(run).collect());
+        println!("the longest of {keys} inserts with {name}: {longest:.2} ms");
     }
 }
 
