@@ -43,7 +43,7 @@ mod epoch;
 #[allow(dead_code)]
 #[path = "../../src/value/flight.rs"]
 mod flight;
-#[allow(dead_code, unused_imports)]
+#[allow(dead_code, unused_imports, clippy::module_inception)]
 #[path = "../../src/load/backend/mod.rs"]
 mod gate;
 #[allow(dead_code)]
@@ -52,7 +52,6 @@ mod lazy_array;
 #[allow(dead_code)]
 #[path = "../../src/engine/update/queues.rs"]
 mod queues;
-#[allow(dead_code)]
 #[path = "../../src/engine/restores.rs"]
 mod restore_log;
 #[allow(dead_code)]

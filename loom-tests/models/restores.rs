@@ -10,7 +10,8 @@ const KEY: u32 = 7;
 const NEXT_KEY: u32 = 8;
 
 pub fn models() -> Vec<Model> {
-    let changes: [(&str, fn(&Restores)); 3] = [
+    type Change = fn(&Restores);
+    let changes: [(&str, Change); 3] = [
         ("the key", |restores| restores.before_key_change(KEY)),
         ("its tag", |restores| restores.before_tag_change("tag")),
         ("every key", Restores::before_any_change),
