@@ -160,7 +160,7 @@ impl Reference {
         let is_due = slot.value.as_ref().is_none_or(|value| {
             value.is_marked_due || !value.is_fresh(now) || !value.is_before(value.refresh_at, now)
         });
-        let previous = slot.value.as_ref().map(|value| value.id);
+        let previous = slot.value.filter(|value| !value.is_withdrawn()).map(|value| value.id);
         let is_outage = slot.setbacks.pauses().any(|streak| streak.count > 1);
         let lasts = |streak: &Streak| now < streak.until.earliest;
         let error = slot.setbacks.failures.filter(|(streak, _)| lasts(streak)).map(|last| last.1);
@@ -299,7 +299,7 @@ impl Reference {
         if !is_kept && !later.is_empty() {
             // The later loads need the entry, so its value stays there, unserved.
             let slot = self.slots.get_mut(&key).unwrap();
-            slot.value.iter_mut().for_each(|value| value.end_now());
+            slot.value.iter_mut().for_each(|value| value.withdraw());
             (slot.loads, slot.setbacks) = (later, Setbacks::default());
             return true;
         }

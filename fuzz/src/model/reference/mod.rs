@@ -77,7 +77,12 @@ impl Stored {
         self.is_marked_stale = true;
     }
 
-    fn end_now(&mut self) {
+    /// A load has found it to be wrong, so not even a loader is shown it.
+    fn is_withdrawn(&self) -> bool {
+        self.gone_at.latest == 0
+    }
+
+    fn withdraw(&mut self) {
         (self.expires, self.stale_until, self.gone_at) = [Deadline::exactly(0); 3].into();
     }
 }
