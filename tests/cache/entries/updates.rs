@@ -1,7 +1,6 @@
 //! What an update keeps of the entry that it replaces.
 
 use std::hash::{BuildHasherDefault, DefaultHasher};
-use std::time::Duration;
 
 use herdless::{Cache, Item, LoadOptions, MockClock, Source, Update};
 
@@ -16,16 +15,6 @@ const LAYOUTS: [Setting; 4] = [
     |cache| cache.time_to_idle(secs(1_000)),
     |cache| cache.refresh_ahead(0.5),
 ];
-
-/// Asserts that `KEY` is fresh for exactly `span` from now, without using it.
-#[track_caller]
-fn lasts(cache: &Numbers, clock: &MockClock, span: Duration) {
-    clock.advance(span - NANO);
-    cache.maintain();
-    assert!(cache.contains_key(&KEY));
-    clock.advance(NANO);
-    assert!(!cache.contains_key(&KEY));
-}
 
 fn after_a_failure(cache: &Numbers) -> Option<Source> {
     cache.get_or_load_with(&KEY, LoadOptions::new(), |_| Err(())).ok().map(|served| served.source)

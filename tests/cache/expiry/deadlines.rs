@@ -6,16 +6,6 @@ use herdless::{Cache, Item, MockClock, Update};
 
 use crate::support::*;
 
-/// Asserts that `KEY` is fresh for exactly `span` from now, without reading it.
-#[track_caller]
-fn lasts(cache: &Numbers, clock: &MockClock, span: Duration) {
-    clock.advance(span - NANO);
-    cache.maintain();
-    assert!(cache.contains_key(&KEY));
-    clock.advance(NANO);
-    assert!(!cache.contains_key(&KEY));
-}
-
 #[test]
 fn a_ttl_runs_from_each_write_and_no_read_sees_past_it() {
     let (cache, clock) = mocked(serving_stale);

@@ -153,6 +153,16 @@ pub fn waiter(cache: &Numbers, key: u32) -> Waiter<u32> {
     }
 }
 
+/// Asserts that `KEY` is fresh for exactly `span` from now, without reading it.
+#[track_caller]
+pub fn lasts(cache: &Numbers, clock: &MockClock, span: Duration) {
+    clock.advance(span - NANO);
+    cache.maintain();
+    assert!(cache.contains_key(&KEY));
+    clock.advance(NANO);
+    assert!(!cache.contains_key(&KEY));
+}
+
 /// Runs `work` on so many threads, which start together.
 pub fn race<T: Send>(threads: u32, work: impl Fn(u32) -> T + Sync) -> Vec<T> {
     let (start, work) = (&std::sync::Barrier::new(threads as usize), &work);
