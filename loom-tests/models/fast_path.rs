@@ -126,25 +126,28 @@ fn joining() -> Option<bool> {
 fn reuse() -> Option<bool> {
     // So small that whatever is retired is a batch of its own.
     let (cache, _) = fixture::warm(fixture::builder(16), 2);
+    insert(&cache, 100);
     let lease = Cell::new(Some(fixture::lease(&cache, KEY)));
     let result = |waiter: herdless::Waiter<Token>| {
         let result = Polled::new(waiter.wait_async()).poll();
         result.map(|value| value.map(|value| value.label()))
     };
+    let next = Cell::new(None);
     let claim = race(2, |thread| {
         if thread == 0 {
             return Some(cache.claim(&Token::new(KEY)));
         }
         lease.take().unwrap().publish(Token::new(LOADED));
-        [100, 200]
-            .into_iter()
-            .for_each(|key| assert_eq!(miss(&cache, key, WRITTEN), Some(WRITTEN)));
-        let (next, waiter) = (fixture::lease(&cache, 300), fixture::waiter(&cache, 300));
-        next.publish(Token::new(WRITTEN));
-        assert_eq!(result(waiter), Poll::Ready(Some(WRITTEN)));
+        // Only a write that retires something recycles the flights of earlier ones.
+        cache.invalidate(&Token::new(100));
+        next.set(Some(fixture::lease(&cache, 200)));
         None
     })?
     .swap_remove(0)?;
+    cache.check_invariants(|_, _| ());
+    let waiter = fixture::waiter(&cache, 200);
+    next.take().unwrap().publish(Token::new(WRITTEN));
+    assert_eq!(result(waiter), Poll::Ready(Some(WRITTEN)));
     match claim {
         Claim::Fresh(value) => assert_eq!(value.label(), LOADED),
         Claim::Wait(waiter) => {

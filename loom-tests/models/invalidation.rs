@@ -58,6 +58,8 @@ pub fn models() -> Vec<Model> {
         let name = format!("changed row: {name} | a miss that is computed from its value");
         models.push(Model::showing(name, [None, Some(NEW)], move || derived(change)).bounded(2));
     }
+    let name = "changed row: invalidate_all | claim, read its value";
+    models.push(Model::showing(name, [None, Some(NEW)], derived_under_lease));
     let joined = [None, Some(None)];
     let publishing = |calls, twin| {
         Model::showing(format!("tag: {calls} | publish"), [false, true], move || tagged(twin))
@@ -130,6 +132,23 @@ fn derived(change: Change) -> Option<Option<u32>> {
         change(&cache);
     })?;
     Some(fixture::get(&cache, keys[0].label()))
+}
+
+/// As `derived`, but short enough to try with old reads. A load that begins too late for the
+/// invalidation to come back for it must find the old value gone.
+fn derived_under_lease() -> Option<Option<u32>> {
+    let cache = cache();
+    fixture::insert(&cache, OTHER_KEY, OLD);
+    let (lease, value) = race(2, |thread| {
+        if thread == 0 {
+            return Some((fixture::lease(&cache, KEY), fixture::get(&cache, OTHER_KEY)));
+        }
+        cache.invalidate_all();
+        None
+    })?
+    .swap_remove(0)?;
+    lease.publish(Token::new(value.unwrap_or(NEW)));
+    Some(fixture::get(&cache, KEY))
 }
 
 /// The load has just been given its permit, and is spared unless it has begun.

@@ -21,6 +21,10 @@ const FIRST: u32 = 1;
 const NEARLY_FULL: &[u32] = &[0, 100, 200, 300];
 /// One more makes it split into two shards.
 const LARGE: &[u32] = &[0, 100, 200, 300, 500, 600, 700, 800, 900];
+/// The first is alone in its shard, which will shrink. The others keep theirs as it is.
+const SPARSE: &[u32] = &[0, 200, 400];
+/// They fill their bucket.
+const FULL_BUCKET: &[u32] = &[0, 1, 2, 3, 4, 5, 6];
 /// The last of them does not fit the bucket.
 const OVERFLOWING: &[u32] = &[0, 1, 2, 3, 4, 5, 6, 7];
 
@@ -62,6 +66,7 @@ const RACES: &[Race] = &[
     ("slot reuse", &[0], &[&[Remove(0)], &[Remove(0), Insert(0, 2)]]),
     ("slot reuse", &[0], &[&[Remove(0)], &[Insert(100, 2), Get(100)]]),
     ("overflow", OVERFLOWING, &[&[Get(7)], &[Remove(0), Insert(8, 2)]]),
+    ("overflow", FULL_BUCKET, &[&[InsertIfAbsent(7, 2)], &[InsertIfAbsent(7, 3)]]),
     ("growth", NEARLY_FULL, &[&[Get(0)], &[Insert(400, 2)]]),
     ("growth", NEARLY_FULL, &[&[Get(400)], &[Insert(400, 2)]]),
     ("growth", NEARLY_FULL, &[&[Insert(0, 3)], &[Insert(400, 2)]]),
@@ -77,10 +82,10 @@ const LONG_RACES: &[Race] = &[
     ("split", LARGE, &[&[Get(0), Get(100), Get(200)], &[Insert(400, 2)]]),
     ("split", LARGE, &[&[Insert(0, 3)], &[Insert(400, 2)]]),
     ("split", LARGE, &[&[Remove(100)], &[Insert(400, 2)]]),
-    ("shrinking", &[0, 100], &[&[Get(0)], &[Maintain]]),
-    ("shrinking", &[0, 100], &[&[Insert(0, 3)], &[Maintain]]),
-    ("shrinking", &[0, 100], &[&[Remove(0)], &[Maintain]]),
-    ("shrinking", &[0, 100], &[&[Scan], &[Maintain]]),
+    ("shrinking", SPARSE, &[&[Get(0)], &[Maintain]]),
+    ("shrinking", SPARSE, &[&[Insert(0, 3)], &[Maintain]]),
+    ("shrinking", SPARSE, &[&[Remove(0)], &[Maintain]]),
+    ("shrinking", SPARSE, &[&[Scan], &[Maintain]]),
     ("overflow", OVERFLOWING, &[&[Remove(7)], &[Insert(8, 2), Get(8)]]),
     ("growth", NEARLY_FULL, &[&[Insert(400, 3)], &[Insert(400, 2)]]),
 ];
@@ -120,6 +125,8 @@ fn model((topic, residents, threads): Race, variant: &str) -> Model {
         let (cache, _) = fixture::warm(fixture::builder(CAPACITY), threads.len());
         residents.iter().for_each(|&key| fixture::insert(&cache, key, FIRST));
         if topic == "shrinking" {
+            let is_apart = |&key| (fixture::hash(key) ^ fixture::hash(residents[0])) >> 31 == 1;
+            assert!(residents[1..].iter().all(is_apart), "the key's own shard would not shrink");
             let passing = (10..22).map(|hundreds| hundreds * 100);
             passing.clone().for_each(|key| fixture::insert(&cache, key, FIRST));
             passing.for_each(|key| _ = cache.invalidate(&Token::new(key)));

@@ -27,6 +27,8 @@ pub fn models() -> Vec<Model> {
         Model::showing("upkeep: sweep | overwrite the expired key", [()], || sweep(KEY)).bounded(3),
         Model::showing("upkeep: sweep | admit a key", [()], || sweep(OTHER_KEY)).bounded(3),
         Model::showing("upkeep: sweep | admit a twin", [()], || sweep(KEY + 1)).bounded(3),
+        Model::showing("upkeep: sweep in vain | admit a key", [()], || admitted(OTHER_KEY)),
+        Model::showing("upkeep: sweep in vain | admit a twin", [()], || admitted(KEY + 1)),
         Model::showing("upkeep: sweep | a miss", [()], loaded).bounded(2),
         Model::showing("upkeep: sweep | overwrite a fresh key", [()], postponed),
         Model::showing("upkeep: sweep | shorten a TTL", [()], shortened),
@@ -77,6 +79,17 @@ fn sweep(key: u32) -> Option<()> {
     beside_sweep(&cache, || fixture::insert(&cache, key, NEW))?;
     assert_eq!(fixture::get(&cache, key), Some(NEW));
     assert_eq!((cache.len(), left(&cache, &clock, TTL)), (1, 0));
+    Some(())
+}
+
+/// The sweep has nothing to remove, which makes the race short enough to try it with old reads.
+/// Either it sees the new key, or the writer sees the deadline cleared.
+fn admitted(key: u32) -> Option<()> {
+    let (cache, clock) = expired();
+    // An overwrite leaves the old deadline behind.
+    cache.insert_with_ttl(Token::new(KEY), Token::new(OLD), seconds(2 * TTL));
+    beside_sweep(&cache, || fixture::insert(&cache, key, NEW))?;
+    assert_eq!((cache.len(), left(&cache, &clock, TTL)), (2, 1));
     Some(())
 }
 
