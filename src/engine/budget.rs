@@ -77,6 +77,12 @@ impl Budget {
         self.beyond_capacity(self.weight() + more)
     }
 
+    /// Whether any more weight would be too much.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn is_full(&self) -> bool {
+        u64::try_from(self.weight()).is_ok_and(|weight| weight >= self.capacity())
+    }
+
     /// Charges a change, and returns the part of the excess that it caused.
     #[inline]
     pub fn charge(&self, weight: i64, entries: i64) -> i64 {

@@ -3,7 +3,7 @@
 use equivalent::Equivalent;
 
 use super::counters::Count;
-use super::{Engine, Reader, find};
+use super::{Engine, find};
 use crate::raw::entry::State;
 use crate::raw::table::QuickLookup;
 use crate::value::history::{History, Mark};
@@ -25,32 +25,31 @@ impl<K, V: Clone> Engine<K, V> {
         key: &Q,
         takes_stale: impl Fn(u64) -> bool,
     ) -> Lookup<V> {
+        // Each branch unpins before it makes a call, so that the pin can stay in registers.
         let pin = self.table.pin();
-        let reader = self.table.read(&pin);
-        let value = match reader.quick_lookup(hash) {
-            QuickLookup::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => value,
-            QuickLookup::Absent => return Lookup::Absent,
-            _ => match self.look_by_search(reader, hash, key, takes_stale) {
-                Lookup::Hit(value) => value,
-                Lookup::Absent => return Lookup::Absent,
-                Lookup::Unsure => return Lookup::Unsure,
-            },
-        };
-        Lookup::Hit(value.clone())
+        match self.table.read(&pin).home(hash).quick_lookup() {
+            QuickLookup::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => {
+                let value = value.clone();
+                drop(pin);
+                self.count_hit(hash);
+                Lookup::Hit(value)
+            }
+            QuickLookup::Absent => Lookup::Absent,
+            _ => {
+                drop(pin);
+                self.look_by_search(hash, key, takes_stale)
+            }
+        }
     }
 
+    #[cold]
     #[inline(never)]
-    fn look_by_search<'g, Q>(
-        &self,
-        reader: Reader<'g, K, V>,
-        hash: u32,
-        key: &Q,
-        takes_stale: impl Fn(u64) -> bool,
-    ) -> Lookup<&'g V>
+    fn look_by_search<Q>(&self, hash: u32, key: &Q, takes_stale: impl Fn(u64) -> bool) -> Lookup<V>
     where
         Q: Equivalent<K> + ?Sized,
     {
-        let Some(found) = find(reader, hash, key) else { return Lookup::Absent };
+        let pin = self.table.pin();
+        let Some(found) = find(self.table.read(&pin), hash, key) else { return Lookup::Absent };
         let Some(value) = found.value() else { return Lookup::Unsure };
         let count = match found.state() {
             State::Fresh { until } if self.clock.now_for(until) < until => Count::Hits,
@@ -68,6 +67,6 @@ impl<K, V: Clone> Engine<K, V> {
         };
         self.note_use(found.entry());
         self.count_read(count);
-        Lookup::Hit(value)
+        Lookup::Hit(value.clone())
     }
 }

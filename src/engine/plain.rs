@@ -6,10 +6,10 @@ use super::{Engine, RemovalCause, Writer};
 use crate::policy::Access;
 use crate::raw::entry::Content;
 use crate::raw::lock::LockMode;
-use crate::raw::table::{Candidate, QuickLookup};
+use crate::raw::table::{PlainEntry, QuickLookup};
 use crate::runtime::time::Nanos;
 use crate::value::item::StoreMode;
-use crate::value::lifetime::{Plain, Stamp};
+use crate::value::lifetime::Plain;
 
 impl<K: Eq, V> Engine<K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -21,9 +21,9 @@ impl<K: Eq, V> Engine<K, V> {
         self.table.write(
             #[cfg_attr(not(debug_assertions), inline(always))]
             |writer| {
-                let rest = match writer.quick_lookup_to_write(hash) {
-                    QuickLookup::Candidate(likely) => {
-                        self.overwrite_plain(writer, &likely, (key, value), &plain.stamp(now, hash))
+                let rest = match writer.find_plain(hash) {
+                    QuickLookup::Candidate(old) => {
+                        self.overwrite_plain(writer, hash, (&old, (key, value)), plain, now)
                     }
                     QuickLookup::Absent => self.admit_plain(writer, hash, (key, value), plain, now),
                     QuickLookup::Unsure => Err((key, value)),
@@ -41,26 +41,22 @@ impl<K: Eq, V> Engine<K, V> {
     fn overwrite_plain<'g>(
         &self,
         writer: Writer<'g, K, V>,
-        likely: &Candidate<'g, K, V>,
-        pair: (K, V),
-        stamp: &Stamp,
+        hash: u32,
+        (old, pair): (&PlainEntry<'g, K, V>, (K, V)),
+        plain: &Plain,
+        now: Nanos,
     ) -> Result<(), (K, V)> {
-        let Some(found) = likely.fresh_to_write() else { return Err(pair) };
-        let old = found.entry();
-        let word = found.live().word();
-        if !word.is_fresh_at(stamp.born)
-            || old.has_tail()
-            || *old.key() != pair.0
-            || stamp.gone_at <= stamp.born
-        {
+        let (until, gone_at) = plain.deadlines(now, hash);
+        if !old.is_fresh_at(now) || *old.entry().key() != pair.0 {
+            std::hint::cold_path();
             return Err(pair);
         }
-        writer.replace(found, pair, stamp, access_after_overwrite(old, self.era()), None)?;
-        if word.is_fresh_at(stamp.until) {
-            writer.ends_sooner(old.hash(), stamp.gone_at);
+        old.replace(pair, until, access_after_overwrite(old.entry(), self.era()))?;
+        if old.is_fresh_at(until) {
+            writer.ends_sooner(hash, gone_at);
         }
         if self.has_listener() {
-            self.announce_removal(writer, found, RemovalCause::Replaced);
+            self.announce_removal(writer, old.found(), RemovalCause::Replaced);
         }
         Ok(())
     }
@@ -75,16 +71,15 @@ impl<K: Eq, V> Engine<K, V> {
         plain: &Plain,
         now: Nanos,
     ) -> Result<(), (K, V)> {
-        let stamp = plain.stamp(now, hash);
-        if !self.can_hold(&stamp) {
+        let (until, gone_at) = plain.deadlines(now, hash);
+        if self.budget.capacity() == 0 {
             std::hint::cold_path();
             return Err(pair);
         }
         let Ok(vacancy) = writer.vacancy(hash, &pair.0, LockMode::Wait) else { return Err(pair) };
-        let (content, access) = (Content::Value(pair.1, &stamp), Access::new(self.era()).0);
-        let entry =
-            vacancy.ranked(self.policy.rank(None)).fill(pair.0, content, access, stamp.gone_at);
-        self.add_to_policy(writer, self.turn(), entry, (1, now));
+        let (content, access) = (Content::Plain(pair.1, until), Access::new(self.era()).0);
+        let added = vacancy.ranked(self.policy.rank(None)).fill(pair.0, content, access, gone_at);
+        self.add_plain_to_policy(writer, added, now);
         Ok(())
     }
 

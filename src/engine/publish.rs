@@ -118,8 +118,8 @@ impl<K, V> Engine<K, V> {
         V: Clone,
     {
         let (Some(plain), true) = (&self.plain, self.publishes_in_place) else { return unusual() };
-        let Stamp { until, gone_at, .. } = *plain.stamp(now, hash);
-        if self.budget.capacity() == 0 || gone_at == now || lease.as_ref()?.is_shared() {
+        let (until, gone_at) = plain.deadlines(now, hash);
+        if self.budget.capacity() == 0 {
             return unusual();
         }
         let value = value.clone();
@@ -127,8 +127,8 @@ impl<K, V> Engine<K, V> {
             #[cfg_attr(not(debug_assertions), inline(always))]
             move |writer| {
                 let access = Access::new(self.era()).0;
-                let entry = writer.fill_unseen(hash, (lease, value), access, (until, gone_at))?;
-                self.add_to_policy(writer, self.turn(), entry, (1, now));
+                let added = writer.fill_unseen(hash, (lease, value), access, (until, gone_at))?;
+                self.add_plain_to_policy(writer, added, now);
                 Ok::<_, V>(())
             },
         );
@@ -159,7 +159,7 @@ impl<K, V> Engine<K, V> {
             #[cfg_attr(not(debug_assertions), inline(always))]
             |writer| {
                 let is_own = |found: &Found<'_, K, V>| is_first_load(found.live(), flight);
-                let likely = match writer.quick_lookup(hash) {
+                let likely = match writer.home(hash).quick_lookup() {
                     QuickLookup::Candidate(likely) => likely.resolve().filter(is_own),
                     _ => None,
                 };

@@ -31,8 +31,9 @@ impl<K, V> Engine<K, V> {
         Q: Equivalent<K> + ?Sized,
     {
         let reader = self.table.read(pin);
-        match reader.quick_lookup(hash) {
+        match reader.home(hash).quick_lookup() {
             QuickLookup::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => {
+                self.count_hit(hash);
                 Some(value)
             }
             QuickLookup::Absent => self.miss(),
@@ -40,6 +41,7 @@ impl<K, V> Engine<K, V> {
         }
     }
 
+    /// The caller must then [count the hit](Self::count_hit).
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn hit_on<'g, Q>(&self, likely: &Candidate<'g, K, V>, key: &Q) -> Option<&'g V>
     where
@@ -50,9 +52,14 @@ impl<K, V> Engine<K, V> {
             return None;
         }
         let value = entry.fresh_at_tick(&self.clock)?;
-        self.note_use(entry);
-        self.count_read(Count::Hits);
+        self.note_access(entry);
         Some(value)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn count_hit(&self, hash: u32) {
+        self.popularity.note_hit(|| hash);
+        self.count_read(Count::Hits);
     }
 
     #[inline(never)]
@@ -81,10 +88,15 @@ impl<K, V> Engine<K, V> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn note_use(&self, entry: EntryRef<'_, K, V>) {
+        self.note_access(entry);
+        self.popularity.note_hit(|| entry.hash());
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn note_access(&self, entry: EntryRef<'_, K, V>) {
         if let Some(access) = Access(entry.access()).after_hit(self.era()) {
             entry.set_access(access.0);
         }
-        self.popularity.note_hit(|| entry.hash());
     }
 
     /// As `get`, but leaves no trace.
@@ -127,12 +139,12 @@ impl<K, V> Engine<K, V> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn prefetch_bucket(&self, pin: &Pin, hash: u32) {
-        self.table.read(pin).prefetch_bucket(hash);
+        self.table.read(pin).home(hash).prefetch();
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn prefetch_entry(&self, pin: &Pin, hash: u32) {
-        if let QuickLookup::Candidate(likely) = self.table.read(pin).quick_lookup(hash) {
+        if let QuickLookup::Candidate(likely) = self.table.read(pin).home(hash).quick_lookup() {
             prefetch(likely.entry().cell().as_ptr());
         }
     }

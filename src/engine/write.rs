@@ -278,15 +278,11 @@ impl<K, V> Engine<K, V> {
                     }
                 };
                 let Ok(turn) = self.early_turn(true, attempt) else { return Err(pair) };
-                (vacancy.fill(pair.0, Content::Value(pair.1, stamp), access, stamp.gone_at), turn)
+                let content = Content::Value(pair.1, stamp);
+                (vacancy.fill(pair.0, content, access, stamp.gone_at).entry, turn)
             }
         };
-        self.add_to_policy(
-            writer,
-            turn.unwrap_or_else(|| self.turn()),
-            entry,
-            (stamp.weight, self.clock.tick()),
-        );
+        self.add_to_policy(writer, turn.unwrap_or_else(|| self.turn()), entry, stamp.weight);
         Ok(())
     }
 
@@ -302,7 +298,7 @@ impl<K, V> Engine<K, V> {
     ) -> Result<(), V> {
         found.entry().set_access(Access::new(self.era()).0);
         writer.fill(found, value, stamp.until, stamp.gone_at)?;
-        self.add_to_policy(writer, self.turn(), found.entry(), (1, stamp.born));
+        self.add_to_policy(writer, self.turn(), found.entry(), 1);
         Ok(())
     }
 }

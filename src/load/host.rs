@@ -144,7 +144,9 @@ impl<K, V> Core<K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn before_key_change(&self, hash: u32) {
         self.engine.restores.before_key_change(hash);
-        self.before_change(tier::Change::Key { hash, grace: 0 });
+        if let Some(tier) = self.tier.get() {
+            tier.before_change(tier::Change::Key { hash, grace: 0 });
+        }
     }
 
     #[cfg(feature = "snapshot")]

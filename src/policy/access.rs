@@ -56,6 +56,12 @@ impl Access {
         Some(Access::new(era).with_count((self.count() + 1).min(MAX_COUNT)))
     }
 
+    /// Whether it was hit since the policy last looked at it.
+    #[inline]
+    pub(crate) fn has_hits(self) -> bool {
+        self.count() > 0
+    }
+
     /// A rank for listing the hottest keys: by count, then by recency. Higher is hotter.
     pub(crate) fn heat(self, era: Era) -> u32 {
         u32::from(self.count()) << 16 | u32::from(u16::MAX - self.idle(era))

@@ -89,9 +89,6 @@ pub(crate) trait Residents {
     /// Looks up an entry. `None` means that it is gone, and the policy forgets the handle.
     fn find(&mut self, handle: Handle) -> Option<Self::Entry>;
 
-    /// As `find`, but quicker. It misses every entry that is loading, and a few others.
-    fn find_fresh(&mut self, handle: Handle) -> Option<Self::Entry>;
-
     fn access(&self, entry: Self::Entry) -> Access;
 
     fn set_access(&mut self, entry: Self::Entry, access: Access);
@@ -115,7 +112,7 @@ pub(crate) trait Residents {
     fn ghosts(&self, hash: u32) -> Option<&GhostSet>;
 
     /// Where the entry's own ghost is to go.
-    fn ghosts_for(&self, entry: Self::Entry) -> Option<&GhostSet>;
+    fn ghosts_for(&self, entry: Self::Entry) -> &GhostSet;
 
     /// Hints that `handle` will soon be looked up.
     fn prefetch(&self, handle: Handle);

@@ -26,10 +26,6 @@ impl Residents for FakeTable {
         self.keys.get(&(handle.hash, handle.id)).copied()
     }
 
-    fn find_fresh(&mut self, handle: Handle) -> Option<u64> {
-        self.find(handle).filter(|&key| !self.is_loading(key))
-    }
-
     fn access(&self, key: u64) -> Access {
         self.hammered.map_or(self.entries[&key], |era| Access(era.0))
     }
@@ -66,8 +62,8 @@ impl Residents for FakeTable {
         self.ghosts.get(((u64::from(hash) * self.ghosts.len() as u64) >> 32) as usize)
     }
 
-    fn ghosts_for(&self, key: u64) -> Option<&GhostSet> {
-        self.ghosts(hash(key))
+    fn ghosts_for(&self, key: u64) -> &GhostSet {
+        self.ghosts(hash(key)).unwrap()
     }
 
     fn prefetch(&self, _: Handle) {}

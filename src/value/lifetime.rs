@@ -280,9 +280,15 @@ impl Plain {
     /// The stamp owns nothing. Saying so lets the compiler keep it in registers.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn stamp(&self, born: Nanos, hash: u32) -> ManuallyDrop<Stamp> {
-        let until = born + self.until + self.delay(born + self.until, hash);
-        let gone_at = until + self.lingers;
+        let (until, gone_at) = self.deadlines(born, hash);
         ManuallyDrop::new(Stamp { born, until, gone_at, weight: 1, tail: None })
+    }
+
+    /// When the entry's word stops being fresh, and when the entry is gone. That is after `born`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn deadlines(&self, born: Nanos, hash: u32) -> (Nanos, Nanos) {
+        let until = born + self.until + self.delay(born + self.until, hash);
+        (until, until + self.lingers)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]

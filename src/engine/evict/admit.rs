@@ -8,8 +8,9 @@ use crate::engine::counters::Count;
 use crate::engine::{Engine, RemovalCause, Writer};
 use crate::policy::{Access, Residents, Turn};
 use crate::raw::entry::EntryRef;
-use crate::raw::table::Found;
+use crate::raw::table::{Added, Found, PlainEntry, QuickLookup};
 use crate::runtime::time::Nanos;
+use crate::runtime::util::unusual;
 
 impl<K, V> Engine<K, V> {
     /// Hands an entry that has just got its first value to the policy, and makes room for it.
@@ -17,33 +18,69 @@ impl<K, V> Engine<K, V> {
     pub(in crate::engine) fn add_to_policy<'g>(
         &self,
         writer: Writer<'g, K, V>,
-        mut turn: Turn<'_>,
+        turn: Turn<'_>,
         entry: EntryRef<'g, K, V>,
-        (weight, tick): (u32, Nanos),
+        weight: u32,
     ) {
         self.charge_pins(None, Some(entry));
-        if !self.has_plain_policy {
-            return self.make_room_and_admit::<false>(writer, turn, entry, weight);
+        match self.has_plain_policy {
+            true => self.make_room_and_admit::<true>(writer, turn, entry, 1),
+            false => self.make_room_and_admit::<false>(writer, turn, entry, weight),
         }
-        let Budget { expired, fallbacks, .. } = &self.budget;
-        if expired.is_due(tick) || fallbacks.is_due(tick) || self.budget.excess_with(1) <= 0 {
-            cold_path();
-            return self.make_room_and_admit::<true>(writer, turn, entry, 1);
-        }
-        let Some(victim) = turn.usual_victim(&mut PlainEntries::new(self, *writer)) else {
-            cold_path();
-            return self.make_room_and_admit::<true>(writer, turn, entry, 1);
-        };
-        if writer.remove(victim).is_err() {
-            turn.restore(handle(victim.entry()), 1, &PlainEntries::new(self, *writer));
-            return self.make_room_and_admit::<true>(writer, turn, entry, 1);
-        }
-        admit(&mut turn, entry, 1, &mut PlainEntries::new(self, *writer));
-        drop(turn);
-        self.announce_eviction(writer, victim, tick);
     }
 
-    /// As `add_to_policy`, in any case. `IS_PLAIN` is as [`Residents::IS_PLAIN`].
+    /// The same for an entry with no tail. In a full cache that usually takes the place of
+    /// probation's first, and the budget does not change.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(in crate::engine) fn add_plain_to_policy<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        Added { entry, home }: Added<'g, K, V>,
+        now: Nanos,
+    ) {
+        let mut turn = self.turn();
+        let Some(victim) = self.evict_usual_victim(writer, &mut turn, now) else {
+            return self.add_to_policy(writer, turn, entry, 1);
+        };
+        if !turn.admit_new_key(handle(entry), home.ghosts()) {
+            admit(&mut turn, entry, 1, &mut PlainEntries::new(self, *writer));
+        }
+        drop(turn);
+        if !self.has_listener() && victim.is_fresh_at(now) {
+            self.counters.bump(Count::Evictions);
+        } else {
+            cold_path();
+            self.announce_removal(writer, victim.found(), RemovalCause::Evicted);
+        }
+    }
+
+    /// Removes probation's first entry, if that is the victim and is plain. Otherwise it changes nothing.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn evict_usual_victim<'g>(
+        &self,
+        writer: Writer<'g, K, V>,
+        turn: &mut Turn<'_>,
+        now: Nanos,
+    ) -> Option<PlainEntry<'g, K, V>> {
+        let Budget { expired, fallbacks, .. } = &self.budget;
+        if self.has_plain_policy
+            && !(expired.is_due(now) || fallbacks.is_due(now))
+            && self.budget.is_full()
+            && let Some(first) = turn.first_in_full_probation()
+            && let QuickLookup::Candidate(victim) = writer.find_plain(first.handle().hash)
+            && victim.entry().id() == first.handle().id
+            && let access = Access(victim.entry().access())
+            && !access.has_hits()
+            && victim.remove().is_ok()
+        {
+            let ghosts = victim.home().ghosts_or_new();
+            turn.note_evicted(first, access, ghosts, &PlainEntries::new(self, *writer));
+            return Some(victim);
+        }
+        unusual()
+    }
+
+    /// `IS_PLAIN` is as [`Residents::IS_PLAIN`].
     #[inline(never)]
     fn make_room_and_admit<'g, const IS_PLAIN: bool>(
         &self,

@@ -39,15 +39,13 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'_, 'g, K, V, IS_PLAI
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn find(&mut self, handle: Handle) -> Option<Self::Entry> {
-        self.find_fresh(handle).or_else(|| search(self.reader, handle))
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn find_fresh(&mut self, handle: Handle) -> Option<Self::Entry> {
-        let QuickLookup::Candidate(likely) = self.reader.quick_lookup(handle.hash) else {
-            return None;
-        };
-        likely.fresh_to_write().filter(|found| self::handle(found.entry()) == handle)
+        if let QuickLookup::Candidate(likely) = self.reader.home(handle.hash).quick_lookup()
+            && let Some(found) = likely.fresh_to_write()
+            && self::handle(found.entry()) == handle
+        {
+            return Some(found);
+        }
+        search(self.reader, handle)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -85,12 +83,12 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'_, 'g, K, V, IS_PLAI
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch(&self, handle: Handle) {
-        self.reader.prefetch_bucket(handle.hash);
+        self.reader.home(handle.hash).prefetch();
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch_victim(&self, handle: Handle) {
-        self.reader.prefetch_to_change(handle.hash);
+        self.reader.home(handle.hash).prefetch_to_evict();
     }
 
     fn len(&self) -> u64 {
@@ -99,11 +97,11 @@ impl<'g, K, V, const IS_PLAIN: bool> Residents for Entries<'_, 'g, K, V, IS_PLAI
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn ghosts(&self, hash: u32) -> Option<&GhostSet> {
-        self.reader.ghosts(hash)
+        self.reader.home(hash).ghosts()
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn ghosts_for(&self, found: Self::Entry) -> Option<&GhostSet> {
+    fn ghosts_for(&self, found: Self::Entry) -> &GhostSet {
         found.ghosts()
     }
 }

@@ -169,11 +169,9 @@ impl Gate {
 
     /// Moves a load that has just taken from the stripes into the ledger.
     pub fn watch(&mut self, taken: Taken, stripes: &Stripes, now: Nanos) -> Entry {
-        let unwatched = match (taken, &mut self.lent) {
-            (Taken::Unlimited, _) => 0,
-            (Taken::One { generation, .. }, Lent::Permits(lent))
-                if generation == self.generation =>
-            {
+        let unwatched = match (taken.generation(), &mut self.lent) {
+            (None, _) => 0,
+            (Some(generation), Lent::Permits(lent)) if generation == self.generation => {
                 *lent -= 1;
                 lent.saturating_sub(stripes.free())
             }
@@ -301,7 +299,7 @@ impl Gate {
 
     /// Returns the load's stand-in, if it has one.
     fn take_back(&mut self, taken: Taken) -> Option<LoadId> {
-        let Taken::One { generation, .. } = taken else { return None };
+        let generation = taken.generation()?;
         if let Lent::Permits(lent) = &mut self.lent
             && generation == self.generation
         {

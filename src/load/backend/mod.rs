@@ -283,10 +283,7 @@ impl Backend {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_leave(&self, ticket: &Ticket) -> bool {
         match ticket.entry {
-            Entry::Unwatched(Taken::Unlimited) => true,
-            Entry::Unwatched(Taken::One { stripe, generation }) => {
-                self.stripes.put_back(stripe, generation)
-            }
+            Entry::Unwatched(taken) => self.stripes.put_back(taken),
             Entry::Watched(_) => false,
         }
     }

@@ -16,17 +16,23 @@ pub(super) const MOST_PERMITS: usize = i32::MAX as usize;
 
 pub(super) type Generation = u32;
 
-/// What a load got from the stripes.
+/// What a load got from the stripes: a stripe's word, with the stripe that the permit goes back to
+/// in the place of a count.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Taken {
-    Unlimited,
-    One { stripe: u16, generation: Generation },
+pub(super) struct Taken(u64);
+
+impl Taken {
+    /// That of its permit, or `None` if it needed none.
+    pub fn generation(self) -> Option<Generation> {
+        (self.0 as u32 != UNLIMITED).then(|| generation_of(self.0))
+    }
 }
 
 /// A power of two of them. Taking acquires and returning releases, so that a loader follows the one
 /// that it replaces. Only the holder of the gate's lock closes or fills them.
 pub(super) struct Stripes(Box<[Padded<AtomicU64>]>);
 
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn word(generation: Generation, free: u32) -> u64 {
     u64::from(generation) << 32 | u64::from(free)
 }
@@ -60,17 +66,18 @@ impl Stripes {
     fn take_from(&self, stripe: usize, home: usize) -> Option<Taken> {
         let less = |word: u64| (word as i32 > 0).then(|| word - 1);
         match self.0[stripe].try_update(Ordering::Acquire, Ordering::Relaxed, less) {
-            Ok(word) => Some(Taken::One { stripe: home as u16, generation: generation_of(word) }),
-            Err(word) => (word as u32 == UNLIMITED).then_some(Taken::Unlimited),
+            Ok(seen) => Some(Taken(word(generation_of(seen), home as u32))),
+            Err(seen) => (seen as u32 == UNLIMITED).then_some(Taken(seen)),
         }
     }
 
     /// False if the stripes have been closed since the permit was taken.
     #[cfg_attr(not(debug_assertions), inline(always))]
     #[must_use]
-    pub fn put_back(&self, stripe: u16, generation: Generation) -> bool {
-        let more = |word| (generation_of(word) == generation).then(|| word + 1);
-        self.0[usize::from(stripe)].try_update(Ordering::Release, Ordering::Relaxed, more).is_ok()
+    pub fn put_back(&self, Taken(taken): Taken) -> bool {
+        let Some(stripe) = self.0.get(taken as u32 as usize) else { return true };
+        let more = |word| (generation_of(word ^ taken) == 0).then(|| word + 1);
+        stripe.try_update(Ordering::Release, Ordering::Relaxed, more).is_ok()
     }
 
     /// Empties the stripes, and returns how many permits were in them.

@@ -16,6 +16,7 @@
 //! - **While the cache has room**, probation overflows into main.
 
 mod learning;
+mod usual;
 mod worth;
 
 use super::hand::{Hand, MAIN, PROBATION};
@@ -26,8 +27,6 @@ pub(super) use learning::RIVAL_STEPS;
 #[cfg(feature = "snapshot")]
 pub(super) use learning::TARGET_UNIT;
 pub(super) use learning::clamp_target;
-
-use crate::runtime::util::unusual;
 
 /// Steps after which a search for a victim stops sparing entries for their hits. After twice as
 /// many it stops sparing those that are loading.
@@ -76,29 +75,6 @@ impl Turn<'_> {
             self.hand.push(MAIN, node.with_stamp(credit), false);
         }
         self.hand.inflow.since_eviction = self.hand.inflow.since_eviction.saturating_add(1);
-    }
-
-    /// The usual [`victim`](Self::victim) where every weight is 1: the front of a full probation,
-    /// never hit and not pinned. In any other case it changes nothing.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn usual_victim<R: Residents>(&mut self, residents: &mut R) -> Option<R::Entry> {
-        if !R::IS_PLAIN || self.hand.is_probation_short(0, true) {
-            return unusual();
-        }
-        let Some(node) = self.front(PROBATION) else { return unusual() };
-        let Some(entry) = residents.find_fresh(node.handle()) else { return unusual() };
-        let access = residents.access(entry);
-        if access.count() > 0 || residents.is_pinned(entry) {
-            return unusual();
-        }
-        let (hand, now) = (&mut *self.hand, self.policy.era());
-        let Some(set) = residents.ghosts_for(entry) else { return unusual() };
-        let ghosts = (set, node.hash);
-        hand.inflow.since_eviction = 0;
-        hand.record_ghost(ghosts, now, access.idle(now), false, node.is_veteran());
-        hand.drop_front(PROBATION, node, true);
-        hand.prefetch_probation(residents);
-        Some(entry)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -150,10 +126,9 @@ impl Turn<'_> {
                 } else if residents.is_loading(entry) && steps < 2 * SPARING_STEPS {
                     node.with_stamp(0)
                 } else {
-                    if let Some(set) = residents.ghosts_for(entry) {
-                        let (idle, veteran) = (access.idle(now), node.is_veteran());
-                        self.hand.record_ghost((set, node.hash), now, idle, from_main, veteran);
-                    }
+                    let ghosts = (residents.ghosts_for(entry), node.hash);
+                    let (idle, veteran) = (access.idle(now), node.is_veteran());
+                    self.hand.record_ghost(ghosts, now, idle, from_main, veteran);
                     return Some(entry);
                 }
             };

@@ -84,6 +84,8 @@ pub(super) struct Identity {
 /// What a new entry holds beside its key.
 pub(crate) enum Content<'a, V> {
     Value(V, &'a Stamp),
+    /// A value with no tail, and the time until which it is fresh.
+    Plain(V, Nanos),
     /// No value yet, only the load that will bring one.
     Placeholder(&'a Arc<Flight<V>>),
     /// The same, with an unseen word.
@@ -126,6 +128,7 @@ impl<K, V> Entry<K, V> {
                 }
                 (Word::fresh(stamp.until), MaybeUninit::new(value))
             }
+            Content::Plain(value, until) => (Word::fresh(until), MaybeUninit::new(value)),
             Content::Unseen(flight) => {
                 info |= BEGAN_UNSEEN;
                 (Word::unseen(flight.into_record()), MaybeUninit::uninit())

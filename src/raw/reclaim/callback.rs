@@ -22,7 +22,7 @@ thread_local! {
 }
 
 /// Runs `callbacks` for the arena at the address `arena`.
-#[inline]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn run<R>(arena: usize, queue: Option<NonNull<()>>, callbacks: impl FnOnce() -> R) -> R {
     struct Leave(*const Frame);
     impl Drop for Leave {

@@ -107,6 +107,8 @@ impl<T> Slot<T> {
 /// A power of two of slots, each allocated on first use.
 struct Segment<T> {
     slots: Box<[Lazy<Slot<T>>]>,
+    /// One less than their number.
+    mask: usize,
     /// One bit for each slot that is not closed. Only the slot's holder changes it.
     open: AtomicU64,
     /// The bits after the first 64.
@@ -119,6 +121,7 @@ impl<T> Segment<T> {
     fn new(len: usize) -> Self {
         Self {
             slots: (0..len).map(|_| Lazy::default()).collect(),
+            mask: len - 1,
             open: AtomicU64::new(0),
             more_open: (1..len / 64).map(|_| AtomicU64::new(0)).collect(),
             next: Lazy::default(),
@@ -127,7 +130,7 @@ impl<T> Segment<T> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn index(&self, token: Token) -> usize {
-        token.0 as usize & (self.slots.len() - 1)
+        token.0 as usize & self.mask
     }
 
     fn open_words(&self) -> impl Iterator<Item = &AtomicU64> {

@@ -188,7 +188,7 @@ impl<K, V> Stripe<K, V> {
         needs_drop::<(K, V)>() && self.dying_cost > 0
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn destroy_one(&mut self, backlog: &Backlog) {
         for (size, cells) in self.dying.cells.iter_mut().enumerate() {
             let Some(cell) = cells.pop() else { continue };

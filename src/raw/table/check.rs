@@ -45,7 +45,7 @@ impl<'g, K, V> Reader<'g, K, V> {
                     passed[on_the_way] += 1;
                     on_the_way = generation.after(on_the_way);
                 }
-                let due = generation.due[home / GROUP].load(Ordering::Relaxed);
+                let due = generation.due()[home / GROUP].load(Ordering::Relaxed);
                 entries.push((Found { live, slot }, due.max(earliest)));
             }
         }

@@ -128,7 +128,7 @@ impl AtomicControl {
     #[inline]
     pub fn clear(&self, lane: usize) {
         // Release: see `load`.
-        self.0.fetch_and(!(0xff << (lane * 8)), Ordering::Release);
+        self.0.fetch_and((!0xff_u64).rotate_left(lane as u32 * 8), Ordering::Release);
     }
 
     #[inline]

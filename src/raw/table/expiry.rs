@@ -9,7 +9,7 @@
 
 use super::generation::{GROUP, Generation};
 use super::scan::step_len;
-use super::{Found, Reader, Table};
+use super::{Found, Home, Reader, Table};
 use crate::runtime::sync::{Ordering, fence};
 use crate::runtime::time::Nanos;
 
@@ -40,12 +40,8 @@ impl<K, V> Table<K, V> {
 impl<'g, K, V> Reader<'g, K, V> {
     /// The caller has ordered its change before this, as the module says.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn lower_deadline(self, generation: &Generation<K, V>, hash: u32, due: Nanos) {
-        // Nothing is later, and a placeholder's is known to be this.
-        if due == Nanos::MAX {
-            return;
-        }
-        let group = &generation.due[generation.home(hash) / GROUP];
+    pub(super) fn lower_deadline(self, home: Home<'g, K, V>, due: Nanos) {
+        let group = home.due();
         if due < group.load(Ordering::SeqCst) {
             group.fetch_min(due, Ordering::Relaxed);
             self.table.lower_earliest(due);
@@ -57,7 +53,7 @@ impl<'g, K, V> Reader<'g, K, V> {
         // Pairs with the fence in `visit_group`: either that sweep sees the new
         // entry, or we see its generation and its cleared deadline.
         fence(Ordering::SeqCst);
-        self.lower_deadline(self.generation(hash), hash, due);
+        self.lower_deadline(self.home(hash), due);
     }
 
     /// Shows `visit` the entries of up to `groups` due groups of one shard, from the hash `from`
@@ -70,10 +66,10 @@ impl<'g, K, V> Reader<'g, K, V> {
         mut visit: impl FnMut(Found<'g, K, V>) -> Nanos,
     ) -> Option<u32> {
         let generation = self.generation(from);
-        let (mut earliest, mut left) = (Nanos::MAX, groups.min(step_len(generation.due.len())));
+        let (mut earliest, mut left) = (Nanos::MAX, groups.min(step_len(generation.due().len())));
         let mut group = generation.home(from) / GROUP;
         while left > 0
-            && let Some(deadline) = generation.due.get(group)
+            && let Some(deadline) = generation.due().get(group)
         {
             let mut due = deadline.load(Ordering::Relaxed);
             if due <= now {
@@ -108,7 +104,7 @@ impl<'g, K, V> Reader<'g, K, V> {
                 _ => {}
             }
         }
-        generation.due[group].fetch_min(due, Ordering::Relaxed);
+        generation.due()[group].fetch_min(due, Ordering::Relaxed);
         due
     }
 }

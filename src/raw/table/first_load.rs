@@ -10,7 +10,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use super::directory::look_up;
-use super::{QuickLookup, Writer};
+use super::{Added, Home, QuickLookup, Writer};
 use crate::raw::entry::{Content, EntryRef, UnseenFlight};
 use crate::raw::lock::LockMode;
 use crate::raw::state::Word;
@@ -30,11 +30,6 @@ impl<V> FirstLease<V> {
     pub fn share(&mut self) -> &Flight<V> {
         self.word = Word::unseen(0);
         &self.flight
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn is_shared(&self) -> bool {
-        self.word == Word::unseen(0)
     }
 
     /// Gives that right up, to end the load as any other.
@@ -69,9 +64,9 @@ impl<'g, K, V> Writer<'g, K, V> {
         (lease, value): (&mut Option<FirstLease<V>>, V),
         access: u16,
         (until, due): (Nanos, Nanos),
-    ) -> Result<EntryRef<'g, K, V>, V> {
-        let word = lease.as_ref().map_or(Word::unseen(0), |lease| lease.word);
-        let entry = match self.quick_lookup(hash) {
+    ) -> Result<Added<'g, K, V>, V> {
+        let Some(FirstLease { word, .. }) = *lease else { return Err(value) };
+        let entry = match self.home(hash).quick_lookup() {
             QuickLookup::Candidate(likely) if likely.entry().has_word(word) => likely.entry(),
             _ if let Some(entry) = self.search_word(hash, word) => entry,
             _ => return Err(value),
@@ -85,9 +80,10 @@ impl<'g, K, V> Writer<'g, K, V> {
             self.stripe.keep_unseen_flight(unsafe { UnseenFlight::join(flight) });
         }
         // SAFETY: as in `generation`. SeqCst: it must follow the CAS; see `expiry`.
-        let generation = unsafe { look_up(self.table.current.load(Ordering::SeqCst), hash) };
-        self.lower_deadline(generation, hash, due);
-        Ok(entry)
+        let home =
+            unsafe { Home::new(look_up(self.table.current.load(Ordering::SeqCst), hash), hash) };
+        self.lower_deadline(home, due);
+        Ok(Added { entry, home })
     }
 
     /// It misses an entry that a resize has moved.

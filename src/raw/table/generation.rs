@@ -172,7 +172,7 @@ pub(super) struct Generation<K, V> {
     pub table: u64,
     /// For each group of buckets, a time no later than the end of any entry
     /// whose home is there. `expiry` says how it is ordered.
-    pub due: Box<[AtomicU64]>,
+    due: Box<[AtomicU64]>,
     /// One set for each bucket. A cache that never evicts has none.
     ghosts: Lazy<Box<[GhostSet]>>,
     /// It is full when the whole table holds this many entries.
@@ -273,34 +273,30 @@ impl<K, V> Generation<K, V> {
         self.is_resizing.load(Ordering::Relaxed)
     }
 
+    /// One for each group of buckets.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn ghosts(&self, hash: u32) -> Option<&GhostSet> {
-        self.ghosts.get()?.get(self.home(hash))
+    pub fn due(&self) -> &[AtomicU64] {
+        &self.due
     }
 
-    /// The home bucket of `hash`, and an address for prefetching its ghosts. If there are none yet,
-    /// that is the bucket's own.
+    /// One set for each bucket.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn home_and_ghosts(&self, hash: u32) -> (&Bucket<K, V>, *const u8) {
-        // First, or the compiler would compute the home anew after this atomic load.
-        let sets = self.ghosts.get();
-        let (bucket, home) = (self.home_bucket(hash), self.home(hash));
-        let own = ptr::from_ref(bucket).cast();
-        (bucket, sets.map_or(own, |sets| sets.as_ptr().wrapping_add(home).cast()))
+    pub fn ghosts(&self) -> Option<&[GhostSet]> {
+        self.ghosts.get().map(|sets| &**sets)
     }
 
     #[cold]
-    pub fn new_ghosts(&self, hash: u32) -> Option<&GhostSet> {
-        self.ghosts
-            .get_or_init(|| vec![GhostSet::default(); self.buckets.len()].into())
-            .get(self.home(hash))
+    pub fn new_ghosts(&self) -> &[GhostSet] {
+        self.ghosts.get_or_init(|| vec![GhostSet::default(); self.buckets.len()].into())
     }
 
     /// Each bucket copies the ghosts of the old one that had most of its hashes, so some are lost.
     pub fn inherit_ghosts(&self, old: &Self) {
         let width = ((1_u64 << (u32::BITS - self.depth())) / self.buckets.len() as u64) as u32;
-        let inherit = |bucket| old.ghosts(self.first_hash_of(bucket)?.saturating_add(width / 2));
-        if old.ghosts.get().is_some() {
+        if let Some(old_sets) = old.ghosts() {
+            let inherit = |bucket| {
+                old_sets.get(old.home(self.first_hash_of(bucket)?.saturating_add(width / 2)))
+            };
             let sets =
                 (0..self.buckets.len()).map(|bucket| inherit(bucket).cloned().unwrap_or_default());
             self.ghosts.get_or_init(|| sets.collect());

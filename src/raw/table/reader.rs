@@ -2,12 +2,11 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::control::Fingerprint;
 use super::directory::look_up;
-use super::generation::{Bucket, Generation, SlotRef, SlotValue};
-use super::{GhostSet, Table};
+use super::generation::{Generation, SlotRef, SlotValue};
+use super::{GhostSet, Home, Table};
 use crate::raw::entry::{EntryRef, Live, State};
-use crate::raw::reclaim::{Pin, prefetch, prefetch_to_write};
+use crate::raw::reclaim::Pin;
 use crate::runtime::sync::Ordering;
 
 /// A table, and a pin that lasts for `'g`.
@@ -65,47 +64,14 @@ impl<'g, K, V> Found<'g, K, V> {
 
     /// The ghosts of the entry's home bucket. This makes its shard's if there are none yet.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn ghosts(self) -> Option<&'g GhostSet> {
-        let (generation, hash) = (self.slot.generation, self.entry().hash());
-        generation.ghosts(hash).or_else(|| generation.new_ghosts(hash))
+    pub fn ghosts(self) -> &'g GhostSet {
+        // SAFETY: it was found under a pin.
+        unsafe { Home::new(self.slot.generation, self.entry().hash()) }.ghosts_or_new()
     }
 
     /// The same key as it is now, or `None` if it has been removed.
     pub fn again(self) -> Option<Self> {
         Some(Self { live: self.entry().resolve()?, slot: self.slot })
-    }
-}
-
-/// What the likeliest slot alone tells about a hash.
-pub(crate) enum QuickLookup<'g, K, V> {
-    Candidate(Candidate<'g, K, V>),
-    Absent,
-    Unsure,
-}
-
-/// Probably the key's entry, though perhaps a replaced one.
-pub(crate) struct Candidate<'g, K, V> {
-    entry: EntryRef<'g, K, V>,
-    slot: SlotRef<'g, K, V>,
-}
-
-impl<'g, K, V> Candidate<'g, K, V> {
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn entry(&self) -> EntryRef<'g, K, V> {
-        self.entry
-    }
-
-    /// The key's current entry, or `None` if it was removed.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn resolve(&self) -> Option<Found<'g, K, V>> {
-        Some(Found { live: self.entry.resolve()?, slot: self.slot })
-    }
-
-    /// The entry, if its state word is fresh, for a caller that will change it.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn fresh_to_write(&self) -> Option<Found<'g, K, V>> {
-        prefetch_to_write(self.entry.cell().as_ptr());
-        Some(Found { live: self.entry.if_fresh()?, slot: self.slot })
     }
 }
 
@@ -155,38 +121,9 @@ impl<'g, K, V> Reader<'g, K, V> {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn quick_lookup(self, hash: u32) -> QuickLookup<'g, K, V> {
-        self.quick_lookup_after(hash, |_| ())
-    }
-
-    /// As `quick_lookup`, for a caller that will change the bucket.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn quick_lookup_to_write(self, hash: u32) -> QuickLookup<'g, K, V> {
-        self.quick_lookup_after(hash, prefetch_to_write)
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn quick_lookup_after(
-        self,
-        hash: u32,
-        prefetch: impl FnOnce(*const Bucket<K, V>),
-    ) -> QuickLookup<'g, K, V> {
-        let generation = self.generation(hash);
-        let bucket = generation.home_bucket(hash);
-        prefetch(bucket);
-        let control = bucket.control.load();
-        let Some(lane) = control.matching(Fingerprint::of(hash)).next() else {
-            return if control.has_overflowed() {
-                QuickLookup::Unsure
-            } else {
-                QuickLookup::Absent
-            };
-        };
-        let slot = &bucket.slots[lane];
-        let Some(cell) = slot.load().unfrozen_cell() else { return QuickLookup::Unsure };
-        // SAFETY: as in `load`.
-        let entry = unsafe { EntryRef::new(cell) };
-        QuickLookup::Candidate(Candidate { entry, slot: SlotRef { generation, slot } })
+    pub fn home(self, hash: u32) -> Home<'g, K, V> {
+        // SAFETY: we are pinned.
+        unsafe { Home::new(self.generation(hash), hash) }
     }
 
     /// The live entry with this hash that `matches`.
@@ -219,25 +156,6 @@ impl<'g, K, V> Reader<'g, K, V> {
                 Continue(()) => return None,
             }
         }
-    }
-
-    /// The ghosts of the home bucket of `hash`, unless its shard has none yet.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn ghosts(self, hash: u32) -> Option<&'g GhostSet> {
-        self.generation(hash).ghosts(hash)
-    }
-
-    /// Starts to fetch what evicting or adding a key with this hash will write.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn prefetch_to_change(self, hash: u32) {
-        let (home, ghosts) = self.generation(hash).home_and_ghosts(hash);
-        prefetch_to_write(home);
-        prefetch_to_write(ghosts);
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn prefetch_bucket(self, hash: u32) {
-        prefetch(self.generation(hash).home_bucket(hash));
     }
 
     /// The mean number of buckets that a hit visits, and that a miss does.

@@ -11,7 +11,7 @@ use std::ptr;
 
 use super::control::{AtomicControl, Fingerprint};
 use super::generation::{Generation, SlotRef, SlotValue};
-use super::{Found, Writer};
+use super::{Found, Home, Writer};
 use crate::raw::entry::{Content, Entry, EntryRef, Identity, with_rank};
 use crate::raw::lock::LockMode;
 use crate::raw::reclaim::prefetch;
@@ -39,6 +39,12 @@ pub(crate) struct Vacancy<'g, K, V> {
     home_lock: Option<BucketLock<'g>>,
 }
 
+/// An entry that has just been given its key's first value.
+pub(crate) struct Added<'g, K, V> {
+    pub entry: EntryRef<'g, K, V>,
+    pub home: Home<'g, K, V>,
+}
+
 /// Keeps out a resize, and every other key of this home.
 pub(super) struct BucketLock<'g>(&'g AtomicControl);
 
@@ -54,12 +60,11 @@ impl<'g, K, V> Writer<'g, K, V> {
     /// same hash, but never under a lock, since `Eq` may call the cache.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn vacancy(self, hash: u32, key: &K, mode: LockMode) -> Result<Vacancy<'g, K, V>, Refusal> {
-        let generation = self.generation(hash);
-        let (home, ghosts) = generation.home_and_ghosts(hash);
+        let home = self.home(hash);
         // The policy will look there for the new key.
-        prefetch(ghosts);
-        let (slot, home_lock) = match home.control.take_if_absent(Fingerprint::of(hash)) {
-            Some(lane) => (SlotRef { generation, slot: &home.slots[lane] }, None),
+        home.ghosts().inspect(|set| prefetch(ptr::from_ref(*set)));
+        let (slot, home_lock) = match home.bucket.control.take_if_absent(Fingerprint::of(hash)) {
+            Some(lane) => (home.slot(lane), None),
             None => {
                 std::hint::cold_path();
                 let (slot, lock) = self.vacancy_by_search(hash, key, mode)?;
@@ -188,13 +193,7 @@ impl<'g, K, V> Vacancy<'g, K, V> {
 
     /// Adds the key, to be looked at by a sweep at `due`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn fill(
-        self,
-        key: K,
-        content: Content<'_, V>,
-        access: u16,
-        due: Nanos,
-    ) -> EntryRef<'g, K, V> {
+    pub fn fill(self, key: K, content: Content<'_, V>, access: u16, due: Nanos) -> Added<'g, K, V> {
         let mut this = ManuallyDrop::new(self);
         let (writer, hash, slot, lock) = (this.writer, this.hash, this.slot, this.home_lock.take());
         let identity = Identity { hash, id: with_rank(writer.table.new_id(), this.rank), access };
@@ -202,9 +201,13 @@ impl<'g, K, V> Vacancy<'g, K, V> {
         // SAFETY: we took this slot for this hash, and the entry is new.
         unsafe { slot.fill(SlotValue::to(cell)) };
         drop(lock);
-        writer.lower_deadline(slot.generation, hash, due);
-        // SAFETY: linked under our pin.
-        unsafe { EntryRef::new(cell) }
+        // SAFETY: both were reached under our pin.
+        let (entry, home) = unsafe { (EntryRef::new(cell), Home::new(slot.generation, hash)) };
+        // Nothing is later, and a placeholder's is known to be this.
+        if due != Nanos::MAX {
+            writer.lower_deadline(home, due);
+        }
+        Added { entry, home }
     }
 }
 

@@ -113,11 +113,30 @@ impl<'g, K, V> Writer<'g, K, V> {
             // SAFETY: written just above with a value, and not shared yet.
             unsafe { Entry::write_history(cell, record) };
         }
+        // SAFETY: the cell was written just above. If it is never shared, its record is still ours.
+        unsafe {
+            if let Err(pair) = self.succeed((found, old_size), (cell, size)) {
+                record.inspect(|&record| self.retire_named_by(Word::history(record)));
+                return Err(pair);
+            }
+            Ok(EntryRef::new(cell))
+        }
+    }
+
+    /// Puts a new entry in the place of the one `found`, or takes it apart again if the word changed.
+    ///
+    /// # Safety
+    /// Both are of this table and of these sizes. The new one has a value, and is unshared.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) unsafe fn succeed(
+        self,
+        (found, old_size): (Found<'g, K, V>, usize),
+        (cell, size): (NonNull<Entry<K, V>>, usize),
+    ) -> Result<(), (K, V)> {
         let successor = cell.as_ptr().expose_provenance();
         if found.live.state_word().transition_to_replaced(found.live.word(), successor).is_err() {
-            // SAFETY: written just above with a value, and never shared. So the record is ours.
+            // SAFETY: the caller's, and it has not been shared since.
             unsafe {
-                record.inspect(|&record| self.retire_named_by(Word::history(record)));
                 let pair = Entry::unwrite(cell);
                 self.stripe.free(cell, size);
                 return Err(pair);
@@ -126,9 +145,11 @@ impl<'g, K, V> Writer<'g, K, V> {
         // SAFETY: we made the word lead to `cell`, and did so under our pin.
         unsafe {
             self.retire_record(found.live.word());
-            self.unlink(found, old_size, SlotValue::to(cell));
-            Ok(EntryRef::new(cell))
+            if !self.try_swing(found.slot, found.entry(), old_size, SlotValue::to(cell)) {
+                self.unlink_contended(found.slot, found.entry().hash());
+            }
         }
+        Ok(())
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -138,7 +159,9 @@ impl<'g, K, V> Writer<'g, K, V> {
         // SAFETY: we made the word lead nowhere.
         unsafe {
             self.retire_record(found.live.word());
-            self.unlink(found, found.entry().size(), SlotValue::EMPTY);
+            if !self.try_unlink(found.slot, found.entry(), SlotValue::EMPTY) {
+                self.unlink_contended(found.slot, found.entry().hash());
+            }
         }
         Ok(())
     }
@@ -224,25 +247,14 @@ impl<'g, K, V> Writer<'g, K, V> {
         }
     }
 
-    /// Moves the slot past an entry that we made terminal.
+    /// Moves the slot past an entry and retires that. False if the slot does not link it plainly.
+    /// If it empties the slot, the caller must vacate that.
     ///
-    /// # Safety
-    /// As for `try_unlink`.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn unlink(self, found: Found<'g, K, V>, size: usize, next: SlotValue<K, V>) {
-        // SAFETY: the caller's.
-        unsafe {
-            if !self.try_unlink(found.slot, found.entry(), size, next) {
-                self.unlink_contended(found.slot, found.entry().hash());
-            }
-        }
-    }
-
     /// # Safety
     /// `slot` and `entry` are of this table. The entry is of `size`, and its word is terminal
     /// and leads to `next`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn try_unlink(
+    pub(super) unsafe fn try_swing(
         self,
         slot: SlotRef<'g, K, V>,
         entry: EntryRef<'g, K, V>,
@@ -253,19 +265,35 @@ impl<'g, K, V> Writer<'g, K, V> {
         if !unsafe { slot.swing(SlotValue::to(entry.cell()), next) } {
             return false;
         }
-        if next.unfrozen_cell().is_none() {
-            slot.vacate(entry.hash());
-        }
         // SAFETY: an entry has one link that is not frozen, and our CAS removed
         // it. Entries before it in the chain were unlinked earlier.
         unsafe { self.table.arena.retire(self.stripe, entry, size) };
         true
     }
 
+    /// As `try_swing`, and vacates the slot if need be.
+    ///
+    /// # Safety
+    /// As for `try_swing`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn try_unlink(
+        self,
+        slot: SlotRef<'g, K, V>,
+        entry: EntryRef<'g, K, V>,
+        next: SlotValue<K, V>,
+    ) -> bool {
+        // SAFETY: the caller's.
+        let has_swung = unsafe { self.try_swing(slot, entry, entry.size(), next) };
+        if has_swung && next.is_empty() {
+            slot.vacate(entry.hash());
+        }
+        has_swung
+    }
+
     /// # Safety
     /// `slot` is of this table.
     #[cold]
-    unsafe fn unlink_contended(self, slot: SlotRef<'g, K, V>, hash: u32) {
+    pub(super) unsafe fn unlink_contended(self, slot: SlotRef<'g, K, V>, hash: u32) {
         let mut generation: &Generation<K, V> = slot.generation;
         // SAFETY: the caller's.
         let mut moved = unsafe { self.help_unlink(slot) };
@@ -296,7 +324,7 @@ impl<'g, K, V> Writer<'g, K, V> {
             };
             if link.unfrozen_cell().is_some() {
                 // SAFETY: the caller's, and `next` is from the entry's terminal word.
-                unsafe { self.try_unlink(slot, entry, entry.size(), next) };
+                unsafe { self.try_unlink(slot, entry, next) };
                 continue;
             }
             // SAFETY: it changes nothing.

@@ -77,7 +77,7 @@ impl<K, V> Arena<K, V> {
 
     /// Destroys one entry of a safe batch. The allocator then has that entry's memory at hand for
     /// the next write, where a whole batch at once would overflow its caches.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn destroy_one(&self, stripe: &mut Stripe<K, V>) {
         if stripe.has_dying() && !callback::is_inside(self.address()) {
             callback::run(self.address(), None, || stripe.destroy_one(&self.backlog));
