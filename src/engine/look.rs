@@ -16,35 +16,28 @@ pub(crate) enum Lookup<V> {
 }
 
 impl<K, V: Clone> Engine<K, V> {
-    /// A hit, if the state word alone shows one. Also the old value of a key that is being refreshed,
-    /// if the caller `takes_stale` from the flight with that id.
+    /// A hit, if the likeliest slot and its state word alone show one.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn look<Q: Equivalent<K> + ?Sized>(
-        &self,
-        hash: u32,
-        key: &Q,
-        takes_stale: impl Fn(u64) -> bool,
-    ) -> Lookup<V> {
-        // Each branch unpins before it makes a call, so that the pin can stay in registers.
+    pub fn look<Q: Equivalent<K> + ?Sized>(&self, hash: u32, key: &Q) -> Lookup<V> {
         let pin = self.table.pin();
         match self.table.read(&pin).home(hash).quick_lookup() {
             QuickLookup::Candidate(likely) if let Some(value) = self.hit_on(&likely, key) => {
                 let value = value.clone();
+                // First, so that the pin need not be kept across a call.
                 drop(pin);
                 self.count_hit(hash);
                 Lookup::Hit(value)
             }
             QuickLookup::Absent => Lookup::Absent,
-            _ => {
-                drop(pin);
-                self.look_by_search(hash, key, takes_stale)
-            }
+            _ => Lookup::Unsure,
         }
     }
 
+    /// For a caller that `look` has left unsure. It also gives the old value of a key that is being
+    /// refreshed, if the caller `takes_stale` from the flight with that id.
     #[cold]
     #[inline(never)]
-    fn look_by_search<Q>(&self, hash: u32, key: &Q, takes_stale: impl Fn(u64) -> bool) -> Lookup<V>
+    pub fn search<Q>(&self, hash: u32, key: &Q, takes_stale: impl Fn(u64) -> bool) -> Lookup<V>
     where
         Q: Equivalent<K> + ?Sized,
     {

@@ -1,6 +1,7 @@
 //! Reads. They take no lock, and a repeated hit writes nothing shared.
 
 use std::cmp::Reverse;
+use std::hint::cold_path;
 
 use equivalent::Equivalent;
 
@@ -95,6 +96,7 @@ impl<K, V> Engine<K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn note_access(&self, entry: EntryRef<'_, K, V>) {
         if let Some(access) = Access(entry.access()).after_hit(self.era()) {
+            cold_path();
             entry.set_access(access.0);
         }
     }
@@ -127,6 +129,7 @@ impl<K, V> Engine<K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn count_read(&self, count: Count) {
         if self.settings.counts_hits {
+            cold_path();
             self.counters.bump(count);
         }
     }

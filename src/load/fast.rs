@@ -12,15 +12,17 @@ use std::task::Poll;
 use std::thread;
 
 use super::backend::{self, Permit, Ticket};
-use super::call::Answer;
-use super::drive::Target;
+use super::call::{AcceptedAbsence, Answer};
+use super::drive::{Call, Target};
+use super::options::LoadOptions;
 use super::host::Core;
 use super::lease::{Brought, Ending, LeaseGuard, brought, count_load_end};
 use super::run::Panic;
 use super::running::{self, LoaderId};
 use super::waits::bequeath;
 use crate::engine::counters::Count;
-use crate::engine::{Accept, LoadKey};
+use crate::engine::{Accept, LoadKey, Lookup};
+use crate::runtime::park::Caller;
 use crate::observe::LoadSpan;
 use crate::raw::table::FirstLease;
 use crate::runtime::time::Nanos;
@@ -57,6 +59,11 @@ impl<'c, K, V> FastLoad<'c, K, V> {
     /// Claims a key that the call has just found absent. False if anything holds its loader up.
     #[inline(never)]
     pub fn begin<Q: LoadKey<K> + ?Sized>(&mut self, key: &Q) -> bool {
+        self.begin_inline(key)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn begin_inline<Q: LoadKey<K> + ?Sized>(&mut self, key: &Q) -> bool {
         let (engine, services, hash) = (&*self.core.engine, &*self.core.services, self.hash);
         // A loader's own load borrows its permit, which takes the long way.
         if services.tier.get().is_some()
@@ -182,7 +189,7 @@ impl<K, V: Clone> FastLoad<'_, K, V> {
         E: Send + Sync + 'static,
     {
         let ran = self.enter(|| sort(load()));
-        self.end((key, accept), ran, part)
+        self.end::<false, _, _, _>((key, accept), ran, part)
     }
 
     /// As `run`, for a task.
@@ -207,12 +214,12 @@ impl<K, V: Clone> FastLoad<'_, K, V> {
                 })
                 .await
             };
-            self.end((key, accept), ran, |served| served)
+            self.end::<false, _, _, _>((key, accept), ran, |served| served)
         }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn end<Q, E, R>(
+    fn end<const IS_INLINE: bool, Q, E, R>(
         &mut self,
         (key, accept): (&Q, Accept),
         ran: thread::Result<Sorted<V, E>>,
@@ -223,7 +230,7 @@ impl<K, V: Clone> FastLoad<'_, K, V> {
         E: Send + Sync + 'static,
     {
         match ran {
-            Ok(Ok(value)) => Ok(match self.publish_unseen(&value) {
+            Ok(Ok(value)) => Ok(match if IS_INLINE { self.publish_unseen_inline(&value) } else { self.publish_unseen(&value) } {
                 Some(quiet_for) => {
                     part(Served::loaded(value, self.core.engine.plain_ttl(quiet_for)))
                 }
@@ -238,6 +245,11 @@ impl<K, V: Clone> FastLoad<'_, K, V> {
     /// [`Engine::publish_unseen`](crate::engine::Engine::publish_unseen) does.
     #[inline(never)]
     fn publish_unseen(&mut self, value: &V) -> Option<Nanos> {
+        self.publish_unseen_inline(value)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn publish_unseen_inline(&mut self, value: &V) -> Option<Nanos> {
         let (engine, services) = (&*self.core.engine, &*self.core.services);
         match &self.ticket {
             Some(ticket) if !services.borrowers.are_any() && services.backend.try_leave(ticket) => {
@@ -300,22 +312,49 @@ fn sort<V, E: Send + Sync + 'static>(result: Result<Item<V>, E>) -> Sorted<V, E>
     }
 }
 
-/// The usual miss of a blocking call with no options. Any other is left to `otherwise`.
-#[cfg_attr(not(debug_assertions), inline(always))]
-pub(crate) fn load_absent<K, V: Clone, Q, E, L>(
-    core: &Core<K, V>,
-    target: &Target<'_, Q>,
-    load: L,
-    otherwise: impl FnOnce(L) -> Result<V, LoadError<E>>,
-) -> Result<V, LoadError<E>>
-where
-    Q: LoadKey<K> + ?Sized,
-    E: Send + Sync + 'static,
-    L: FnOnce() -> Result<V, E>,
-{
-    let mut fast = FastLoad::new(core, target.hash);
-    if !(target.seems_absent && fast.begin(target.key)) {
-        return otherwise(load);
+/// The loader of a blocking call with no options. It is called once at most.
+type PlainLoader<'l, V, E> = &'l mut dyn FnMut() -> Result<V, E>;
+
+/// The rest of a blocking call with no options, after its first look at the key.
+impl<K, V: Clone> Core<K, V> {
+    #[inline(never)]
+    pub fn load_absent<Q: LoadKey<K> + ?Sized, E: Send + Sync + 'static>(
+        &self,
+        hash: u32,
+        key: &Q,
+        load: PlainLoader<'_, V, E>,
+    ) -> Result<V, LoadError<E>> {
+        let mut fast = FastLoad::new(self, hash);
+        if !fast.begin_inline(key) {
+            return self.load_by_claim(Target::new(hash, key, true), load);
+        }
+        let ran = fast.enter(|| sort(load().map(Item::new)));
+        fast.end::<true, _, _, _>((key, Accept::Stale), ran, |served| served.value)
     }
-    fast.run((target.key, Accept::Stale), || load().map(Item::new), |served| served.value)
+
+    #[cold]
+    #[inline(never)]
+    pub fn load_unsure<Q: LoadKey<K> + ?Sized, E: Send + Sync + 'static>(
+        &self,
+        hash: u32,
+        key: &Q,
+        load: PlainLoader<'_, V, E>,
+    ) -> Result<V, LoadError<E>> {
+        match self.engine.search(hash, key, |flight| !running::is_running(flight)) {
+            Lookup::Hit(value) => Ok(value),
+            Lookup::Absent => self.load_absent(hash, key, load),
+            Lookup::Unsure => self.load_by_claim(Target::new(hash, key, false), load),
+        }
+    }
+
+    #[inline(never)]
+    fn load_by_claim<Q: LoadKey<K> + ?Sized, E: Send + Sync + 'static>(
+        &self,
+        target: Target<'_, Q>,
+        load: PlainLoader<'_, V, E>,
+    ) -> Result<V, LoadError<E>> {
+        let call = Call::new(self, Caller::Thread, LoadOptions::new())
+            .without_previous(AcceptedAbsence::None);
+        call.get_or_load(target, |_| load().map(Item::new)).map(|served| served.value)
+    }
 }

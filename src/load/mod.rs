@@ -43,7 +43,6 @@ pub(crate) use batch::Batcher;
 pub(crate) use call::{AcceptedAbsence, Answer};
 pub(crate) use caller::in_order;
 pub(crate) use drive::{AnswerOrFuture, Call, Target};
-pub(crate) use fast::load_absent;
 #[allow(unused_imports, reason = "only a shared tier uses it")]
 pub(crate) use host::EngineHandle;
 pub(crate) use host::{Core, LoadSettings};

@@ -33,12 +33,6 @@ const DEPTH_WRAP_ERAS: u16 = 192;
 /// How far another hand's clock may be ahead, in depths.
 const SKEW: u32 = 2;
 
-/// A set keeps the upper halves of its ghosts in two words, and the lower halves in the other two.
-/// So a search reads two words, and making way for a ghost is two shifts.
-const UPPER: usize = 0;
-const LOWER: usize = 2;
-const EACH_WAY: u64 = 0x0001_0001_0001_0001;
-
 /// What is remembered of an evicted entry.
 #[derive(Clone, Copy)]
 pub(super) struct Ghost {
@@ -61,27 +55,10 @@ fn fingerprint(hash: u32) -> u32 {
     hash.wrapping_mul(0x9E37_79B1) & FINGERPRINT
 }
 
-#[cfg_attr(not(debug_assertions), inline(always))]
-fn load(set: &GhostSet, half: usize) -> u128 {
-    u128::from(set.load(half)) | u128::from(set.load(half + 1)) << 64
-}
-
-#[cfg_attr(not(debug_assertions), inline(always))]
-fn store(set: &GhostSet, half: usize, ways: u128) {
-    set.store(half, ways as u64);
-    set.store(half + 1, (ways >> 64) as u64);
-}
-
 /// False if `hash` has no ghost, as most have not.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn may_hold(set: &GhostSet, hash: u32) -> bool {
-    let (wanted, mask) = (u64::from(fingerprint(hash) >> 16), u64::from(FINGERPRINT >> 16));
-    // The top bit of each way in which the fingerprints are the same, and perhaps of later ones.
-    let same = |word: usize| {
-        let difference = (set.load(word) ^ (wanted * EACH_WAY)) & (mask * EACH_WAY);
-        difference.wrapping_sub(EACH_WAY) & !difference
-    };
-    (same(UPPER) | same(UPPER + 1)) & (EACH_WAY << 15) != 0
+    set.upper.has((FINGERPRINT >> 16) as u16, (fingerprint(hash) >> 16) as u16)
 }
 
 impl Hand {
@@ -110,25 +87,21 @@ impl Hand {
             | if veteran { VETERAN } else { 0 }
             | u32::from(last_use) << LAST_USE_SHIFT
             | self.clock(from_main);
-        let kept =
-            if self.evictions.is_multiple_of(LONG_MEMORY_PERIOD) { 0 } else { 0xffff << 112 };
-        for (half, new) in [(UPPER, ghost >> 16), (LOWER, ghost & 0xffff)] {
-            let ways = load(set, half);
-            let shifted = ways << 16 | u128::from(new);
-            store(set, half, shifted ^ (shifted ^ ways) & kept);
-        }
+        let keeps_last = !self.evictions.is_multiple_of(LONG_MEMORY_PERIOD);
+        set.upper.push((ghost >> 16) as u16, keeps_last);
+        set.lower.push(ghost as u16, keeps_last);
     }
 
     /// Removes and returns the ghost of `hash`.
     pub(super) fn take_ghost(&self, set: &GhostSet, hash: u32, now: Era) -> Option<Ghost> {
-        let (upper, lower) = (load(set, UPPER), load(set, LOWER));
+        let (upper, lower) = (set.upper.load(), set.lower.load());
         let at = |way: u32| {
             u32::from((upper >> (16 * way)) as u16) << 16 | u32::from((lower >> (16 * way)) as u16)
         };
         let way = (0..WAYS).find(|&way| at(way) & FINGERPRINT == fingerprint(hash))?;
         let (ghost, newer) = (Some(at(way)).filter(|&ghost| ghost != 0)?, (1 << (16 * way)) - 1);
-        for (half, ways) in [(UPPER, upper), (LOWER, lower)] {
-            store(set, half, ways & newer | ways >> 16 & !newer);
+        for (row, ways) in [(&set.upper, upper), (&set.lower, lower)] {
+            row.store(ways & newer | ways >> 16 & !newer);
         }
 
         let from_main = ghost & FROM_MAIN != 0;

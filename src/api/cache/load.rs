@@ -10,7 +10,6 @@ use crate::api::key::BorrowedKey;
 use crate::engine::{LoadKey, Lookup};
 use crate::load::{
     AcceptedAbsence, Answer, AnswerOrFuture, Call, Claim, LoadOptions, Target, is_running,
-    load_absent,
 };
 use crate::runtime::park::Caller;
 use crate::value::error::LoadError;
@@ -52,9 +51,11 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         Q: BorrowedKey<K> + ?Sized,
         E: Send + Sync + 'static,
     {
-        match self.look_plainly(key) {
-            Ok(value) => Ok(value),
-            Err(target) => self.load_value(target, load),
+        let (core, hash) = (self.core(), self.hash(key));
+        match self.engine().look(hash, key) {
+            Lookup::Hit(value) => Ok(value),
+            Lookup::Absent => core.load_absent(hash, key, &mut once(load)),
+            Lookup::Unsure => core.load_unsure(hash, key, &mut once(load)),
         }
     }
 
@@ -206,46 +207,20 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         Q: Hash + Equivalent<K> + ?Sized,
     {
         let hash = self.hash(key);
-        match self.engine().look(hash, key, takes_stale) {
-            Lookup::Hit(value) => Ok(value),
-            other => Err(Target::new(hash, key, matches!(other, Lookup::Absent))),
-        }
+        let seems_absent = match self.engine().look(hash, key) {
+            Lookup::Hit(value) => return Ok(value),
+            Lookup::Absent => true,
+            Lookup::Unsure => match self.engine().search(hash, key, takes_stale) {
+                Lookup::Hit(value) => return Ok(value),
+                other => matches!(other, Lookup::Absent),
+            },
+        };
+        Err(Target::new(hash, key, seems_absent))
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn target<'k, Q: Hash + ?Sized>(&self, key: &'k Q) -> Target<'k, Q> {
         Target::new(self.hash(key), key, false)
-    }
-
-    /// All of `get_or_load` but its hit.
-    #[inline(never)]
-    pub(crate) fn load_value<Q, E>(
-        &self,
-        target: Target<'_, Q>,
-        load: impl FnOnce() -> Result<V, E>,
-    ) -> Result<V, LoadError<E>>
-    where
-        Q: LoadKey<K> + ?Sized,
-        E: Send + Sync + 'static,
-    {
-        load_absent(self.core(), &target, load, |load| {
-            self.load_value_by_claim(target, |_| load().map(Item::new))
-        })
-    }
-
-    #[inline(never)]
-    fn load_value_by_claim<Q, E>(
-        &self,
-        target: Target<'_, Q>,
-        load: impl FnOnce(Option<Previous<V>>) -> Result<Item<V>, E>,
-    ) -> Result<V, LoadError<E>>
-    where
-        Q: LoadKey<K> + ?Sized,
-        E: Send + Sync + 'static,
-    {
-        let call = Call::new(self.core(), Caller::Thread, LoadOptions::new())
-            .without_previous(AcceptedAbsence::None);
-        call.get_or_load(target, load).map(|served| served.value)
     }
 
     #[inline(never)]
@@ -279,4 +254,11 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         Call::new(self.core(), Caller::Task, options)
             .get_or_load_async(target, load, |loaded| loaded)
     }
+}
+
+/// A loader in a form that needs no type of its own, so that all call sites share the code of a miss.
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn once<R>(load: impl FnOnce() -> R) -> impl FnMut() -> R {
+    let mut load = Some(load);
+    move || load.take().expect("a call runs its loader once")()
 }

@@ -50,7 +50,7 @@ impl Turn<'_> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn admit_new_key(&mut self, handle: Handle, set: Option<&GhostSet>) -> bool {
         let hand = &mut *self.hand;
-        if hand.admissions_left == 0 || set.is_some_and(|set| ghosts::may_hold(set, handle.hash)) {
+        if hand.admissions_left == 0 || matches!(set, Some(set) if ghosts::may_hold(set, handle.hash)) {
             return false;
         }
         hand.admissions_left -= 1;

@@ -2,25 +2,142 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Relaxed, and outside the shim: a lost or torn note costs only accuracy.
-#[derive(Default)]
+/// Eight notes of 32 bits, newest first. Their halves lie apart, so that a search reads only one row.
+#[derive(Clone, Default)]
 #[repr(align(32))]
-pub(crate) struct GhostSet([AtomicU64; 4]);
+pub(crate) struct GhostSet {
+    pub upper: Row,
+    pub lower: Row,
+}
 
-impl GhostSet {
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn load(&self, word: usize) -> u64 {
-        self.0[word].load(Ordering::Relaxed)
+/// Eight *ways* of 16 bits. Relaxed, and outside the shim: a lost or torn note costs only accuracy.
+#[derive(Default)]
+#[repr(C, align(16))]
+pub(crate) struct Row([AtomicU64; 2]);
+
+impl Row {
+    /// The first way is in the lowest bits.
+    #[inline]
+    pub fn load(&self) -> u128 {
+        let [low, high] = self.0.each_ref().map(|word| u128::from(word.load(Ordering::Relaxed)));
+        low | high << 64
     }
 
+    #[inline]
+    pub fn store(&self, ways: u128) {
+        self.0[0].store(ways as u64, Ordering::Relaxed);
+        self.0[1].store((ways >> 64) as u64, Ordering::Relaxed);
+    }
+
+    /// Whether any way has `wanted` in the bits of `mask`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn store(&self, word: usize, bits: u64) {
-        self.0[word].store(bits, Ordering::Relaxed);
+    pub fn has(&self, mask: u16, wanted: u16) -> bool {
+        native::has(self, mask, wanted)
+    }
+
+    /// Moves the others back by one way. If it `keeps_last`, the seventh is lost instead of the eighth.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn push(&self, first: u16, keeps_last: bool) {
+        native::push(self, first, keeps_last);
     }
 }
 
-impl Clone for GhostSet {
+impl Clone for Row {
     fn clone(&self) -> Self {
-        Self(std::array::from_fn(|word| self.load(word).into()))
+        let copy = Self::default();
+        copy.store(self.load());
+        copy
+    }
+}
+
+#[cfg(not(all(target_arch = "x86_64", not(miri))))]
+use portable as native;
+
+#[cfg(any(test, not(all(target_arch = "x86_64", not(miri)))))]
+mod portable {
+    use super::Row;
+
+    const EACH_WAY: u128 = u128::MAX / 0xffff;
+
+    #[inline]
+    pub fn has(row: &Row, mask: u16, wanted: u16) -> bool {
+        let difference = row.load() & (EACH_WAY * u128::from(mask)) ^ (EACH_WAY * u128::from(wanted));
+        // Taking one from each way sets the top bit of the first that is zero.
+        difference.wrapping_sub(EACH_WAY) & !difference & (EACH_WAY << 15) != 0
+    }
+
+    #[inline]
+    pub fn push(row: &Row, first: u16, keeps_last: bool) {
+        let (ways, kept) = (row.load(), if keeps_last { 0xffff << 112 } else { 0 });
+        row.store((ways << 16 | u128::from(first)) & !kept | ways & kept);
+    }
+}
+
+#[cfg(all(target_arch = "x86_64", not(miri)))]
+mod native {
+    use std::arch::asm;
+    use std::arch::x86_64::*;
+
+    use super::Row;
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn load(row: &Row) -> __m128i {
+        let ways;
+        // SAFETY: the row is aligned. This does what relaxed loads of its two words do.
+        unsafe {
+            asm!(
+                "movdqa {}, [{}]",
+                out(xmm_reg) ways,
+                in(reg) row,
+                options(readonly, nostack, preserves_flags),
+            );
+        }
+        ways
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn has(row: &Row, mask: u16, wanted: u16) -> bool {
+        let ways = load(row);
+        // SAFETY: every x86-64 has SSE2, and these touch no memory.
+        unsafe {
+            let masked = _mm_and_si128(ways, _mm_set1_epi16(mask as i16));
+            _mm_movemask_epi8(_mm_cmpeq_epi16(masked, _mm_set1_epi16(wanted as i16))) != 0
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn push(row: &Row, first: u16, keeps_last: bool) {
+        let ways = load(row);
+        // SAFETY: as in `has`. The store does what relaxed stores of the row's two words do.
+        unsafe {
+            let moved = _mm_insert_epi16::<0>(_mm_slli_si128::<2>(ways), first.into());
+            let kept = _mm_slli_si128::<14>(_mm_cvtsi32_si128(-i32::from(keeps_last)));
+            let new = _mm_or_si128(_mm_andnot_si128(kept, moved), _mm_and_si128(kept, ways));
+            asm!("movdqa [{}], {}", in(reg) row, in(xmm_reg) new, options(nostack, preserves_flags));
+        }
+    }
+}
+
+#[cfg(all(test, not(herdless_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_kinds_of_code_push_and_find_as_an_array_does() {
+        type Kind = (fn(&Row, u16, bool), fn(&Row, u16, u16) -> bool);
+        let kinds: [Kind; 2] = [(native::push, native::has), (portable::push, portable::has)];
+        for (push, has) in kinds {
+            let (mut rng, row, mut ways) = (fastrand::Rng::with_seed(7), Row::default(), [0; 8]);
+            for _ in 0..10_000 {
+                let [new, wanted] = [(); 2].map(|()| rng.u16(..) & 0x80c9);
+                let keeps_last = rng.bool();
+                ways[..if keeps_last { 7 } else { 8 }].rotate_right(1);
+                ways[0] = new;
+                push(&row, new, keeps_last);
+                assert_eq!(std::array::from_fn(|way| (row.load() >> (16 * way)) as u16), ways);
+                let is_there = ways.iter().any(|way| way & !7 == wanted & !7);
+                assert_eq!(has(&row, !7, wanted & !7), is_there);
+            }
+        }
     }
 }

@@ -169,9 +169,10 @@ impl<'g, K, V> Writer<'g, K, V> {
     }
 }
 
-/// Room for so many `entries` with half the slots free. Small shards also fill unevenly.
+/// Room for so many `entries` with over half the slots free. Small shards fill unevenly, and more
+/// room costs them little.
 fn ample(entries: usize) -> usize {
-    entries.saturating_add((entries.isqrt() * 3).max(entries / 5 * 2) + 1)
+    entries.saturating_add((entries.isqrt() * 3).max(entries / 2).max(entries.min(1024)) + 1)
 }
 
 /// Locks every bucket for good, and waits for the keys that are being added. If `mode` forbids a

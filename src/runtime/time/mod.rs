@@ -21,6 +21,7 @@ use tick::Tick;
 pub(crate) use ticker::PausedTicker;
 
 use super::housekeeper;
+use super::util::unusual;
 
 /// A point on a cache's clock, or a span of it.
 pub(crate) type Nanos = u64;
@@ -168,7 +169,7 @@ impl Clock {
     /// The time by which values are stamped. It may lag, which only shortens their lives.
     #[inline]
     pub(crate) fn now(&self) -> Nanos {
-        self.0.tick.get().unwrap_or_else(|| self.checked())
+        self.0.tick.get().or_else(unusual).unwrap_or_else(|| self.checked())
     }
 
     /// The time by which to judge whether a value may be served. It lags by a few milliseconds at
