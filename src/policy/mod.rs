@@ -38,8 +38,8 @@ use crate::runtime::sync::thread_local;
 use crate::runtime::time::Nanos;
 use crate::runtime::util::Padded;
 
-/// A cache has one hand for so many entries at most. The writers of a smaller one take turns.
-const ENTRIES_PER_HAND: u64 = if cfg!(herdless_loom) { 2 } else { 128 };
+/// A cache with more entries than this has a second hand, and so on. Writers that share one take turns.
+const ENTRIES_PER_HAND: u64 = if cfg!(herdless_loom) { 3 } else { 128 };
 /// How many handles a purge looks up for each admission, and at most in one step.
 const PURGE_PACE: usize = 8;
 const PURGE_STEP: usize = 512;
@@ -423,7 +423,7 @@ impl Turn<'_> {
             self.purge(admissions * PURGE_PACE, residents);
         }
         let (length, idle) = new_era?;
-        let hands = (self.hand.size() / ENTRIES_PER_HAND).clamp(1, policy.most_hands as u64);
+        let hands = self.hand.size().div_ceil(ENTRIES_PER_HAND).clamp(1, policy.most_hands as u64);
         policy.notices.hand_mask.store((1 << hands.ilog2()) - 1, Ordering::Relaxed);
         if let Some(idle) = idle {
             policy.take_back(idle, LockMode::Try);

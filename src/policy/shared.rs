@@ -11,7 +11,7 @@ use super::{Era, Handle, Order, ghosts};
 /// The most nodes that a hand takes from a queue, and admissions that it makes, between exchanges.
 const LARGEST_CHUNK: u64 = 64;
 const SHORT: usize = 16;
-/// All hands' chunks together are at most this share of the entries.
+/// The chunks that other hands keep from a hand are at most this share of the entries together.
 const CHUNKS_PER_TURNOVER: u64 = 32;
 /// A hand that has not exchanged for this share of a turnover is idle.
 const IDLE_SHARE: u64 = 8;
@@ -205,7 +205,7 @@ impl Shared {
     }
 
     fn chunk(&self) -> u64 {
-        let chunks = CHUNKS_PER_TURNOVER * self.holders.len().max(1) as u64;
+        let chunks = CHUNKS_PER_TURNOVER * (self.holders.len().max(2) - 1) as u64;
         let chunks = match self.order {
             Order::Adaptive => chunks,
             // Its order is by era, so a chunk must not span many.
