@@ -2,7 +2,7 @@
 //! usual cases are compiled apart from the general write, and fall back on it.
 
 use super::write::{WriteAttempt, access_after_overwrite};
-use super::{Engine, RemovalCause, Writer};
+use super::{Engine, RemovalCause, Writer, find};
 use crate::policy::Access;
 use crate::raw::entry::Content;
 use crate::raw::lock::LockMode;
@@ -25,8 +25,8 @@ impl<K: Eq, V> Engine<K, V> {
                     QuickLookup::Candidate(old) => {
                         self.overwrite_plain(writer, hash, (&old, (key, value)), plain, now)
                     }
-                    QuickLookup::Absent => self.admit_plain(writer, hash, (key, value), plain, now),
-                    QuickLookup::Unsure => Err((key, value)),
+                    QuickLookup::Unsure if is_present(writer, hash, &key) => Err((key, value)),
+                    _ => self.admit_plain(writer, hash, (key, value), plain, now),
                 };
                 if let Err(pair) = rest {
                     self.put_plain(writer, hash, pair, plain, now);
@@ -99,4 +99,10 @@ impl<K: Eq, V> Engine<K, V> {
             WriteAttempt::new(hash, StoreMode::Store),
         );
     }
+}
+
+#[cold]
+#[inline(never)]
+fn is_present<K: Eq, V>(writer: Writer<'_, K, V>, hash: u32, key: &K) -> bool {
+    find(*writer, hash, key).is_some()
 }

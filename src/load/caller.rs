@@ -281,11 +281,12 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
     {
         let (mut fast, accept) = (FastLoad::new(self.core, target.hash), self.options.accept);
         match self.begin_single(target, &mut fast) {
-            Single::Fast => Err(Rest::Fast(Box::pin(fast.run_async(
-                (target.key, accept),
-                || load(None),
-                to_item,
-            )))),
+            Single::Fast => {
+                // Allocated first, so that the future is built in place.
+                let room = Box::new_uninit();
+                let rest = fast.run_async((target.key, accept), || load(None), to_item);
+                Err(Rest::Fast(Box::into_pin(Box::write(room, rest))))
+            }
             Single::Driven(mut loads) => Err(Rest::Driven(Box::pin(async move {
                 let (mut scope, previous) = match loads.start().await {
                     Ok(started) => started,
