@@ -62,7 +62,7 @@ impl<K: Eq, V> Engine<K, V> {
     }
 
     /// The usual admission, compiled for an entry of weight 1 with no tail.
-    #[inline(never)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn admit_plain(
         &self,
         writer: Writer<'_, K, V>,

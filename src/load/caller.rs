@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::call::{AcceptedAbsence, Answer};
-use super::drive::{AnswerOrFuture, Call, Driver, Key, KeyResult, Progress, Target};
+use super::drive::{Call, Driver, Key, KeyResult, NowOrLater, Progress, Target};
 use super::fast::FastLoad;
 use super::host::Core;
 use super::job::{Job, Patience};
@@ -25,7 +25,7 @@ use crate::runtime::park::{Caller, Timer, block_on};
 use crate::runtime::time::Nanos;
 use crate::value::error::LoadError;
 use crate::value::flight::Flight;
-use crate::value::item::{Item, Previous};
+use crate::value::item::{Item, Previous, Served};
 
 /// Has the index of its key.
 type OwnJob<'c, K, V> = Job<K, V, &'c Core<K, V>, usize>;
@@ -268,13 +268,15 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
 
     /// The answer of a task's call if there is one at once, and otherwise the rest of the call.
     /// That is boxed, so that the caller's future has no room to make for it or for the loader's.
+    /// The caller gets the `part` of the answer that it wants.
     #[inline]
-    pub fn get_or_load_async<Q, E, F: Future>(
+    pub fn get_or_load_async<Q, E, F: Future, R>(
         self,
         target: Target<'_, Q>,
         load: impl FnOnce(Option<Previous<V>>) -> F,
         to_item: impl FnOnce(F::Output) -> Result<Item<V>, E>,
-    ) -> AnswerOrFuture<V, E, impl Future<Output = Answer<V, E>>>
+        part: impl FnOnce(Served<V>) -> R,
+    ) -> NowOrLater<R, E, impl Future<Output = Result<R, LoadError<E>>>>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
@@ -284,20 +286,20 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
             Single::Fast => {
                 // Allocated first, so that the future is built in place.
                 let room = Box::new_uninit();
-                let rest = fast.run_async((target.key, accept), || load(None), to_item);
+                let rest = fast.run_async((target.key, accept), || load(None), to_item, part);
                 Err(Rest::Fast(Box::into_pin(Box::write(room, rest))))
             }
             Single::Driven(mut loads) => Err(Rest::Driven(Box::pin(async move {
                 let (mut scope, previous) = match loads.start().await {
                     Ok(started) => started,
-                    Err(answer) => return answer,
+                    Err(answer) => return answer.map(part),
                 };
                 // The loader's future is built inside the scope, so that a panic in that is its own.
                 let brought =
                     scope.run(pin!(async { brought(to_item(load(previous).await)) })).await;
-                loads.end(brought).await
+                loads.end(brought).await.map(part)
             }))),
-            Single::Answered(answer) => Ok(answer),
+            Single::Answered(answer) => Ok(answer.map(part)),
         }
     }
 

@@ -34,7 +34,8 @@ use crate::value::item::{Served, Source};
 use crate::value::lifetime::Lifetime;
 
 /// An answer, or the rest of a call that has to wait or load.
-pub(crate) type AnswerOrFuture<V, E, Rest> = Result<Answer<V, E>, Rest>;
+pub(crate) type NowOrLater<T, E, Rest> = Result<Result<T, LoadError<E>>, Rest>;
+pub(crate) type AnswerOrFuture<V, E, Rest> = NowOrLater<Served<V>, E, Rest>;
 pub(super) type KeyResult<V, E> = Result<Option<V>, LoadError<E>>;
 
 /// One key of a call.

@@ -14,17 +14,17 @@ use std::thread;
 use super::backend::{self, Permit, Ticket};
 use super::call::{AcceptedAbsence, Answer};
 use super::drive::{Call, Target};
-use super::options::LoadOptions;
 use super::host::Core;
 use super::lease::{Brought, Ending, LeaseGuard, brought, count_load_end};
+use super::options::LoadOptions;
 use super::run::Panic;
 use super::running::{self, LoaderId};
 use super::waits::bequeath;
 use crate::engine::counters::Count;
 use crate::engine::{Accept, LoadKey, Lookup};
-use crate::runtime::park::Caller;
 use crate::observe::LoadSpan;
 use crate::raw::table::FirstLease;
+use crate::runtime::park::Caller;
 use crate::runtime::time::Nanos;
 use crate::value::error::LoadError;
 use crate::value::flight::Fault;
@@ -194,12 +194,13 @@ impl<K, V: Clone> FastLoad<'_, K, V> {
 
     /// As `run`, for a task.
     #[expect(clippy::manual_async_fn, reason = "an async fn would move `self` once more")]
-    pub fn run_async<Q, E, F: Future>(
+    pub fn run_async<Q, E, F: Future, R>(
         mut self,
         (key, accept): (&Q, Accept),
         load: impl FnOnce() -> F,
         to_item: impl FnOnce(F::Output) -> Result<Item<V>, E>,
-    ) -> impl Future<Output = Answer<V, E>>
+        part: impl FnOnce(Served<V>) -> R,
+    ) -> impl Future<Output = Result<R, LoadError<E>>>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
@@ -214,7 +215,7 @@ impl<K, V: Clone> FastLoad<'_, K, V> {
                 })
                 .await
             };
-            self.end::<false, _, _, _>((key, accept), ran, |served| served)
+            self.end::<false, _, _, _>((key, accept), ran, part)
         }
     }
 
@@ -230,12 +231,18 @@ impl<K, V: Clone> FastLoad<'_, K, V> {
         E: Send + Sync + 'static,
     {
         match ran {
-            Ok(Ok(value)) => Ok(match if IS_INLINE { self.publish_unseen_inline(&value) } else { self.publish_unseen(&value) } {
-                Some(quiet_for) => {
-                    part(Served::loaded(value, self.core.engine.plain_ttl(quiet_for)))
-                }
-                None => part(self.publish(key, value)),
-            }),
+            Ok(Ok(value)) => Ok(
+                match if IS_INLINE {
+                    self.publish_unseen_inline(&value)
+                } else {
+                    self.publish_unseen(&value)
+                } {
+                    Some(quiet_for) => {
+                        part(Served::loaded(value, self.core.engine.plain_ttl(quiet_for)))
+                    }
+                    None => part(self.publish(key, value)),
+                },
+            ),
             Ok(Err(brought)) => self.conclude(key, accept, brought).map(part),
             Err(panic) => self.resume(panic),
         }

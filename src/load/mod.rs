@@ -42,7 +42,7 @@ pub(crate) use background::Background;
 pub(crate) use batch::Batcher;
 pub(crate) use call::{AcceptedAbsence, Answer};
 pub(crate) use caller::in_order;
-pub(crate) use drive::{AnswerOrFuture, Call, Target};
+pub(crate) use drive::{AnswerOrFuture, Call, NowOrLater, Target};
 #[allow(unused_imports, reason = "only a shared tier uses it")]
 pub(crate) use host::EngineHandle;
 pub(crate) use host::{Core, LoadSettings};

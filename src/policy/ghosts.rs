@@ -10,7 +10,6 @@ use super::Era;
 use super::hand::Hand;
 use crate::raw::table::GhostSet;
 
-const WAYS: u32 = 8;
 /// One eviction in this many pushes a ghost into its set's last way. That way thus keeps a sample
 /// for much longer, which is how a loop of up to about ten times the cache's size gets noticed.
 const LONG_MEMORY_PERIOD: u8 = 16;
@@ -55,10 +54,10 @@ fn fingerprint(hash: u32) -> u32 {
     hash.wrapping_mul(0x9E37_79B1) & FINGERPRINT
 }
 
-/// False if `hash` has no ghost, as most have not.
+/// The way of the ghost of `hash`. Most have none.
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(super) fn may_hold(set: &GhostSet, hash: u32) -> bool {
-    set.upper.has((FINGERPRINT >> 16) as u16, (fingerprint(hash) >> 16) as u16)
+pub(super) fn find(set: &GhostSet, hash: u32) -> Option<u32> {
+    set.upper.find((FINGERPRINT >> 16) as u16, (fingerprint(hash) >> 16) as u16)
 }
 
 impl Hand {
@@ -94,16 +93,11 @@ impl Hand {
 
     /// Removes and returns the ghost of `hash`.
     pub(super) fn take_ghost(&self, set: &GhostSet, hash: u32, now: Era) -> Option<Ghost> {
-        let (upper, lower) = (set.upper.load(), set.lower.load());
-        let at = |way: u32| {
-            u32::from((upper >> (16 * way)) as u16) << 16 | u32::from((lower >> (16 * way)) as u16)
-        };
-        let way = (0..WAYS).find(|&way| at(way) & FINGERPRINT == fingerprint(hash))?;
-        let (ghost, newer) = (Some(at(way)).filter(|&ghost| ghost != 0)?, (1 << (16 * way)) - 1);
-        for (row, ways) in [(&set.upper, upper), (&set.lower, lower)] {
-            row.store(ways & newer | ways >> 16 & !newer);
+        let way = find(set, hash)?;
+        let ghost = u32::from(set.upper.remove(way)) << 16 | u32::from(set.lower.remove(way));
+        if ghost == 0 {
+            return None;
         }
-
         let from_main = ghost & FROM_MAIN != 0;
         let idle = now.number().wrapping_sub((ghost >> LAST_USE_SHIFT) as u16) & LAST_USE_MASK;
         let depth = if from_main || idle < DEPTH_WRAP_ERAS {

@@ -9,7 +9,8 @@ use super::Cache;
 use crate::api::key::BorrowedKey;
 use crate::engine::{LoadKey, Lookup};
 use crate::load::{
-    AcceptedAbsence, Answer, AnswerOrFuture, Call, Claim, LoadOptions, Target, is_running,
+    AcceptedAbsence, Answer, AnswerOrFuture, Call, Claim, LoadOptions, NowOrLater, Target,
+    is_running,
 };
 use crate::runtime::park::Caller;
 use crate::value::error::LoadError;
@@ -88,7 +89,10 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         E: Send + Sync + 'static,
         F: Future<Output = Result<V, E>>,
     {
-        finish!(value: self.look_plainly(key).map_err(|target| self.load_value_async(target, load)))
+        finish!(match self.look_plainly(key) {
+            Ok(value) => return Ok(value),
+            Err(target) => self.load_value_async(target, load),
+        })
     }
 
     /// As [`get_or_load`](Self::get_or_load), with more control:
@@ -228,7 +232,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         &self,
         target: Target<'_, Q>,
         load: impl FnOnce() -> F,
-    ) -> AnswerOrFuture<V, E, impl Future<Output = Answer<V, E>>>
+    ) -> NowOrLater<V, E, impl Future<Output = Result<V, LoadError<E>>>>
     where
         Q: LoadKey<K> + ?Sized,
         E: Send + Sync + 'static,
@@ -236,7 +240,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
     {
         let call = Call::new(self.core(), Caller::Task, LoadOptions::new())
             .without_previous(AcceptedAbsence::None);
-        call.get_or_load_async(target, |_| load(), |loaded| loaded.map(Item::new))
+        call.get_or_load_async(target, |_| load(), |loaded| loaded.map(Item::new), |it| it.value)
     }
 
     #[inline(never)]
@@ -251,8 +255,12 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> Cache<K, V, S> {
         E: Send + Sync + 'static,
         F: Future<Output = Result<Item<V>, E>>,
     {
-        Call::new(self.core(), Caller::Task, options)
-            .get_or_load_async(target, load, |loaded| loaded)
+        Call::new(self.core(), Caller::Task, options).get_or_load_async(
+            target,
+            load,
+            |loaded| loaded,
+            |served| served,
+        )
     }
 }
 

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::hash::{BuildHasher, Hash};
 
 use super::{CacheEntry, GivenKey, ToKey};
-use crate::load::{AcceptedAbsence, Answer, AnswerOrFuture, Call, Claim, Target};
+use crate::load::{AcceptedAbsence, Call, Claim, NowOrLater, Target};
 use crate::runtime::park::Caller;
 use crate::runtime::task::Task;
 use crate::value::error::LoadError;
@@ -214,11 +214,11 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
         async move {
             let rest = match self.look().map_err(|miss| self.begin(miss, returns, load, to_item)) {
                 Ok(value) => return to_output(Ok(value)),
-                Err(Ok(answer)) => return to_output(answer.map(|served| served.value)),
+                Err(Ok(answer)) => return to_output(answer),
                 Err(Err(rest)) => rest,
             };
             let answer = rest.await;
-            to_output(answer.map(|served| served.value))
+            to_output(answer)
         }
     }
 
@@ -229,8 +229,9 @@ impl<'c, Q: ToKey<K>, K: Hash + Eq, V: Clone, S: BuildHasher> CacheEntry<'c, Q, 
         returns: Returns,
         load: impl FnOnce() -> F,
         to_item: impl FnOnce(F::Output) -> Result<Item<V>, E>,
-    ) -> AnswerOrFuture<V, E, impl Future<Output = Answer<V, E>>> {
-        self.call(Caller::Task, returns).get_or_load_async(target, |_| load(), to_item)
+    ) -> NowOrLater<V, E, impl Future<Output = Result<V, LoadError<E>>>> {
+        let call = self.call(Caller::Task, returns);
+        call.get_or_load_async(target, |_| load(), to_item, |served| served.value)
     }
 }
 

@@ -49,7 +49,7 @@ impl Turn<'_> {
             }
         }
         if let Some(set) = residents.ghosts(node.hash)
-            && ghosts::may_hold(set, node.hash)
+            && ghosts::find(set, node.hash).is_some()
         {
             self.readmit(node, now, residents);
         } else {

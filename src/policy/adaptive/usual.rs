@@ -50,7 +50,9 @@ impl Turn<'_> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn admit_new_key(&mut self, handle: Handle, set: Option<&GhostSet>) -> bool {
         let hand = &mut *self.hand;
-        if hand.admissions_left == 0 || matches!(set, Some(set) if ghosts::may_hold(set, handle.hash)) {
+        if hand.admissions_left == 0
+            || matches!(set, Some(set) if ghosts::find(set, handle.hash).is_some())
+        {
             return false;
         }
         hand.admissions_left -= 1;

@@ -18,21 +18,29 @@ pub(crate) struct Row([AtomicU64; 2]);
 impl Row {
     /// The first way is in the lowest bits.
     #[inline]
-    pub fn load(&self) -> u128 {
+    fn load(&self) -> u128 {
         let [low, high] = self.0.each_ref().map(|word| u128::from(word.load(Ordering::Relaxed)));
         low | high << 64
     }
 
     #[inline]
-    pub fn store(&self, ways: u128) {
+    fn store(&self, ways: u128) {
         self.0[0].store(ways as u64, Ordering::Relaxed);
         self.0[1].store((ways >> 64) as u64, Ordering::Relaxed);
     }
 
-    /// Whether any way has `wanted` in the bits of `mask`.
+    /// The first way that has `wanted` in the bits of `mask`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn has(&self, mask: u16, wanted: u16) -> bool {
-        native::has(self, mask, wanted)
+    pub fn find(&self, mask: u16, wanted: u16) -> Option<u32> {
+        native::find(self, mask, wanted)
+    }
+
+    /// Takes one out, and moves the later ones forward.
+    #[inline]
+    pub fn remove(&self, way: u32) -> u16 {
+        let (ways, earlier) = (self.load(), (1 << (16 * way)) - 1);
+        self.store(ways & earlier | ways >> 16 & !earlier);
+        (ways >> (16 * way)) as u16
     }
 
     /// Moves the others back by one way. If it `keeps_last`, the seventh is lost instead of the eighth.
@@ -60,10 +68,12 @@ mod portable {
     const EACH_WAY: u128 = u128::MAX / 0xffff;
 
     #[inline]
-    pub fn has(row: &Row, mask: u16, wanted: u16) -> bool {
-        let difference = row.load() & (EACH_WAY * u128::from(mask)) ^ (EACH_WAY * u128::from(wanted));
+    pub fn find(row: &Row, mask: u16, wanted: u16) -> Option<u32> {
+        let difference =
+            row.load() & (EACH_WAY * u128::from(mask)) ^ (EACH_WAY * u128::from(wanted));
         // Taking one from each way sets the top bit of the first that is zero.
-        difference.wrapping_sub(EACH_WAY) & !difference & (EACH_WAY << 15) != 0
+        let same = difference.wrapping_sub(EACH_WAY) & !difference & (EACH_WAY << 15);
+        (same != 0).then_some(same.trailing_zeros() / 16)
     }
 
     #[inline]
@@ -96,19 +106,20 @@ mod native {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn has(row: &Row, mask: u16, wanted: u16) -> bool {
+    pub fn find(row: &Row, mask: u16, wanted: u16) -> Option<u32> {
         let ways = load(row);
         // SAFETY: every x86-64 has SSE2, and these touch no memory.
-        unsafe {
+        let same = unsafe {
             let masked = _mm_and_si128(ways, _mm_set1_epi16(mask as i16));
-            _mm_movemask_epi8(_mm_cmpeq_epi16(masked, _mm_set1_epi16(wanted as i16))) != 0
-        }
+            _mm_movemask_epi8(_mm_cmpeq_epi16(masked, _mm_set1_epi16(wanted as i16)))
+        };
+        (same != 0).then_some(same.trailing_zeros() / 2)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn push(row: &Row, first: u16, keeps_last: bool) {
         let ways = load(row);
-        // SAFETY: as in `has`. The store does what relaxed stores of the row's two words do.
+        // SAFETY: as in `find`. The store does what relaxed stores of the row's two words do.
         unsafe {
             let moved = _mm_insert_epi16::<0>(_mm_slli_si128::<2>(ways), first.into());
             let kept = _mm_slli_si128::<14>(_mm_cvtsi32_si128(-i32::from(keeps_last)));
@@ -124,9 +135,9 @@ mod tests {
 
     #[test]
     fn both_kinds_of_code_push_and_find_as_an_array_does() {
-        type Kind = (fn(&Row, u16, bool), fn(&Row, u16, u16) -> bool);
-        let kinds: [Kind; 2] = [(native::push, native::has), (portable::push, portable::has)];
-        for (push, has) in kinds {
+        type Kind = (fn(&Row, u16, bool), fn(&Row, u16, u16) -> Option<u32>);
+        let kinds: [Kind; 2] = [(native::push, native::find), (portable::push, portable::find)];
+        for (push, find) in kinds {
             let (mut rng, row, mut ways) = (fastrand::Rng::with_seed(7), Row::default(), [0; 8]);
             for _ in 0..10_000 {
                 let [new, wanted] = [(); 2].map(|()| rng.u16(..) & 0x80c9);
@@ -135,8 +146,12 @@ mod tests {
                 ways[0] = new;
                 push(&row, new, keeps_last);
                 assert_eq!(std::array::from_fn(|way| (row.load() >> (16 * way)) as u16), ways);
-                let is_there = ways.iter().any(|way| way & !7 == wanted & !7);
-                assert_eq!(has(&row, !7, wanted & !7), is_there);
+                let first = ways.iter().position(|way| way & !7 == wanted & !7);
+                assert_eq!(find(&row, !7, wanted & !7), first.map(|way| way as u32));
+                if let Some(way) = first.filter(|_| rng.bool()) {
+                    assert_eq!(row.remove(way as u32), std::mem::take(&mut ways[way]));
+                    ways[way..].rotate_left(1);
+                }
             }
         }
     }
