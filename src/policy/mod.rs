@@ -407,7 +407,7 @@ impl Turn<'_> {
             let new_era = shared.renew_admissions(hand).map(|length| {
                 // Before the entry is stamped, or an immediate hit could seem to come an era later.
                 policy.notices.era.store(shared.era().0, Ordering::Relaxed);
-                (length, shared.idle_holder())
+                (length, shared.idle_holders())
             });
             (new_era, shared.set_aside.len())
         });
@@ -425,9 +425,7 @@ impl Turn<'_> {
         let (length, idle) = new_era?;
         let hands = self.hand.size().div_ceil(ENTRIES_PER_HAND).clamp(1, policy.most_hands as u64);
         policy.notices.hand_mask.store((1 << hands.ilog2()) - 1, Ordering::Relaxed);
-        if let Some(idle) = idle {
-            policy.take_back(idle, LockMode::Try);
-        }
+        idle.into_iter().for_each(|index| policy.take_back(index, LockMode::Try));
         if policy.order == Order::Adaptive {
             self.begin_era(length, residents);
         }

@@ -106,9 +106,10 @@ impl Shared {
         self.holders.iter().find(|holder| holder.thread == thread).map(|holder| holder.index)
     }
 
-    pub fn idle_holder(&self) -> Option<usize> {
+    pub fn idle_holders(&self) -> Vec<usize> {
         let patience = self.order.eras_per_turnover() / IDLE_SHARE;
-        self.holders.iter().find(|holder| self.eras - holder.seen > patience).map(|it| it.index)
+        let idle = self.holders.iter().filter(|holder| self.eras - holder.seen > patience);
+        idle.map(|holder| holder.index).collect()
     }
 
     /// Takes what the hand has added and counted.

@@ -247,7 +247,7 @@ fn many_writers_hit_as_often_as_one() {
             let mut cache = FakeCache { writers, ..FakeCache::new(capacity) };
             let ratio = cache.hit_ratio(skewed(100_000, 60_000));
             let hands = cache.policy.shared.try_lock().unwrap().holders().count();
-            assert_eq!(hands > 1, writers > 1 && capacity > 256, "{hands} hands");
+            assert_eq!(hands > 1, writers > 1 && capacity > 128, "{hands} hands");
             ratio
         });
         assert!((alone - together).abs() < 0.003, "capacity {capacity}: {alone}, {together}");
@@ -401,7 +401,7 @@ fn no_live_handle_is_ever_lost() {
 #[test]
 fn duplicate_handles_each_yield_a_victim() {
     let handle = Handle { hash: 0, id: 0 };
-    let (policy, mut table) = (Policy::new(Order::Adaptive, 2), FakeTable::default());
+    let FakeCache { policy, mut table, .. } = FakeCache::new(100);
     table.keys.insert((0, 0), 7);
     table.entries.insert(7, Access::new(policy.era()));
     for admitted in 0..1_000 {

@@ -16,7 +16,7 @@ impl Lanes {
         // SAFETY: every x86-64 has SSE2, and these touch no memory.
         let bits = unsafe {
             use std::arch::x86_64::{_mm_cmpeq_epi8, _mm_cvtsi64_si128, _mm_movemask_epi8};
-            let [left, right] = [left, right].map(|word| _mm_cvtsi64_si128(word as i64));
+            let (left, right) = (_mm_cvtsi64_si128(left as i64), _mm_cvtsi64_si128(right as i64));
             _mm_movemask_epi8(_mm_cmpeq_epi8(left, right)) as u32
         };
         #[cfg(not(target_arch = "x86_64"))]
@@ -52,6 +52,11 @@ impl Iterator for Lanes {
         let lanes = NonZero::new(self.0 & ALL)?;
         self.0 &= self.0 - 1;
         Some(lanes.trailing_zeros() as usize)
+    }
+
+    #[inline]
+    fn count(self) -> usize {
+        (self.0 & ALL).count_ones() as usize
     }
 }
 
