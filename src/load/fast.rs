@@ -12,19 +12,16 @@ use std::task::Poll;
 use std::thread;
 
 use super::backend::{self, Permit, Ticket};
-use super::call::{AcceptedAbsence, Answer};
-use super::drive::{Call, Target};
+use super::call::Answer;
 use super::host::Core;
 use super::lease::{Brought, Ending, LeaseGuard, brought, count_load_end};
-use super::options::LoadOptions;
 use super::run::Panic;
 use super::running::{self, LoaderId};
 use super::waits::bequeath;
 use crate::engine::counters::Count;
-use crate::engine::{Accept, LoadKey, Lookup};
+use crate::engine::{Accept, LoadKey};
 use crate::observe::LoadSpan;
 use crate::raw::table::FirstLease;
-use crate::runtime::park::Caller;
 use crate::runtime::time::Nanos;
 use crate::value::error::LoadError;
 use crate::value::flight::Fault;
@@ -62,8 +59,9 @@ impl<'c, K, V> FastLoad<'c, K, V> {
         self.begin_inline(key)
     }
 
+    /// As `begin`, for a caller of which there are few copies.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn begin_inline<Q: LoadKey<K> + ?Sized>(&mut self, key: &Q) -> bool {
+    pub fn begin_inline<Q: LoadKey<K> + ?Sized>(&mut self, key: &Q) -> bool {
         let (engine, services, hash) = (&*self.core.engine, &*self.core.services, self.hash);
         // A loader's own load borrows its permit, which takes the long way.
         if services.tier.get().is_some()
@@ -189,7 +187,18 @@ impl<K, V: Clone> FastLoad<'_, K, V> {
         E: Send + Sync + 'static,
     {
         let ran = self.enter(|| sort(load()));
-        self.end::<false, _, _, _>((key, accept), ran, part)
+        self.end((key, accept), ran, Self::publish_unseen, part)
+    }
+
+    /// As `run` with no options, for a caller of which there are few copies.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn run_inline<Q: LoadKey<K> + ?Sized, E: Send + Sync + 'static>(
+        &mut self,
+        key: &Q,
+        load: impl FnOnce() -> Result<V, E>,
+    ) -> Result<V, LoadError<E>> {
+        let ran = self.enter(|| sort(load().map(Item::new)));
+        self.end((key, Accept::Stale), ran, Self::publish_unseen_inline, |served| served.value)
     }
 
     /// As `run`, for a task.
@@ -215,15 +224,16 @@ impl<K, V: Clone> FastLoad<'_, K, V> {
                 })
                 .await
             };
-            self.end::<false, _, _, _>((key, accept), ran, part)
+            self.end((key, accept), ran, Self::publish_unseen, part)
         }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn end<const IS_INLINE: bool, Q, E, R>(
+    fn end<Q, E, R>(
         &mut self,
         (key, accept): (&Q, Accept),
         ran: thread::Result<Sorted<V, E>>,
+        publish_unseen: impl FnOnce(&mut Self, &V) -> Option<Nanos>,
         part: impl FnOnce(Served<V>) -> R,
     ) -> Result<R, LoadError<E>>
     where
@@ -231,18 +241,12 @@ impl<K, V: Clone> FastLoad<'_, K, V> {
         E: Send + Sync + 'static,
     {
         match ran {
-            Ok(Ok(value)) => Ok(
-                match if IS_INLINE {
-                    self.publish_unseen_inline(&value)
-                } else {
-                    self.publish_unseen(&value)
-                } {
-                    Some(quiet_for) => {
-                        part(Served::loaded(value, self.core.engine.plain_ttl(quiet_for)))
-                    }
-                    None => part(self.publish(key, value)),
-                },
-            ),
+            Ok(Ok(value)) => Ok(match publish_unseen(self, &value) {
+                Some(quiet_for) => {
+                    part(Served::loaded(value, self.core.engine.plain_ttl(quiet_for)))
+                }
+                None => part(self.publish(key, value)),
+            }),
             Ok(Err(brought)) => self.conclude(key, accept, brought).map(part),
             Err(panic) => self.resume(panic),
         }
@@ -316,52 +320,5 @@ fn sort<V, E: Send + Sync + 'static>(result: Result<Item<V>, E>) -> Sorted<V, E>
     match result {
         Ok(item) => item.into_bare_value().map_err(|item| unusual(Ok(item))),
         Err(error) => Err(unusual(Err(error))),
-    }
-}
-
-/// The loader of a blocking call with no options. It is called once at most.
-type PlainLoader<'l, V, E> = &'l mut dyn FnMut() -> Result<V, E>;
-
-/// The rest of a blocking call with no options, after its first look at the key.
-impl<K, V: Clone> Core<K, V> {
-    #[inline(never)]
-    pub fn load_absent<Q: LoadKey<K> + ?Sized, E: Send + Sync + 'static>(
-        &self,
-        hash: u32,
-        key: &Q,
-        load: PlainLoader<'_, V, E>,
-    ) -> Result<V, LoadError<E>> {
-        let mut fast = FastLoad::new(self, hash);
-        if !fast.begin_inline(key) {
-            return self.load_by_claim(Target::new(hash, key, true), load);
-        }
-        let ran = fast.enter(|| sort(load().map(Item::new)));
-        fast.end::<true, _, _, _>((key, Accept::Stale), ran, |served| served.value)
-    }
-
-    #[cold]
-    #[inline(never)]
-    pub fn load_unsure<Q: LoadKey<K> + ?Sized, E: Send + Sync + 'static>(
-        &self,
-        hash: u32,
-        key: &Q,
-        load: PlainLoader<'_, V, E>,
-    ) -> Result<V, LoadError<E>> {
-        match self.engine.search(hash, key, |flight| !running::is_running(flight)) {
-            Lookup::Hit(value) => Ok(value),
-            Lookup::Absent => self.load_absent(hash, key, load),
-            Lookup::Unsure => self.load_by_claim(Target::new(hash, key, false), load),
-        }
-    }
-
-    #[inline(never)]
-    fn load_by_claim<Q: LoadKey<K> + ?Sized, E: Send + Sync + 'static>(
-        &self,
-        target: Target<'_, Q>,
-        load: PlainLoader<'_, V, E>,
-    ) -> Result<V, LoadError<E>> {
-        let call = Call::new(self, Caller::Thread, LoadOptions::new())
-            .without_previous(AcceptedAbsence::None);
-        call.get_or_load(target, |_| load().map(Item::new)).map(|served| served.value)
     }
 }

@@ -4,6 +4,7 @@
 //!
 //! | File | Job |
 //! |---|---|
+//! | `plain` | `get_or_load` with no options |
 //! | `manual`, `caller`, `background` | Who runs a load: the user by hand, the caller, or a task |
 //! | `batch`, `task` | The tasks that run background loads |
 //! | `fast` | The usual miss, which takes the same steps with nothing to wait for |
@@ -29,6 +30,7 @@ mod lease;
 mod manual;
 mod options;
 mod permit;
+mod plain;
 mod run;
 mod running;
 mod shutdown;

@@ -58,10 +58,10 @@ impl Clone for Row {
     }
 }
 
-#[cfg(not(all(target_arch = "x86_64", not(miri))))]
+#[cfg(not(all(target_arch = "x86_64", target_pointer_width = "64", not(miri))))]
 use portable as native;
 
-#[cfg(any(test, not(all(target_arch = "x86_64", not(miri)))))]
+#[cfg(any(test, not(all(target_arch = "x86_64", target_pointer_width = "64", not(miri)))))]
 mod portable {
     use super::Row;
 
@@ -83,7 +83,7 @@ mod portable {
     }
 }
 
-#[cfg(all(target_arch = "x86_64", not(miri)))]
+#[cfg(all(target_arch = "x86_64", target_pointer_width = "64", not(miri)))]
 mod native {
     use std::arch::asm;
     use std::arch::x86_64::*;
@@ -93,7 +93,8 @@ mod native {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn load(row: &Row) -> __m128i {
         let ways;
-        // SAFETY: the row is aligned. This does what relaxed loads of its two words do.
+        // SAFETY: the row is aligned, and only atomics and this module touch it. Any bits are valid,
+        // so a load that races with a store may be torn.
         unsafe {
             asm!(
                 "movdqa {}, [{}]",
@@ -119,7 +120,7 @@ mod native {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn push(row: &Row, first: u16, keeps_last: bool) {
         let ways = load(row);
-        // SAFETY: as in `find`. The store does what relaxed stores of the row's two words do.
+        // SAFETY: as in `find` and `load`.
         unsafe {
             let moved = _mm_insert_epi16::<0>(_mm_slli_si128::<2>(ways), first.into());
             let kept = _mm_slli_si128::<14>(_mm_cvtsi32_si128(-i32::from(keeps_last)));

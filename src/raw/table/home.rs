@@ -1,5 +1,6 @@
 //! The bucket at which the search for a hash begins, and what lies beside it.
 
+use std::marker::PhantomData;
 use std::ptr;
 
 use super::control::Fingerprint;
@@ -16,6 +17,8 @@ pub(crate) struct Home<'g, K, V> {
     /// The bucket's.
     index: usize,
     pub(super) hash: u32,
+    /// It leads to keys and values, so it must stay on its pin's thread.
+    entries: PhantomData<EntryRef<'g, K, V>>,
 }
 
 impl<K, V> Clone for Home<'_, K, V> {
@@ -46,7 +49,7 @@ impl<'g, K, V> Home<'g, K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn new(generation: &'g Generation<K, V>, hash: u32) -> Self {
         let (index, bucket) = (generation.home(hash), generation.home_bucket(hash));
-        Self { generation, bucket, index, hash }
+        Self { generation, bucket, index, hash, entries: PhantomData }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]

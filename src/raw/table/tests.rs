@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use super::vacancy::Vacancy;
-use super::{Cursor, Found, HeldEntries, Reader, Refusal, Table, Writer};
+use super::{Cursor, Found, HeldEntries, Home, PlainEntry, Reader, Refusal, Table, Writer};
 use crate::raw::entry::{Content, EntryRef, State};
 use crate::raw::lock::{LockMode, SpinGuard, SpinLock};
 use crate::raw::reclaim::{BriefPin, LazyArray, Pin, ViewPin};
@@ -292,6 +292,8 @@ type SendOnly = std::cell::Cell<u8>;
 
 assert_not!(Send: Pin, Writer<'_, u8, u8>, Vacancy<'_, u8, u8>, EntryRef<'_, u8, u8>);
 assert_not!(Sync: Pin, Writer<'_, u8, u8>, Vacancy<'_, u8, u8>, EntryRef<'_, u8, u8>);
+assert_not!(Send: Home<'_, u8, u8>, PlainEntry<'_, u8, u8>);
+assert_not!(Sync: Home<'_, u8, u8>, PlainEntry<'_, u8, u8>);
 assert_not!(Send: Table<Rc<u8>, u8>, Table<u8, Rc<u8>>, LazyArray<Rc<u8>>);
 assert_not!(Sync: Table<SendOnly, u8>, Table<u8, SendOnly>, LazyArray<SendOnly>);
 assert_not!(Sync: SpinLock<Rc<u8>>, SpinGuard<'_, SendOnly>);
