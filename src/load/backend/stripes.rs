@@ -16,15 +16,25 @@ pub(super) const MOST_PERMITS: usize = i32::MAX as usize;
 
 pub(super) type Generation = u32;
 
-/// What a load got from the stripes: a stripe's word, with the stripe that the permit goes back to
-/// in the place of a count.
+/// What a load got from the stripes: the stripe that its permit goes back to, or `UNLIMITED`, above
+/// the generation. One word, so that it stays in a register.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Taken(u64);
 
 impl Taken {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn new(stripe: usize, seen: u64) -> Self {
+        Self((stripe as u64) << 32 | u64::from(generation_of(seen)))
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn stripe(self) -> usize {
+        (self.0 >> 32) as usize
+    }
+
     /// That of its permit, or `None` if it needed none.
     pub fn generation(self) -> Option<Generation> {
-        (self.0 as u32 != UNLIMITED).then(|| generation_of(self.0))
+        (self.stripe() != UNLIMITED as usize).then_some(self.0 as Generation)
     }
 }
 
@@ -32,7 +42,6 @@ impl Taken {
 /// that it replaces. Only the holder of the gate's lock closes or fills them.
 pub(super) struct Stripes(Box<[Padded<AtomicU64>]>);
 
-#[cfg_attr(not(debug_assertions), inline(always))]
 fn word(generation: Generation, free: u32) -> u64 {
     u64::from(generation) << 32 | u64::from(free)
 }
@@ -66,17 +75,17 @@ impl Stripes {
     fn take_from(&self, stripe: usize, home: usize) -> Option<Taken> {
         let less = |word: u64| (word as i32 > 0).then(|| word - 1);
         match self.0[stripe].try_update(Ordering::Acquire, Ordering::Relaxed, less) {
-            Ok(seen) => Some(Taken(word(generation_of(seen), home as u32))),
-            Err(seen) => (seen as u32 == UNLIMITED).then_some(Taken(seen)),
+            Ok(seen) => Some(Taken::new(home, seen)),
+            Err(seen) => (seen as u32 == UNLIMITED).then(|| Taken::new(UNLIMITED as usize, seen)),
         }
     }
 
     /// False if the stripes have been closed since the permit was taken.
     #[cfg_attr(not(debug_assertions), inline(always))]
     #[must_use]
-    pub fn put_back(&self, Taken(taken): Taken) -> bool {
-        let Some(stripe) = self.0.get(taken as u32 as usize) else { return true };
-        let more = |word| (generation_of(word ^ taken) == 0).then(|| word + 1);
+    pub fn put_back(&self, taken: Taken) -> bool {
+        let Some(stripe) = self.0.get(taken.stripe()) else { return true };
+        let more = |word| (generation_of(word) == taken.0 as Generation).then(|| word + 1);
         stripe.try_update(Ordering::Release, Ordering::Relaxed, more).is_ok()
     }
 
