@@ -37,7 +37,7 @@ enum Setup {
     Weighted,
 }
 
-const RACES: [Race; 8] = [
+const RACES: [Race; 9] = [
     Race {
         name: "admit | admit, when full of one hash",
         capacity: 2,
@@ -67,6 +67,12 @@ const RACES: [Race; 8] = [
         residents: &[TWIN, KEY],
         calls: [overwrite, ADMIT[0]],
     },
+    Race {
+        name: "admit | invalidate, when a twin lies before the victim",
+        capacity: 2,
+        residents: &[KEY, 300, 400, TWIN],
+        calls: [ADMIT[0], invalidate],
+    },
 ];
 
 /// Too long to explore without a bound.
@@ -87,7 +93,7 @@ const fn with_two_hands(name: &'static str, calls: [fn(&Cache); 2]) -> Race {
     Race { name, capacity: MANY.len() as u64, residents: MANY, calls }
 }
 
-const HAND_RACES: [Race; 4] = [
+const HAND_RACES: [Race; 5] = [
     with_two_hands("admit | admit, with two hands", ADMIT),
     with_two_hands("admit | try_insert, with two hands", [ADMIT[0], attempt]),
     with_two_hands("admit | purge", [ADMIT[0], purge]),
@@ -96,6 +102,12 @@ const HAND_RACES: [Race; 4] = [
         capacity: 8,
         residents: &[300, 400, 500, 600],
         calls: [ADMIT[0], attempt],
+    },
+    Race {
+        name: "admit | grow by claims, after an eviction",
+        capacity: 2,
+        residents: &[300, 400, 500],
+        calls: [ADMIT[0], overfill_the_table],
     },
 ];
 
@@ -157,6 +169,11 @@ fn invalidate(cache: &Cache) {
 fn purge(cache: &Cache) {
     MANY[1..].iter().for_each(|&key| _ = cache.invalidate(&Token::new(key)));
     cache.maintain();
+}
+
+/// Placeholders take slots and no capacity, so the table grows though the cache is full.
+fn overfill_the_table(cache: &Cache) {
+    drop([600, 700, 800, 900, 1000, 1100].map(|key| cache.claim(&Token::new(key))));
 }
 
 fn replace_with_twin(cache: &Cache) {
