@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Engine;
 use super::settings::doubled;
 use crate::runtime::time::Nanos;
+use crate::value::backend::SHORTEST_LEASE;
 use crate::value::flight::{Flight, Work};
 
 #[derive(Clone, Copy)]
@@ -29,8 +30,20 @@ impl BackendTerms {
     }
 
     pub fn cut_for<V>(self, flight: &Flight<V>) -> Nanos {
-        let is_running = flight.work == Work::Loader && !flight.is_queued();
-        if is_running { self.cut(flight.lease_end(), flight.takeovers) } else { 0 }
+        if flight.work != Work::Loader || flight.is_queued() {
+            return 0;
+        }
+        // The outage has probably taken it, and its callers cannot wait to see.
+        if self.lease_cut > 0 && self.is_from_outage(flight) {
+            return doubled(self.lease, flight.takeovers) - SHORTEST_LEASE.min(self.first_lease());
+        }
+        self.cut(flight.lease_end(), flight.takeovers)
+    }
+
+    /// Whether its loader began before the backend last recovered.
+    pub fn is_from_outage<V>(self, flight: &Flight<V>) -> bool {
+        let began = flight.lease_end().saturating_sub(doubled(self.lease, flight.takeovers));
+        flight.work == Work::Loader && !flight.is_queued() && began < self.recovered_at
     }
 
     pub fn first_lease(self) -> Nanos {
@@ -46,6 +59,16 @@ impl<K, V> Engine<K, V> {
             lease_cut: self.backend.lease_cut.load(Relaxed),
             recovered_at: self.backend.recovered_at.load(Relaxed),
         }
+    }
+
+    /// A loader that is younger is not late, even if its lease has run out.
+    pub(super) fn slow_load_time(&self) -> Nanos {
+        self.backend.slow_load_time.load(Relaxed)
+    }
+
+    /// The running loaders that began before then have lost their permits.
+    pub(super) fn written_off_before(&self) -> Nanos {
+        self.backend.written_off_before.load(Relaxed)
     }
 
     /// Whether the backend is congested or down, so that old values are likely to be needed.

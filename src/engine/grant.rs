@@ -139,6 +139,7 @@ impl<K, V> Engine<K, V> {
             wish.licence != Licence::Alongside && !(wish.jumps_queue && leader.revoke_if_queued())
         });
         let terms = self.backend_terms();
+        let follows_outage = overdue.is_some_and(|leader| terms.is_from_outage(leader));
         if overdue.is_some_and(|it| !it.revoke(self.clock.exact() + terms.cut_for(it))) {
             return None;
         }
@@ -147,6 +148,8 @@ impl<K, V> Engine<K, V> {
         // by a lease would never begin.
         let last_late = history.loads.last().filter(|last| is_late(last));
         let takeovers = last_late.map_or(0, |last| last.flight.takeovers.saturating_add(1));
+        // What an outage did is not held against the key.
+        let takeovers = if follows_outage { takeovers.min(1) } else { takeovers };
 
         let flight = Flight::new(writer.spare_flight(), self.terms(wish, takeovers));
         let running = history.loads.iter().filter(|load| !load.flight.revoke_if_queued());

@@ -86,8 +86,8 @@ impl<K, V> Engine<K, V> {
     }
 
     /// What keeps the key's next loader from beginning. The key's loaders may hold so many
-    /// `permits`, those that hang included, until a further lease has passed. By then the permits of
-    /// those have gone to whoever needed them.
+    /// `permits`. Those that hang count until they are written off, or a further lease has passed.
+    /// By then their permits have gone to whoever needed them.
     pub fn obstacle(&self, hash: u32, permits: usize) -> Option<Obstacle> {
         if !self.has_overtaken_loaders(hash) {
             return None;
@@ -98,9 +98,17 @@ impl<K, V> Engine<K, V> {
             .for_each(|list| running.extend(list.get(&hash).into_iter().flatten().cloned()));
         let now = self.clock.exact();
         let terms = self.backend_terms();
-        let lease_ends = running
-            .iter()
-            .map(|it| it.lease_end.saturating_sub(terms.cut(it.lease_end, it.takeovers)));
+        let (slow_load_time, written_off_before) =
+            (self.slow_load_time(), self.written_off_before());
+        let began = |it: &OvertakenLoader| {
+            it.lease_end.saturating_sub(self.settings.lease_after(it.takeovers))
+        };
+        let lease_end = |it: &OvertakenLoader| {
+            let end = it.lease_end.saturating_sub(terms.cut(it.lease_end, it.takeovers));
+            end.max(began(it) + slow_load_time)
+        };
+        running.retain(|it| now < lease_end(it) || began(it) >= written_off_before);
+        let lease_ends = running.iter().map(lease_end);
         let listed_at = running.iter().map(|it| it.listed_at);
         let written_off = lease_ends.clone().chain(listed_at).max()? + terms.first_lease();
         let lease_ends = lease_ends.filter(|end| now < *end);

@@ -56,6 +56,11 @@ impl<K, V> Engine<K, V> {
             while let Some(found) = leased(*writer, hash, flight) {
                 let history = self.history(found.live());
                 let next = history.with_loads(history.loads.iter().filter_map(replace));
+                // The takeover has doubled the lease, and one hang is not held against a key twice.
+                let is_given_up = late.is_some() || matches!(why, Release::Abandoned);
+                let is_taken_over = flight.work == Work::Loader
+                    && history.loads.iter().any(|load| load.is(flight) && load.is_late);
+                let why = if is_given_up && is_taken_over { Release::Quietly } else { why };
                 if self.rewrite(writer, found, self.remembering(next, why)).is_ok() {
                     break;
                 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::backend::Joiner;
 use super::host::{Detached, Host, InProgress};
 use super::job::Patience;
 use super::permit::RunPermit;
@@ -92,11 +93,9 @@ where
         drop(latest);
 
         if len > 1 {
-            host.services().backend.caller_joined(
-                || batch.id,
-                patience.since..patience.until,
-                false,
-            );
+            let stay = patience.since..patience.until;
+            let joiner = || Joiner { loader: batch.id, flight: id, keys: len, stay };
+            host.services().backend.caller_joined(joiner, true);
         }
         if len >= self.largest {
             batch.ready.finish(());

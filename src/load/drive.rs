@@ -12,7 +12,7 @@ use std::mem::{replace, take};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-use super::backend::{Permit, Refresh};
+use super::backend::{Joiner, Permit, Refresh};
 use super::call::{AcceptedAbsence, Action, Answer, Joined, KeyCall, Terms};
 use super::host::Core;
 use super::job::{Job, JobFacts};
@@ -370,7 +370,7 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         // A refresh that the user asks for is no probe.
         let is_asked_for = self.tolerated == Mark::None;
         if (is_background && core.shutdown.begun.is_closed())
-            || !(is_asked_for || backend.is_refresh_wanted(has_failed, now))
+            || !(is_asked_for || backend.is_refresh_wanted(life.is_fresh(now), has_failed, now))
         {
             return false;
         }
@@ -378,14 +378,19 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         if core.engine.obstacle(hash, core.permits_per_key()).is_some() {
             return is_background;
         }
-        // A batch takes its own permit, but the newest may be at the end of a long queue.
-        if self.permit.is_some() || (self.runner == Runner::Batch && !backend.is_in_demand()) {
+        let is_batched = self.runner == Runner::Batch;
+        if self.permit.is_some() || (is_batched && backend.has_free_permit()) {
             return true;
         }
         let needed_by = if life.may_revalidate(now) { life.stale_until } else { life.gone_at };
         let due_since = (!life.is_marked()).then_some(life.refresh_at);
-        self.permit = backend.enter_to_refresh(Refresh { hash, due_since, needed_by }, now);
-        self.permit.is_some()
+        let Some(permit) = backend.enter_to_refresh(Refresh { hash, due_since, needed_by }, now)
+        else {
+            return false;
+        };
+        // A batch takes its own permit, but the newest may be at the end of a long queue.
+        self.permit = (!is_batched || backend.is_in_demand()).then_some(permit);
+        true
     }
 
     /// One run of a loader is one query, however many keys it takes over.
@@ -451,11 +456,9 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         let is_new = key.state.awaited().is_none_or(|awaited| !Arc::ptr_eq(awaited, last));
         if is_new && last.is_queued() {
             let Terms { since, deadline, .. } = self.terms();
-            self.core.backend.caller_joined(
-                || waits::loader_of(last.id),
-                since..deadline,
-                last.is_deserted(),
-            );
+            let (flight, stay) = (last.id, since..deadline);
+            let joiner = || Joiner { loader: waits::loader_of(flight), flight, keys: 1, stay };
+            self.core.backend.caller_joined(joiner, last.is_deserted());
         }
         let had_followed = key.state.has_followed;
         self.join(key, Joined { flights, is_own: false, wait, next_look });
@@ -522,9 +525,8 @@ impl<K, V> Call<'_, K, V> {
         }
         let queued = key.state.awaited().filter(|flight| flight.is_queued()).cloned();
         key.state = KeyCall::default();
-        // A batch goes by the id of its first flight, but has others.
-        if let Some(flight) = queued.filter(|it| it.is_deserted() && self.runner != Runner::Batch) {
-            backend.deserted(flight.id);
+        if let Some(flight) = queued.filter(|flight| flight.is_deserted()) {
+            backend.deserted(waits::loader_of(flight.id), flight.id);
         }
     }
 }

@@ -14,6 +14,7 @@ use super::run::Run;
 use super::waits::Link;
 use crate::engine::{Engine, MemoryWait, Obstacle};
 use crate::runtime::park::{any_of, unless};
+use crate::runtime::time::Nanos;
 
 impl Patience {
     pub fn queueing<K, V, H: Host<K, V>, T>(&self, jobs: &[Job<K, V, H, T>]) -> Queueing {
@@ -21,6 +22,8 @@ impl Patience {
             since: self.since,
             deadline: self.until,
             outlives_caller: jobs.iter().all(|job| job.lease.is_background),
+            yields: self.yields_after != Nanos::MAX && !self.is_nested,
+            keys: jobs.len(),
             goes_first: jobs.iter().any(Job::is_served_stale),
             always_queues: self.always_queues,
             ..Request::default()
@@ -148,8 +151,8 @@ async fn wait_for_permit<K, V: Clone, H: Host<K, V>, T>(
     };
     match caller.timeout(&services.clock, until, unless(all_answered, permit.granted())).await {
         Some(Some(true)) => {}
-        Some(_) => stop_some(jobs, |_| Some(Ending::Released)),
-        None => stop_some(jobs, |_| Some(Ending::HandedOver)),
+        Some(None) => stop_some(jobs, |_| Some(Ending::Released)),
+        Some(Some(false)) | None => stop_some(jobs, |_| Some(Ending::HandedOver)),
     }
 }
 

@@ -3,6 +3,9 @@
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
+/// A lease is never cut shorter than this, in nanoseconds.
+pub(crate) const SHORTEST_LEASE: u64 = 100_000_000;
+
 /// What a cache thinks of its backend, from how its loads have been going. See
 /// [`Stats::backend`](crate::Stats::backend).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -46,4 +49,8 @@ pub(crate) struct BackendView {
     pub lease_cut: AtomicU64,
     /// When the backend last answered after a spell in which only failures came.
     pub recovered_at: AtomicU64,
+    /// Unless zero, loads are so slow that one is not late until this age, whatever its lease.
+    pub slow_load_time: AtomicU64,
+    /// The running loaders that began before then have lost their permits.
+    pub written_off_before: AtomicU64,
 }

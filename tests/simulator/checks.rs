@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Result, bail, ensure};
 
 use crate::sim::front::Build;
-use crate::sim::plan::{Effect, Fault, HOT_KEY, Plan, Victims, WriteKind};
+use crate::sim::plan::{BackendPlan, Effect, Fault, HOT_KEY, Plan, Victims, WriteKind};
 use crate::sim::report::{Call, Failure, Query, Report, Write};
 use crate::sim::schedule::Request;
 use crate::sim::{Key, Millis, peers, run};
@@ -21,6 +21,10 @@ const FIRST_PAUSE: Millis = 50;
 const DEFAULT_LEASE: Millis = 5_000;
 /// The default lease is never cut shorter than this, however soon callers leave.
 const SOONEST_LOST: Millis = 100;
+/// While callers leave, the default lease outlasts them by this at most.
+const LEASE_BEYOND_CALLERS: Millis = 250;
+/// So many loads must have been lost before another is taken for lost within its lease.
+const FEWEST_LOST: usize = 3;
 
 /// The checks that hold whatever the plan.
 pub fn always(plan: &Plan, report: &Report) -> Result<()> {
@@ -78,11 +82,16 @@ fn loaders_are_bounded(plan: &Plan, report: &Report) -> Result<()> {
     let most = report.most_loaders_of_a_key(overdue);
     ensure!(most <= 2, "loaders: one key had {most} at once");
     if let Some(cap) = plan.settings.max_concurrent_loads {
-        // Once loads are being lost, one that takes far longer than the last answers is taken for lost.
-        let can_lose = |fault: &Fault| !matches!(fault.effect, Effect::Fail(_));
-        let is_early = plan.settings.lease.is_none() && plan.backend.faults.iter().any(can_lose);
-        let lost = (plan.backend.query_time as f64 * (1.5 - plan.backend.spread)) as Millis;
-        let most = report.most_loaders(if is_early { lost } else { overdue });
+        // Once loads are being lost, one that takes twice as long as an answer can is taken for lost.
+        let BackendPlan { query_time, spread, .. } = plan.backend;
+        let lost = (2.0 * query_time as f64 * (1.0 - spread)) as Millis;
+        let is_late = |query: &&Query| query.answered.is_none_or(|end| end - query.sent >= lost);
+        let losses = report.queries.iter().filter(is_late).nth(FEWEST_LOST - 1);
+        let is_struck = |fault: &Fault| !matches!(fault.effect, Effect::Fail(_));
+        let can_lose = plan.settings.lease.is_none() && plan.backend.faults.iter().any(is_struck);
+        let losing_from =
+            losses.filter(|_| can_lose).map_or(Millis::MAX, |query| query.sent + lost);
+        let most = report.most_loaders(|now| if now < losing_from { overdue } else { lost });
         ensure!(most <= cap, "cap: {most} loaders ran at once, under a cap of {cap}");
     }
     Ok(())
@@ -93,7 +102,7 @@ fn loaders_are_bounded(plan: &Plan, report: &Report) -> Result<()> {
 pub fn no_more_queries(plan: &Plan, report: &Report) -> Result<()> {
     let refreshes = report.writes.iter().filter(|write| write.kind == WriteKind::Refresh).count();
     let asked = report.calls.iter().flat_map(|call| call.request.keys.iter().map(|_| call.began));
-    let mut allowed: Vec<_> = asked.chain(takeovers(plan, report)).collect();
+    let mut allowed: Vec<_> = asked.chain(takeovers(report, overdue_after(plan, report))).collect();
     allowed.sort();
     let sent = report.queries.iter().flat_map(|query| query.keys.iter().map(|_| query.sent));
     for (index, sent) in sent.skip(refreshes).enumerate() {
@@ -103,14 +112,12 @@ pub fn no_more_queries(plan: &Plan, report: &Report) -> Result<()> {
     Ok(())
 }
 
-/// When a key was asked for while its last loader was overdue and still running.
-fn takeovers(plan: &Plan, report: &Report) -> Vec<Millis> {
-    let (overdue, mut latest) = (overdue_after(plan, report), BTreeMap::<Key, &Query>::new());
-    let mut times = Vec::new();
+/// When a key was asked for while its last loader was still running, and at least `overdue` old.
+fn takeovers(report: &Report, overdue: Millis) -> Vec<Millis> {
+    let (mut latest, mut times) = (BTreeMap::<Key, &Query>::new(), Vec::new());
     for query in &report.queries {
-        let is_taken_over = |earlier: &&Query| {
-            earlier.loader_end >= query.sent && query.sent - earlier.sent >= overdue
-        };
+        let is_taken_over =
+            |earlier: &&Query| earlier.runs_beside(query) && query.sent - earlier.sent >= overdue;
         let earlier = query.keys.iter().filter_map(|key| latest.insert(*key, query));
         times.extend(earlier.filter(is_taken_over).map(|_| query.sent));
     }
@@ -123,7 +130,7 @@ pub fn takeovers_are_few(plan: &Plan, report: &Report) -> Result<()> {
     if has_writes(report) || plan.backend.faults.iter().any(|fault| fault.effect == Effect::Hang) {
         return Ok(());
     }
-    let times = takeovers(plan, report);
+    let times = takeovers(report, 0);
     let trials = times.last().map_or(0, |last| 1 + (last - times[0]) / overdue_after(plan, report));
     let rows: usize = report.queries.iter().map(|query| query.keys.len()).sum();
     let (count, most) = (times.len(), rows / 10 + trials as usize);
@@ -133,16 +140,25 @@ pub fn takeovers_are_few(plan: &Plan, report: &Report) -> Result<()> {
 
 /// The requests that failed while one of their keys sat out the pause that its own trouble earned.
 ///
-/// A key whose queries go wrong again and again is tried at doubling intervals, so it may stay
-/// paused for as long again as it has been in trouble. No cache can both spare a failing key and
-/// notice at once that it works.
-fn paused(report: &Report) -> BTreeSet<usize> {
+/// A key whose queries go wrong again and again is tried at doubling intervals, by its backoff or by
+/// its lease, so it may stay paused for about as long again as it has been in trouble. No cache can
+/// both spare a failing key and notice at once that it works.
+fn paused(plan: &Plan, report: &Report) -> BTreeSet<usize> {
+    let lease = plan.settings.lease.unwrap_or(plan.clients.timeout.end + LEASE_BEYOND_CALLERS);
+    let doubled = |time: Millis, times: usize| time << times.min(32);
     let is_paused = |call: &Call, key: Key| {
         let earlier = &report.queries[..report.queries.partition_point(|it| it.sent <= call.began)];
         let own = earlier.iter().rev().filter(|query| query.keys.contains(&key));
         let streak = Vec::from_iter(own.take_while(|query| query.victims.is_some()));
         let [last, .., first] = streak[..] else { return false };
-        call.began <= last.sent + 2 * (last.sent - first.sent) + FIRST_PAUSE
+        let pause_end = if call.began < last.loader_end {
+            let taken_over = streak[1..].iter().filter(|query| query.runs_beside(last)).count();
+            last.sent + doubled(lease, taken_over)
+        } else {
+            let pause = doubled(FIRST_PAUSE, streak.len() - 2);
+            last.loader_end + pause.min(plan.settings.longest_backoff)
+        };
+        call.began <= pause_end.min(last.sent + 2 * (last.sent - first.sent) + FIRST_PAUSE)
             && !(last.victims == Some(Victims::All) && could_know_better(report, call, last.sent))
     };
     let failed = report.outcomes().filter(|call| !call.is_served());
@@ -177,7 +193,7 @@ pub fn serves_as_many_as_the_best(plan: &Plan, report: &Report) -> Result<Share>
     }
     let others: [Build; 3] = [peers::moka, peers::quick_cache, peers::pool_alone];
     let others = others.map(|build| run(plan, build).served());
-    let [of_all, unpaused] = [BTreeSet::new(), paused(report)].map(|left_out| {
+    let [of_all, unpaused] = [BTreeSet::new(), paused(plan, report)].map(|left_out| {
         let counts = others.iter().map(|served| served.difference(&left_out).count());
         served / counts.fold(1, usize::max) as f64
     });

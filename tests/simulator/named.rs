@@ -82,7 +82,7 @@ fn a_key_that_changes_without_pause_has_two_loaders_at_most() {
     for kind in WriteKind::RELATED {
         println!("{kind:?}");
         by_every_route(&incidents::write_before_each_request(kind), |report, _| {
-            assert_at_most(report.most_loaders(u64::MAX), 2, "loaders at once");
+            assert_at_most(report.most_loaders(|_| u64::MAX), 2, "loaders at once");
             assert_served_from(report, 0);
             // The rest of a load that it may not use, and then one that it may.
             let slowest = report.calls.iter().map(Call::latency).max().unwrap();
@@ -97,7 +97,7 @@ fn the_load_after_the_last_write_is_stored() {
     invalidated.streams.push(incidents::one_request_at(4_000));
     for plan in [invalidated, incidents::repeated_refresh()] {
         by_every_route(&plan, |report, _| {
-            assert_at_most(report.most_loaders(u64::MAX), 2, "loaders at once");
+            assert_at_most(report.most_loaders(|_| u64::MAX), 2, "loaders at once");
             let (call, write) = (report.calls.last().unwrap(), report.writes.last().unwrap());
             assert_eq!(call.latency(), 0);
             assert!(call.answers[0].unwrap().read > write.serial, "{call:?} after {write:?}");

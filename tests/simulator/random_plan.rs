@@ -300,7 +300,9 @@ fn add_long_fault(rng: &mut Rng, plan: &mut Plan) -> Millis {
 /// Returns when the last of its requests can be retried.
 fn add_overload(rng: &mut Rng, plan: &mut Plan, factor: f64) -> Millis {
     let start = pick(rng, &[0, 2_000]);
-    let backlog = factor * (1.0 + plan.backend.spread);
+    // Where queries share the workers, the backlog lasts until the longest of them ends.
+    let is_shared = plan.backend.excess != Excess::Queues;
+    let backlog = factor * if is_shared { 1.0 + plan.backend.spread } else { 1.0 };
     let end = start + ((backlog + 2.0) * plan.clients.timeout.end as f64) as Millis + STEADY;
     plan.streams.push(Stream::requests(start..end, cold_rate(plan, factor), Keys::ONE_OFF));
     end + time_for_retries(&plan.clients)

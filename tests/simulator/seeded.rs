@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 use crate::checks;
 use crate::random_plan::{RandomPlan, limit, random_plan, time_to_recover};
 use crate::sim::front::herdless;
-use crate::sim::plan::{Excess, Plan, WriteKind};
+use crate::sim::plan::{Plan, WriteKind};
 use crate::sim::report::{Report, View};
 use crate::sim::{Millis, run};
 
@@ -20,7 +20,12 @@ const USUAL_SEEDS: Range<u64> = 0..8;
 const WATCH: Millis = 1_000;
 
 /// A run in which the backend is left with more work than this fails.
-const LONGEST_BACKLOG: Millis = 300_000;
+fn longest_backlog(plan: &Plan) -> Millis {
+    // With no cap, a flood reaches the backend until the first loads show the harm. If it does less
+    // the more it is sent, one second of that takes it minutes.
+    let is_flooded = plan.settings.max_concurrent_loads.is_none() && plan.backend.thrashes();
+    if is_flooded { 300_000 } else { 120_000 }
+}
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("HERDLESS_SEEDS") else { return USUAL_SEEDS };
@@ -65,10 +70,11 @@ fn run_to_recovery(seed: u64) -> (RandomPlan, Report, Millis) {
         let random = random_plan(seed, extra);
         let report = run(&random.plan, herdless);
         let end = incident_end(&report, random.faults_end);
-        if end + WATCH <= random.faults_end + extra || extra == LONGEST_BACKLOG {
+        let longest = longest_backlog(&random.plan);
+        if end + WATCH <= random.faults_end + extra || extra == longest {
             return (random, report, end);
         }
-        extra = (end - random.faults_end + 2 * WATCH).min(LONGEST_BACKLOG);
+        extra = (end - random.faults_end + 2 * WATCH).min(longest);
     }
 }
 
@@ -92,8 +98,7 @@ fn check_seed(seed: u64, is_verbose: bool) -> Result<Figures> {
     checks::abandoned_queries_count(&plan, &report)?;
     checks::old_values_come_at_once(&plan, &report)?;
     // A backend that does less the more it is sent reaches its limit at one exact number of queries.
-    let has_limit = !matches!(plan.backend.excess, Excess::Slows(power) if power > 1.0);
-    let used = match steady_overload.clone().filter(|_| has_limit) {
+    let used = match steady_overload.clone().filter(|_| !plan.backend.thrashes()) {
         Some(during) => checks::keeps_up(&report, during, limit(&plan))?,
         None => None,
     };

@@ -3,7 +3,9 @@
 use crate::checks;
 use crate::named::{AFFORDABLE, assert_at_most, assert_served_from, by_every_route, by_routes};
 use crate::sim::front::herdless;
-use crate::sim::plan::{Arrivals, Effect, Fault, GiveUp, Keys, Plan, Route, Stream, Victims};
+use crate::sim::plan::{
+    Arrivals, Effect, Fault, GiveUp, HOT_KEY, Keys, Plan, Route, Stream, Victims,
+};
 use crate::sim::report::{Call, Report};
 use crate::sim::{Millis, incidents, run};
 
@@ -159,6 +161,23 @@ fn keys_that_fail_or_hang_by_themselves_cost_the_others_nothing() {
 }
 
 #[test]
+fn long_polls_hold_no_other_load_back() {
+    // They all take 12 s, or any time up to twice that.
+    for spread in [0.0, 0.99] {
+        let mut plan = unbatched(incidents::long_polls());
+        plan.backend.spread = spread;
+        by_routes(AFFORDABLE, &plan, |report, _| {
+            let sent_at_once = |call: &&Call| {
+                let first = report.queries_for(call.request.keys[0]).next();
+                first.is_some_and(|query| query.sent <= call.began + plan.settings.batch_delay)
+            };
+            assert_eq!(report.calls.iter().find(|call| !sent_at_once(call)), None);
+            assert_served_from(report, 0);
+        });
+    }
+}
+
+#[test]
 fn a_hung_tenant_does_not_fill_the_cap() {
     let mut plan = incidents::bad_neighbour(Effect::Hang);
     (plan.settings.max_concurrent_loads, plan.settings.stale_if_error) = (Some(32), 0);
@@ -178,6 +197,21 @@ fn a_batch_is_not_buried_under_newer_loads() {
     let report = run(&plan, herdless);
     let mut batched = report.calls.iter().filter(|call| call.request.route == Route::Batch);
     assert_eq!(batched.find(|call| call.began >= 2_000 && !call.is_served()), None);
+}
+
+#[test]
+fn a_batch_whose_callers_have_left_gives_its_place_up() {
+    let mut plan = incidents::overload(0).by(Route::Batch);
+    let settings = &mut plan.settings;
+    (settings.max_concurrent_loads, settings.max_queued_loads) = (Some(1), 4);
+    (settings.largest_batch, settings.lease, plan.backend.query_time) = (2, Some(5_000), 1_200);
+    // Five batches fill the cap and the queue, and their callers leave at 1 s.
+    plan.streams = vec![
+        Stream::requests(0..1, Arrivals::AtOnce(10), Keys::ONE_OFF),
+        incidents::one_request_at(1_100),
+    ];
+    let report = run(&plan, herdless);
+    assert_eq!(report.queries[1].keys, [HOT_KEY]);
 }
 
 #[test]

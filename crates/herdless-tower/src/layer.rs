@@ -30,7 +30,7 @@ const FOR_EVER: Duration = Duration::from_secs(1 << 31);
 ///
 /// Each response brings its own TTL, so [`Builder::ttl`] has no effect. The stale windows apply to
 /// responses that neither name their own nor forbid them. [`Builder::congestion_control`] is off,
-/// since a service's slow routes and long polls say nothing of its other routes.
+/// since a service's routes may have unrelated backends.
 pub fn cache_builder(capacity: u64) -> Builder<Key, Entry> {
     let weigh = |key: &Key, entry: &Entry| key.bytes() + entry.bytes();
     Cache::builder(capacity)

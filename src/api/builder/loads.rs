@@ -13,8 +13,7 @@ impl<K, V, S> Builder<K, V, S> {
     /// up on loads that take many times as long as the others. A lease that you set never is.
     ///
     /// After this time one other caller may *take over*: it runs its own loader, with twice the
-    /// time, and the first load's result is no longer stored. That does not cancel the first load.
-    /// If nobody takes over, a late result is still stored.
+    /// time. That does not cancel the first load, whose result is stored unless the second's is.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.plan.settings.lease = nanos(lease.max(Duration::from_millis(1)));
         self.plan.settings.is_lease_fixed = true;
@@ -104,8 +103,8 @@ impl<K, V, S> Builder<K, V, S> {
     /// Whether the cache runs fewer loads than the [load cap](Self::max_concurrent_loads) while the
     /// backend is [congested](crate::BackendState::Congested) or its loads hang. Default true.
     ///
-    /// Turn it off if some loads are meant to take long, as long polls are. The cache would take
-    /// those for a hung backend, and hold the other keys' loads back.
+    /// Turn it off if the keys come from unrelated backends, as the URLs of a proxy may. While only
+    /// one of those is asked, its trouble looks like that of all.
     pub fn congestion_control(mut self, is_on: bool) -> Self {
         self.plan.loads.controls_congestion = is_on;
         self

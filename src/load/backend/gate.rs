@@ -15,16 +15,21 @@ use crate::value::backend::BackendState;
 
 const SECOND: Nanos = 1_000_000_000;
 
-/// While all is well, the first so many loads of each such period are watched.
-const SAMPLE: (u32, Nanos) = (4, SECOND / 20);
+/// While all is well, the first so many loads of each such period are watched. They come in a row,
+/// since it is in a burst that load times show how they depend on the crowd.
+const SAMPLE: (u32, Nanos) = (16, SECOND / 5);
+/// The shortest pause between looks at a queue whose loads are not worth starting.
+const SHORTEST_LOOK: Nanos = SECOND / 20;
 /// The longest pause between probes of a silent backend, and the same for a probe that makes more
 /// loaders run than the cap.
 const LONGEST_PAUSE: Nanos = SECOND;
 const LONGEST_PAUSE_OVER_CAP: Nanos = 30 * SECOND;
 /// While some loads are being lost, so many in a row may be chance, and are replaced with no pause.
 const LOST_BY_CHANCE: u32 = 16;
-/// Permits that are kept for refreshes may idle for one part in so many of the cap's time.
+/// Permits that are kept for refreshes may idle for one part in so many of the cap's time, and may
+/// use the share of this much time in advance.
 const IDLE_SHARE: Nanos = 32;
+const IDLE_CREDIT: Nanos = SECOND / 4;
 
 /// How the gate knows a load.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -207,7 +212,7 @@ impl Gate {
             self.turns.push((self.queue.give_way_to(request, self.outlook(now))?.turn, false));
         }
         let turn = Turn::new(Signal::new());
-        self.queue.push(Waiting { id, request, turn: turn.clone() });
+        self.queue.push(Waiting::new(id, request, turn.clone()));
         Some((id, Some(turn)))
     }
 
@@ -226,7 +231,7 @@ impl Gate {
             self.stop_keeping(now);
         }
         if !self.make_room(now) {
-            let can_idle = self.idling_paid_at <= now + SECOND;
+            let can_idle = self.idling_paid_at <= now + IDLE_CREDIT;
             let hold = hold.and_then(|hold| can_idle.then_some(hold.longest).or(hold.shortest));
             self.kept = hold.map_or(self.kept, Kept::Wanted);
             return None;
@@ -326,7 +331,7 @@ impl Gate {
             && oldest < began.min(now.saturating_sub(self.health.lost_after(now)))
         {
             self.health.overtaken(oldest, now);
-            self.ledger.write_off_oldest_running();
+            self.ledger.write_off_oldest_running(now);
         }
         running - self.ledger.running()
     }
@@ -375,7 +380,7 @@ impl Gate {
         self.silence = Some(Silence { since, last_probe: now, probes });
         match self.ledger.oldest_abandoned() {
             Some(_) => self.ledger.write_off_oldest_abandoned(),
-            None if self.is_capped() => self.ledger.write_off_oldest_running(),
+            None if self.is_capped() => self.ledger.write_off_oldest_running(now),
             None => {}
         }
         !self.is_capped()
@@ -444,7 +449,10 @@ impl Gate {
             }
             let has_spare_room = self.ledger.len()
                 < self.health.safe_crowd(now).min(self.cap.unwrap_or(usize::MAX)) / 2;
-            let next = self.queue.next(self.outlook(now), has_spare_room, self.ledger.len() == 0);
+            // Only a new load can show that the backend has become quicker.
+            let is_idle =
+                !self.ledger.has_since(now.saturating_sub(self.health.long_silence(now)), 1);
+            let next = self.queue.next(self.outlook(now), has_spare_room, is_idle);
             // A stuck backend is probed with any caller's load, since none looks likely to succeed.
             let needs_probe = self.health.is_stuck() && self.queue.is_awaited();
             let probe = || self.queue.next(self.outlook(now), true, true);
@@ -496,10 +504,15 @@ impl Gate {
 
     /// Loads that begin from then on are to be watched.
     pub fn watch_from(&self, now: Nanos) -> Nanos {
-        let oldest = self.ledger.running_since(self.health.answered_at()).next();
-        let is_late = oldest.is_some_and(|began| self.health.is_suspect(now.saturating_sub(began)));
+        let is_late = self.suspect_from().is_some_and(|time| now > time);
         let (end, count) = self.sample;
         if count < SAMPLE.0 || is_late || self.health.needs_every_load() { 0 } else { end }
+    }
+
+    /// When a load that began since the last answer will have taken suspiciously long.
+    pub fn suspect_from(&self) -> Option<Nanos> {
+        let oldest = self.ledger.oldest_since(self.health.answered_at())?;
+        Some(oldest + self.health.suspect_after())
     }
 
     /// When the queue may move though no load begins or ends.
@@ -513,9 +526,14 @@ impl Gate {
             Some(due) if due > now && !self.has_room(now) => Some(due),
             None if !self.has_room(now) => None,
             // Those that wait are expected to leave. Any that does not is worth starting after all.
-            _ => Some(now + self.health.load_time().max(SAMPLE.1)),
+            _ => Some(now + self.health.load_time().max(SHORTEST_LOOK)),
         };
         [kept, room, self.next_expiry()].into_iter().flatten().min()
+    }
+
+    /// The running loaders that began before then hold no permit.
+    pub fn written_off_before(&self) -> Nanos {
+        self.ledger.written_off_before
     }
 
     pub fn written_off(&self) -> usize {

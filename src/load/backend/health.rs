@@ -2,7 +2,7 @@
 //! running, and how long callers stay. It reads no clock and takes no lock.
 
 use crate::runtime::time::Nanos;
-use crate::value::backend::BackendState;
+use crate::value::backend::{BackendState, SHORTEST_LEASE};
 
 const MILLISECOND: Nanos = 1_000_000;
 const SECOND: Nanos = 1_000 * MILLISECOND;
@@ -13,8 +13,6 @@ const FEWEST_DOUBTS: f64 = 5.0;
 const DOUBTS_FACTOR: f64 = 12.0;
 /// Errors come at once, so they must also go on for this long, and far longer than is usual.
 const SHORTEST_OUTAGE: Nanos = 400 * MILLISECOND;
-/// A lease is never cut shorter than this.
-const SHORTEST_LEASE: Nanos = 100 * MILLISECOND;
 /// While no caller leaves, a load that takes less is never called slow.
 const SLOW: Nanos = 250 * MILLISECOND;
 /// How long a caller's leaving, or a verdict that no call has tested, says anything.
@@ -30,6 +28,8 @@ const SOONEST_LOST: Nanos = 15 * MILLISECOND;
 /// After so many lost loads, each within `LOSING` of the last, more are expected for that long.
 const FEWEST_LOST: u32 = 3;
 const LOSING: Nanos = 5 * SECOND;
+/// Every load is watched until so many have been answered, since a cold start is often a flood.
+const FIRST_ANSWERS: u32 = 32;
 const RECENT_KEYS: usize = 64;
 
 /// A load time in nanoseconds, and the number of loads that were running.
@@ -95,6 +95,9 @@ pub(super) struct Health {
     anchor: Level,
     /// How often in a row the two have done so together.
     steps: u8,
+    /// At the last step of the crowd, the time stayed as it was.
+    was_flat: bool,
+    answers: u32,
     answered_at: Nanos,
     /// When the newest load that has been answered began.
     newest_answered: Option<Nanos>,
@@ -113,6 +116,8 @@ pub(super) struct Health {
     outage: Option<(Outage, Nanos)>,
     /// `Some` while loads are held back: the last time that this was needed.
     congested_at: Option<Nanos>,
+    /// When they were first held back.
+    congested_since: Nanos,
 }
 
 fn blend(mean: &mut f64, sample: f64, weight: f64) {
@@ -131,6 +136,8 @@ impl Health {
             lost: (0, 0),
             anchor: Level { time: 1.0, crowd: 1.0 },
             steps: 0,
+            was_flat: false,
+            answers: 0,
             answered_at: 0,
             newest_answered: None,
             newest_prompt: 0,
@@ -142,6 +149,7 @@ impl Health {
             recovered_at: 0,
             outage: None,
             congested_at: None,
+            congested_since: 0,
         }
     }
 
@@ -149,12 +157,13 @@ impl Health {
     pub fn note_load_time(&mut self, began: Nanos, now: Nanos) {
         let time = now.saturating_sub(began);
         self.slowest = time.max(self.slowest - self.slowest / 32);
-        // A stuck backend that answers promptly is back, and its last slow answers say nothing.
-        if self.is_stuck() && time as f64 <= 2.0 * self.usual {
-            self.slowest = time.max(self.usual as Nanos);
-            if let Some(recent) = self.recent.as_mut().filter(|recent| recent.time > self.usual) {
-                let crowd = (recent.crowd * self.usual / recent.time).max(1.0);
-                *recent = Level { time: self.usual, crowd };
+        // A backend in trouble that answers promptly is back, and its last slow answers say nothing.
+        let is_quicker = self.congested_at.is_some() && 4 * time <= self.load_time();
+        if is_quicker || (self.is_stuck() && time as f64 <= 2.0 * self.usual) {
+            let time = (time.max(MILLISECOND) as f64).max(self.usual);
+            (self.slowest, self.newest_prompt) = (time as Nanos, self.newest_prompt.max(began));
+            if let Some(recent) = self.recent.as_mut().filter(|recent| recent.time > time) {
+                *recent = Level { time, crowd: (recent.crowd * time / recent.time).max(1.0) };
             }
         }
     }
@@ -186,10 +195,14 @@ impl Health {
     /// A load was answered. `crowd` counts those that ran as it began, itself included.
     pub fn answered(&mut self, began: Nanos, crowd: Option<usize>, now: Nanos) {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.answered_at, now));
+        self.answers = self.answers.saturating_add(1);
         self.newest_answered = self.newest_answered.max(Some(began));
         let doubts = std::mem::replace(&mut self.doubts, Doubts::NONE);
         // One outage must not make the next one much harder to see.
         let count = ((doubts.errors + doubts.unanswered) as f64).min(self.doubts_needed() as f64);
+        // Nor must congestion, in which callers leave whatever their keys.
+        let is_congested = self.state() == BackendState::Congested;
+        let count = if is_congested { count.min(self.usual_doubts) } else { count };
         blend(&mut self.usual_doubts, count, 1.0 / 8.0);
         let spell = doubts.since.map_or(0, |since| now.saturating_sub(since)) as f64;
         let long_spell = self.long_spell() as f64;
@@ -229,11 +242,14 @@ impl Health {
         let crowd_step = (recent.crowd / self.anchor.crowd).log2();
         if crowd_step.abs() >= STEP {
             let dependence = time_step / crowd_step;
+            let is_flat = dependence.abs() <= 0.3;
+            let was_flat = std::mem::replace(&mut self.was_flat, is_flat);
             if dependence >= 0.6 {
                 self.steps = self.steps.saturating_add(1);
-            } else if dependence.abs() <= 0.3 {
+            } else if is_flat {
                 self.steps = 0;
-                if self.congested_at.is_some() {
+                // One such step may be chance, unless there is no room for another.
+                if self.congested_at.is_some() && (was_flat || recent.crowd < 3.0) {
                     self.usual = recent.time;
                 }
             }
@@ -268,7 +284,7 @@ impl Health {
     /// A load outlasted its caller. If the limit let that happen, the usual time may have been
     /// measured behind other loads, so a lower one is tried.
     pub fn overran(&mut self, began: Nanos, now: Nanos) {
-        let is_steered = self.state() == BackendState::Congested;
+        let is_steered = self.state() == BackendState::Congested && began > self.congested_since;
         if let Some(recent) = self.recent.filter(|_| is_steered)
             && now.saturating_sub(began) as f64 > self.usual
         {
@@ -312,12 +328,20 @@ impl Health {
         }
 
         let is_slow = self.recent.is_some_and(|recent| {
-            let is_crowded = self.steps >= STEPS && recent.crowd >= 8.0;
-            let is_harmful = self.leaving > 1.0 / 3.0 && recent.time > 1.5 * self.usual;
+            // One step is lost as the gate goes from a sample of the loads to all of them.
+            let steps = self.steps.saturating_add(u8::from(recent.time > 4.0 * self.usual));
+            let is_crowded = steps >= STEPS && recent.crowd >= 8.0;
+            let is_harmful = self.leaving > 1.0 / 5.0 && recent.time > 1.5 * self.usual;
             recent.time > self.target(now) && (is_crowded || is_harmful)
         });
         let calm_after = SECOND.max(2 * self.load_time());
-        if is_slow || self.is_stuck() || (is_holding && self.congested_at.is_some()) {
+        // Loads that their callers wait for may be meant to take long, unless the user has said how
+        // long a load may take.
+        let is_hung = self.is_stuck() && (self.doubts.unanswered >= needed || self.lease.is_fixed);
+        if is_slow || is_hung || (is_holding && self.congested_at.is_some()) {
+            if self.congested_at.is_none() {
+                self.congested_since = now;
+            }
             self.congested_at = self.controls_congestion.then_some(now);
         } else if self.congested_at.is_some_and(|at| now >= at + calm_after) {
             self.congested_at = None;
@@ -363,12 +387,13 @@ impl Health {
         let is_slower = |recent: Level| recent.time > 1.5 * self.usual + (SLOW / 16) as f64;
         self.state() != BackendState::Healthy
             || self.doubts.since.is_some()
+            || self.answers < FIRST_ANSWERS
             || self.recent.is_none_or(is_slower)
     }
 
-    /// Whether a load that has run for `age` is worth a closer look at the others.
-    pub fn is_suspect(&self, age: Nanos) -> bool {
-        age > 2 * self.load_time() + SLOW / 8
+    /// The age past which a load is worth a closer look at the others.
+    pub fn suspect_after(&self) -> Nanos {
+        2 * self.load_time() + SLOW / 8
     }
 
     /// How many loads may run, while the backend is congested.

@@ -50,12 +50,16 @@ impl Hedges {
         }
     }
 
+    /// A load that is younger is not late for a backend that is this slow. Zero until a few
+    /// have been answered.
+    pub fn least_age(&self) -> Nanos {
+        let quickest = self.load_times.iter().map(|time| time.load(Relaxed)).min().unwrap_or(0);
+        quickest.saturating_add(quickest / 2)
+    }
+
     /// Whether the load that began then, and whose lease has run out, may be taken over now.
     pub fn allow(&self, began: Nanos, now: Nanos, lease: Nanos) -> bool {
-        let times = self.load_times.iter().map(|time| time.load(Relaxed));
-        let quickest = times.filter(|time| *time > 0).min().unwrap_or(0);
-        // It is not late for a backend that is this slow.
-        if now.saturating_sub(began) < quickest.saturating_add(quickest / 2) {
+        if now.saturating_sub(began) < self.least_age() {
             return false;
         }
         let has_sign = self.newest_prompt.load(Relaxed) > began;

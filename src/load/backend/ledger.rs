@@ -24,6 +24,8 @@ pub(super) struct Ledger {
     /// Those that count, by when they began.
     counted: BTreeSet<(Nanos, LoadId)>,
     abandoned: BTreeSet<(Nanos, LoadId)>,
+    /// No running loader that began before then counts.
+    pub written_off_before: Nanos,
 }
 
 impl Ledger {
@@ -57,6 +59,12 @@ impl Ledger {
         self.len() >= count && (!has_older || newer.take(count).count() == count)
     }
 
+    /// When the first of those that began at `time` or later did so.
+    pub fn oldest_since(&self, time: Nanos) -> Option<Nanos> {
+        let sets = [&self.counted, &self.abandoned].into_iter();
+        sets.filter_map(|set| set.range((time, 0)..).next()).map(|(began, _)| *began).min()
+    }
+
     /// Those of them whose loader is running.
     pub fn running(&self) -> usize {
         self.counted.len()
@@ -80,8 +88,9 @@ impl Ledger {
         self.counted.range((time, 0)..).map(|(began, _)| *began)
     }
 
-    pub fn write_off_oldest_running(&mut self) {
+    pub fn write_off_oldest_running(&mut self, now: Nanos) {
         self.counted.pop_first();
+        self.written_off_before = self.oldest_running().unwrap_or(now);
     }
 
     pub fn write_off_oldest_abandoned(&mut self) {

@@ -16,7 +16,6 @@ mod permit;
 mod queue;
 mod stripes;
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Weak};
@@ -26,8 +25,8 @@ pub(crate) use gate::Ending;
 use gate::{Entry, Gate, Hold};
 pub(crate) use health::LeaseSetting;
 pub(crate) use permit::Permit;
-pub(crate) use queue::Request;
 use queue::Turn;
+pub(crate) use queue::{Joiner, Request};
 use stripes::{Stripes, Taken};
 
 use crate::engine::counters::thread_number;
@@ -46,6 +45,8 @@ const LONGEST_HOLD: Nanos = 100_000_000;
 /// whose callers will have to wait this soon.
 const HOT_GAP: Nanos = 32 * MILLISECOND;
 const PRESSING: Nanos = 500 * MILLISECOND;
+/// The pause between early refreshes while the backend is suspiciously silent.
+const SUSPECT_PAUSE: Nanos = 500 * MILLISECOND;
 const SHORTEST_TAKEOVER_PAUSE: Nanos = 10_000_000;
 const RECENT_KEYS: usize = 64;
 
@@ -94,8 +95,8 @@ pub(crate) struct BackendReport {
 enum News {
     Left { ticket: Ticket, ending: Ending, at: Nanos },
     CallerLeft { hash: u32, since: Nanos, at: Nanos },
-    Joined { loader: u64, stay: Range<Nanos>, at: Nanos },
-    Deserted { loader: u64 },
+    Joined { joiner: Joiner, at: Nanos },
+    Deserted { loader: u64, flight: u64 },
     TimePassed,
 }
 
@@ -113,6 +114,8 @@ struct Hints {
     watch_from: AtomicU64,
     /// Zero unless the backend is down.
     probe_pause: AtomicU64,
+    /// When the backend's silence is long enough to do without early refreshes, unless it answers.
+    suspect_from: AtomicU64,
     is_behind: AtomicBool,
     is_in_demand: AtomicBool,
     queued: AtomicUsize,
@@ -226,10 +229,16 @@ impl Backend {
     }
 
     /// Whether to load a key whose caller could take its old value. While the backend is down,
-    /// only as a probe. `has_failed` if the key's last load went wrong.
+    /// only as a probe. For a value that `is_fresh`, a silence is reason enough. `has_failed` if the
+    /// key's last load went wrong.
     #[inline]
-    pub fn is_refresh_wanted(&self, has_failed: bool, now: Nanos) -> bool {
-        let pause = self.hints.probe_pause.load(Ordering::Relaxed);
+    pub fn is_refresh_wanted(&self, is_fresh: bool, has_failed: bool, now: Nanos) -> bool {
+        let (pause, has_failed) = match self.hints.probe_pause.load(Ordering::Relaxed) {
+            0 if is_fresh && now >= self.hints.suspect_from.load(Ordering::Relaxed) => {
+                (SUSPECT_PAUSE, false)
+            }
+            pause => (pause, has_failed),
+        };
         pause == 0 || {
             let pause = if has_failed { 2 * pause } else { pause };
             let postponed = |due| (due <= now).then_some(now + pause);
@@ -268,7 +277,7 @@ impl Backend {
         let longest = (needed_by - now).min(LONGEST_HOLD);
         let is_pressing = gap <= HOT_GAP && needed_by - now <= PRESSING;
         let shortest = is_pressing.then(|| longest.min(HOT_GAP));
-        (last >> 32 == u64::from(hash)).then_some(Hold { longest, shortest })
+        (last >> 32 == u64::from(hash) && gap <= LONGEST_HOLD).then_some(Hold { longest, shortest })
     }
 
     /// Ends a load, or its wait in the queue.
@@ -301,21 +310,18 @@ impl Backend {
         }
     }
 
-    /// Another call now waits for this loader, which has not begun.
-    pub fn caller_joined(
-        &self,
-        loader: impl FnOnce() -> u64,
-        stay: Range<Nanos>,
-        was_deserted: bool,
-    ) {
-        if was_deserted || self.hints.is_behind.load(Ordering::Relaxed) {
-            self.post(News::Joined { loader: loader(), stay, at: self.clock.exact() });
+    /// Another call now waits for a load that has not begun. `revives` if nobody else waits for
+    /// its key.
+    pub fn caller_joined(&self, joiner: impl FnOnce() -> Joiner, revives: bool) {
+        let Hints { queued, is_behind, .. } = &self.hints;
+        if is_behind.load(Ordering::Relaxed) || (revives && queued.load(Ordering::Relaxed) > 0) {
+            self.post(News::Joined { joiner: joiner(), at: self.clock.exact() });
         }
     }
 
-    /// No call waits for this background loader any more, and it has not begun.
-    pub fn deserted(&self, loader: u64) {
-        self.post(News::Deserted { loader });
+    /// No call waits for this flight of a background loader any more, and it has not begun.
+    pub fn deserted(&self, loader: u64, flight: u64) {
+        self.post(News::Deserted { loader, flight });
     }
 
     /// Whether a caller that would take an old value after an error is to take it at once.
@@ -359,6 +365,11 @@ impl Backend {
 
     pub fn cap(&self) -> Option<usize> {
         Some(self.hints.cap.load(Ordering::Relaxed)).filter(|cap| *cap != usize::MAX)
+    }
+
+    /// Whether a load could begin at once, as far as that shows without the lock.
+    pub fn has_free_permit(&self) -> bool {
+        self.hints.limit.load(Ordering::Relaxed) == usize::MAX || self.stripes.free() > 0
     }
 
     /// Whether a caller waits for a load that waits for a permit.
@@ -431,17 +442,23 @@ impl Backend {
             for news in inbox.try_iter() {
                 match news {
                     News::Left { ticket, ending, at } => {
+                        let was_stuck = gate.health.is_stuck();
                         if let Some(began) = gate.leave(ticket.entry, ticket.taken_at, ending, at) {
                             self.busy.hedges.answered(began, at, self.lease());
+                            // Such a probe shows as much as a takeover would.
+                            if was_stuck {
+                                self.busy.hedges.takeover_answered(began, at, self.lease());
+                            }
                         }
                     }
                     News::CallerLeft { hash, since, at } => {
                         gate.health.caller_left(hash, since, at)
                     }
-                    News::Joined { loader, stay, at } => {
-                        _ = gate.queue.join(loader, stay, gate.outlook(at));
+                    News::Joined { joiner, at } => {
+                        let yielded = gate.queue.join(joiner, gate.outlook(at));
+                        gate.turns.extend(yielded.map(|waiting| (waiting.turn, false)));
                     }
-                    News::Deserted { loader } => _ = gate.queue.desert(loader),
+                    News::Deserted { loader, flight } => _ = gate.queue.desert(loader, flight),
                     News::TimePassed => {}
                 }
             }
@@ -491,6 +508,7 @@ impl Backend {
         let (hints, Gate { health, queue, .. }) = (&self.hints, gate);
         set!(hints.watch_from, if self.watches { gate.watch_from(now) } else { Nanos::MAX });
         set!(hints.probe_pause, health.probe_pause(now).unwrap_or(0));
+        set!(hints.suspect_from, gate.suspect_from().unwrap_or(Nanos::MAX));
         set!(hints.probe_time, health.probe_time(now).unwrap_or(0));
         set!(hints.is_behind, queue.is_behind(gate.outlook(now)));
         set!(hints.is_in_demand, queue.is_awaited());
@@ -498,8 +516,11 @@ impl Backend {
         set!(hints.written_off, gate.written_off());
         set!(hints.cap, gate.cap.unwrap_or(usize::MAX));
         set!(hints.limit, gate.limit(now).unwrap_or(usize::MAX));
+        set!(self.view.written_off_before, gate.written_off_before());
         set!(self.view.recovered_at, health.recovered_at());
-        set!(self.view.lease_cut, self.lease - health.lease(now));
+        let (lease, least_age) = (health.lease(now), self.busy.hedges.least_age());
+        set!(self.view.lease_cut, self.lease - lease);
+        set!(self.view.slow_load_time, if least_age > lease { least_age } else { 0 });
     }
 }
 

@@ -2,9 +2,10 @@
 //!
 //! It is first in, first out while its oldest caller has plenty of time. After that it is *behind*,
 //! and the newest goes first: serving the oldest would start one load after another just as its
-//! caller leaves.
+//! caller leaves. A load that several callers wait for goes before those, since it serves them all.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,6 +15,11 @@ use crate::runtime::time::Nanos;
 
 /// How many loads are looked at for one that can still reach its caller.
 const SEARCH: usize = 32;
+
+/// How many calls are remembered to have had only some of their loads started.
+const STARTED_CALLS: usize = 8;
+/// The next load of such a call is worth as much as one that so many callers have joined.
+const SIBLING_WORTH: usize = 2;
 
 /// Says whether a queued load has been given a permit, or has lost its place.
 pub(crate) type Turn = Arc<Signal<bool>>;
@@ -28,10 +34,24 @@ pub(crate) struct Request {
     pub deadline: Nanos,
     /// The load goes on if its caller leaves, and so can fill the cache.
     pub outlives_caller: bool,
+    /// Its caller would rather leave it to a later one than begin it with little time left.
+    pub yields: bool,
+    /// How many keys it is for.
+    pub keys: usize,
     /// Other callers are taking the key's old value, and count on this load to replace it in time.
     pub goes_first: bool,
     /// It queues however long the queue is.
     pub always_queues: bool,
+}
+
+/// A new caller of a load that has not begun.
+pub(crate) struct Joiner {
+    pub loader: u64,
+    /// That of the caller's key. Only in a batch does it differ from `loader`.
+    pub flight: u64,
+    /// The load is now for at least so many keys.
+    pub keys: usize,
+    pub stay: Range<Nanos>,
 }
 
 /// What to expect of a load that begins now.
@@ -72,6 +92,16 @@ pub(super) struct Waiting {
     pub id: LoadId,
     pub request: Request,
     pub turn: Turn,
+    /// How many callers have joined it while the queue was behind.
+    joiners: usize,
+    /// Its flights whose callers have all left.
+    deserted: BTreeSet<u64>,
+}
+
+impl Waiting {
+    pub fn new(id: LoadId, request: Request, turn: Turn) -> Self {
+        Self { id, request, turn, joiners: 0, deserted: BTreeSet::new() }
+    }
 }
 
 #[derive(Default)]
@@ -80,8 +110,9 @@ pub(super) struct Queue {
     places: BTreeMap<LoadId, Place>,
     loaders: BTreeMap<u64, LoadId>,
     arrivals: u64,
-    /// The call whose load was started last, by when it began, and that load's place in the order.
-    started: Option<(Nanos, u64)>,
+    /// The last calls that have had a load started, by when they began, with that load's place in
+    /// the order.
+    started: Vec<(Nanos, u64)>,
 }
 
 impl Queue {
@@ -121,44 +152,64 @@ impl Queue {
 
     /// A load has started without queueing.
     pub fn note_started(&mut self, request: Request) {
-        self.started = Some((request.since, self.arrivals + 1));
+        self.remember_started(request.since, self.arrivals + 1);
     }
 
     pub fn start(&mut self, id: LoadId) -> Option<Waiting> {
         let (_, arrival) = *self.places.get(&id)?;
-        self.remove(id).inspect(|waiting| self.started = Some((waiting.request.since, arrival)))
+        self.remove(id).inspect(|waiting| self.remember_started(waiting.request.since, arrival))
     }
 
-    /// Another load of the call whose load was started last. Half of its keys are no use to it.
-    fn sibling(&self) -> Option<&Waiting> {
-        let (since, arrival) = self.started?;
+    fn remember_started(&mut self, since: Nanos, arrival: u64) {
+        let mut started = std::mem::take(&mut self.started);
+        started.retain(|call| call.0 != since && self.sibling(*call).is_some());
+        started.truncate(STARTED_CALLS - 1);
+        started.insert(0, (since, arrival));
+        self.started = started;
+    }
+
+    /// Another load of a call that has had one started. Half of its keys are no use to it.
+    fn sibling(&self, (since, arrival): (Nanos, u64)) -> Option<&Waiting> {
         let before = self.waiting.range((Rank::Awaited, 0)..(Rank::Awaited, arrival)).next_back();
         let after = self.waiting.range((Rank::Awaited, arrival)..(Rank::Deserted, 0)).next();
         let neighbours = before.into_iter().chain(after).map(|(_, waiting)| waiting);
         neighbours.into_iter().find(|waiting| waiting.request.since == since)
     }
 
-    /// A new caller waits for the load. Where the newest go first that makes it the newest, so that
-    /// a hot key is not buried.
-    pub fn join(&mut self, loader: u64, stay: Range<Nanos>, outlook: Outlook) -> Option<()> {
-        let id = *self.loaders.get(&loader)?;
-        if self.places[&id].0 == Rank::Deserted || self.is_behind(outlook) {
-            let mut waiting = self.remove(id)?;
-            let request = &mut waiting.request;
-            if request.outlives_caller {
-                (request.since, request.deadline) =
-                    (stay.start.max(request.since), stay.end.max(request.deadline));
-            }
-            self.push(waiting);
+    /// Where the newest go first, a new caller makes its load the newest, so that a hot key is not
+    /// buried. Returns the load if it is to be left to that caller instead.
+    pub fn join(&mut self, joiner: Joiner, outlook: Outlook) -> Option<Waiting> {
+        let id = *self.loaders.get(&joiner.loader)?;
+        let (place, is_behind) = (self.places[&id], self.is_behind(outlook));
+        let Waiting { request, joiners, deserted, .. } = self.waiting.get_mut(&place)?;
+        deserted.remove(&joiner.flight);
+        request.keys = request.keys.max(joiner.keys);
+        if place.0 != Rank::Deserted && !is_behind {
+            return None;
         }
-        Some(())
+        *joiners = if place.0 == Rank::Deserted { 0 } else { *joiners + 1 };
+        let Range { start: since, end: deadline } = joiner.stay;
+        if request.outlives_caller {
+            (request.since, request.deadline) =
+                (since.max(request.since), deadline.max(request.deadline));
+        } else if request.yields
+            && deadline > request.deadline
+            && request.has_used_half_its_time(outlook)
+            && !(Request { since, deadline, ..*request }).has_used_half_its_time(outlook)
+        {
+            return self.remove(id);
+        }
+        let waiting = self.remove(id)?;
+        self.push(waiting);
+        None
     }
 
-    /// The load's last caller has left.
-    pub fn desert(&mut self, loader: u64) -> Option<()> {
+    /// The last caller of one of the load's flights has left.
+    pub fn desert(&mut self, loader: u64, flight: u64) -> Option<()> {
         let id = *self.loaders.get(&loader)?;
-        let Request { outlives_caller, goes_first, .. } = self.waiting[&self.places[&id]].request;
-        if outlives_caller && !goes_first {
+        let Waiting { request, deserted, .. } = self.waiting.get_mut(&self.places[&id])?;
+        deserted.insert(flight);
+        if request.outlives_caller && !request.goes_first && deserted.len() >= request.keys {
             let waiting = self.remove(id)?;
             self.place(Rank::Deserted, waiting);
         }
@@ -190,8 +241,14 @@ impl Queue {
     pub fn next(&self, outlook: Outlook, has_spare_room: bool, is_idle: bool) -> Option<LoadId> {
         let newest = || self.ranked(Rank::Awaited).rev().take(SEARCH);
         let awaited = || match self.is_behind(outlook) {
-            true => (self.sibling().into_iter().chain(newest()))
-                .find(|one| one.request.can_be_answered(outlook)),
+            true => {
+                let siblings = self.started.iter().rev().filter_map(|call| self.sibling(*call));
+                (siblings.map(|one| (one, SIBLING_WORTH)))
+                    .chain(newest().map(|one| (one, one.joiners)))
+                    .filter(|(one, _)| one.request.can_be_answered(outlook))
+                    .min_by_key(|(_, worth)| Reverse(*worth))
+                    .map(|(one, _)| one)
+            }
             false => self.ranked(Rank::Awaited).next(),
         };
         let hopeless = || {

@@ -87,6 +87,23 @@ with_either_loader! {
         assert_eq!((rig.most_at_once(), rig.queries()), (32, keys as usize));
     }
 
+    fn a_caller_times_out_in_the_queue_and_leaves_it(mode) {
+        let rig = mode.rig(|cache| one_at_a_time(cache).wait_timeout(secs(2)));
+        let (_first, query) = rig.lead(0);
+        let queued = rig.queueing(|| rig.call(1));
+        rig.clock.advance(secs(2));
+        assert_eq!(queued.join(), Err(LoadError::Timeout));
+        until("the queue to empty", || rig.cache.stats().loads_queued == 0);
+        let next = rig.queueing(|| rig.call(2));
+        query.answer(0);
+        rig.query().answer(2);
+        assert_eq!((next.join(), rig.queries()), (Ok(2), 2));
+    }
+}
+
+with_either_loader! {
+    + [, batch_threads: Threads Batch, batch_tokio: Tokio Batch]
+
     fn at_the_cap_a_refresh_yields_to_callers_with_nothing_to_serve(mode) {
         let rig = mode.rig(|cache| one_at_a_time(serving_stale(cache)));
         rig.expire_a_value();
@@ -99,19 +116,6 @@ with_either_loader! {
         query.answer(0);
         assert_eq!(needy.join(), Ok(0));
         rig.lead(KEY).1.answer(2);
-    }
-
-    fn a_caller_times_out_in_the_queue_and_leaves_it(mode) {
-        let rig = mode.rig(|cache| one_at_a_time(cache).wait_timeout(secs(2)));
-        let (_first, query) = rig.lead(0);
-        let queued = rig.queueing(|| rig.call(1));
-        rig.clock.advance(secs(2));
-        assert_eq!(queued.join(), Err(LoadError::Timeout));
-        until("the queue to empty", || rig.cache.stats().loads_queued == 0);
-        let next = rig.queueing(|| rig.call(2));
-        query.answer(0);
-        rig.query().answer(2);
-        assert_eq!((next.join(), rig.queries()), (Ok(2), 2));
     }
 }
 

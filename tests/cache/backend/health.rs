@@ -140,16 +140,18 @@ with_every_loader! {
         drop(calls);
     }
 
-    fn hung_loads_hold_others_back_only_under_congestion_control(mode) {
-        for is_on in [true, false] {
-            let rig = mode.rig(|cache| cache.congestion_control(is_on));
+    fn loads_that_nobody_leaves_hold_others_back_only_past_a_lease_that_was_set(mode) {
+        for (has_lease, is_on) in [(true, true), (true, false), (false, true)] {
+            let leased = |cache: Builder| if has_lease { cache.lease(DEFAULT_LEASE) } else { cache };
+            let rig = mode.rig(|cache| leased(cache).congestion_control(is_on));
+            let holds_back = has_lease && is_on;
             let _hung: Vec<_> = (0..8).map(|key| rig.lead(key)).collect();
             rig.clock.advance(DEFAULT_LEASE + NANO);
             let _calls: Vec<_> = (10..30).map(|key| rig.call(key)).collect();
             until("the verdict", || rig.cache.stats().backend == BackendState::Down);
-            assert_eq!(rig.cache.stats().load_limit.is_some_and(|limit| limit < 8), is_on);
+            assert_eq!(rig.cache.stats().load_limit.is_some_and(|limit| limit < 8), holds_back);
             // A takeover may add to them.
-            until("every load to begin", || is_on || rig.queries() >= 28);
+            until("every load to begin", || holds_back || rig.queries() >= 28);
         }
     }
 

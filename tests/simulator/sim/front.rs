@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 
 use super::Key;
 use super::backend::Backend;
-use super::plan::{GiveUp, Plan, Route, WriteKind, group_of};
+use super::plan::{GiveUp, Plan, Route, Settings, WriteKind, group_of};
 use super::report::{Answer, Failure, Row};
 use super::schedule::Request;
 
@@ -37,21 +37,46 @@ pub trait Front: Send + Sync {
 /// Makes a front for a run.
 pub type Build = fn(&Plan, Arc<Backend>) -> Arc<dyn Front>;
 
+/// What the others have in place of herdless's load cap and its queue.
+pub struct Pool {
+    connections: Semaphore,
+    /// For those that have a connection, and those that wait for one.
+    places: Semaphore,
+}
+
+impl Pool {
+    pub fn new(settings: &Settings) -> Self {
+        let sizes = settings.max_concurrent_loads.map(|cap| [cap, cap + settings.max_queued_loads]);
+        let [connections, places] =
+            sizes.unwrap_or([Semaphore::MAX_PERMITS; 2]).map(Semaphore::new);
+        Self { connections, places }
+    }
+
+    pub async fn run<T>(
+        &self,
+        query: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let _place = self.places.try_acquire().map_err(|_| Failure::Overloaded)?;
+        let _connection = self.connections.acquire().await;
+        query.await
+    }
+}
+
 /// Sends every request to the backend.
 pub struct NoCache {
     backend: Arc<Backend>,
     has_batch_loader: bool,
-    pool: Semaphore,
+    pool: Pool,
 }
 
 impl NoCache {
-    pub fn new(plan: &Plan, backend: Arc<Backend>, pool: Semaphore) -> Self {
+    pub fn new(plan: &Plan, backend: Arc<Backend>, pool: Pool) -> Self {
         Self { backend, has_batch_loader: plan.clients.routes.contains(&Route::Batch), pool }
     }
 
     async fn query(&self, keys: Vec<Key>, request: usize) -> Vec<Answer> {
-        let (_connection, count) = (self.pool.acquire().await, keys.len());
-        match self.backend.load(keys, Some(request)).await {
+        let count = keys.len();
+        match self.pool.run(self.backend.load(keys, Some(request))).await {
             Ok(rows) => rows.into_iter().map(Ok).collect(),
             Err(failure) => vec![Err(failure); count],
         }
@@ -60,7 +85,7 @@ impl NoCache {
 
 #[allow(dead_code, reason = "only the example runs it")]
 pub fn no_cache(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
-    Arc::new(NoCache::new(plan, backend, Semaphore::new(Semaphore::MAX_PERMITS)))
+    Arc::new(NoCache::new(plan, backend, Pool::new(&Settings::default())))
 }
 
 impl Front for NoCache {

@@ -249,6 +249,21 @@ pub fn bad_neighbour(effect: Effect) -> Plan {
     plan
 }
 
+/// With default settings, ten long polls of 12 s begin each second, and their clients wait for them.
+/// A quick key is asked for only now and then.
+pub fn long_polls() -> Plan {
+    let quick = Fault { effect: Effect::Slow(20), during: ALWAYS, victims: Victims::Outsiders };
+    Plan {
+        clients: giving_up_after(25_000),
+        streams: vec![
+            Stream::requests(0..31_000, Every(15_000), Keys::OUTSIDERS),
+            Stream::requests(500..31_000, Poisson(10.0), Keys::ONE_OFF),
+        ],
+        backend: backend(12_000, [quick]),
+        ..Plan::default()
+    }
+}
+
 /// A service that needs its cache: 1,000 requests a second, and a backend that can answer 200.
 /// Clients leave after 300 ms and retry twice. It has the settings that the manual recommends.
 fn busy_service(is_warm: bool, faults: impl IntoIterator<Item = Fault>) -> Plan {

@@ -1,7 +1,7 @@
 //! moka's and quick_cache's async loading calls, and no cache behind a pool of connections.
 //!
 //! Neither can run on a mock clock, so the adapter ends a value's TTL for them. Where the plan
-//! caps herdless's loads, their loaders wait at a semaphore of the same size.
+//! caps herdless's loads, their loaders wait for a [`Pool`] with the same limits.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Once};
@@ -9,10 +9,9 @@ use std::sync::{Arc, Once};
 use futures::FutureExt;
 use futures::executor::block_on;
 use futures::future::{BoxFuture, join_all};
-use tokio::sync::Semaphore;
 
 use super::backend::Backend;
-use super::front::{Front, NoCache};
+use super::front::{Front, NoCache, Pool};
 use super::plan::{Plan, Settings, WriteKind};
 use super::report::{Answer, Failure, Row};
 use super::schedule::Request;
@@ -27,7 +26,7 @@ struct Peer {
     library: Library,
     backend: Arc<Backend>,
     settings: Settings,
-    cap: Semaphore,
+    pool: Pool,
 }
 
 /// moka panics in a waiter that has seen 200 loads abandoned, which counts as a failed call.
@@ -56,17 +55,13 @@ pub fn quick_cache(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
 
 /// No cache, and as many connections as the plan's cap allows.
 pub fn pool_alone(plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
-    Arc::new(NoCache::new(plan, backend, pool(&plan.settings)))
-}
-
-fn pool(settings: &Settings) -> Semaphore {
-    Semaphore::new(settings.max_concurrent_loads.unwrap_or(Semaphore::MAX_PERMITS))
+    Arc::new(NoCache::new(plan, backend, Pool::new(&plan.settings)))
 }
 
 impl Peer {
     fn front(library: Library, plan: &Plan, backend: Arc<Backend>) -> Arc<dyn Front> {
         let settings = plan.settings.clone();
-        Arc::new(Self { library, backend, cap: pool(&settings), settings })
+        Arc::new(Self { library, backend, pool: Pool::new(&settings), settings })
     }
 
     /// The plan's TTL and jitter. The jitter is seeded by the row, so a row's expiry never changes.
@@ -79,10 +74,7 @@ impl Peer {
     }
 
     async fn get_or_load(&self, key: Key, request: usize) -> Answer {
-        let load = async {
-            let _permit = self.cap.acquire().await;
-            self.backend.load_one(key, Some(request)).await
-        };
+        let load = self.pool.run(self.backend.load_one(key, Some(request)));
         match &self.library {
             Library::Moka(cache) => {
                 if cache.get(&key).await.is_some_and(|row| self.has_expired(&row)) {

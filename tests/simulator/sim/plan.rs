@@ -299,6 +299,14 @@ pub struct BackendPlan {
     pub dependencies: Vec<(Key, Key)>,
 }
 
+impl BackendPlan {
+    /// Whether it does less the more it is sent.
+    #[allow(dead_code, reason = "only the tests ask")]
+    pub fn thrashes(&self) -> bool {
+        matches!(self.excess, Excess::Slows(power) if power > 1.0)
+    }
+}
+
 impl Default for BackendPlan {
     fn default() -> Self {
         Self {

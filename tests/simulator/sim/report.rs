@@ -201,10 +201,11 @@ impl Report {
         most
     }
 
-    /// The most loaders that ran at once, leaving out those older than `overdue`.
-    pub fn most_loaders(&self, overdue: Millis) -> usize {
+    /// The most loaders that ran at once, leaving out those older than `overdue` at the time.
+    pub fn most_loaders(&self, overdue: impl Fn(Millis) -> Millis) -> usize {
         let mut running = Vec::<&Query>::new();
         let counts = self.queries.iter().map(|query| {
+            let overdue = overdue(query.sent);
             running.retain(|other| other.runs_beside(query) && query.sent - other.sent <= overdue);
             running.push(query);
             running.len()
@@ -214,7 +215,7 @@ impl Report {
 }
 
 impl Query {
-    fn runs_beside(&self, later: &Self) -> bool {
+    pub fn runs_beside(&self, later: &Self) -> bool {
         self.loader_serials.contains(&later.loader_serials.start)
     }
 }
