@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::backend::Permit;
 use super::batch::Batcher;
-use super::call::{AcceptedAbsence, Answer};
-use super::drive::{AnswerOrFuture, Call, Driver, Key, KeyResult, Lead, Progress, Runner, Target};
+use super::call::{AnswerOrFuture, Call, Key, Lead, Progress, Runner, Target};
+use super::drive::{Driver, KeyResult};
 use super::host::Host;
 use super::job::Patience;
+use super::key_call::{AcceptedAbsence, Answer};
 use super::lease::Ending;
 use super::permit::enter;
 use super::running;

@@ -10,11 +10,12 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::call::{AcceptedAbsence, Answer};
-use super::drive::{Call, Driver, Key, KeyResult, NowOrLater, Progress, Target};
+use super::call::{Call, Key, NowOrLater, Progress, Target};
+use super::drive::{Driver, KeyResult};
 use super::fast::FastLoad;
 use super::host::Core;
 use super::job::{Job, Patience};
+use super::key_call::{AcceptedAbsence, Answer};
 use super::lease::{Brought, brought};
 use super::run::{Run, Scope, Stop};
 use super::running::{self, LoaderId};

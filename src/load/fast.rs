@@ -12,8 +12,8 @@ use std::task::Poll;
 use std::thread;
 
 use super::backend::{self, Permit, Ticket};
-use super::call::Answer;
 use super::host::Core;
+use super::key_call::Answer;
 use super::lease::{Brought, Ending, LeaseGuard, brought, count_load_end};
 use super::run::Panic;
 use super::running::{self, LoaderId};

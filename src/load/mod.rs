@@ -9,7 +9,8 @@
 //! | `batch`, `task` | The tasks that run background loads |
 //! | `fast` | The usual miss, which takes the same steps with nothing to wait for |
 //! | `drive` | Moves the keys of a call along, on a thread or a task |
-//! | `call` | One key of a call, as a state machine with no I/O |
+//! | `call` | What a call asks for, and how it claims a key |
+//! | `key_call` | One key of a call, as a state machine with no I/O |
 //! | `start`, `run`, `consult`, `job` | From a won lease to its loader, and on to its end |
 //! | `lease`, `permit` | The guards that end a lease and free a permit |
 //! | `host` | What a load needs of its cache |
@@ -26,6 +27,7 @@ mod drive;
 mod fast;
 mod host;
 mod job;
+mod key_call;
 mod lease;
 mod manual;
 mod options;
@@ -42,12 +44,12 @@ mod waits;
 
 pub(crate) use background::Background;
 pub(crate) use batch::Batcher;
-pub(crate) use call::{AcceptedAbsence, Answer};
+pub(crate) use call::{AnswerOrFuture, Call, NowOrLater, Target};
 pub(crate) use caller::in_order;
-pub(crate) use drive::{AnswerOrFuture, Call, NowOrLater, Target};
 #[allow(unused_imports, reason = "only a shared tier uses it")]
 pub(crate) use host::EngineHandle;
 pub(crate) use host::{Core, LoadSettings};
+pub(crate) use key_call::{AcceptedAbsence, Answer};
 pub use manual::{Claim, Lease, Waiter};
 pub use options::LoadOptions;
 pub(crate) use running::{is_running, new_id};

@@ -1,10 +1,10 @@
 //! `get_or_load` after its first look at the key. It has no options, so all its call sites share
 //! one copy of this code, and the usual miss is a single function.
 
-use super::call::AcceptedAbsence;
-use super::drive::{Call, Target};
+use super::call::{Call, Target};
 use super::fast::FastLoad;
 use super::host::Core;
+use super::key_call::AcceptedAbsence;
 use super::options::LoadOptions;
 use super::running::is_running;
 use crate::engine::{LoadKey, Lookup};
