@@ -23,6 +23,8 @@ use crate::{Collider, Key, Script, Value};
 const KEYS: Key = 4;
 /// Bounds the time of one input.
 const MOST_JOBS: usize = 24;
+/// Far more than all jobs need to get as far as they can.
+const MOST_POLLS: usize = 2_000;
 /// More than the pauses that the last jobs can meet: backoffs, batches and kept places.
 const MILLIS_TO_FINISH: u64 = 2_000;
 
@@ -310,9 +312,11 @@ impl World {
     }
 
     fn poll_all_woken(&mut self) {
-        while let Some(index) = self.jobs.iter().position(Job::is_woken) {
+        for _ in 0..MOST_POLLS {
+            let Some(index) = self.jobs.iter().position(Job::is_woken) else { return };
             self.poll(index);
         }
+        panic!("the jobs keep waking while time stands still");
     }
 
     fn finish(&mut self) {
