@@ -28,6 +28,10 @@ use crate::value::error::LoadError;
 use crate::value::flight::Flight;
 use crate::value::item::{Item, Previous, Served};
 
+/// How often a call leaves its loads to callers with more time. One that names a key twice can win
+/// the lease back before they do, and would go on for ever.
+const MOST_HAND_OVERS: u32 = 4;
+
 /// Has the index of its key.
 type OwnJob<'c, K, V> = Job<K, V, &'c Core<K, V>, usize>;
 
@@ -39,6 +43,8 @@ struct OwnLoads<'c, 'k, K, V, Q: ?Sized, E> {
     stopped: Vec<(usize, Vec<Arc<Flight<V>>>)>,
     /// That run is a probe of a stuck backend, which is given up before its caller would leave.
     is_cut_short: bool,
+    /// How many of its runs were given up before they began.
+    hand_overs: u32,
     driver: Driver<'c, 'k, K, V, Q, E>,
 }
 
@@ -48,7 +54,13 @@ where
     E: Send + Sync + 'static,
 {
     fn new(driver: Driver<'c, 'k, K, V, Q, E>) -> Box<Self> {
-        Box::new(Self { run: None, stopped: Vec::new(), is_cut_short: false, driver })
+        Box::new(Self {
+            run: None,
+            stopped: Vec::new(),
+            is_cut_short: false,
+            hand_overs: 0,
+            driver,
+        })
     }
 
     /// Waits until the caller's loader is to run. `None` once every key has its answer instead.
@@ -69,6 +81,7 @@ where
             // So that a loader which waits for this load can lend it a permit.
             let _wait = Wait::begin(id);
             let Some(mut run) = start(&core.services, id, jobs, permit, patience).await else {
+                self.hand_overs = self.hand_overs.saturating_add(1);
                 continue;
             };
 
@@ -105,7 +118,7 @@ where
             since: terms.since,
             until: if is_soft { terms.soft_deadline } else { terms.deadline },
             cut_off: deadline_if(options.timeout.is_some()),
-            yields_after: deadline_if(*caller == Caller::Task),
+            yields_after: deadline_if(*caller == Caller::Task && self.hand_overs < MOST_HAND_OVERS),
             is_nested: running::is_loading(),
             always_queues: terms.is_infallible,
         }
