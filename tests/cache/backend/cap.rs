@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 use std::future::{pending, poll_fn};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::task::Poll;
+use std::task::{Context, Poll, Wake};
+use std::time::Duration;
 
 use futures::FutureExt;
-use herdless::{Cache, LoadError, LoadOptions, MockClock, Source};
+use herdless::{Cache, Item, LoadError, LoadOptions, MockClock, Source};
 
 use crate::support::*;
 
@@ -216,4 +218,38 @@ fn a_takeover_that_the_cap_turns_away_costs_the_slow_load_nothing() {
     let (cache, clock) = narrow();
     assert_eq!(slow_load(&cache, &clock), Some(Err(LoadError::Overloaded)));
     assert_eq!(cache.get(&7), Some(1));
+}
+
+#[test]
+fn a_bulk_call_that_names_a_key_again_does_not_hand_it_over_for_ever() {
+    #[derive(Default)]
+    struct Woken(AtomicBool);
+    impl Wake for Woken {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, SeqCst);
+        }
+    }
+    let clock = MockClock::new();
+    let builder = Cache::<u32, u32>::builder(10).clock(clock.clone());
+    let cache = builder.max_concurrent_loads(1).build().unwrap();
+    let call = |key| cache.get_or_load_async(key, pending::<Result<u32, ()>>).map(drop).boxed();
+    let rows = |_| pending::<Result<Vec<(u32, Item<u32>)>, ()>>();
+    let hurried = LoadOptions::new().timeout(Duration::from_secs(1));
+    let mut bulk = cache.get_or_load_many_with_async(&[1, 1, 1], hurried, rows).map(drop).boxed();
+    let [mut running, mut dropped, mut patient] = [&0, &1, &1].map(call);
+    for call in [&mut running, &mut dropped, &mut bulk] {
+        assert_eq!(call.now_or_never(), None);
+    }
+    drop(dropped);
+    clock.advance(Duration::from_millis(600));
+
+    let woken = Arc::new(Woken::default());
+    let waker = woken.clone().into();
+    let comes_to_rest = (0..100).any(|_| {
+        for call in [&mut bulk, &mut patient] {
+            assert!(call.poll_unpin(&mut Context::from_waker(&waker)).is_pending());
+        }
+        !woken.0.swap(false, SeqCst)
+    });
+    assert!(comes_to_rest);
 }
