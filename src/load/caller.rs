@@ -90,7 +90,9 @@ where
             self.stopped.retain(|(index, _)| !is_running(*index));
             let span = core.tracer.span(run.jobs.len());
             run.jobs.iter_mut().for_each(|job| job.lease.span = span.clone());
-            let is_probe = run.jobs.iter().all(|job| job.facts.servable_as.is_some());
+            // The old value may go meanwhile, so the call must be able to return an error.
+            let is_probe = run.jobs.iter().all(|job| job.facts.servable_as.is_some())
+                && !self.driver.call.terms().is_infallible;
             let probe_time = core.backend.probe_time().filter(|_| is_probe);
             let probe_end = probe_time.map_or(Nanos::MAX, |time| patience.since + time);
             let cut_off = patience.cut_off.min(probe_end);

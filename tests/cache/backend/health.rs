@@ -1,6 +1,9 @@
 //! What the cache makes of its backend as a whole, and what the user can tell it.
 
-use herdless::{BackendState, ErrorMeaning, LoadOptions, Source};
+use std::future::pending;
+
+use futures::FutureExt;
+use herdless::{BackendState, Cache, ErrorMeaning, LoadOptions, MockClock, Source};
 
 use crate::support::*;
 
@@ -216,4 +219,26 @@ fn each_error_type_has_its_own_classifier_and_one_that_panics_says_nothing() {
     clock.advance(TTL);
     assert_eq!(cache.get_or_load(&KEY, || Err(0_u8)), Ok(1));
     assert_eq!(cache.get_or_load(&KEY, || Err(Down)), failed());
+}
+
+#[test]
+fn a_probe_that_has_no_error_to_return_is_not_cut_short() {
+    let clock = MockClock::new();
+    let builder = Cache::<u32, u32>::builder(1_000).clock(clock.clone());
+    let cache = builder.ttl(secs(60)).stale_if_error(secs(3600)).build().unwrap();
+    (0..100).for_each(|key| cache.insert(key, 1));
+    clock.advance(secs(60));
+    let call = |key| cache.entry(key).get_or_insert_with_async(pending).boxed();
+    let mut left = Vec::from_iter((0..10).map(call));
+    left.iter_mut().for_each(|call| assert_eq!(call.now_or_never(), None));
+    clock.advance(secs(1));
+    drop(left);
+    assert_eq!(cache.stats().backend, BackendState::Down);
+
+    clock.advance(secs(2));
+    let mut probe = call(50);
+    assert_eq!((&mut probe).now_or_never(), None);
+    cache.invalidate(&50);
+    clock.advance(secs(10));
+    assert_eq!(probe.now_or_never(), None);
 }
