@@ -35,14 +35,31 @@ const MOST_HAND_OVERS: u32 = 4;
 /// Has the index of its key.
 type OwnJob<'c, K, V> = Job<K, V, &'c Core<K, V>, usize>;
 
+/// A run that probes a stuck backend, for keys that have old values.
+struct Probe {
+    /// Rings before the caller would leave.
+    timer: Timer,
+    keys: Vec<usize>,
+}
+
+/// Whether the time of a probe is up and its keys have taken their old values. If one of those has
+/// gone, the run goes on as any other.
+#[inline(never)]
+fn cut_short<K, V: Clone, Q: LoadKey<K> + ?Sized, E: Send + Sync + 'static>(
+    probe: &mut Option<Box<Probe>>,
+    driver: &mut Driver<'_, '_, K, V, Q, E>,
+    context: &mut Context<'_>,
+) -> bool {
+    probe.take_if(|it| it.timer.has_rung(context)).is_some_and(|it| driver.fall_back(&it.keys))
+}
+
 /// A call, and the run of its loader that is under way.
 struct OwnLoads<'c, 'k, K, V, Q: ?Sized, E> {
     run: Option<Run<'c, K, V, &'c Core<K, V>, usize>>,
     /// The keys whose leases ended before that run. They wait only after it, or the other waiters
     /// of a load that was handed over would wait for this call to take it on.
     stopped: Vec<(usize, Vec<Arc<Flight<V>>>)>,
-    /// That run is a probe of a stuck backend, which is given up before its caller would leave.
-    is_cut_short: bool,
+    probe: Option<Box<Probe>>,
     /// How many of its runs were given up before they began.
     hand_overs: u32,
     driver: Driver<'c, 'k, K, V, Q, E>,
@@ -54,13 +71,7 @@ where
     E: Send + Sync + 'static,
 {
     fn new(driver: Driver<'c, 'k, K, V, Q, E>) -> Box<Self> {
-        Box::new(Self {
-            run: None,
-            stopped: Vec::new(),
-            is_cut_short: false,
-            hand_overs: 0,
-            driver,
-        })
+        Box::new(Self { run: None, stopped: Vec::new(), probe: None, hand_overs: 0, driver })
     }
 
     /// Waits until the caller's loader is to run. `None` once every key has its answer instead.
@@ -90,17 +101,19 @@ where
             self.stopped.retain(|(index, _)| !is_running(*index));
             let span = core.tracer.span(run.jobs.len());
             run.jobs.iter_mut().for_each(|job| job.lease.span = span.clone());
-            // The old value may go meanwhile, so the call must be able to return an error.
-            let is_probe = run.jobs.iter().all(|job| job.facts.servable_as.is_some())
-                && !self.driver.call.terms().is_infallible;
-            let probe_time = core.backend.probe_time().filter(|_| is_probe);
-            let probe_end = probe_time.map_or(Nanos::MAX, |time| patience.since + time);
-            let cut_off = patience.cut_off.min(probe_end);
-            self.is_cut_short = cut_off < patience.cut_off;
-            self.run = Some(run);
             // A blocking loader cannot be cancelled.
-            let is_timed = patience.caller == Caller::Task && cut_off != Nanos::MAX;
-            let timer = is_timed.then(|| Box::new(Timer::new(core.clock.clone(), cut_off)));
+            let timer = |time: Nanos, limit: Nanos| {
+                (patience.caller == Caller::Task && time < limit)
+                    .then(|| Timer::new(core.clock.clone(), time))
+            };
+            let is_probe = run.jobs.iter().all(|job| job.facts.servable_as.is_some());
+            let probe_time = core.backend.probe_time().filter(|_| is_probe);
+            let keys = || run.jobs.iter().map(|job| job.owner).collect();
+            self.probe = probe_time
+                .and_then(|time| timer(patience.since + time, patience.cut_off))
+                .map(|timer| Box::new(Probe { timer, keys: keys() }));
+            self.run = Some(run);
+            let timer = timer(patience.cut_off, Nanos::MAX).map(Box::new);
             return Some(Scope { loader: LoaderId { cache: core.address(), id }, span, timer });
         }
     }
@@ -131,17 +144,14 @@ where
     }
 
     async fn end_run(&mut self, returned: Result<Result<Vec<Brought<V, E>>, E>, Stop>) {
+        self.probe = None;
         let (Some(run), call) = (self.run.take(), &self.driver.call) else { return };
         let (results, panic) = match returned {
             Ok(returned) => run.end(&call.core.services, Some(returned)).await,
             Err(Stop::Panic(panic)) => (run.end(&call.core.services, None).await.0, Some(panic)),
             Err(Stop::Timeout) => {
-                let mut error = |index| match self.is_cut_short {
-                    true => LoadError::Timeout,
-                    false => self.driver.time_out(index),
-                };
-                let results =
-                    run.jobs.iter().map(|job| (job.owner, Err(error(job.owner)))).collect();
+                let error = |index| Some((index, Err(self.driver.time_out(index)?)));
+                let results = run.jobs.iter().map(|job| job.owner).filter_map(error).collect();
                 drop(run);
                 (results, None)
             }
@@ -311,8 +321,10 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
                     Err(answer) => return answer.map(part),
                 };
                 // The loader's future is built inside the scope, so that a panic in that is its own.
+                let loader = async { brought(to_item(load(previous).await)) };
+                let OwnLoads { probe, driver, .. } = &mut *loads;
                 let brought =
-                    scope.run(pin!(async { brought(to_item(load(previous).await)) })).await;
+                    scope.run(pin!(loader), |context| cut_short(probe, driver, context)).await;
                 loads.end(brought).await.map(part)
             }))),
             Single::Answered(answer) => Ok(answer.map(part)),
@@ -337,12 +349,15 @@ impl<'c, K, V: Clone> Call<'c, K, V> {
         while let Some(mut scope) = loads.next_run().await {
             let indices = Vec::from_iter(loads.jobs().iter().map(|job| job.owner));
             let keys = indices.into_iter().map(|index| loads.driver.key(index).to_key()).collect();
+            let OwnLoads { run, probe, driver, .. } = &mut *loads;
             let loader = async {
                 let rows = load(keys).await?;
-                let items = in_order(rows, loads.jobs().iter().map(|job| &job.key));
+                let items =
+                    in_order(rows, run.iter_mut().flat_map(|run| &run.jobs).map(|job| &job.key));
                 Ok(items.map(|item| item.map_or(Ok(None), |item| brought(Ok(item)))).collect())
             };
-            let returned = scope.run(pin!(loader)).await;
+            let returned =
+                scope.run(pin!(loader), |context| cut_short(probe, driver, context)).await;
             loads.end_run(returned).await;
         }
         loads.driver.into_results()

@@ -137,10 +137,20 @@ where
         self.unanswered -= 1;
     }
 
-    /// The caller's timeout has cancelled its own load of this key.
-    pub fn time_out(&mut self, index: usize) -> LoadError<E> {
-        self.call.leave(&mut self.keys[index]);
-        self.call.timed_out()
+    /// The caller's timeout has cancelled its own load of this key. `None` if the key has its answer.
+    pub fn time_out(&mut self, index: usize) -> Option<LoadError<E>> {
+        self.keys[index].answer.is_none().then(|| {
+            self.call.leave(&mut self.keys[index]);
+            self.call.timed_out()
+        })
+    }
+
+    /// Answers all of these keys with their old values, or none if one has lost its own.
+    pub fn fall_back(&mut self, indices: &[usize]) -> bool {
+        let old = indices.iter().map(|&index| self.call.old_value(&self.keys[index].target, true));
+        let Some(values) = old.collect::<Option<Vec<_>>>() else { return false };
+        indices.iter().zip(values).for_each(|(&index, served)| self.answer(index, Ok(served)));
+        true
     }
 
     /// Answers a key whose load the caller has run.

@@ -42,17 +42,19 @@ impl Scope {
         running::inside(self.loader, || self.span.in_scope(work)).map_err(Stop::Panic)
     }
 
-    /// Only this much is compiled for each async loader.
+    /// Only this much is compiled for each async loader. It times out early if it `is_cut_short`.
     pub fn run<F: Future>(
         &mut self,
         mut loader: Pin<&mut F>,
+        mut is_cut_short: impl FnMut(&mut Context<'_>) -> bool,
     ) -> impl Future<Output = Result<F::Output, Stop>> {
         poll_fn(move |context| {
             let mut output = None;
             let stop = self.poll(context, &mut |context| {
                 loader.as_mut().poll(context).map(|ready| output = Some(ready))
             });
-            output.map(Ok).or(stop.map(Err)).map_or(Poll::Pending, Poll::Ready)
+            let stop = || stop.or_else(|| is_cut_short(context).then_some(Stop::Timeout));
+            output.map(Ok).or_else(|| stop().map(Err)).map_or(Poll::Pending, Poll::Ready)
         })
     }
 

@@ -133,7 +133,7 @@ pub(super) async fn run<'c, K, V, E>(
         Ok(loading.await?.into_iter().map(|item| brought(Ok(item))).collect())
     });
     let mut scope = Scope { loader, span, timer: None };
-    let returned = unless(watchdog.has_rung.finished(), scope.run(loading)).await;
+    let returned = unless(watchdog.has_rung.finished(), scope.run(loading, |_| false)).await;
     drop(alarm);
     let run = Run { permit, jobs: take(&mut *watchdog.jobs.lock()) };
     let (results, panic) = match returned {

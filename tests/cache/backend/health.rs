@@ -222,7 +222,7 @@ fn each_error_type_has_its_own_classifier_and_one_that_panics_says_nothing() {
 }
 
 #[test]
-fn a_probe_that_has_no_error_to_return_is_not_cut_short() {
+fn a_probe_whose_old_value_has_gone_is_not_cut_short() {
     let clock = MockClock::new();
     let builder = Cache::<u32, u32>::builder(1_000).clock(clock.clone());
     let cache = builder.ttl(secs(60)).stale_if_error(secs(3600)).build().unwrap();
